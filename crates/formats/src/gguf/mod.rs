@@ -1,0 +1,86 @@
+//! The GGUF container: a header of settings and tensor descriptions, then aligned tensor data.
+
+mod byte_order;
+mod cursor;
+mod header;
+mod layout;
+mod split;
+mod values;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+use tensor_ir::DType;
+
+pub use write::write_gguf;
+
+use crate::error::{Error, Result, printable};
+use crate::mapping::Mapping;
+use crate::metadata::Metadata;
+use crate::source::Source;
+use crate::tensor::Tensor;
+use header::Header;
+
+const MAGIC: &[u8; 4] = b"GGUF";
+const MAX_DIMS: usize = 4;
+
+/// Opens a GGUF file of version 2 or 3 in either byte order, or a split one by its first shard.
+///
+/// The files are mapped, and must not be changed in place while any of their tensors lives.
+pub fn open_gguf(path: impl AsRef<Path>) -> Result<Source> {
+    let path = path.as_ref();
+    let mut shards = split::open_all(path)?;
+    if layout::q2_0_is_wide(&shards) {
+        let entries = shards.iter_mut().flat_map(|shard| &mut shard.header.entries);
+        entries.filter(|entry| entry.dtype == DType::Q2_0).for_each(|entry| entry.dtype = DType::PQ2_0);
+    }
+
+    let mut source = Source::new(path);
+    source.metadata = std::mem::take(&mut shards[0].header.metadata);
+    source.later_shards = shards[1..].iter().map(|shard| shard.path.clone()).collect();
+    for shard in &shards {
+        shard.add_tensors(&mut source).map_err(|error| error.in_file(&shard.path))?;
+    }
+    Ok(source)
+}
+
+/// One mapped file and its header.
+struct Shard {
+    path: PathBuf,
+    mapping: Mapping,
+    header: Header,
+}
+
+impl Shard {
+    fn open(path: &Path) -> Result<Self> {
+        let mapping = Mapping::open(path).map_err(|error| error.in_file(path))?;
+        let header = Header::parse(&mapping).map_err(|error| error.in_file(path))?;
+        mapping.release(0..header.data_start.min(mapping.len()));
+        Ok(Self { path: path.to_owned(), mapping, header })
+    }
+
+    fn add_tensors(&self, source: &mut Source) -> Result<()> {
+        let ranges = layout::ranges(&self.header, self.mapping.len())?;
+        for (entry, range) in self.header.entries.iter().zip(ranges) {
+            let mut tensor = Tensor::mapped(entry.dtype, &entry.dims, &self.mapping, range)?;
+            if self.header.big_endian {
+                tensor = byte_order::to_little_endian(&entry.name, tensor)?;
+            }
+            if source.insert(&entry.name, tensor).is_some() {
+                return Err(Error::damaged(format_args!("the tensor {} occurs twice", printable(&entry.name))));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The multiple of bytes at which tensor data starts.
+fn alignment(metadata: &Metadata) -> Result<usize> {
+    const KEY: &str = "general.alignment";
+    const DEFAULT: usize = 32;
+    const MAX: usize = 1 << 30;
+    match metadata.get(KEY)?.unwrap_or(DEFAULT) {
+        bytes @ ..=MAX if bytes.is_power_of_two() => Ok(bytes),
+        bytes => Err(Error::damaged(format_args!("{KEY} is {bytes}, not a power of two up to {MAX}"))),
+    }
+}

@@ -1,0 +1,31 @@
+//! GGUF and safetensors files behind one [`Source`] of named weights and settings.
+//!
+//! Opening a model reads and checks its headers only. Weights stay in the mapped file until [`Tensor::data`] asks.
+//!
+//! ```no_run
+//! let source = brisq_formats::open_gguf("model.gguf")?;
+//! let family: &str = source.metadata.require("general.architecture")?;
+//! let layers: usize = source.metadata.require(&format!("{family}.block_count"))?;
+//! let embedding = source.tensor("token_embd.weight")?.data()?;
+//! # Ok::<(), brisq_formats::Error>(())
+//! ```
+
+mod error;
+mod folder;
+mod gguf;
+mod mapping;
+mod metadata;
+mod safetensors;
+mod sniff;
+mod source;
+mod tensor;
+mod text;
+
+pub use self::safetensors::open_safetensors;
+pub use error::{Error, ErrorKind, Result};
+pub use folder::{Folder, open_folder};
+pub use gguf::{open_gguf, write_gguf};
+pub use metadata::{Array, FromValue, Metadata, Strings, Value};
+pub use source::Source;
+pub use tensor::Tensor;
+pub use text::{read_json, read_text};

@@ -1,0 +1,166 @@
+//! A weight whose bytes are produced on demand.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use tensor_ir::{Bytes, DType};
+
+use crate::error::{Error, Result};
+use crate::mapping::Mapping;
+
+/// A type, a shape, and a way to get the bytes. Cheap to clone.
+#[derive(Clone)]
+pub struct Tensor {
+    dtype: DType,
+    dims: Arc<[usize]>,
+    byte_len: usize,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Mapped(Mapping, Range<usize>),
+    Lazy(Arc<dyn Fn() -> Result<Bytes> + Send + Sync>),
+    Foreign(Arc<Foreign>),
+}
+
+/// Values of a safetensors type that no [`DType`] describes.
+pub(crate) struct Foreign {
+    pub(crate) type_name: String,
+    pub(crate) mapping: Mapping,
+    pub(crate) range: Range<usize>,
+    /// What asking for the values answers.
+    pub(crate) refusal: Error,
+}
+
+impl Tensor {
+    /// A tensor whose bytes `produce` makes at each call of [`data`](Self::data). `dims` has the row length first.
+    ///
+    /// Fails if rows are no whole number of blocks, or if the size overflows.
+    pub fn lazy(
+        dtype: DType,
+        dims: &[usize],
+        produce: impl Fn() -> Result<Bytes> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::with_storage(dtype, dims, Storage::Lazy(Arc::new(produce)))
+    }
+
+    /// A tensor of bytes that exist already. Fails if they are not what `dtype` and `dims` call for.
+    pub fn from_bytes(dtype: DType, dims: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        let tensor = Self::lazy(dtype, dims, move || Ok(bytes.clone()))?;
+        tensor.data()?;
+        Ok(tensor)
+    }
+
+    /// An F32 vector.
+    pub fn from_f32(values: &[f32]) -> Self {
+        let bytes = Bytes::from_f32(values);
+        let byte_len = bytes.len();
+        let storage = Storage::Lazy(Arc::new(move || Ok(bytes.clone())));
+        Self { dtype: DType::F32, dims: [values.len()].into(), byte_len, storage }
+    }
+
+    pub(crate) fn mapped(dtype: DType, dims: &[usize], mapping: &Mapping, range: Range<usize>) -> Result<Self> {
+        Self::with_storage(dtype, dims, Storage::Mapped(mapping.clone(), range))
+    }
+
+    pub(crate) fn foreign(dims: &[usize], foreign: Foreign) -> Result<Self> {
+        Self::with_storage(DType::F32, dims, Storage::Foreign(Arc::new(foreign)))
+    }
+
+    fn with_storage(dtype: DType, dims: &[usize], storage: Storage) -> Result<Self> {
+        let byte_len = byte_len(dtype, dims).map_err(|cause| Error::new(format!("a tensor {cause}")))?;
+        Ok(Self { dtype, dims: dims.into(), byte_len, storage })
+    }
+
+    /// The same bytes under another shape with as many values. A mapped tensor stays mapped.
+    pub fn reshape(&self, dims: &[usize]) -> Result<Self> {
+        let reshaped = Self::with_storage(self.dtype, dims, self.storage.clone())?;
+        if reshaped.byte_len != self.byte_len {
+            return Err(Error::new(format!("a tensor of shape {:?} cannot have the shape {dims:?}", self.dims)));
+        }
+        Ok(reshaped)
+    }
+
+    /// How the values are stored. See also [`foreign_type`](Self::foreign_type).
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape in GGUF's order, row length first: the reverse of PyTorch's.
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    /// Values in one row.
+    pub fn row_len(&self) -> usize {
+        self.dims.first().copied().unwrap_or(1)
+    }
+
+    /// Values in all.
+    pub fn value_count(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    /// The length of [`data`](Self::data).
+    pub fn byte_len(&self) -> usize {
+        self.byte_len
+    }
+
+    /// Whether [`data`](Self::data) borrows a mapped file, at no cost, and does not compute or copy.
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.storage, Storage::Mapped(..))
+    }
+
+    /// The values, little-endian and with no promised alignment. Nothing is cached: dropping the result frees it,
+    /// or lets its pages of a mapped file go.
+    pub fn data(&self) -> Result<Bytes> {
+        let bytes = match &self.storage {
+            Storage::Mapped(mapping, range) => mapping.view(range.clone()),
+            Storage::Lazy(produce) => produce()?,
+            Storage::Foreign(foreign) => return Err(foreign.refusal.clone()),
+        };
+        if bytes.len() != self.byte_len {
+            return Err(Error::new(format!("{self:?} takes {} bytes, but has {}", self.byte_len, bytes.len())));
+        }
+        Ok(bytes)
+    }
+
+    /// The safetensors type, such as `U8` or `F8_E4M3`, if it is one that no [`DType`] describes. Such a tensor
+    /// reports itself as F32, and its [`data`](Self::data) is an error that names it.
+    pub fn foreign_type(&self) -> Option<&str> {
+        match &self.storage {
+            Storage::Foreign(foreign) => Some(&foreign.type_name),
+            _ => None,
+        }
+    }
+
+    /// The bytes as stored, for importers that know how to unpack a [foreign type](Self::foreign_type).
+    /// For other tensors this is [`data`](Self::data).
+    pub fn raw_data(&self) -> Result<Bytes> {
+        match &self.storage {
+            Storage::Foreign(foreign) => Ok(foreign.mapping.view(foreign.range.clone())),
+            _ => self.data(),
+        }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.foreign_type().unwrap_or(self.dtype.name()), self.dims)
+    }
+}
+
+/// The bytes that a tensor takes, or the end of a sentence about why it cannot exist.
+pub(crate) fn byte_len(dtype: DType, dims: &[usize]) -> Result<usize, String> {
+    let row_len = dims.first().copied().unwrap_or(1);
+    if !row_len.is_multiple_of(dtype.block_len()) {
+        return Err(format!("has rows of {row_len} values, but {dtype} stores blocks of {}", dtype.block_len()));
+    }
+    dims.iter()
+        .try_fold(1, |count: usize, &dim| count.checked_mul(dim))
+        .and_then(|count| dtype.bytes_for(count))
+        .ok_or_else(|| format!("has the impossibly large shape {dims:?}"))
+}
