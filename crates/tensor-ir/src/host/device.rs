@@ -1,0 +1,210 @@
+//! An open device and its tensors.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::{Object, Plugin, Program};
+use crate::abi::wire::{EncodedGraph, encode_spec};
+use crate::abi::{self, Handle, Loan, Sink, Span, Table};
+use crate::error::ensure;
+use crate::{Bytes, DeviceInfo, Error, Graph, Op, Result, TensorSpec, Usage, Value};
+
+/// An open device. Clones share it, calls on it take turns, and it closes after its last tensor and program.
+#[derive(Clone)]
+pub struct Device(Arc<OpenDevice>);
+
+struct OpenDevice {
+    plugin: Plugin,
+    info: DeviceInfo,
+    object: Mutex<Object>,
+}
+
+/// A weight or a state on a device. Clones share it.
+#[derive(Clone)]
+pub struct Tensor(Arc<DeviceTensor>);
+
+struct DeviceTensor {
+    device: Device,
+    spec: TensorSpec,
+    object: Object,
+}
+
+impl Device {
+    pub(super) fn new(plugin: Plugin, info: DeviceInfo, object: Object) -> Self {
+        Self(Arc::new(OpenDevice { plugin, info, object: Mutex::new(object) }))
+    }
+
+    /// Its backend.
+    pub fn plugin(&self) -> Plugin {
+        self.0.plugin
+    }
+
+    /// What the backend said of it when it was opened.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Fails unless the device can run this node, with a message that names the op, the types and the device.
+    pub fn supports(&self, graph: &Graph, value: Value) -> Result<()> {
+        let node = graph.node(value);
+        if node.operands.is_empty() {
+            return Ok(());
+        }
+        let encoded = EncodedGraph::new(&isolate(graph, value)?);
+        // SAFETY: the encoded graph outlives the call.
+        let verdict = self.call(|table, device, error| unsafe { (table.supports)(device, &encoded.view(), error) });
+        verdict.map_err(|reason| {
+            let types: Vec<String> = node.operands.iter().map(|&operand| graph.ty(operand).to_string()).collect();
+            Error::new(reason.kind(), format!("{self} can't run {} of {}: {reason}", node.op.name(), types.join(", ")))
+        })
+    }
+
+    /// Gives the device a weight, in GGUF's layout.
+    pub fn upload(&self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
+        unsafe extern "C" fn end(context: Handle) {
+            // SAFETY: the context is the box below, and a loan is ended once.
+            drop(unsafe { Box::from_raw(context.cast::<Bytes>()) });
+        }
+        ensure!(spec.usage != Usage::State, "a state is allocated, not uploaded");
+        ensure!(bytes.len() == spec.ty.bytes(), "{} takes {} bytes, not {}", spec.ty, spec.ty.bytes(), bytes.len());
+        let loan = Loan { bytes: Span::of(&bytes), context: Box::into_raw(Box::new(bytes)).cast(), end };
+        // SAFETY: the loan keeps the bytes' owner alive, and they have the spec's length.
+        self.tensor(spec, |table, device, tensor, error| unsafe {
+            (table.upload)(device, &encode_spec(spec), loan, tensor, error)
+        })
+    }
+
+    /// Makes a state of zeros.
+    pub fn allocate(&self, spec: &TensorSpec) -> Result<Tensor> {
+        ensure!(spec.usage == Usage::State, "a weight is uploaded, not allocated");
+        // SAFETY: the spec outlives the call.
+        self.tensor(spec, |table, device, tensor, error| unsafe {
+            (table.allocate)(device, &encode_spec(spec), tensor, error)
+        })
+    }
+
+    /// Compiles a graph, with one of this device's tensors for each of [`Graph::tensors`].
+    pub fn compile(&self, graph: &Graph, tensors: &[Tensor]) -> Result<Program> {
+        let wanted = graph.tensors().count();
+        ensure!(tensors.len() == wanted, "the graph takes {wanted} tensors, not {}", tensors.len());
+        let mut states = std::collections::HashSet::new();
+        for (index, ((_, spec), Tensor(tensor))) in graph.tensors().zip(tensors).enumerate() {
+            ensure!(Arc::ptr_eq(&tensor.device.0, &self.0), "tensor {index} is on another device");
+            ensure!(tensor.spec == spec, "tensor {index} is {:?}, and the graph takes {spec:?}", tensor.spec);
+            ensure!(spec.usage != Usage::State || states.insert(tensor.object.0), "state {index} is given twice");
+        }
+        let handles: Vec<Handle> = tensors.iter().map(|tensor| tensor.0.object.0).collect();
+        let encoded = EncodedGraph::new(graph);
+        Program::new(self.clone(), graph, tensors, || {
+            // SAFETY: the tensors are this device's and fit the graph, and the program keeps them alive.
+            self.create(|table, device, program, error| unsafe {
+                (table.compile)(device, &encoded.view(), Span::of(&handles), program, error)
+            })
+        })
+    }
+
+    /// Makes a call with the device's lock held.
+    pub(super) fn locked<R>(&self, call: impl FnOnce(&Table, Handle) -> R) -> R {
+        let object = self.0.object.lock().unwrap_or_else(PoisonError::into_inner);
+        call(self.0.plugin.table, object.0)
+    }
+
+    /// Makes a call that can fail.
+    pub(super) fn call(&self, call: impl FnOnce(&Table, Handle, Sink) -> u32) -> Result<()> {
+        abi::checked(|error| self.locked(|table, device| call(table, device, error)))
+    }
+
+    fn create(&self, call: impl FnOnce(&Table, Handle, *mut Handle, Sink) -> u32) -> Result<Object> {
+        Object::create(|object, error| self.locked(|table, device| call(table, device, object, error)))
+    }
+
+    fn tensor(&self, spec: &TensorSpec, call: impl FnOnce(&Table, Handle, *mut Handle, Sink) -> u32) -> Result<Tensor> {
+        Ok(Tensor(Arc::new(DeviceTensor { object: self.create(call)?, device: self.clone(), spec: *spec })))
+    }
+}
+
+/// A graph of one node, so that a plugin can judge it without knowing the ops around it.
+fn isolate(graph: &Graph, value: Value) -> Result<Graph> {
+    let mut single = Graph::new();
+    for symbol in graph.symbols() {
+        single.symbol(symbol.bound)?;
+    }
+    let node = graph.node(value);
+    let leaves = node.operands.iter().map(|&operand| graph.node(operand)).map(|operand| {
+        let ty = operand.ty;
+        match operand.op {
+            Op::Weight => single.weight(ty.dtype, ty.rows.bound(), ty.cols),
+            Op::State => single.state(ty.dtype, ty.rows.bound(), ty.cols),
+            _ => single.input(ty.dtype, ty.rows, ty.cols),
+        }
+    });
+    let leaves = leaves.collect::<Result<Vec<_>>>()?;
+    single.add(node.op, &leaves)?;
+    Ok(single)
+}
+
+impl Tensor {
+    /// Its type and usage.
+    pub fn spec(&self) -> &TensorSpec {
+        &self.0.spec
+    }
+
+    /// Copies one row of a state out. The bytes only have a meaning for the same backend.
+    pub fn read_row(&self, row: usize, bytes: &mut [u8]) -> Result<()> {
+        self.check_row(row, bytes)?;
+        // SAFETY: the row exists and `bytes` has its length.
+        self.0.device.call(|table, device, error| unsafe {
+            (table.read_row)(device, self.0.object.0, row as u32, Span::to_fill(bytes), error)
+        })
+    }
+
+    /// Overwrites one row of a state with zeros, or with what [`Tensor::read_row`] gave for any row.
+    pub fn write_row(&self, row: usize, bytes: &[u8]) -> Result<()> {
+        self.check_row(row, bytes)?;
+        // SAFETY: the row exists and `bytes` has its length.
+        self.0.device.call(|table, device, error| unsafe {
+            (table.write_row)(device, self.0.object.0, row as u32, Span::of(bytes), error)
+        })
+    }
+
+    fn check_row(&self, row: usize, bytes: &[u8]) -> Result<()> {
+        let TensorSpec { ty, usage } = self.0.spec;
+        ensure!(usage == Usage::State, "only a state's rows can be read and written");
+        ensure!(row < ty.rows.bound(), "{ty} has no row {row}");
+        ensure!(bytes.len() == ty.row_bytes(), "a row of {ty} has {} bytes, not {}", ty.row_bytes(), bytes.len());
+        Ok(())
+    }
+}
+
+impl Drop for OpenDevice {
+    fn drop(&mut self) {
+        let object = self.object.get_mut().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: tensors and programs hold the device, so none is left.
+        unsafe { (self.plugin.table.close)(object.0) };
+    }
+}
+
+impl Drop for DeviceTensor {
+    fn drop(&mut self) {
+        // SAFETY: programs hold their tensors, so none uses this one.
+        self.device.locked(|table, _| unsafe { (table.free_tensor)(self.object.0) });
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} device {}", self.0.plugin.name(), self.0.info.name)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.spec.fmt(f)
+    }
+}

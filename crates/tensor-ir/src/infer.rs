@@ -1,0 +1,163 @@
+//! Each op's rules for its operands, and its result's type. Backends rely on these checks for memory safety.
+
+use crate::error::ensure;
+use crate::{DType, Dim, Error, Node, Op, PAGE_TOKENS, Result, Type, op};
+
+pub(crate) fn result_type(op: &Op, operands: &[&Node]) -> Result<Type> {
+    let floats_like = |x: Type, cols: usize| Ok(Type::new(DType::F32, x.rows, cols));
+    match (*op, operands) {
+        (Op::Gather, &[table, chosen]) => {
+            let table = if table.op == Op::Weight { matrix(table)? } else { floats(table)? };
+            let chosen = ids(chosen)?;
+            floats_like(chosen, chosen.cols.saturating_mul(table.cols))
+        }
+        (Op::MatMul, &[x, weight]) => {
+            let (x, weight) = (floats(x)?, matrix(weight)?);
+            ensure!(x.cols == weight.cols, "the rows differ in length");
+            floats_like(x, weight.rows.bound())
+        }
+        (Op::ExpertMatMul(op), &[x, weight, chosen]) => {
+            let (x, weight, chosen) = (floats(x)?, matrix(weight)?, ids(chosen)?);
+            shaped(chosen, x.rows, chosen.cols)?;
+            let fits = x.cols == weight.cols || x.cols == chosen.cols.saturating_mul(weight.cols);
+            ensure!(fits, "the rows differ in length");
+            floats_like(x, chosen.cols.saturating_mul(split(weight.rows.bound(), op.experts)?))
+        }
+        (Op::TopK(op), &[scores]) => {
+            let scores = floats(scores)?;
+            ensure!((1..=scores.cols).contains(&op.k), "can't choose {} of {}", op.k, scores.cols);
+            Ok(Type::new(DType::I32, scores.rows, op.k))
+        }
+        (Op::MixExperts(_), &[y, scores, chosen]) => {
+            let (y, scores, chosen) = (floats(y)?, floats(scores)?, ids(chosen)?);
+            shaped(scores, y.rows, scores.cols)?;
+            shaped(chosen, y.rows, chosen.cols)?;
+            floats_like(y, split(y.cols, chosen.cols)?)
+        }
+        (Op::Add | Op::Mul, &[a, b]) => {
+            let (a, b) = (floats(a)?, floats(b)?);
+            ensure!(b.rows == a.rows || b.rows == Dim::Fixed(1), "the row counts differ");
+            split(a.cols, b.cols).map(|_| a)
+        }
+        (Op::Norm(op), &[x, ref scale @ ..]) => {
+            optional_row(scale, op.width)?;
+            ensure!(op.eps >= 0.0, "eps must be zero or more");
+            split(x.ty.cols, op.width).and(floats(x))
+        }
+        (Op::Scale(_) | Op::Activate(_), &[x]) => floats(x),
+        (Op::Gated(_), &[gate, up]) => shaped(floats(gate)?, up.ty.rows, floats(up)?.cols),
+        (Op::ClampedSwiglu(op), &[gate, up]) => {
+            ensure!(op.limit > 0.0, "the limit must be above zero");
+            shaped(floats(gate)?, up.ty.rows, floats(up)?.cols)
+        }
+        (Op::Angles(_), &[positions, frequencies]) => {
+            let (positions, frequencies) = (ids(positions)?, floats(frequencies)?);
+            shaped(frequencies, Dim::Fixed(positions.cols), frequencies.cols)?;
+            floats_like(positions, frequencies.cols.saturating_mul(2))
+        }
+        (Op::Rope(op), &[x, angles]) => {
+            let angles = shaped(floats(angles)?, x.ty.rows, angles.ty.cols)?;
+            ensure!(split(angles.cols, 2)? * 2 <= op.head_dim, "the angles are too many for a head of {}", op.head_dim);
+            split(x.ty.cols, op.head_dim).and(floats(x))
+        }
+        (Op::StoreKv(op), &[key_pool, value_pool, keys, values, slots]) => {
+            let (key_dim, value_dim) = pools(key_pool, value_pool, op.kv_heads)?;
+            let slots = shaped(ids(slots)?, keys.ty.rows, 1)?;
+            shaped(floats(keys)?, slots.rows, op.kv_heads * key_dim)?;
+            shaped(floats(values)?, slots.rows, op.kv_heads * value_dim)?;
+            floats_like(slots, 0)
+        }
+        (Op::Attention(op), &[queries, key_pool, value_pool, pages, spans, ref sinks @ ..]) => {
+            let (key_dim, value_dim) = pools(key_pool, value_pool, op.kv_heads)?;
+            split(op.heads, op.kv_heads)?;
+            shaped(ids(pages)?, pages.ty.rows, 1)?;
+            let spans = shaped(ids(spans)?, queries.ty.rows, 3)?;
+            shaped(floats(queries)?, spans.rows, op.heads.saturating_mul(key_dim))?;
+            optional_row(sinks, op.heads)?;
+            floats_like(spans, op.heads.saturating_mul(value_dim))
+        }
+        (Op::CausalConv, &[x, kernel, state, slots]) => {
+            let x = floats(x)?;
+            let taps = shaped(floats(kernel)?, Dim::Fixed(x.cols), kernel.ty.cols)?.cols;
+            recurrent_state(state, (taps - 1) * x.cols)?;
+            shaped(ids(slots)?, x.rows, 1).map(|_| x)
+        }
+        (Op::DeltaNet(op), &[q, k, v, decay, beta, state, slots]) => {
+            delta_net(op, [q, k, v, decay, beta], state, slots)
+        }
+        (Op::Slice(op), &[x]) => {
+            let fits = op.width > 0 && op.offset.saturating_add(op.width) <= op.period;
+            ensure!(fits, "{} columns from {} are no part of {}", op.width, op.offset, op.period);
+            floats_like(floats(x)?, split(x.ty.cols, op.period)? * op.width)
+        }
+        (Op::Transpose(op), &[x]) => split(split(x.ty.cols, op.outer)?, op.width).and(floats(x)),
+        (Op::Hadamard(op), &[x]) => {
+            ensure!(op.block.is_power_of_two(), "{} is no power of two", op.block);
+            split(x.ty.cols, op.block).and(floats(x))
+        }
+        _ => Err(Error::invalid(format!("it can't be added with {} operands", operands.len()))),
+    }
+}
+
+fn delta_net(op: op::DeltaNet, [q, k, v, decay, beta]: [&Node; 5], state: &Node, slots: &Node) -> Result<Type> {
+    let (q, v) = (floats(q)?, floats(v)?);
+    split(op.value_heads, op.key_heads)?;
+    split(v.cols, op.value_heads)?;
+    shaped(v, q.rows, v.cols)?;
+    shaped(floats(k)?, q.rows, q.cols)?;
+    shaped(floats(decay)?, q.rows, op.value_heads)?;
+    shaped(floats(beta)?, q.rows, op.value_heads)?;
+    recurrent_state(state, split(q.cols, op.key_heads)?.saturating_mul(v.cols))?;
+    shaped(ids(slots)?, q.rows, 1).map(|_| v)
+}
+
+fn floats(node: &Node) -> Result<Type> {
+    ensure!(node.ty.dtype == DType::F32 && node.ty.cols > 0 && node.op != Op::State, "{} is no F32 value", node.ty);
+    Ok(node.ty)
+}
+
+fn ids(node: &Node) -> Result<Type> {
+    ensure!(node.ty.dtype == DType::I32 && node.op != Op::State, "{} is no I32 value", node.ty);
+    Ok(node.ty)
+}
+
+fn matrix(node: &Node) -> Result<Type> {
+    ensure!(node.op == Op::Weight && node.ty.dtype != DType::I32, "{} is no weight of real numbers", node.ty);
+    Ok(node.ty)
+}
+
+fn shaped(ty: Type, rows: Dim, cols: usize) -> Result<Type> {
+    let wanted = Type::new(ty.dtype, rows, cols);
+    ensure!(ty == wanted, "{ty} should be {wanted}, with the same symbol if any");
+    Ok(ty)
+}
+
+fn split(whole: usize, parts: usize) -> Result<usize> {
+    ensure!(parts > 0 && whole > 0 && whole.is_multiple_of(parts), "{parts} doesn't divide {whole}");
+    Ok(whole / parts)
+}
+
+fn optional_row(operands: &[&Node], cols: usize) -> Result<()> {
+    ensure!(operands.len() < 2, "there are too many operands");
+    operands.iter().try_for_each(|node| shaped(floats(node)?, Dim::Fixed(1), cols).map(drop))
+}
+
+fn recurrent_state(node: &Node, cols: usize) -> Result<()> {
+    let fits = node.op == Op::State && node.ty.dtype == DType::F32 && node.ty.cols == cols;
+    ensure!(fits, "{} should be an F32 state with rows of {cols}", node.ty);
+    Ok(())
+}
+
+/// The width of a key's head and of a value's.
+fn pools(keys: &Node, values: &Node, kv_heads: usize) -> Result<(usize, usize)> {
+    let head_dim = |pool: &Node| {
+        let Type { dtype, cols, .. } = pool.ty;
+        ensure!(pool.op == Op::State && matches!(dtype, DType::F16 | DType::Q8_0), "{} is no pool", pool.ty);
+        let head_dim = split(split(cols, PAGE_TOKENS)?, kv_heads)?;
+        ensure!(head_dim.is_multiple_of(dtype.block_len()), "blocks of {dtype} don't divide a head of {head_dim}");
+        Ok(head_dim)
+    };
+    ensure!(keys.ty.rows == values.ty.rows, "the pools differ in their number of pages");
+    ensure!(!std::ptr::eq(keys, values), "keys and values need a pool each");
+    Ok((head_dim(keys)?, head_dim(values)?))
+}
