@@ -1,0 +1,16 @@
+//! Q1_0: `d`, then 128 signs as `Packed<1, 1>`. A set bit is `d`, and a clear one is `-d`.
+
+use crate::bits::{Packed, f16_at, fill, write_scale};
+
+type Signs = Packed<1, 1>;
+
+pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 128]) {
+    let d = f16_at(block, 0);
+    fill(values, |i| if Signs::get(&block[2..], i) == 1 { d } else { -d });
+}
+
+/// The mean magnitude is the scale with the least squared error, and is exact for binary weights.
+pub(super) fn encode(values: &[f32; 128], block: &mut [u8; 18]) {
+    let d = values.iter().map(|value| value.abs()).sum::<f32>() / 128.0;
+    Signs::write(write_scale(block, d), values, |value| u8::from(value >= 0.0));
+}

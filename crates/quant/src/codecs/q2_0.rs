@@ -1,0 +1,22 @@
+//! Q2_0: `d`, then 64 codes as `Packed<2, 1>`. A value is `(code - 1) * d`.
+
+use crate::bits::{Packed, f16_at, fill, inverse, max_magnitude, write_scale};
+
+type Codes = Packed<2, 1>;
+
+pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 64]) {
+    decode_any_width(block, values);
+}
+
+#[inline]
+pub(super) fn decode_any_width(block: &[u8], values: &mut [f32]) {
+    let d = f16_at(block, 0);
+    fill(values, |i| (f32::from(Codes::get(&block[2..], i)) - 1.0) * d);
+}
+
+/// The largest magnitude is the scale: exact for ternary weights, and ruinous for others.
+pub(super) fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
+    let d = max_magnitude(values);
+    let inverse = inverse(d);
+    Codes::write(write_scale(block, d), values, |value| ((value * inverse).round() + 1.0).min(3.0) as u8);
+}

@@ -1,0 +1,13 @@
+//! Q2_K: a byte for each group of 16 (`scale` in the low half, `min` in the high), 256 codes as `Packed<2, 32>`,
+//! `d`, then an f16 `d_min`. A value is `d * scale * code - d_min * min`.
+
+use crate::bits::{Packed, f16_at, fill};
+
+pub(super) fn decode(block: &[u8; 84], values: &mut [f32; 256]) {
+    let (groups, codes) = (&block[..16], &block[16..80]);
+    let (d, d_min) = (f16_at(block, 80), f16_at(block, 82));
+    fill(values, |i| {
+        let (scale, min) = (f32::from(groups[i / 16] & 15), f32::from(groups[i / 16] >> 4));
+        d * scale * f32::from(Packed::<2, 32>::get(codes, i)) - d_min * min
+    });
+}

@@ -1,0 +1,16 @@
+//! Q3_K: the top bits of 256 codes as `Packed<1, 32>`, their low bits as `Packed<2, 32>`, a 6-bit scale for each
+//! group of 16 (low bits as `Packed<4, 8>`, then top bits as `Packed<2, 4>`), then `d`.
+//! A value is `d * (scale - 32) * (code - 4)`.
+
+use crate::bits::{Packed, f16_at, fill};
+
+pub(super) fn decode(block: &[u8; 110], values: &mut [f32; 256]) {
+    let (code_tops, code_lows) = (&block[..32], &block[32..96]);
+    let (scale_lows, scale_tops) = (&block[96..104], &block[104..108]);
+    let d = f16_at(block, 108);
+    fill(values, |i| {
+        let scale = Packed::<2, 4>::get(scale_tops, i / 16) << 4 | Packed::<4, 8>::get(scale_lows, i / 16);
+        let code = Packed::<1, 32>::get(code_tops, i) << 2 | Packed::<2, 32>::get(code_lows, i);
+        d * (f32::from(scale) - 32.0) * (f32::from(code) - 4.0)
+    });
+}

@@ -1,0 +1,10 @@
+//! Q5_K: the 16 bytes of scales of Q4_K, the top bits of 256 codes as `Packed<1, 32>`, then their low bits as
+//! `Packed<4, 32>`. A value is `d * scale * code - d_min * min`.
+
+use super::q4_k::scale_codes;
+use crate::bits::Packed;
+
+pub(super) fn decode(block: &[u8; 176], values: &mut [f32; 256]) {
+    let (tops, lows) = (&block[16..48], &block[48..]);
+    scale_codes(block, values, |i| Packed::<1, 32>::get(tops, i) << 4 | Packed::<4, 32>::get(lows, i));
+}

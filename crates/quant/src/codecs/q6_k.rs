@@ -1,0 +1,13 @@
+//! Q6_K: the low bits of 256 codes as `Packed<4, 64>`, their top bits as `Packed<2, 32>`, a signed byte `scale` for
+//! each group of 16, then `d`. A value is `d * scale * (code - 32)`.
+
+use crate::bits::{Packed, f16_at, fill};
+
+pub(super) fn decode(block: &[u8; 210], values: &mut [f32; 256]) {
+    let (lows, tops, scales) = (&block[..128], &block[128..192], &block[192..208]);
+    let d = f16_at(block, 208);
+    fill(values, |i| {
+        let code = Packed::<2, 32>::get(tops, i) << 4 | Packed::<4, 64>::get(lows, i);
+        d * f32::from(scales[i / 16].cast_signed()) * (f32::from(code) - 32.0)
+    });
+}

@@ -1,0 +1,88 @@
+//! Plain encoders and decoders for GGUF's weight formats: the definition that fast kernels are held to.
+//!
+//! ```
+//! use tensor_ir::DType;
+//!
+//! let weights = [0.5, -0.5].repeat(64);
+//! let blocks = brisq_quant::encode_to_vec(DType::Q1_0, &weights)?;
+//! assert_eq!(blocks.len(), 18);
+//! assert_eq!(brisq_quant::decode_to_vec(DType::Q1_0, &blocks)?, weights);
+//! # Ok::<(), brisq_quant::Error>(())
+//! ```
+
+mod bits;
+mod codecs;
+pub mod tables;
+
+use tensor_ir::DType;
+
+/// Why values could not be encoded or decoded.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The type has no encoder.
+    #[error("{0} can be read, but not written")]
+    NoEncoder(DType),
+    /// The type is newer than this crate.
+    #[error("{0} has no decoder")]
+    NoDecoder(DType),
+    /// The values and the bytes are not the same whole number of blocks.
+    #[error("{values} values and {bytes} bytes are not the same whole number of {dtype} blocks")]
+    #[non_exhaustive]
+    Length {
+        /// The type.
+        dtype: DType,
+        /// How many values there were.
+        values: usize,
+        /// How many bytes there were.
+        bytes: usize,
+    },
+}
+
+/// Decodes whole blocks, to the same bits as llama.cpp does. Any bytes are valid, at any alignment.
+pub fn decode(dtype: DType, bytes: &[u8], values: &mut [f32]) -> Result<(), Error> {
+    let decode = codecs::decoder(dtype).ok_or(Error::NoDecoder(dtype))?;
+    check_lengths(dtype, values.len(), bytes.len())?;
+    decode(bytes, values);
+    Ok(())
+}
+
+/// [`decode`] into a new vector.
+pub fn decode_to_vec(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>, Error> {
+    let mut values = vec![0.0; bytes.len() / dtype.block_bytes() * dtype.block_len()];
+    decode(dtype, bytes, &mut values)?;
+    Ok(values)
+}
+
+/// Whether [`encode`] can write this type.
+pub fn can_encode(dtype: DType) -> bool {
+    codecs::encoder(dtype).is_some()
+}
+
+/// Rounds whole blocks of values to the nearest that `dtype` holds, to the same bytes as llama.cpp does.
+///
+/// A block whose scale overflows an f16, or that holds a NaN, is written all the same and decodes to nonsense.
+pub fn encode(dtype: DType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    let encode = codecs::encoder(dtype).ok_or(Error::NoEncoder(dtype))?;
+    check_lengths(dtype, values.len(), bytes.len())?;
+    encode(values, bytes);
+    Ok(())
+}
+
+/// [`encode`] into a new vector.
+pub fn encode_to_vec(dtype: DType, values: &[f32]) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; values.len() / dtype.block_len() * dtype.block_bytes()];
+    encode(dtype, values, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// Rewrites PQ2_0 blocks as Q2_0 blocks of exactly the same values.
+pub fn pq2_0_to_q2_0(bytes: &[u8]) -> Result<Vec<u8>, Error> {
+    let dtype = DType::PQ2_0;
+    check_lengths(dtype, bytes.len() / dtype.block_bytes() * dtype.block_len(), bytes.len())?;
+    Ok(bytes.as_chunks().0.iter().flat_map(codecs::pq2_0::split).collect())
+}
+
+fn check_lengths(dtype: DType, values: usize, bytes: usize) -> Result<(), Error> {
+    if dtype.bytes_for(values) == Some(bytes) { Ok(()) } else { Err(Error::Length { dtype, values, bytes }) }
+}
