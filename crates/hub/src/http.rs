@@ -1,0 +1,140 @@
+//! One GET request with its redirects. This is the only place that sends the token.
+
+use std::io;
+
+use ureq::http::{HeaderValue, Response, header};
+use ureq::{Agent, Body};
+
+use crate::error::{Error, Result};
+use crate::hub::Hub;
+use crate::retry::Failure;
+use crate::tls;
+use crate::url::Url;
+
+const MAX_REDIRECTS: usize = 10;
+
+pub(crate) struct Client<'a> {
+    hub: &'a Hub,
+    agent: Agent,
+    endpoint: Url,
+    authorization: Option<HeaderValue>,
+}
+
+/// A response that is no redirect, and where it came from.
+pub(crate) struct Answer {
+    pub(crate) url: Url,
+    pub(crate) response: Response<Body>,
+}
+
+impl Answer {
+    pub(crate) fn status(&self) -> u16 {
+        self.response.status().as_u16()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        std::str::from_utf8(self.response.headers().get(name)?.as_bytes()).ok().map(str::trim)
+    }
+}
+
+impl<'a> Client<'a> {
+    pub(crate) fn new(hub: &'a Hub) -> Result<Self> {
+        let endpoint = hub_url(hub, "")?;
+        let timeout = Some(hub.timeout);
+        // Only each step is limited, so a stall ends a download and its length doesn't.
+        let config = Agent::config_builder()
+            .timeout_resolve(timeout)
+            .timeout_connect(timeout)
+            .timeout_recv_response(timeout)
+            .timeout_per_read(timeout)
+            .timeout_per_write(timeout)
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .user_agent(concat!("brisq/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls::config(&hub.extra_roots));
+        let authorization = hub.token.as_deref().map(bearer).transpose()?;
+        Ok(Self { hub, agent: config.build().new_agent(), endpoint, authorization })
+    }
+
+    pub(crate) fn is_hub(&self, url: &Url) -> bool {
+        url.has_origin_of(&self.endpoint)
+    }
+
+    /// Requests `url` from byte `offset` on. `what` names it in errors.
+    pub(crate) fn get(&self, mut url: Url, offset: u64, what: &str) -> Result<Answer, Failure> {
+        let mut authorization = self.authorization.as_ref();
+        for _ in 0..=MAX_REDIRECTS {
+            // Once another origin has had a say in the address, the token stays away even from the hub.
+            authorization = authorization.filter(|_| self.is_hub(&url));
+            let mut request = self.agent.get(url.uri()).header(header::ACCEPT_ENCODING, "identity");
+            if let Some(authorization) = authorization {
+                request = request.header(header::AUTHORIZATION, authorization);
+            }
+            if offset > 0 {
+                request = request.header(header::RANGE, format!("bytes={offset}-"));
+            }
+            let request = request.config().proxy(self.hub.proxies.for_url(&url)?).build();
+            let response = request.call().map_err(|error| transport_failure(what, &url, error))?;
+            let answer = Answer { url, response };
+            if !matches!(answer.status(), 301 | 302 | 303 | 307 | 308) {
+                return Ok(answer);
+            }
+            url = follow(&answer.url, answer.header("location").unwrap_or_default(), what)?;
+        }
+        Err(bad_answer(what, &url, format!("more than {MAX_REDIRECTS} redirects")).into())
+    }
+}
+
+/// The address of `path` on the hub.
+pub(crate) fn hub_url(hub: &Hub, path: &str) -> Result<Url> {
+    let problem = "is not an http or https address; write it as https://HOST";
+    Url::parse(&format!("{}/{path}", hub.endpoint.trim_end_matches('/')))
+        .ok_or(Error::BadSetting { name: "HF_ENDPOINT", problem })
+}
+
+/// Resolves an address that the server at `from` points to.
+pub(crate) fn follow(from: &Url, reference: &str, what: &str) -> Result<Url> {
+    match from.join(reference) {
+        Some(to) if from.is_https() && !to.is_https() => Err(bad_answer(what, from, "it leads from https to http")),
+        Some(to) if !reference.is_empty() => Ok(to),
+        _ => Err(bad_answer(what, from, "it leads to no valid address")),
+    }
+}
+
+pub(crate) fn bad_answer(what: &str, url: &Url, problem: impl Into<String>) -> Error {
+    Error::BadAnswer { what: what.to_owned(), host: url.place(), problem: problem.into() }
+}
+
+pub(crate) fn network_error(what: &str, url: &Url, cause: impl Into<String>) -> Error {
+    Error::Network { what: what.to_owned(), host: url.place(), cause: cause.into(), cached: Vec::new() }
+}
+
+pub(crate) fn transport_failure(what: &str, url: &Url, error: ureq::Error) -> Failure {
+    let tls_error = match &error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()),
+        _ => None,
+    };
+    if let Some(error @ rustls::Error::InvalidCertificate(_)) = tls_error {
+        let cause = format!("{error} (behind a proxy that inspects traffic, set SSL_CERT_FILE to its certificate)");
+        return Failure::Final(network_error(what, url, cause));
+    }
+    let cause = match error {
+        ureq::Error::Timeout(_) => "the connection stalled (HF_HUB_DOWNLOAD_TIMEOUT sets how long to wait)".to_owned(),
+        ureq::Error::Io(error) if error.kind() == io::ErrorKind::UnexpectedEof => "the connection broke off".to_owned(),
+        ureq::Error::Io(error) => error.to_string(),
+        ureq::Error::BadUri(_) => "the address is not valid".to_owned(),
+        other => other.to_string(),
+    };
+    Failure::Connection(network_error(what, url, cause))
+}
+
+fn bearer(token: &str) -> Result<HeaderValue> {
+    let problem = "(or the token file) holds characters that no token has; copy the token again";
+    let value = HeaderValue::from_str(&format!("Bearer {token}")).ok();
+    let mut value = value
+        .filter(|_| token.bytes().all(|byte| byte.is_ascii_graphic()))
+        .ok_or(Error::BadSetting { name: "HF_TOKEN", problem })?;
+    value.set_sensitive(true);
+    Ok(value)
+}

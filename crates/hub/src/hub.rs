@@ -1,0 +1,154 @@
+//! The hub's settings, from the variables that Python's `huggingface_hub` reads.
+
+use std::ffi::OsString;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fmt, fs};
+
+use crate::error::{Error, Result};
+use crate::fetch::Fetch;
+use crate::model_ref::ModelRef;
+use crate::progress::Progress;
+use crate::proxy::Proxies;
+
+const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+const DEFAULT_RETRIES: u32 = 6;
+
+/// A model hub and the cache that holds its files. Making one opens no connection.
+#[derive(Clone)]
+pub struct Hub {
+    pub(crate) endpoint: String,
+    pub(crate) token: Option<String>,
+    pub(crate) offline: bool,
+    pub(crate) timeout: Duration,
+    pub(crate) retries: u32,
+    pub(crate) proxies: Proxies,
+    pub(crate) extra_roots: Vec<PathBuf>,
+    cache_dir: Option<PathBuf>,
+}
+
+impl Hub {
+    /// Takes its settings from the environment: `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `XDG_CACHE_HOME`, `HF_TOKEN`
+    /// or the token file, `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, the proxy variables, `SSL_CERT_FILE` and
+    /// `SSL_CERT_DIR`.
+    pub fn from_env() -> Self {
+        Self::from_vars(|name| env::var_os(name))
+    }
+
+    /// As [`Hub::from_env`], with `lookup` standing in for the environment.
+    pub fn from_vars(lookup: impl Fn(&str) -> Option<OsString>) -> Self {
+        let raw = |name: &str| lookup(name).filter(|value| !value.is_empty());
+        let text = |name: &str| raw(name).and_then(|value| tidy(&value.to_string_lossy()));
+        let is_on = |name| text(name).is_some_and(|v| ["1", "on", "yes", "true"].contains(&&*v.to_ascii_lowercase()));
+        let user_home = env::home_dir();
+        let path = |name| raw(name).map(|value| expand_tilde(value.into(), user_home.as_deref()));
+
+        let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(user_home.as_ref()?.join(".cache")));
+        let hf_home = path("HF_HOME").or_else(|| Some(user_cache?.join("huggingface")));
+        let in_hf_home = |name| Some(hf_home.as_ref()?.join(name));
+        let saved_token = || tidy(&fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))?).ok()?);
+        let mut extra_roots: Vec<PathBuf> = path("SSL_CERT_FILE").into_iter().collect();
+        extra_roots.extend(raw("SSL_CERT_DIR").iter().flat_map(env::split_paths));
+        Self {
+            endpoint: text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned()),
+            token: text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
+            offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
+            timeout: text("HF_HUB_DOWNLOAD_TIMEOUT").map_or(DEFAULT_TIMEOUT, |seconds| parse_timeout(&seconds)),
+            retries: DEFAULT_RETRIES,
+            proxies: Proxies::from_vars(text),
+            extra_roots,
+            cache_dir: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_hf_home("hub")),
+        }
+    }
+
+    /// Uses the hub or mirror at this address.
+    #[must_use]
+    pub fn with_endpoint(self, address: &str) -> Self {
+        Self { endpoint: address.trim().to_owned(), ..self }
+    }
+
+    /// Keeps files in this folder, as `HF_HUB_CACHE` does.
+    #[must_use]
+    pub fn with_cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(folder.into()), ..self }
+    }
+
+    /// Sends this access token to the hub, or none if it is empty.
+    #[must_use]
+    pub fn with_token(self, token: &str) -> Self {
+        Self { token: tidy(token), ..self }
+    }
+
+    /// Forbids or allows use of the network.
+    #[must_use]
+    pub fn with_offline(self, offline: bool) -> Self {
+        Self { offline, ..self }
+    }
+
+    /// Repeats a request this often at most while it makes no progress. The default is 6.
+    #[must_use]
+    pub fn with_retries(self, retries: u32) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// The local path of the model: a GGUF file (the first shard of a split one), or a folder with safetensors.
+    ///
+    /// A model that is wholly cached is used without asking the hub for a newer revision. `on_progress` is called often
+    /// during a download, and cancels it by returning [`ControlFlow::Break`].
+    pub fn fetch(
+        &self,
+        model: &ModelRef,
+        mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
+    ) -> Result<PathBuf> {
+        Fetch::new(self, model, &mut on_progress)?.cached_or_newest()
+    }
+
+    /// As [`Hub::fetch`], but asks the hub for the newest revision first, unless in offline mode.
+    pub fn update(
+        &self,
+        model: &ModelRef,
+        mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
+    ) -> Result<PathBuf> {
+        let mut fetch = Fetch::new(self, model, &mut on_progress)?;
+        if self.offline { fetch.cached_or_newest() } else { fetch.newest(self.retries) }
+    }
+
+    pub(crate) fn cache_dir(&self) -> Result<&Path> {
+        let problem = "is not set and there is no home folder; set it to a folder for downloads";
+        self.cache_dir.as_deref().ok_or(Error::BadSetting { name: "HF_HOME", problem })
+    }
+}
+
+/// Leaves out the token, and the addresses, which may hold passwords.
+impl fmt::Debug for Hub {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Hub")
+            .field("cache_dir", &self.cache_dir)
+            .field("offline", &self.offline)
+            .finish_non_exhaustive()
+    }
+}
+
+fn tidy(text: &str) -> Option<String> {
+    Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+fn expand_tilde(path: PathBuf, home: Option<&Path>) -> PathBuf {
+    match (path.strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
+}
+
+fn parse_timeout(seconds: &str) -> Duration {
+    match seconds.parse::<f64>() {
+        Ok(seconds) if seconds >= 0.001 => Duration::from_secs_f64(seconds.min(LONGEST_TIMEOUT.as_secs_f64())),
+        _ => {
+            log::warn!("HF_HUB_DOWNLOAD_TIMEOUT is not a positive number of seconds; using {DEFAULT_TIMEOUT:?}");
+            DEFAULT_TIMEOUT
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The client against mock hubs on the loopback interface.
+
+mod access;
+mod caching;
+mod mock;
+mod transfers;
