@@ -1,0 +1,53 @@
+//! Why a tool did not write its file.
+
+use std::path::PathBuf;
+
+use tensor_ir::DType;
+
+/// The result of a tool.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a tool did not write its file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A type is unknown, or has no encoder.
+    #[error("cannot write the type {name:?}; choose one of {choices}")]
+    #[non_exhaustive]
+    UnsupportedType {
+        /// What was asked for.
+        name: String,
+        /// What is possible.
+        choices: String,
+    },
+    /// The model is quantized already, and [`allow_requantize`](crate::QuantizeOptions::allow_requantize) is off.
+    #[error(
+        "{}: the tensor {tensor} is quantized already, as {dtype}, and rounding twice loses quality; \
+         start from the model's F16, BF16 or F32 file, or pass --allow-requantize",
+        .path.display()
+    )]
+    #[non_exhaustive]
+    AlreadyQuantized {
+        /// The input.
+        path: PathBuf,
+        /// The first such tensor.
+        tensor: String,
+        /// Its type.
+        dtype: DType,
+    },
+    /// The threads could not be started.
+    #[error("cannot start the threads: {0}; ask for fewer")]
+    Threads(String),
+    /// The callback asked to stop.
+    #[error("cancelled; nothing was written")]
+    Cancelled,
+    /// The input is unreadable or unfit, or the output is unwritable.
+    #[error(transparent)]
+    File(brisq_formats::Error),
+}
+
+impl From<brisq_formats::Error> for Error {
+    fn from(error: brisq_formats::Error) -> Self {
+        if error.kind() == brisq_formats::ErrorKind::Cancelled { Self::Cancelled } else { Self::File(error) }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a tool tells its caller.
+
+use std::fmt;
+
+use tensor_ir::DType;
+
+/// News for a tool's callback. Every notice comes before the first progress.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Something that the user should read.
+    Notice(&'a Notice),
+    /// A tensor was written.
+    Progress(Progress<'a>),
+}
+
+/// The tensor that was just written, and how far the work is.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The tensor's name.
+    pub tensor: &'a str,
+    /// Its type in the input.
+    pub from: DType,
+    /// Its type in the output.
+    pub to: DType,
+    /// Bytes of the input's tensors that are done.
+    pub done_bytes: u64,
+    /// Bytes of all the input's tensors.
+    pub total_bytes: u64,
+}
+
+/// Something that the user did not ask for, or may not expect. `Display` gives the sentence to show.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// Tensors get a wider type, because their rows are no whole number of blocks.
+    #[non_exhaustive]
+    WiderType {
+        /// Their names. Never empty.
+        tensors: Vec<String>,
+        /// The type that they would have had.
+        wanted: DType,
+        /// The type that they get.
+        used: DType,
+    },
+    /// The model was not trained for a 1-bit or 2-bit type, and plain rounding will ruin it.
+    #[non_exhaustive]
+    Ruinous {
+        /// The first tensor that shows it.
+        tensor: String,
+        /// The type.
+        dtype: DType,
+        /// The norm of that tensor's rounding error over the norm of its weights, on a sample of rows.
+        relative_error: f64,
+    },
+    /// The 128-wide Q2_0 tensors are rewritten as standard Q2_0, with the same values.
+    RewrittenLosslessly,
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WiderType { tensors, wanted, used } => {
+                let first = tensors.first().map_or("", String::as_str);
+                let others = if tensors.len() > 1 { format!(" and {} more", tensors.len() - 1) } else { String::new() };
+                let block = wanted.block_len();
+                write!(f, "{first}{others}: falling back to {used}, as {wanted} needs rows in multiples of {block}")
+            }
+            Self::Ruinous { tensor, dtype, relative_error } => write!(
+                f,
+                "this model was not trained for {dtype}, and plain rounding will ruin it \
+                 (the error in {tensor} is {:.0}% of its weights); use Q4_0 or Q8_0",
+                relative_error * 100.0
+            ),
+            Self::RewrittenLosslessly => f.write_str("rewriting 128-wide Q2_0 as standard Q2_0, with no loss"),
+        }
+    }
+}
+
+/// What a tool wrote.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How many tensors.
+    pub tensors: usize,
+    /// The size of the input's tensors.
+    pub input_bytes: u64,
+    /// The size of the file.
+    pub output_bytes: u64,
+    /// The mean size of a weight in the file.
+    pub bits_per_weight: f64,
+}

@@ -1,0 +1,34 @@
+//! Converts and quantizes models to GGUF.
+//!
+//! Both tools take a [`Source`](brisq_formats::Source) in GGUF's names, hold one tensor in memory at a time, and
+//! report through a callback that can stop them. The output appears only when it is complete.
+//!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//!
+//! use brisq_tools::{Event, QuantizeOptions, quantize};
+//!
+//! let source = brisq_formats::open_gguf("model-f16.gguf")?;
+//! quantize(&source, "model-q4_0.gguf", "Q4_0".parse()?, &QuantizeOptions::default(), |event| {
+//!     if let Event::Notice(notice) = event {
+//!         eprintln!("{notice}");
+//!     }
+//!     ControlFlow::Continue(())
+//! })?;
+//! # Ok::<(), brisq_tools::Error>(())
+//! ```
+
+mod convert;
+mod error;
+mod event;
+mod file_type;
+mod plan;
+mod quantize;
+mod recode;
+mod role;
+
+pub use convert::{OutType, convert};
+pub use error::{Error, Result};
+pub use event::{Event, Notice, Progress, Summary};
+pub use file_type::{FileType, parse_tensor_type};
+pub use quantize::{QuantizeOptions, quantize};

@@ -1,0 +1,134 @@
+//! The machinery under both tools: collect a type for each tensor, then write the file.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use brisq_formats::{Source, Tensor, write_gguf};
+use tensor_ir::DType;
+
+use crate::error::{Error, Result};
+use crate::event::{Event, Notice, Progress, Summary};
+use crate::recode::recode;
+
+/// The version of the block layouts, which llama.cpp expects in quantized files.
+const QUANTIZATION_VERSION: u32 = 2;
+
+pub(crate) struct Plan<'a> {
+    source: &'a Source,
+    steps: Vec<Step<'a>>,
+    notices: Vec<Notice>,
+}
+
+pub(crate) struct Step<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) tensor: &'a Tensor,
+    pub(crate) to: DType,
+}
+
+impl Step<'_> {
+    /// Whether the values are decoded and encoded again, and not copied or regrouped.
+    pub(crate) fn rounds(&self) -> bool {
+        self.to != standard(self.tensor.dtype())
+    }
+}
+
+/// The type that llama.cpp opens for the same values.
+fn standard(dtype: DType) -> DType {
+    if dtype == DType::PQ2_0 { DType::Q2_0 } else { dtype }
+}
+
+/// `wanted`, or the nearest wider type whose block divides the rows.
+pub(crate) fn dividing_type(wanted: DType, row_len: usize) -> DType {
+    match wanted {
+        _ if row_len.is_multiple_of(wanted.block_len()) => wanted,
+        DType::Q1_0 => dividing_type(DType::Q2_0, row_len),
+        DType::Q2_0 => dividing_type(DType::Q4_0, row_len),
+        _ => DType::F16,
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Asks `wanted_type` about each tensor, and falls back where its answer does not divide the rows.
+    pub(crate) fn new(source: &'a Source, wanted_type: impl Fn(&str, &Tensor) -> Result<DType>) -> Result<Self> {
+        if source.tensors().len() == 0 {
+            let message = "it holds no weights, as in a vocabulary-only file; use the full model";
+            return Err(brisq_formats::Error::new(message).in_file(source.path()).into());
+        }
+        let mut plan = Self { source, steps: Vec::new(), notices: Vec::new() };
+        for (name, tensor) in source.tensors() {
+            let wanted = standard(wanted_type(name, tensor)?);
+            let to = dividing_type(wanted, tensor.row_len());
+            if to != wanted {
+                plan.note_fallback(name, wanted, to);
+            }
+            plan.steps.push(Step { name, tensor, to });
+        }
+        if plan.steps.iter().any(|step| step.to != step.tensor.dtype() && !step.rounds()) {
+            plan.note(Notice::RewrittenLosslessly);
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn steps(&self) -> &[Step<'a>] {
+        &self.steps
+    }
+
+    pub(crate) fn note(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    /// One notice stands for all tensors with the same fallback, of which a model has hundreds.
+    fn note_fallback(&mut self, name: &str, from: DType, to: DType) {
+        let same = self.notices.iter_mut().find_map(|notice| match notice {
+            Notice::WiderType { tensors, wanted, used } if (*wanted, *used) == (from, to) => Some(tensors),
+            _ => None,
+        });
+        match same {
+            Some(tensors) => tensors.push(name.to_owned()),
+            None => self.note(Notice::WiderType { tensors: vec![name.to_owned()], wanted: from, used: to }),
+        }
+    }
+
+    /// Writes the file with `file_type` as its `general.file_type`. Zero `threads` means one for each core.
+    pub(crate) fn write(
+        &self,
+        output: &Path,
+        file_type: u32,
+        threads: usize,
+        mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
+    ) -> Result<Summary> {
+        if self.notices.iter().try_for_each(|notice| on_event(Event::Notice(notice))).is_break() {
+            return Err(Error::Cancelled);
+        }
+        let recoded = self.recoded_source(file_type, threads)?;
+        let total_bytes = sum(self.source, Tensor::byte_len);
+        let mut done_bytes = 0;
+        let output_bytes = write_gguf(&recoded, output, |index| {
+            let Step { name, tensor, to } = self.steps[index];
+            done_bytes += tensor.byte_len() as u64;
+            on_event(Event::Progress(Progress { tensor: name, from: tensor.dtype(), to, done_bytes, total_bytes }))
+        })?;
+        let bits_per_weight = 8.0 * sum(&recoded, Tensor::byte_len) as f64 / sum(&recoded, Tensor::value_count) as f64;
+        Ok(Summary { tensors: self.steps.len(), input_bytes: total_bytes, output_bytes, bits_per_weight })
+    }
+
+    /// The output as a source whose tensors are computed when the writer asks for them.
+    fn recoded_source(&self, file_type: u32, threads: usize) -> Result<Source> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = Arc::new(pool.map_err(|error| Error::Threads(error.to_string()))?);
+        let mut recoded = self.source.clone();
+        recoded.metadata.set("general.file_type", file_type);
+        recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);
+        for &Step { name, tensor, to } in &self.steps {
+            let (pool, owned_name, input) = (Arc::clone(&pool), name.to_owned(), tensor.clone());
+            let produce = move || pool.install(|| recode(&owned_name, &input, to));
+            recoded.insert(name, Tensor::lazy(to, tensor.dims(), produce)?);
+        }
+        Ok(recoded)
+    }
+}
+
+fn sum(source: &Source, measure: fn(&Tensor) -> usize) -> u64 {
+    source.tensors().map(|(_, tensor)| measure(tensor) as u64).sum()
+}
