@@ -1,0 +1,68 @@
+//! Lookups, matrix products and experts.
+
+use tensor_ir::{Result, op};
+
+use super::matrix::{Floats, Ids, Matrix, part};
+use super::tensor::Tensor;
+use super::{checked, dot, softmax};
+
+pub(super) fn gather(rows: usize, cols: usize, row: impl Fn(usize) -> Vec<f32>, ids: &Ids) -> Result<Floats> {
+    let mut values = Vec::new();
+    for &id in ids.values() {
+        values.extend(row(checked(id, rows, "row")?));
+    }
+    Ok(Matrix::new(ids.cols() * cols, values))
+}
+
+pub(super) fn matmul(x: &Floats, matrix: &Tensor) -> Floats {
+    let mut values = vec![0.0; x.rows() * matrix.rows()];
+    for col in 0..matrix.rows() {
+        let weights = matrix.row(col);
+        for token in 0..x.rows() {
+            values[token * matrix.rows() + col] = dot(x.row(token), &weights) as f32;
+        }
+    }
+    Matrix::new(matrix.rows(), values)
+}
+
+pub(super) fn expert_matmul(op: op::ExpertMatMul, x: &Floats, matrices: &Tensor, ids: &Ids) -> Result<Floats> {
+    let rows = matrices.rows() / op.experts;
+    let shared = x.cols() == matrices.cols();
+    let mut values = Vec::new();
+    for token in 0..x.rows() {
+        for (choice, &id) in ids.row(token).iter().enumerate() {
+            let first = checked(id, op.experts, "expert")? * rows;
+            let input = part(x.row(token), if shared { 0 } else { choice }, matrices.cols());
+            values.extend((first..first + rows).map(|row| dot(input, &matrices.row(row)) as f32));
+        }
+    }
+    Ok(Matrix::new(ids.cols() * rows, values))
+}
+
+pub(super) fn top_k(op: op::TopK, scores: &Floats) -> Ids {
+    let highest = |token| {
+        // Adding zero makes the two zeros tie, and the stable sort keeps the lower id first.
+        let score = |id: u32| scores[(token, id as usize)] + 0.0;
+        let mut ids: Vec<u32> = (0..scores.cols() as u32).collect();
+        ids.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
+        ids.into_iter().take(op.k)
+    };
+    Matrix::new(op.k, (0..scores.rows()).flat_map(highest).collect())
+}
+
+pub(super) fn mix_experts(op: op::MixExperts, y: &Floats, scores: &Floats, ids: &Ids) -> Result<Floats> {
+    let width = y.cols() / ids.cols();
+    let mut values = Vec::new();
+    for token in 0..y.rows() {
+        let chosen: Vec<usize> =
+            ids.row(token).iter().map(|&id| checked(id, scores.cols(), "expert")).collect::<Result<_>>()?;
+        let pick = |all: &[f64]| chosen.iter().map(|&id| all[id]).collect::<Vec<f64>>();
+        let scores: Vec<f64> = scores.row(token).iter().map(|&score| score.into()).collect();
+        let weights = if op.among_chosen { softmax(&pick(&scores)) } else { pick(&softmax(&scores)) };
+        values.extend((0..width).map(|col| {
+            let term = |(choice, weight): (usize, &f64)| weight * f64::from(y[(token, choice * width + col)]);
+            weights.iter().enumerate().map(term).sum::<f64>() as f32
+        }));
+    }
+    Ok(Matrix::new(width, values))
+}
