@@ -1,0 +1,36 @@
+//! The Jinja dialect that transformers renders chat templates in.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind};
+
+use super::json;
+
+/// One unit pays for an instruction or for 64 bytes, so this bounds a rendering's time and its memory.
+const FUEL: u64 = 16_000_000;
+/// Low enough for a thread's stack of 2 MB in an unoptimised build.
+const MAX_RECURSION: usize = 150;
+
+pub(super) fn environment() -> Result<Environment<'static>, Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_debug(false);
+    environment.set_fuel(Some(FUEL));
+    environment.set_recursion_limit(MAX_RECURSION);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter("tojson", json::tojson);
+    environment.add_function("raise_exception", raise_exception);
+    environment.add_function("strftime_now", strftime_now);
+    Ok(environment)
+}
+
+fn raise_exception(message: String) -> Result<String, Error> {
+    Err(Error::new(ErrorKind::InvalidOperation, message))
+}
+
+fn strftime_now(format: &str) -> Result<String, Error> {
+    if format.len() > 256 {
+        return raise_exception("the format of strftime_now is longer than 256 bytes".into());
+    }
+    jiff::fmt::strtime::format(format, &jiff::Zoned::now()).or_else(|error| raise_exception(error.to_string()))
+}

@@ -1,0 +1,208 @@
+//! Keeping track of which control tokens the template wrote.
+//!
+//! Before a template is compiled, each control token's spelling in its source is replaced by a mark: a secret random
+//! number and an index. Only marks become control tokens. A conversation is never altered, so it is tokenized as any
+//! plain text is, and it can't forge a mark however the template cuts, joins or changes it.
+//!
+//! Some templates build a token from parts, as in `'<|' + role + '|>'`. The opening part is marked too, and makes a
+//! control token when a word that the template knows completes it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Bound;
+
+use super::Role;
+use super::source::{Region, regions, statement_name, unescape};
+use crate::tokenizer::{Piece, Tokenizer};
+
+const INDEX_DIGITS: usize = 7;
+/// How far a control token that is built from parts may reach.
+const MAX_BUILT_BYTES: usize = 64;
+
+enum Mark {
+    Token(u32),
+    /// The end of a literal, which some control token starts with.
+    Opening(String),
+}
+
+pub(super) struct Marks {
+    tokenizer: Tokenizer,
+    controls: BTreeMap<String, u32>,
+    /// Digits pass unchanged through every escape and change of case.
+    secret: String,
+    marks: Vec<Mark>,
+    /// The roles, and the word that each of the template's literals starts with.
+    words: HashSet<String>,
+}
+
+/// A template's output.
+#[derive(Default)]
+pub(super) struct Rendered {
+    pub(super) text: String,
+    /// Where in the text each control token starts and ends.
+    tokens: Vec<(usize, usize, u32)>,
+}
+
+impl Marks {
+    pub(super) fn new(tokenizer: &Tokenizer) -> Self {
+        let random = RandomState::new();
+        Self {
+            tokenizer: tokenizer.clone(),
+            controls: tokenizer.control_tokens().map(|token| (tokenizer.spelling(token).to_owned(), token)).collect(),
+            secret: format!("{:020}{:020}", random.hash_one(0), random.hash_one(1)),
+            marks: Vec::new(),
+            words: Role::ALL.iter().map(|role| role.as_str().to_owned()).collect(),
+        }
+    }
+
+    pub(super) fn mark_token(&mut self, token: u32) -> String {
+        self.add(Mark::Token(token))
+    }
+
+    fn add(&mut self, mark: Mark) -> String {
+        self.marks.push(mark);
+        format!("{}{:0INDEX_DIGITS$}", self.secret, self.marks.len() - 1)
+    }
+
+    /// Marks a template's source, and turns transformers' `{% generation %}` blocks into plain ones.
+    pub(super) fn mark_source(&mut self, source: &str) -> String {
+        let regions = regions(source);
+        let mut marked = String::new();
+        for (index, region) in regions.iter().enumerate() {
+            match *region {
+                Region::Data(text) => self.mark_literal(text, text, |offset| offset, true, &mut marked),
+                Region::Quoted(quoted) => {
+                    let (value, offsets) = unescape(quoted);
+                    // A string that is only compared, as in `startswith('[')`, has to stay as it is.
+                    let is_continued =
+                        matches!(regions.get(index + 1), Some(Region::Code(code)) if continues_string(code));
+                    self.mark_literal(quoted, &value, |offset| offsets[offset], is_continued, &mut marked);
+                }
+                Region::Code(code) => match statement_name(code) {
+                    "generation" => marked += &code.replacen("generation", "if true", 1),
+                    "endgeneration" => marked += &code.replacen("endgeneration", "endif", 1),
+                    _ => marked += code,
+                },
+            }
+        }
+        marked
+    }
+
+    /// Appends `source`, marked. `locate` maps an offset in its `value` back to it.
+    fn mark_literal(
+        &mut self,
+        source: &str,
+        value: &str,
+        locate: impl Fn(usize) -> usize,
+        is_continued: bool,
+        marked: &mut String,
+    ) {
+        self.words.insert(first_word(value).to_lowercase());
+        let mut pieces = Vec::new();
+        self.tokenizer.split(value, true, &mut pieces);
+        let (mut at, mut done) = (0, 0);
+        for piece in pieces {
+            let start = at;
+            at += match piece {
+                Piece::Text(text) => text.len(),
+                Piece::Token(token) => self.tokenizer.spelling(token).len(),
+            };
+            if let Piece::Token(token) = piece
+                && self.tokenizer.is_control(token)
+            {
+                *marked += &source[locate(done)..locate(start)];
+                *marked += &self.mark_token(token);
+                done = at;
+            }
+        }
+        let mut starts = done.max(value.len().saturating_sub(MAX_BUILT_BYTES))..value.len();
+        match starts.find(|&start| is_continued && value.get(start..).is_some_and(|end| self.opens_control(end))) {
+            Some(start) => {
+                *marked += &source[locate(done)..locate(start)];
+                *marked += &self.add(Mark::Opening(value[start..].to_owned()));
+            }
+            None => *marked += &source[locate(done)..],
+        }
+    }
+
+    fn opens_control(&self, text: &str) -> bool {
+        let next = self.controls.range::<str, _>((Bound::Included(text), Bound::Unbounded)).next();
+        !text.starts_with(|c: char| c.is_alphanumeric() || c.is_whitespace())
+            && next.is_some_and(|(spelling, _)| spelling.starts_with(text))
+    }
+
+    /// Puts the spellings back in `output`, and notes which are control tokens.
+    pub(super) fn resolve(&self, output: &str) -> Rendered {
+        let mut stretches = output.split(&self.secret);
+        let mut rendered = Rendered { text: stretches.next().unwrap_or_default().to_owned(), tokens: Vec::new() };
+        for stretch in stretches {
+            let parts = stretch.split_at_checked(INDEX_DIGITS);
+            let Some((mark, rest)) =
+                parts.and_then(|(index, rest)| Some((self.marks.get(index.parse::<usize>().ok()?)?, rest)))
+            else {
+                rendered.text += stretch;
+                continue;
+            };
+            let start = rendered.text.len();
+            let (spelling, token) = match mark {
+                Mark::Token(token) => (self.tokenizer.spelling(*token), Some(*token)),
+                Mark::Opening(opening) => (opening.as_str(), self.built_token(opening, rest)),
+            };
+            rendered.text.extend([spelling, rest]);
+            rendered.tokens.extend(token.map(|token| (start, start + self.tokenizer.spelling(token).len(), token)));
+        }
+        rendered
+    }
+
+    /// The control token that `opening` makes with a known word or a number at the start of `rest`, and signs after it.
+    fn built_token(&self, opening: &str, rest: &str) -> Option<u32> {
+        let word = first_word(&rest[..rest.floor_char_boundary(MAX_BUILT_BYTES)]);
+        if word.is_empty() || !self.words.contains(&word.to_lowercase()) && word.parse::<u32>().is_err() {
+            return None;
+        }
+        let signs = rest[word.len()..].char_indices().take(4).take_while(|(_, c)| !c.is_alphanumeric());
+        let ends = signs.map(|(offset, c)| word.len() + offset + c.len_utf8());
+        ends.filter_map(|end| self.controls.get(&[opening, &rest[..end]].concat()).copied()).last()
+    }
+}
+
+impl Rendered {
+    /// Appends text of the program's own, in which each spelling is its token.
+    pub(super) fn push_markup(&mut self, tokenizer: &Tokenizer, markup: &str) {
+        let mut pieces = Vec::new();
+        tokenizer.split(markup, true, &mut pieces);
+        for piece in pieces {
+            match piece {
+                Piece::Text(text) => self.text += text,
+                Piece::Token(token) => {
+                    let start = self.text.len();
+                    self.text += tokenizer.spelling(token);
+                    self.tokens.push((start, self.text.len(), token));
+                }
+            }
+        }
+    }
+
+    pub(super) fn encode(&self, tokenizer: &Tokenizer) -> Vec<u32> {
+        let (mut pieces, mut done) = (Vec::new(), 0);
+        for &(start, end, token) in &self.tokens {
+            tokenizer.split(&self.text[done..start], false, &mut pieces);
+            pieces.push(Piece::Token(token));
+            done = end;
+        }
+        tokenizer.split(&self.text[done..], false, &mut pieces);
+        let mut tokens = Vec::new();
+        tokenizer.encode_pieces(&pieces, &mut tokens);
+        tokens
+    }
+}
+
+/// Whether the code that starts with a string's closing quote joins the string to something, or writes it out.
+fn continues_string(code: &str) -> bool {
+    let after = code.get(1..).unwrap_or_default().trim_start();
+    ["+", "~", "}}", "-}}"].iter().any(|next| after.starts_with(next))
+}
+
+fn first_word(text: &str) -> &str {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+}

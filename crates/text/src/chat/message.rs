@@ -1,0 +1,159 @@
+//! The turns of a conversation.
+
+use std::str::FromStr;
+
+use serde_json::{Value as Json, json};
+
+/// Who speaks in a [`Message`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Instructions for the model. OpenAI's `developer` parses as this.
+    System,
+    /// The person.
+    User,
+    /// The model.
+    Assistant,
+    /// The result of a tool call.
+    Tool,
+}
+
+impl Role {
+    pub(super) const ALL: [Self; 4] = [Self::System, Self::User, Self::Assistant, Self::Tool];
+
+    /// The name that templates and chat APIs use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+        }
+    }
+}
+
+impl FromStr for Role {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        let known = Self::ALL.into_iter().find(|role| role.as_str() == name);
+        let alias = (name == "developer").then_some(Self::System);
+        known.or(alias).ok_or_else(|| crate::Error::UnknownRole(name.chars().take(80).collect()))
+    }
+}
+
+/// One piece of a message's content.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Part {
+    /// Text, which never becomes a control token.
+    Text(String),
+}
+
+/// A model's request to run a tool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Ties the call to the message that holds its result.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// A JSON object, as text.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call whose `arguments` are a JSON object, as text.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.into() }
+    }
+}
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks.
+    pub role: Role,
+    /// What is said.
+    pub content: Vec<Part>,
+    /// What the model thought before it answered.
+    pub reasoning: Option<String>,
+    /// The tools that the model called.
+    pub tool_calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    pub tool_call_id: Option<String>,
+    /// The name of the speaker or the tool.
+    pub name: Option<String>,
+}
+
+/// How a template is handed a call's arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Arguments {
+    Parsed,
+    AsText,
+}
+
+impl Message {
+    /// A message of text.
+    pub fn new(role: Role, text: impl Into<String>) -> Self {
+        let content = vec![Part::Text(text.into())];
+        Self { role, content, reasoning: None, tool_calls: Vec::new(), tool_call_id: None, name: None }
+    }
+
+    /// Instructions for the model.
+    pub fn system(text: impl Into<String>) -> Self {
+        Self::new(Role::System, text)
+    }
+
+    /// What the person says.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::new(Role::User, text)
+    }
+
+    /// What the model said.
+    pub fn assistant(text: impl Into<String>) -> Self {
+        Self::new(Role::Assistant, text)
+    }
+
+    /// The result of `call`.
+    pub fn tool_result(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(call.id.clone()), name: Some(call.name.clone()), ..Self::new(Role::Tool, text) }
+    }
+
+    /// The text of all parts, joined.
+    pub fn text(&self) -> String {
+        self.content.iter().map(|Part::Text(text)| text.as_str()).collect()
+    }
+
+    /// The message as transformers hands it to a template.
+    pub(super) fn to_json(&self, form: Arguments) -> Json {
+        let mut message = json!({ "role": self.role.as_str(), "content": self.text() });
+        let reasoning = &self.reasoning.clone().filter(|reasoning| !reasoning.is_empty());
+        let optional = [
+            ("reasoning_content", reasoning),
+            ("thinking", reasoning),
+            ("reasoning", reasoning),
+            ("tool_call_id", &self.tool_call_id),
+            ("name", &self.name),
+        ];
+        for (key, text) in optional {
+            if let Some(text) = text {
+                message[key] = text.as_str().into();
+            }
+        }
+        if !self.tool_calls.is_empty() {
+            message["tool_calls"] = self.tool_calls.iter().map(|call| call.to_json(form)).collect();
+        }
+        message
+    }
+}
+
+impl ToolCall {
+    fn to_json(&self, form: Arguments) -> Json {
+        let text = if self.arguments.trim().is_empty() { "{}" } else { &self.arguments };
+        let parsed = serde_json::from_str(text).ok().filter(|_| form == Arguments::Parsed);
+        let arguments = parsed.unwrap_or_else(|| Json::from(text));
+        json!({ "id": self.id, "type": "function", "function": { "name": self.name, "arguments": arguments } })
+    }
+}

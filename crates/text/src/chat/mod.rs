@@ -1,0 +1,166 @@
+//! Conversations, and the templates that turn them into prompts.
+
+mod environment;
+mod json;
+mod marks;
+mod message;
+mod source;
+
+use std::fmt;
+
+use brisq_formats::Metadata;
+use minijinja::{Environment, ErrorKind, Value};
+use serde_json::{Map, Value as Json};
+
+use crate::reply::Format;
+use crate::{Error, ReplyParser, Result, Tokenizer, keys};
+use marks::{Marks, Rendered};
+use message::Arguments;
+pub use message::{Message, Part, Role, ToolCall};
+
+const MAX_TEMPLATE_BYTES: usize = 1 << 20;
+const DEFAULT: &str = "default";
+const TOOL_USE: &str = "tool_use";
+
+/// What a template is told besides the messages.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChatOptions {
+    /// The tools that the model may call, each as `{"type": "function", "function": {"name": …}}`.
+    pub tools: Vec<Json>,
+    /// Ends the prompt with the start of the model's turn. On by default.
+    pub add_generation_prompt: bool,
+    /// Switches reasoning on or off. `None` leaves it to the template.
+    pub thinking: Option<bool>,
+    /// More variables for the template, such as `reasoning_effort`.
+    pub kwargs: Map<String, Json>,
+}
+
+impl Default for ChatOptions {
+    fn default() -> Self {
+        Self { tools: Vec::new(), add_generation_prompt: true, thinking: None, kwargs: Map::new() }
+    }
+}
+
+/// A model's Jinja chat template, tied to its tokenizer.
+pub struct ChatTemplate {
+    environment: Environment<'static>,
+    tokenizer: Tokenizer,
+    marks: Marks,
+    format: Format,
+}
+
+impl ChatTemplate {
+    /// The model's own template, or [`Error::NoChatTemplate`]. One named `tool_use` serves chats that have tools.
+    pub fn from_metadata(metadata: &Metadata, tokenizer: &Tokenizer) -> Result<Self> {
+        let default = metadata.get(keys::TEMPLATE)?.filter(|source: &&str| !source.trim().is_empty());
+        let tool_use = metadata.get(&format!("{}.{TOOL_USE}", keys::TEMPLATE))?;
+        Self::compile(default.or(tool_use).ok_or(Error::NoChatTemplate)?, tool_use, tokenizer)
+    }
+
+    /// A template from its source.
+    pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self> {
+        if !source.contains("{{") && !source.contains("{%") {
+            return Err(Error::Template("it is plain text, not a Jinja template".into()));
+        }
+        Self::compile(source, None, tokenizer)
+    }
+
+    fn compile(default: &str, tool_use: Option<&str>, tokenizer: &Tokenizer) -> Result<Self> {
+        let mut marks = Marks::new(tokenizer);
+        let mut environment = environment::environment().map_err(|error| failure(&error, &marks))?;
+        for (name, source) in [(DEFAULT, Some(default)), (TOOL_USE, tool_use)] {
+            let Some(source) = source else { continue };
+            if source.len() > MAX_TEMPLATE_BYTES {
+                return Err(Error::Template(format!("it is longer than {MAX_TEMPLATE_BYTES} bytes")));
+            }
+            let marked = marks.mark_source(&source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
+            environment.add_template_owned(name, marked).map_err(|error| failure(&error, &marks))?;
+        }
+        for (name, token) in [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos())] {
+            environment.add_global(name, token.map(|token| marks.mark_token(token)).unwrap_or_default());
+        }
+        let format = Format::of_template(tool_use.unwrap_or(default), tokenizer);
+        Ok(Self { environment, tokenizer: tokenizer.clone(), marks, format })
+    }
+
+    /// The prompt for a conversation. Only the template makes control tokens, and a model that expects a BOS token
+    /// gets exactly one.
+    pub fn encode(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
+        let mut tokens = self.rendered(messages, options)?.encode(&self.tokenizer);
+        if let Some(bos) = self.tokenizer.bos().filter(|&bos| self.tokenizer.adds_bos() && tokens.first() != Some(&bos))
+        {
+            tokens.insert(0, bos);
+        }
+        Ok(tokens)
+    }
+
+    /// The prompt as text, for display. Tokenizing it again would let a message's text become control tokens.
+    pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
+        Ok(self.rendered(messages, options)?.text)
+    }
+
+    /// A parser for the reply to `prompt`, which [`ChatTemplate::encode`] made with `options`.
+    pub fn reply_parser(&self, prompt: &[u32], options: &ChatOptions) -> ReplyParser {
+        // Enough for any marker, even if it is spelled out byte by byte.
+        let ending = &prompt[prompt.len().saturating_sub(48)..];
+        let ending = self.tokenizer.decoder().showing_control().decode(ending);
+        ReplyParser::new(self.format, &ending, &options.tools)
+    }
+
+    fn rendered(&self, messages: &[Message], options: &ChatOptions) -> Result<Rendered> {
+        let mut output = self.run(messages, options, Arguments::Parsed);
+        // Templates disagree on whether a call's arguments are an object or its text.
+        let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
+        if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
+            output = self.run(messages, options, Arguments::AsText).or(output);
+        }
+        let mut rendered = self.marks.resolve(&output.map_err(|error| failure(&error, &self.marks))?);
+        if options.thinking == Some(false) && options.add_generation_prompt {
+            let markup = self.format.skip_reasoning(&rendered.text, !options.tools.is_empty());
+            rendered.push_markup(&self.tokenizer, markup);
+        }
+        Ok(rendered)
+    }
+
+    fn run(&self, messages: &[Message], options: &ChatOptions, form: Arguments) -> Result<String, minijinja::Error> {
+        let has_tools = !options.tools.is_empty();
+        let mut variables = vec![("documents", Value::from(()))];
+        if let Some(thinking) = options.thinking {
+            variables.extend([("enable_thinking", thinking.into()), ("thinking", thinking.into())]);
+            if !thinking && self.format.is_harmony() {
+                variables.push(("reasoning_effort", "low".into()));
+            }
+        }
+        variables.extend(options.kwargs.iter().map(|(name, value)| (name.as_str(), json::to_value(value))));
+        variables.extend([
+            ("messages", messages.iter().map(|message| json::to_value(&message.to_json(form))).collect()),
+            ("tools", if has_tools { options.tools.iter().map(json::to_value).collect() } else { ().into() }),
+            ("add_generation_prompt", options.add_generation_prompt.into()),
+        ]);
+        let for_tools = self.environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
+        for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
+    }
+}
+
+fn failure(error: &minijinja::Error, marks: &Marks) -> Error {
+    let mut cause = error;
+    while let Some(inner) = std::error::Error::source(cause).and_then(|inner| inner.downcast_ref()) {
+        cause = inner;
+    }
+    let description = match (cause.kind(), cause.detail()) {
+        (ErrorKind::OutOfFuel, _) => "it takes too much time or memory".to_owned(),
+        (ErrorKind::InvalidOperation, Some(detail)) => detail.to_owned(),
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    };
+    let description: String = marks.resolve(&description).text.chars().take(1000).collect();
+    let line = cause.line().or(error.line()).map(|line| format!(" (line {line})")).unwrap_or_default();
+    Error::Template(description + &line)
+}
+
+impl fmt::Debug for ChatTemplate {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("ChatTemplate").field("format", &self.format).finish_non_exhaustive()
+    }
+}

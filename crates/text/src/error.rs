@@ -1,0 +1,44 @@
+//! What can go wrong.
+
+use crate::tokenizer::pre_tokenizers;
+
+/// The result of loading a tokenizer or rendering a chat.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure, with its cause and the next step. Those that come from metadata name no file: the caller knows it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file or a key can't be read, or a tokenizer's file describes something that is not supported.
+    #[error(transparent)]
+    File(#[from] brisq_formats::Error),
+    /// The vocabulary contradicts itself.
+    #[error("the tokenizer is damaged: {0}; download or convert the model again")]
+    Damaged(String),
+    /// `tokenizer.ggml.model` names an algorithm that is not implemented.
+    #[error("the tokenizer type {0:?} is not supported; use a model whose type is gpt2, llama, gemma4 or bert")]
+    UnknownTokenizer(String),
+    /// The pre-tokenizer's name is not known.
+    #[error("the pre-tokenizer {0:?} is not supported; choose one with --pre-tokenizer NAME: {names}", names = usual_names())]
+    UnknownPreTokenizer(String),
+    /// A byte-level vocabulary doesn't say how text is cut into words.
+    #[error("the model names no pre-tokenizer; choose one with --pre-tokenizer NAME: {}", usual_names())]
+    MissingPreTokenizer,
+    /// A message names a speaker that is not a [`Role`](crate::Role).
+    #[error("the role {0:?} is not known; use system, developer, user, assistant or tool")]
+    UnknownRole(String),
+    /// The model carries no chat template.
+    #[error(
+        "the model has no chat template; continue a plain prompt with --raw, or give one with --chat-template-file"
+    )]
+    NoChatTemplate,
+    /// The chat template is invalid, or failed on this conversation.
+    #[error(
+        "the chat template failed: {0}; change the conversation, or give another template with --chat-template-file"
+    )]
+    Template(String),
+}
+
+fn usual_names() -> String {
+    pre_tokenizers::ALL.iter().map(|known| known.names[0]).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,53 @@
+//! A Hugging Face folder's tokenizer, as the keys of a GGUF file.
+
+mod pipeline;
+mod sentence_piece;
+mod settings;
+mod table;
+mod tokenizer_json;
+
+use std::fmt::Display;
+use std::path::Path;
+
+use brisq_formats::{Error, Metadata};
+
+use settings::Settings;
+use table::Table;
+
+/// Adds the `tokenizer.*` keys that describe the tokenizer and chat templates in `folder`, as llama.cpp's converter
+/// writes them. The vocabulary is padded to `vocab_size`, the number of rows in the model's embedding.
+///
+/// A byte-level pre-tokenizer is recognised by its patterns. To choose one instead, set `tokenizer.ggml.pre` first.
+pub fn import_tokenizer(folder: impl AsRef<Path>, vocab_size: usize, metadata: &mut Metadata) -> crate::Result<()> {
+    let folder = folder.as_ref();
+    let settings = Settings::read(folder)?;
+    let mut table = Table::new(vocab_size).map_err(|error| error.in_file(folder))?;
+    let (json, model) = (folder.join("tokenizer.json"), folder.join("tokenizer.model"));
+    if json.exists() {
+        tokenizer_json::import(&json, &settings, &mut table, metadata).map_err(|error| error.in_file(json))?;
+    } else if model.exists() {
+        sentence_piece::import(&model, &settings, &mut table, metadata).map_err(|error| error.in_file(model))?;
+    } else {
+        let error = Error::new("it has neither tokenizer.json nor tokenizer.model; download the model's tokenizer too");
+        return Err(error.in_file(folder).into());
+    }
+    settings.write(&mut table, metadata)?;
+    table.write(metadata);
+    Ok(())
+}
+
+fn unsupported(what: impl Display) -> Error {
+    let what: String = what.to_string().chars().take(400).collect();
+    Error::new(format!(
+        "{what} is not supported; use a model with a byte-level BPE, SentencePiece BPE or WordPiece tokenizer"
+    ))
+}
+
+fn damaged(cause: impl Display) -> Error {
+    Error::new(format!("the file is damaged: {cause}; download or copy it again"))
+}
+
+/// The items of a JSON list; none for anything else.
+fn items(list: &serde_json::Value) -> &[serde_json::Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

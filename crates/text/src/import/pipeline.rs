@@ -1,0 +1,157 @@
+//! The steps that `tokenizer.json` puts around its model: normalizers, pre-tokenizers and post-processors.
+
+use brisq_formats::{Error, Metadata, Result};
+use serde_json::Value as Json;
+
+use super::{items, unsupported};
+use crate::keys;
+use crate::pattern::Pattern;
+use crate::tokenizer::alphabet::SPACE;
+use crate::tokenizer::pre_tokenizers::{self, GPT2};
+
+/// The steps of a stage with their types, out of any nested `Sequence`.
+fn steps(stage: &Json) -> Vec<(&str, &Json)> {
+    match stage["type"].as_str() {
+        Some("Sequence") => {
+            let lists = ["normalizers", "pretokenizers", "processors"];
+            lists.into_iter().flat_map(|list| items(&stage[list])).flat_map(steps).collect()
+        }
+        _ if stage.is_null() => Vec::new(),
+        name => vec![(name.unwrap_or_default(), stage)],
+    }
+}
+
+fn unsupported_step(stage: &str, step: &Json) -> Error {
+    unsupported(format_args!("the {stage} {step}"))
+}
+
+pub(super) fn is_byte_level(file: &Json) -> bool {
+    steps(&file["pre_tokenizer"]).iter().any(|(name, _)| *name == "ByteLevel")
+}
+
+pub(super) fn import_byte_level(file: &Json, ignore_merges: bool, metadata: &mut Metadata) -> Result<()> {
+    for (name, step) in steps(&file["normalizer"]) {
+        match name {
+            "NFC" => metadata.set(keys::NFC, true),
+            _ => return Err(unsupported_step("normalizer", step)),
+        }
+    }
+    let steps = steps(&file["pre_tokenizer"]);
+    match steps.iter().position(|(name, step)| *name == "ByteLevel" && step["add_prefix_space"] == true) {
+        Some(0) => metadata.set(keys::BYTE_LEVEL_PREFIX, true),
+        Some(_) => return Err(unsupported("add_prefix_space after another pre-tokenizer")),
+        None => {}
+    }
+    if metadata.contains(keys::PRE) {
+        return Ok(());
+    }
+    let cutting = steps.iter().filter(|(name, step)| !(*name == "ByteLevel" && step["use_regex"] == false));
+    let patterns: Option<Vec<Pattern>> = cutting.map(|(name, step)| Pattern::parse(pattern_of(name, step)?)).collect();
+    let same_patterns = pre_tokenizers::ALL.iter().filter(|known| patterns.as_ref() == Some(&known.patterns()));
+    let Some(known) = same_patterns.min_by_key(|known| known.ignore_merges != ignore_merges) else {
+        let described: String = file["pre_tokenizer"].to_string().chars().take(600).collect();
+        let advice = "if it is like a known one, choose that with --pre-tokenizer NAME";
+        return Err(Error::new(format!("the pre-tokenizer {described} is not supported; {advice}")));
+    };
+    metadata.set(keys::PRE, known.names[0]);
+    Ok(())
+}
+
+fn pattern_of<'j>(name: &str, step: &'j Json) -> Option<&'j str> {
+    match (name, step["behavior"].as_str()) {
+        ("ByteLevel", _) => Some(GPT2),
+        ("Digits", _) => Some(if step["individual_digits"] == true { r"\p{N}" } else { r"\p{N}+" }),
+        ("Split", Some("Isolated")) => step["pattern"]["Regex"].as_str(),
+        // Keeping only the matches is the same for the patterns that leave nothing unmatched.
+        ("Split", Some("Removed")) if step["invert"] == true => {
+            step["pattern"]["Regex"].as_str().filter(|pattern| pattern.ends_with(r"|\s+"))
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn import_sentence_piece(file: &Json, metadata: &mut Metadata) -> Result<()> {
+    let (mut replaces_spaces, mut prefixes_space) = (false, false);
+    for (name, step) in steps(&file["normalizer"]) {
+        match name {
+            "NFC" => metadata.set(keys::NFC, true),
+            "Prepend" if step["prepend"] == SPACE => prefixes_space = true,
+            "Replace" if step["pattern"]["String"] == " " && step["content"] == SPACE => replaces_spaces = true,
+            _ => return Err(unsupported_step("normalizer", step)),
+        }
+    }
+    for (name, step) in steps(&file["pre_tokenizer"]) {
+        match name {
+            // Gemma cuts at spaces after it has replaced them all.
+            "Split" if replaces_spaces && step["pattern"]["String"] == " " => {}
+            "Metaspace" if step["replacement"] == SPACE && step["split"] == false => {
+                let scheme = step["prepend_scheme"].as_str().unwrap_or("always");
+                if !prefixes_space && scheme != "never" && step["add_prefix_space"] != false {
+                    metadata.set(keys::PREPEND_SCHEME, scheme);
+                    prefixes_space = true;
+                }
+                replaces_spaces = true;
+            }
+            _ => return Err(unsupported_step("pre-tokenizer", step)),
+        }
+    }
+    if !replaces_spaces {
+        return Err(unsupported("BPE with neither a ByteLevel pre-tokenizer nor SentencePiece's sign for a space"));
+    }
+    metadata.set(keys::PRE, "default");
+    metadata.set(keys::ADD_SPACE_PREFIX, prefixes_space);
+    Ok(())
+}
+
+pub(super) fn import_word_piece(file: &Json, metadata: &mut Metadata) -> Result<()> {
+    if !matches!(steps(&file["pre_tokenizer"])[..], [("BertPreTokenizer", _)]) {
+        return Err(unsupported_step("pre-tokenizer", &file["pre_tokenizer"]));
+    }
+    match steps(&file["normalizer"])[..] {
+        [("BertNormalizer", step)] if step["clean_text"] != false && step["handle_chinese_chars"] != false => {
+            let lowercase = step["lowercase"] != false;
+            metadata.set(keys::PRE, "bert-bge");
+            metadata.set(keys::LOWERCASE, lowercase);
+            metadata.set(keys::STRIP_ACCENTS, step["strip_accents"].as_bool().unwrap_or(lowercase));
+            Ok(())
+        }
+        _ => Err(unsupported_step("normalizer", &file["normalizer"])),
+    }
+}
+
+/// Finds the tokens that are put before and after a text.
+pub(super) fn import_post_processor(file: &Json, metadata: &mut Metadata) -> Result<()> {
+    let (mut before, mut after) = (Vec::new(), Vec::new());
+    for (name, step) in steps(&file["post_processor"]) {
+        match name {
+            "ByteLevel" => {}
+            "BertProcessing" | "RobertaProcessing" => {
+                before.push(&step["cls"][1]);
+                after.push(&step["sep"][1]);
+            }
+            "TemplateProcessing" => {
+                let mut side = &mut before;
+                for piece in items(&step["single"]) {
+                    match piece["SpecialToken"]["id"].as_str() {
+                        Some(name) => side.extend(items(&step["special_tokens"][name]["ids"])),
+                        None => side = &mut after,
+                    }
+                }
+            }
+            _ => return Err(unsupported_step("post-processor", step)),
+        }
+    }
+    let is_word_piece = metadata.get(keys::MODEL)? == Some("bert");
+    if before.len() > 1 || after.len() > 1 || is_word_piece && before.len() + after.len() < 2 {
+        return Err(unsupported_step("post-processor", &file["post_processor"]));
+    }
+    let closing_key = if is_word_piece { keys::SEPARATOR } else { keys::EOS };
+    for (added, add_key, id_key) in [(before, keys::ADD_BOS, keys::BOS), (after, keys::ADD_EOS, closing_key)] {
+        let id = added.first().and_then(|id| id.as_u64());
+        metadata.set(add_key, id.is_some());
+        if let Some(id) = id {
+            metadata.set(id_key, id as usize);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! Sets of characters.
+
+use unicode_general_category::{GeneralCategory as Category, get_general_category};
+
+/// The general categories that patterns may name.
+const CATEGORIES: [Category; 22] = [
+    Category::UppercaseLetter,
+    Category::LowercaseLetter,
+    Category::TitlecaseLetter,
+    Category::ModifierLetter,
+    Category::OtherLetter,
+    Category::NonspacingMark,
+    Category::SpacingMark,
+    Category::EnclosingMark,
+    Category::DecimalNumber,
+    Category::LetterNumber,
+    Category::OtherNumber,
+    Category::ConnectorPunctuation,
+    Category::DashPunctuation,
+    Category::OpenPunctuation,
+    Category::ClosePunctuation,
+    Category::InitialPunctuation,
+    Category::FinalPunctuation,
+    Category::OtherPunctuation,
+    Category::MathSymbol,
+    Category::CurrencySymbol,
+    Category::ModifierSymbol,
+    Category::OtherSymbol,
+];
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Class {
+    /// One bit for each general category.
+    categories: u32,
+    whitespace: bool,
+    ranges: Vec<(char, char)>,
+    negated: bool,
+    /// The answer for each ASCII character, worked out by `finish`.
+    ascii: u128,
+}
+
+impl Class {
+    pub(super) fn add_range(&mut self, first: char, last: char) {
+        self.ranges.push((first, last));
+    }
+
+    pub(super) fn add_whitespace(&mut self) {
+        self.whitespace = true;
+    }
+
+    /// Adds a category such as `L` or `Lu`, or gives `None` for a name that is none.
+    pub(super) fn add_category(&mut self, name: &str) -> Option<()> {
+        let named = CATEGORIES.iter().filter(|category| category.abbreviation().starts_with(name));
+        let bits = named.fold(0, |bits, &category| bits | 1 << category as u32);
+        self.categories |= bits;
+        (bits != 0).then_some(())
+    }
+
+    pub(super) fn finish(mut self, negated: bool) -> Self {
+        self.negated = negated;
+        self.ranges.sort_unstable();
+        self.ranges.dedup_by(|next, kept| {
+            let overlaps = next.0 <= kept.1;
+            if overlaps {
+                kept.1 = kept.1.max(next.1);
+            }
+            overlaps
+        });
+        self.ascii = (0..128u8).filter(|&byte| self.look_up(byte.into())).fold(0, |bits, byte| bits | 1 << byte);
+        self
+    }
+
+    /// The bytes and characters in the longest run of at most `max` members that starts `text`.
+    pub(super) fn run(&self, text: &str, max: usize) -> (usize, usize) {
+        let members = text.chars().take(max).take_while(|&c| self.contains(c));
+        members.fold((0, 0), |(length, count), c| (length + c.len_utf8(), count + 1))
+    }
+
+    fn contains(&self, c: char) -> bool {
+        if c.is_ascii() { self.ascii >> c as u32 & 1 == 1 } else { self.look_up(c) }
+    }
+
+    fn look_up(&self, c: char) -> bool {
+        let range = self.ranges.get(self.ranges.partition_point(|range| range.1 < c));
+        let listed = range.is_some_and(|range| range.0 <= c)
+            || self.whitespace && c.is_whitespace()
+            || self.categories >> get_general_category(c) as u32 & 1 == 1;
+        listed != self.negated
+    }
+}

@@ -1,0 +1,137 @@
+//! The syntax of patterns.
+
+use super::{Choice, Class, Node};
+
+const MAX_LENGTH: usize = 4096;
+const MAX_DEPTH: usize = 4;
+
+pub(super) fn parse(source: &str) -> Option<Choice> {
+    if source.len() > MAX_LENGTH {
+        return None;
+    }
+    let mut parser = Parser { rest: source };
+    let choice = parser.choice(0, false)?;
+    parser.rest.is_empty().then_some(choice)
+}
+
+struct Parser<'s> {
+    rest: &'s str,
+}
+
+impl<'s> Parser<'s> {
+    fn eat(&mut self, prefix: &str) -> bool {
+        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn until(&mut self, end: char) -> Option<&'s str> {
+        let (before, rest) = self.rest.split_once(end)?;
+        self.rest = rest;
+        Some(before)
+    }
+
+    fn char(&mut self) -> Option<char> {
+        let c = self.rest.chars().next()?;
+        self.rest = &self.rest[c.len_utf8()..];
+        Some(c)
+    }
+
+    fn choice(&mut self, depth: usize, any_case: bool) -> Option<Choice> {
+        let mut choice = vec![Vec::new()];
+        while !self.rest.is_empty() && !self.rest.starts_with(')') {
+            if self.eat("|") {
+                choice.push(Vec::new());
+            } else {
+                let node = self.node(depth, any_case)?;
+                choice.last_mut()?.push(node);
+            }
+        }
+        Some(choice)
+    }
+
+    fn node(&mut self, depth: usize, any_case: bool) -> Option<Node> {
+        if self.eat("$") {
+            return Some(Node::End);
+        }
+        if self.eat("(?!") {
+            let class = self.class(any_case)?;
+            return self.eat(")").then_some(Node::NotBefore(class));
+        }
+        let starts_any_case = self.eat("(?i:");
+        if starts_any_case || self.eat("(?:") {
+            let choice = (depth < MAX_DEPTH).then(|| self.choice(depth + 1, any_case || starts_any_case))??;
+            let (min, max) = self.eat(")").then(|| self.repetition())??;
+            return Some(Node::Group { choice, min, max });
+        }
+        let class = self.class(any_case)?;
+        let (min, max) = self.repetition()?;
+        Some(Node::Run { class, min, max })
+    }
+
+    fn repetition(&mut self) -> Option<(usize, usize)> {
+        let range = if self.eat("?") {
+            (0, 1)
+        } else if self.eat("*") {
+            (0, usize::MAX)
+        } else if self.eat("+") {
+            (1, usize::MAX)
+        } else if self.eat("{") {
+            let counts = self.until('}')?;
+            let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
+            (min.parse().ok()?, if max.is_empty() { usize::MAX } else { max.parse().ok()? })
+        } else {
+            (1, 1)
+        };
+        Some(range)
+    }
+
+    fn class(&mut self, any_case: bool) -> Option<Class> {
+        let mut class = Class::default();
+        let mut negated = false;
+        if self.eat("[") {
+            negated = self.eat("^");
+            while !self.eat("]") {
+                self.member(&mut class, true, any_case)?;
+            }
+        } else if self.eat(r"\S") {
+            class.add_whitespace();
+            negated = true;
+        } else if self.rest.starts_with(['(', '.', '^', '?', '*', '+', '{']) {
+            return None;
+        } else {
+            self.member(&mut class, false, any_case)?;
+        }
+        Some(class.finish(negated))
+    }
+
+    fn member(&mut self, class: &mut Class, in_brackets: bool, any_case: bool) -> Option<()> {
+        if self.eat(r"\s") {
+            class.add_whitespace();
+        } else if self.eat(r"\d") {
+            class.add_category("Nd")?;
+        } else if self.eat(r"\p{") {
+            class.add_category(self.until('}')?)?;
+        } else {
+            let first = self.literal()?;
+            let is_range = in_brackets && !self.rest.starts_with("-]") && self.eat("-");
+            let last = if is_range { self.literal()? } else { first };
+            class.add_range(first, last);
+            if any_case {
+                class.add_range(first.to_ascii_uppercase(), last.to_ascii_uppercase());
+                class.add_range(first.to_ascii_lowercase(), last.to_ascii_lowercase());
+            }
+        }
+        Some(())
+    }
+
+    fn literal(&mut self) -> Option<char> {
+        match self.char()? {
+            '\\' => match self.char()? {
+                'r' => Some('\r'),
+                'n' => Some('\n'),
+                't' => Some('\t'),
+                c => c.is_ascii_punctuation().then_some(c),
+            },
+            c => Some(c),
+        }
+    }
+}

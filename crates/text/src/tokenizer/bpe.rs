@@ -1,0 +1,111 @@
+//! Byte-pair encoding, over GPT-2's byte alphabet or over characters as SentencePiece does it.
+
+use super::alphabet::{SPACE, byte_to_char};
+use super::index::Index;
+use super::merge::Merger;
+use super::vocabulary::Vocabulary;
+use crate::pattern::Pattern;
+
+/// What decides which pair merges first.
+pub(super) enum Ranks {
+    /// A list of `left right` pairs, best first.
+    Merges(Index),
+    /// A score for each token. Any pair that spells a token may merge.
+    Scores(Vec<f32>),
+}
+
+pub(super) struct Bpe {
+    ranks: Ranks,
+    /// The patterns that cut a byte-level vocabulary's text into words; `None` for SentencePiece.
+    patterns: Option<Vec<Pattern>>,
+    ignore_merges: bool,
+    byte_tokens: Vec<Option<u32>>,
+    unknown: Option<u32>,
+}
+
+impl Bpe {
+    pub(super) fn byte_level(
+        vocabulary: &Vocabulary,
+        merges: Index,
+        patterns: Vec<Pattern>,
+        ignore_merges: bool,
+    ) -> Self {
+        let byte_tokens = (0..=255).map(|byte| vocabulary.find_text(&byte_to_char(byte).to_string())).collect();
+        Self { ranks: Ranks::Merges(merges), patterns: Some(patterns), ignore_merges, byte_tokens, unknown: None }
+    }
+
+    pub(super) fn sentence_piece(vocabulary: &Vocabulary, ranks: Ranks, unknown: Option<u32>) -> Self {
+        let byte_tokens = (0..=255).map(|byte| vocabulary.find(&format!("<0x{byte:02X}>"))).collect();
+        Self { ranks, patterns: None, ignore_merges: false, byte_tokens, unknown }
+    }
+
+    pub(super) fn is_byte_level(&self) -> bool {
+        self.patterns.is_some()
+    }
+
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<u32>) {
+        let mut merger = Merger::default();
+        let mut pair = String::new();
+        let mut encode_word = |word: &str| {
+            if self.ignore_merges
+                && let Some(id) = vocabulary.find_text(word)
+            {
+                return tokens.push(id);
+            }
+            for symbol in merger.merge(word, |joined, middle| self.rank(vocabulary, joined, middle, &mut pair)) {
+                match vocabulary.find_text(symbol) {
+                    Some(id) => tokens.push(id),
+                    None => self.spell_out(vocabulary, symbol, tokens),
+                }
+            }
+        };
+        let Some(patterns) = &self.patterns else { return encode_word(&text.replace(' ', SPACE)) };
+        let mut spelled = String::new();
+        split_words(patterns, text, &mut |word| {
+            spelled.clear();
+            // A few vocabularies lack some control bytes. Their own tokenizers leave those out before merging.
+            spelled
+                .extend(word.bytes().filter(|&byte| self.byte_tokens[usize::from(byte)].is_some()).map(byte_to_char));
+            encode_word(&spelled);
+        });
+    }
+
+    fn rank(&self, vocabulary: &Vocabulary, joined: &str, middle: usize, pair: &mut String) -> Option<u32> {
+        match &self.ranks {
+            Ranks::Merges(merges) => {
+                pair.clear();
+                pair.extend([&joined[..middle], " ", &joined[middle..]]);
+                merges.find(pair)
+            }
+            Ranks::Scores(scores) => vocabulary.find_text(joined).map(|id| descending(scores[id as usize])),
+        }
+    }
+
+    /// Encodes a symbol that is no token by its characters, and those by their bytes.
+    fn spell_out(&self, vocabulary: &Vocabulary, symbol: &str, tokens: &mut Vec<u32>) {
+        for character in symbol.split_inclusive(|_| true) {
+            let bytes = character.bytes().map(|byte| self.byte_tokens[usize::from(byte)]);
+            if let Some(id) = vocabulary.find_text(character) {
+                tokens.push(id);
+            } else if bytes.clone().all(|id| id.is_some()) {
+                tokens.extend(bytes.flatten());
+            } else if tokens.last() != self.unknown.as_ref() {
+                tokens.extend(self.unknown);
+            }
+        }
+    }
+}
+
+fn split_words<'t>(patterns: &[Pattern], text: &'t str, emit: &mut dyn FnMut(&'t str)) {
+    match patterns.split_first() {
+        Some((pattern, rest)) => pattern.split(text, &mut |piece| split_words(rest, piece, emit)),
+        None => emit(text),
+    }
+}
+
+/// A key that sorts higher scores first.
+fn descending(score: f32) -> u32 {
+    // Adding zero turns -0 into +0.
+    let bits = (score + 0.0).to_bits();
+    if bits >> 31 == 1 { bits } else { 0x7FFF_FFFF - bits }
+}

@@ -1,0 +1,230 @@
+//! Text to tokens and back.
+
+mod added;
+pub(crate) mod alphabet;
+mod bpe;
+mod decoder;
+mod index;
+pub(crate) mod load;
+mod merge;
+pub(crate) mod pre_tokenizers;
+pub(crate) mod vocabulary;
+pub(crate) mod word_piece;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use unicode_normalization::{UnicodeNormalization, is_nfc};
+
+use added::AddedTokens;
+pub(crate) use added::Piece;
+use alphabet::SPACE;
+use bpe::Bpe;
+pub use decoder::Decoder;
+pub use load::TokenizerOptions;
+use vocabulary::{Kind, Vocabulary};
+use word_piece::WordPiece;
+
+/// The switches of [`Tokenizer::encode`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EncodeOptions {
+    /// Adds the BOS and EOS tokens that the model expects around a text, if any.
+    pub add_special: bool,
+    /// Takes a control token's spelling for that token. Leave it off for text that isn't trusted.
+    pub parse_special: bool,
+}
+
+impl EncodeOptions {
+    /// Text alone: nothing is added, and nothing in it becomes a control token.
+    pub const PLAIN: Self = Self::new(false, false);
+    /// A whole prompt that is taken as written.
+    pub const RAW_PROMPT: Self = Self::new(true, true);
+
+    /// Sets both switches.
+    pub const fn new(add_special: bool, parse_special: bool) -> Self {
+        Self { add_special, parse_special }
+    }
+}
+
+enum Model {
+    Bpe(Bpe),
+    WordPiece(WordPiece),
+}
+
+/// Which stretches of text between added tokens get a space put before them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum SpacePrefix {
+    Never,
+    Always,
+    /// Each that doesn't start with one.
+    IfMissing,
+    /// The one that starts the text, if it doesn't start with one.
+    FirstIfMissing,
+}
+
+struct Inner {
+    vocabulary: Vocabulary,
+    model: Model,
+    added: AddedTokens,
+    user_defined: AddedTokens,
+    nfc: bool,
+    space_prefix: SpacePrefix,
+    /// The sorted tokens that swallow the whitespace before them.
+    lstrip: Vec<u32>,
+    /// The sorted tokens that swallow the whitespace after them.
+    rstrip: Vec<u32>,
+    bos: Option<u32>,
+    eos: Option<u32>,
+    add_bos: bool,
+    add_eos: bool,
+    endings: Vec<u32>,
+}
+
+/// A model's tokenizer. Clones are cheap and share their tables.
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Inner>);
+
+impl Tokenizer {
+    /// The tokens of `text`.
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
+        let mut pieces = Vec::new();
+        self.split(text, options.parse_special, &mut pieces);
+        let mut tokens = Vec::from_iter(self.0.bos.filter(|_| options.add_special && self.0.add_bos));
+        self.encode_pieces(&pieces, &mut tokens);
+        tokens.extend(self.0.eos.filter(|_| options.add_special && self.0.add_eos));
+        tokens
+    }
+
+    /// The text of `tokens`, without control tokens. [`Tokenizer::decoder`] has the other choices.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.decoder().decode(tokens)
+    }
+
+    /// A decoder for a stream of tokens that starts a text, as a chat reply does.
+    pub fn decoder(&self) -> Decoder {
+        Decoder::new(self.clone())
+    }
+
+    /// The bytes that a token stands for: a control token's spelling, and none for an unused or unknown id.
+    pub fn token_bytes(&self, token: u32) -> Cow<'_, [u8]> {
+        let spelling = self.spelling(token);
+        match self.0.vocabulary.kind(token) {
+            Kind::Unused => Cow::Borrowed(&[]),
+            Kind::Byte => Vec::from_iter(alphabet::fallback_byte(spelling)).into(),
+            _ if spelling.is_empty() => self.0.vocabulary.raw_spelling(token).into(),
+            Kind::Normal if self.is_byte_level() => {
+                let bytes: Option<Vec<u8>> = spelling.chars().map(alphabet::char_to_byte).collect();
+                bytes.map_or(spelling.as_bytes().into(), Cow::Owned)
+            }
+            Kind::Normal => spelling.replace(SPACE, " ").into_bytes().into(),
+            Kind::Control | Kind::Unknown | Kind::UserDefined => spelling.as_bytes().into(),
+        }
+    }
+
+    /// The token with this spelling in the vocabulary, such as `<|im_end|>`.
+    pub fn token_id(&self, spelling: &str) -> Option<u32> {
+        self.0.vocabulary.find(spelling)
+    }
+
+    /// The number of tokens, padding included.
+    pub fn vocab_size(&self) -> usize {
+        self.0.vocabulary.len()
+    }
+
+    /// The token that begins a sequence.
+    pub fn bos(&self) -> Option<u32> {
+        self.0.bos
+    }
+
+    /// The token that ends a sequence. For WordPiece it is the separator.
+    pub fn eos(&self) -> Option<u32> {
+        self.0.eos
+    }
+
+    /// Whether the model expects [`Tokenizer::bos`] before every text.
+    pub fn adds_bos(&self) -> bool {
+        self.0.add_bos
+    }
+
+    /// The tokens that end a reply, in ascending order.
+    pub fn end_of_generation(&self) -> &[u32] {
+        &self.0.endings
+    }
+
+    /// Whether `token` ends a reply.
+    pub fn is_end_of_generation(&self, token: u32) -> bool {
+        self.0.endings.binary_search(&token).is_ok()
+    }
+
+    /// Whether `token` is markup and not text.
+    pub fn is_control(&self, token: u32) -> bool {
+        self.0.vocabulary.kind(token).is_control()
+    }
+
+    pub(crate) fn spelling(&self, token: u32) -> &str {
+        self.0.vocabulary.spelling(token)
+    }
+
+    pub(crate) fn control_tokens(&self) -> impl Iterator<Item = u32> {
+        self.0.vocabulary.added().filter(|&token| self.is_control(token))
+    }
+
+    pub(crate) fn split<'t>(&self, text: &'t str, parse_special: bool, pieces: &mut Vec<Piece<'t>>) {
+        if parse_special { &self.0.added } else { &self.0.user_defined }.split(text, pieces);
+    }
+
+    pub(crate) fn encode_pieces(&self, pieces: &[Piece], tokens: &mut Vec<u32>) {
+        let is_among = |piece: Option<&Piece>, ids: &[u32]| matches!(piece, Some(Piece::Token(id)) if ids.binary_search(id).is_ok());
+        for (position, piece) in pieces.iter().enumerate() {
+            match *piece {
+                Piece::Token(token) => tokens.push(token),
+                Piece::Text(mut text) => {
+                    if is_among(pieces[..position].last(), &self.0.rstrip) {
+                        text = text.trim_start();
+                    }
+                    if is_among(pieces.get(position + 1), &self.0.lstrip) {
+                        text = text.trim_end();
+                    }
+                    if !text.is_empty() {
+                        self.encode_text(text, position == 0, tokens);
+                    }
+                }
+            }
+        }
+    }
+
+    fn encode_text(&self, text: &str, is_first: bool, tokens: &mut Vec<u32>) {
+        let mut text = if self.0.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::Borrowed(text) };
+        let has_space = text.starts_with(' ') || !self.is_byte_level() && text.starts_with(SPACE);
+        let add_space = match self.0.space_prefix {
+            SpacePrefix::Never => false,
+            SpacePrefix::Always => true,
+            SpacePrefix::IfMissing => !has_space,
+            SpacePrefix::FirstIfMissing => is_first && !has_space,
+        };
+        if add_space {
+            text.to_mut().insert(0, ' ');
+        }
+        match &self.0.model {
+            Model::Bpe(model) => model.encode(&self.0.vocabulary, &text, tokens),
+            Model::WordPiece(model) => model.encode(&self.0.vocabulary, &text, tokens),
+        }
+    }
+
+    fn is_byte_level(&self) -> bool {
+        matches!(&self.0.model, Model::Bpe(model) if model.is_byte_level())
+    }
+
+    /// Whether a text's first token carries a space that the text didn't have.
+    fn prefixes_space(&self) -> bool {
+        self.0.space_prefix != SpacePrefix::Never || matches!(self.0.model, Model::WordPiece(_))
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Tokenizer").field("vocab_size", &self.vocab_size()).finish_non_exhaustive()
+    }
+}
