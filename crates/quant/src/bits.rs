@@ -62,9 +62,10 @@ pub(crate) fn inverse(scale: f32) -> f32 {
     if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }
 
+/// The first value of the largest magnitude, with its sign.
 #[inline]
-pub(crate) fn max_magnitude(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |max, value| max.max(value.abs()))
+pub(crate) fn first_extreme(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |extreme, &value| if value.abs() > extreme.abs() { value } else { extreme })
 }
 
 #[inline(always)]

@@ -59,7 +59,8 @@ pub fn can_encode(dtype: DType) -> bool {
     codecs::encoder(dtype).is_some()
 }
 
-/// Rounds whole blocks of values to the nearest that `dtype` holds, to the same bytes as llama.cpp does.
+/// Rounds whole blocks of values to `dtype`, to the same bytes as llama.cpp does. The one exception is a Q2_0 block
+/// that needs the fourth code to be exact, which llama.cpp rounds and this keeps.
 ///
 /// A block whose scale overflows an f16, or that holds a NaN, is written all the same and decodes to nonsense.
 pub fn encode(dtype: DType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {

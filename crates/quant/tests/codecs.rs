@@ -95,7 +95,9 @@ fn scale() -> impl Strategy<Value = f32> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(64) })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(64)
+    })]
 
     #[test]
     fn any_bytes_decode_to_every_value(bytes in vec(any::<u8>(), 512)) {
@@ -117,6 +119,12 @@ proptest! {
     #[test]
     fn ternary_weights_are_stored_exactly(d in scale(), digits in vec(-1_i8..=1, 128)) {
         let values: Vec<f32> = digits.iter().map(|&digit| f32::from(digit) * d).collect();
+        prop_assert_eq!(round_trip(Q2_0, &values), values);
+    }
+
+    #[test]
+    fn all_four_codes_are_stored_exactly(d in scale(), sign in any::<bool>(), digits in vec(-1_i8..=2, 64)) {
+        let values: Vec<f32> = digits.iter().map(|&digit| f32::from(digit) * if sign { d } else { -d }).collect();
         prop_assert_eq!(round_trip(Q2_0, &values), values);
     }
 

@@ -1,6 +1,6 @@
 //! Q2_0: `d`, then 64 codes as `Packed<2, 1>`. A value is `(code - 1) * d`.
 
-use crate::bits::{Packed, f16_at, fill, inverse, max_magnitude, write_scale};
+use crate::bits::{Packed, f16_at, fill, first_extreme, inverse, write_scale};
 
 type Codes = Packed<2, 1>;
 
@@ -14,9 +14,12 @@ pub(super) fn decode_any_width(block: &[u8], values: &mut [f32]) {
     fill(values, |i| (f32::from(Codes::get(&block[2..], i)) - 1.0) * d);
 }
 
-/// The largest magnitude is the scale: exact for ternary weights, and ruinous for others.
+/// The largest magnitude is the scale: exact for ternary weights, and ruinous for others. Values that came from
+/// a block with all four codes get that block back.
 pub(super) fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
-    let d = max_magnitude(values);
+    let extreme = first_extreme(values);
+    let is_exact = |d: f32| values.iter().all(|value| [-d, 0.0, d, 2.0 * d].contains(value));
+    let d = if !is_exact(extreme.abs()) && is_exact(extreme / 2.0) { extreme / 2.0 } else { extreme.abs() };
     let inverse = inverse(d);
     Codes::write(write_scale(block, d), values, |value| ((value * inverse).round() + 1.0).min(3.0) as u8);
 }

@@ -1,6 +1,6 @@
 //! Q4_0: `d`, then 32 codes as `Packed<4, 16>`. A value is `(code - 8) * d`.
 
-use crate::bits::{Packed, f16_at, fill, inverse, write_scale};
+use crate::bits::{Packed, f16_at, fill, first_extreme, inverse, write_scale};
 
 type Codes = Packed<4, 16>;
 
@@ -11,9 +11,7 @@ pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
 
 /// The codes reach -8 but only +7, so the scale takes the sign that puts the first largest value at -8.
 pub(super) fn encode(values: &[f32; 32], block: &mut [u8; 18]) {
-    let extreme =
-        values.iter().fold(0.0_f32, |extreme, &value| if value.abs() > extreme.abs() { value } else { extreme });
-    let d = extreme / -8.0;
+    let d = first_extreme(values) / -8.0;
     let inverse = inverse(d);
     Codes::write(write_scale(block, d), values, |value| ((value * inverse + 8.5) as u8).min(15));
 }
