@@ -21,7 +21,7 @@ pub(crate) enum Role {
     SmallMatrix,
     Matrix,
     Embedding,
-    /// An embedding that is the output matrix too.
+    /// An embedding of a model that has no output matrix, and so scores tokens with its embedding.
     TiedEmbedding,
     Output,
 }
@@ -34,7 +34,7 @@ impl Role {
             _ if is_vector || tensor.dtype() == DType::I32 || !name.ends_with("weight") => Self::Exact,
             _ if has_any(ALWAYS_F32) => Self::Exact,
             _ if has_any(NEVER_QUANTIZED) => Self::SmallMatrix,
-            EMBEDDING if source.get(OUTPUT).is_none() => Self::TiedEmbedding,
+            EMBEDDING | LAYER_EMBEDDING if source.get(OUTPUT).is_none() => Self::TiedEmbedding,
             EMBEDDING | LAYER_EMBEDDING => Self::Embedding,
             OUTPUT => Self::Output,
             _ => Self::Matrix,

@@ -72,7 +72,9 @@ macro_rules! scalar_types {
     };
 }
 
-scalar_types!(0 => U8, 1 => I8, 2 => U16, 3 => I16, 4 => U32, 5 => I32, 6 => F32, 7 => Bool, 10 => U64, 11 => I64, 12 => F64);
+scalar_types! {
+    0 => U8, 1 => I8, 2 => U16, 3 => I16, 4 => U32, 5 => I32, 6 => F32, 7 => Bool, 10 => U64, 11 => I64, 12 => F64
+}
 
 /// A stray byte in a model's description is no reason to refuse the model.
 fn text(bytes: &[u8], key: &str) -> String {
