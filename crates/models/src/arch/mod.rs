@@ -1,0 +1,54 @@
+//! The architectures, one to a file.
+
+mod llama;
+mod qwen3;
+
+use brisq_formats::Source;
+use tensor_ir::Value;
+
+use crate::import::{Importer, Reorder};
+use crate::layers::Builder;
+use crate::refusal::printable;
+use crate::settings::Settings;
+use crate::{Error, Result};
+
+const ALL: &[Architecture] = &[llama::LLAMA, qwen3::QWEN3];
+
+pub(crate) struct Architecture {
+    /// GGUF's `general.architecture`.
+    pub(crate) name: &'static str,
+    /// The values of `model_type` in `config.json` that convert to it.
+    pub(crate) model_types: &'static [&'static str],
+    /// Its Hugging Face tensors with their GGUF names, where they aren't the common ones.
+    pub(crate) tensor_names: &'static [(&'static str, &'static str)],
+    /// How GGUF orders the rows or columns of a layer's tensor, such as `attn_q`, if not as Hugging Face does.
+    /// It goes by GGUF's keys, since it also fits Hugging Face adapters to GGUF models.
+    pub(crate) reorder: fn(Settings, &str) -> Result<Option<Reorder>>,
+    /// Writes the keys for a `config.json`, and changes the tensors that need more than a name and an order.
+    pub(crate) import: fn(&mut Importer) -> Result<()>,
+    /// Goes from tokens to logits.
+    pub(crate) build: fn(&mut Builder) -> Result<Value>,
+}
+
+fn same_order(_: Settings, _: &str) -> Result<Option<Reorder>> {
+    Ok(None)
+}
+
+pub(crate) fn of(source: &Source) -> Result<&'static Architecture> {
+    let name: &str = source.metadata.require("general.architecture")?;
+    if name == "controlvector" || source.metadata.get("general.type")? == Some("adapter") {
+        return Err(Error::new("this is an adapter and no model; use it together with the model that it's for"));
+    }
+    ALL.iter().find(|known| known.name == name).ok_or_else(|| unknown("architecture", name))
+}
+
+/// The architecture, and its own copy of the name.
+pub(crate) fn for_model_type(name: &str) -> Result<(&'static Architecture, &'static str)> {
+    let mut known = ALL.iter().flat_map(|known| known.model_types.iter().map(move |&model_type| (known, model_type)));
+    known.find(|&(_, model_type)| model_type == name).ok_or_else(|| unknown("model_type", name))
+}
+
+fn unknown(what: &str, name: &str) -> Error {
+    let known: Vec<_> = ALL.iter().map(|known| known.name).collect();
+    Error::new(format!("the {what} \"{}\" is not supported; use a model of {}", printable(name), known.join(", ")))
+}

@@ -1,0 +1,45 @@
+//! What there is to know about a model before its graph is built.
+
+use tensor_ir::DType;
+
+/// A model's sizes, from [`describe`](crate::describe).
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Description {
+    /// GGUF's name for it, such as `qwen3`.
+    pub architecture: &'static str,
+    /// The layers that run. Extra prediction layers don't count.
+    pub layers: usize,
+    /// The values that stand for a token between layers.
+    pub width: usize,
+    /// The tokens that there are logits for.
+    pub vocabulary: usize,
+    /// The longest sequence that it was made for.
+    pub trained_context: usize,
+    /// The attention layers, in one group for each window.
+    pub kv_groups: Vec<KvLayout>,
+    /// The bytes of one sequence's recurrent state, or zero.
+    pub recurrent_bytes: usize,
+}
+
+/// The keys and values of all the layers that have the same window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KvLayout {
+    /// How many tokens each one attends to, itself included, or `None` for all.
+    pub window: Option<usize>,
+    /// The layers that store keys and values.
+    pub layers: usize,
+    /// The numbers in one token's keys, over all those layers.
+    pub key_len: usize,
+    /// The numbers in one token's values, over all those layers.
+    pub value_len: usize,
+}
+
+impl KvLayout {
+    /// What one token takes in pools of these types.
+    pub fn bytes_per_token(&self, key_type: DType, value_type: DType) -> usize {
+        let bytes = |len: usize, dtype: DType| len.div_ceil(dtype.block_len()) * dtype.block_bytes();
+        bytes(self.key_len, key_type) + bytes(self.value_len, value_type)
+    }
+}

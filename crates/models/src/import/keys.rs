@@ -1,0 +1,102 @@
+//! The settings that most architectures share, from `config.json` to GGUF's keys.
+
+use serde_json::Value as Json;
+
+use super::Importer;
+use crate::Result;
+use crate::settings::MAX_LAYERS;
+
+impl Importer {
+    /// Copies counts from the first key of each pair to the second.
+    pub(crate) fn counts(&mut self, keys: &[(&str, &str)]) -> Result<()> {
+        keys.iter().try_for_each(|(from, to)| self.config.count(from).map(|count| self.set(to, count)))
+    }
+
+    pub(crate) fn layer_count(&self) -> Result<usize> {
+        const KEY: &str = "num_hidden_layers";
+        let layers = self.config.count(KEY)?;
+        if layers <= MAX_LAYERS { Ok(layers) } else { Err(self.config.invalid(KEY, format!("at most {MAX_LAYERS}"))) }
+    }
+
+    /// The sizes of a causal decoder, whose feed-forward layers must have this activation.
+    pub(crate) fn decoder(&mut self, activation: &str) -> Result<()> {
+        let config = &self.config;
+        let key = if config.get("hidden_activation").is_some() { "hidden_activation" } else { "hidden_act" };
+        config.allow_only(key, activation)?;
+        config.allow_only("is_causal", true)?;
+        config.allow_only("attn_logit_softcapping", 0)?;
+        // With "vision", only an image's tokens see ahead.
+        let bidirectional = "use_bidirectional_attention";
+        config.allow_only(bidirectional, false).or_else(|_| config.allow_only(bidirectional, "vision"))?;
+
+        let heads = config.count("num_attention_heads")?;
+        let kv_heads = config.count_or("num_key_value_heads", heads)?;
+        if !heads.is_multiple_of(kv_heads) {
+            return Err(config.invalid("num_key_value_heads", format!("a divisor of the {heads} attention heads")));
+        }
+        let head_dim = config.count_or("head_dim", config.count("hidden_size")? / heads)?;
+        let eps = config.number("rms_norm_eps")?.unwrap_or(1e-6);
+
+        self.set("block_count", self.layer_count()?);
+        self.counts(&[("max_position_embeddings", "context_length"), ("hidden_size", "embedding_length")])?;
+        if self.config.get("intermediate_size").is_some() {
+            self.counts(&[("intermediate_size", "feed_forward_length")])?;
+        }
+        self.set("attention.head_count", heads);
+        self.set("attention.head_count_kv", kv_heads);
+        self.head_lengths("", head_dim);
+        self.set("attention.layer_norm_rms_epsilon", eps as f32);
+        if let Some(cap) = self.config.number("final_logit_softcapping")? {
+            self.set("final_logit_softcapping", cap as f32);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn head_lengths(&mut self, suffix: &str, head_dim: usize) {
+        self.set(&format!("attention.key_length{suffix}"), head_dim);
+        self.set(&format!("attention.value_length{suffix}"), head_dim);
+    }
+
+    pub(crate) fn experts(&mut self) -> Result<()> {
+        let spelling = |usual, other| if self.config.get(other).is_some() { other } else { usual };
+        self.counts(&[
+            (spelling("num_experts", "num_local_experts"), "expert_count"),
+            (spelling("num_experts_per_tok", "top_k_experts"), "expert_used_count"),
+            (spelling("intermediate_size", "moe_intermediate_size"), "expert_feed_forward_length"),
+        ])
+    }
+
+    /// For each layer, whether it's of this kind or has full attention: by `layer_types`, or else by `default`.
+    pub(crate) fn layers_of_kind(&self, kind: &str, default: impl Fn(usize) -> bool) -> Result<Vec<bool>> {
+        const KEY: &str = "layer_types";
+        let layers = self.layer_count()?;
+        let Some(types) = self.config.get(KEY) else { return Ok((0..layers).map(default).collect()) };
+        let types = types.as_array().filter(|types| types.len() == layers);
+        let types = types.ok_or_else(|| self.config.invalid(KEY, format!("a list of the {layers} layers")))?;
+        let is_of_kind = |given: &Json| match given.as_str() {
+            Some("full_attention") => Ok(false),
+            Some(given) if given == kind => Ok(true),
+            _ => Err(self.config.invalid(KEY, format!("a list of full_attention and {kind}, without {given}"))),
+        };
+        types.iter().map(is_of_kind).collect()
+    }
+
+    /// Writes the window, if there is one, and the layers that have it.
+    pub(crate) fn windows(&mut self, default: impl Fn(usize) -> bool) -> Result<()> {
+        let slides = self.layers_of_kind("sliding_attention", default)?;
+        if let Some(window) = self.config.whole("sliding_window")? {
+            self.set("attention.sliding_window", window);
+            self.set("attention.sliding_window_pattern", slides);
+        }
+        Ok(())
+    }
+
+    /// Qwen's windows, which need a switch and start at some layer.
+    pub(crate) fn optional_windows(&mut self, default_start: usize) -> Result<()> {
+        if self.config.flag("use_sliding_window")? != Some(true) {
+            return Ok(());
+        }
+        let start = self.config.whole("max_window_layers")?.unwrap_or(default_start);
+        self.windows(|layer| layer >= start)
+    }
+}

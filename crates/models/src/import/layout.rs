@@ -1,0 +1,108 @@
+//! Moving a tensor's values around. Each result is computed when its bytes are asked for, and keeps its type.
+
+use brisq_formats::Tensor;
+
+use crate::Result;
+use crate::refusal::damaged;
+
+/// A new order for a matrix's rows or columns. The first `skip` stay, and then each run of `[outer][inner][width]`
+/// becomes `[inner][outer][width]`. A vector's values count as rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Reorder {
+    pub(crate) of_columns: bool,
+    skip: usize,
+    run: [usize; 3],
+}
+
+impl Reorder {
+    pub(crate) fn rows(skip: usize, run: [usize; 3]) -> Self {
+        Self { of_columns: false, skip, run }
+    }
+
+    pub(crate) fn columns(run: [usize; 3]) -> Self {
+        Self { of_columns: true, skip: 0, run }
+    }
+
+    pub(crate) fn apply(self, name: &str, tensor: &Tensor) -> Result<Tensor> {
+        let [outer, inner, width] = self.run;
+        let run = outer.saturating_mul(inner).saturating_mul(width);
+        let len = if self.of_columns { tensor.row_len() } else { tensor.dims().last().copied().unwrap_or(1) };
+        let fits = len.checked_sub(self.skip).is_some_and(|moved| moved > 0 && moved.is_multiple_of(run));
+        if !fits || tensor.byte_len() == 0 || (self.of_columns && tensor.dtype().is_quantized()) {
+            return Err(damaged(format_args!("the tensor {name} is {tensor:?}, which doesn't fit the model's heads")));
+        }
+        if outer == 1 || inner == 1 {
+            return Ok(tensor.clone());
+        }
+        let item = if self.of_columns { tensor.dtype().block_bytes() } else { tensor.byte_len() / len };
+        rearranged(tensor, tensor.dims(), move |from, to| {
+            for line in from.chunks_exact(len * item) {
+                let (kept, moved) = line.split_at(self.skip * item);
+                to.extend_from_slice(kept);
+                moved.chunks_exact(run * item).for_each(|run| transpose_into(to, run, inner, width * item));
+            }
+        })
+    }
+}
+
+/// Appends a matrix with rows of `cols` items of `item` bytes, column by column.
+fn transpose_into(to: &mut Vec<u8>, from: &[u8], cols: usize, item: usize) {
+    for col in 0..cols {
+        from.chunks_exact(cols * item).for_each(|row| to.extend_from_slice(&row[col * item..][..item]));
+    }
+}
+
+fn rearranged(
+    tensor: &Tensor,
+    dims: &[usize],
+    fill: impl Fn(&[u8], &mut Vec<u8>) + Send + Sync + 'static,
+) -> Result<Tensor> {
+    let original = tensor.clone();
+    let byte_len = tensor.dtype().bytes_for(dims.iter().product()).unwrap_or(0);
+    Tensor::lazy(tensor.dtype(), dims, move || {
+        let mut bytes = Vec::with_capacity(byte_len);
+        fill(&original.data()?, &mut bytes);
+        Ok(bytes.into())
+    })
+}
+
+/// One tensor of the experts' own, which are numbered from zero.
+pub(super) fn stack(name: &str, mut experts: Vec<(usize, Tensor)>) -> Result<Tensor> {
+    experts.sort_by_key(|&(expert, _)| expert);
+    let first = experts[0].1.clone();
+    for (place, (expert, tensor)) in experts.iter().enumerate() {
+        if *expert != place || (tensor.dtype(), tensor.dims()) != (first.dtype(), first.dims()) {
+            return Err(damaged(format_args!("expert {place} of {name} is missing, or unlike the others")));
+        }
+    }
+    Tensor::lazy(first.dtype(), &[first.dims(), &[experts.len()]].concat(), move || {
+        let mut bytes = Vec::with_capacity(experts[0].1.byte_len() * experts.len());
+        for (_, tensor) in &experts {
+            bytes.extend_from_slice(&tensor.data()?);
+        }
+        Ok(bytes.into())
+    })
+}
+
+/// The length of a row, the rows of an expert, and the experts.
+pub(super) fn expert_dims(name: &str, tensor: &Tensor) -> Result<[usize; 3]> {
+    let dims = tensor.dims().try_into().ok().filter(|_| tensor.byte_len() > 0);
+    dims.ok_or_else(|| {
+        damaged(format_args!("the tensor {name} is {tensor:?}, but should hold a matrix for each expert"))
+    })
+}
+
+/// Deals each expert's rows out to two tensors, `run` at a time.
+pub(crate) fn deal_rows(name: &str, tensor: &Tensor, run: Option<usize>) -> Result<[Tensor; 2]> {
+    let [cols, rows, experts] = expert_dims(name, tensor)?;
+    if !rows.is_multiple_of(2) {
+        return Err(damaged(format_args!("the tensor {name} is {tensor:?}, which can't be halved")));
+    }
+    let run_bytes = tensor.byte_len() / (rows * experts) * run.unwrap_or(rows / 2);
+    let hand = |first: usize| {
+        rearranged(tensor, &[cols, rows / 2, experts], move |from, to| {
+            from.chunks_exact(run_bytes).skip(first).step_by(2).for_each(|run| to.extend_from_slice(run));
+        })
+    };
+    Ok([hand(0)?, hand(1)?])
+}

@@ -1,0 +1,213 @@
+//! From a Hugging Face folder to GGUF's keys, tensor names and layouts.
+//!
+//! Matrices keep their type, and stay in the mapped file unless they need another order. Vectors become F32.
+
+mod config;
+mod keys;
+mod layout;
+mod names;
+mod rope;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use brisq_formats::{Folder, Source, Tensor, Value};
+
+pub(crate) use self::config::Config;
+pub(crate) use self::layout::{Reorder, deal_rows};
+pub(crate) use self::names::original_name;
+use crate::arch::{self, Architecture};
+use crate::refusal::{damaged, printable, unsupported};
+use crate::settings::Settings;
+use crate::{Error, Result, values};
+
+/// The tensors, besides vectors and biases, that GGUF always holds as F32.
+const PRECISE: [&str; 2] = ["ffn_gate_inp", "ssm_conv1d"];
+
+/// A conversion under way. The tensors have their GGUF names from the start.
+pub(crate) struct Importer {
+    /// The text model's settings.
+    pub(crate) config: Config,
+    pub(crate) model_type: &'static str,
+    pub(crate) out: Source,
+    architecture: &'static Architecture,
+}
+
+pub(crate) fn import(folder: &Folder) -> Result<Source> {
+    let outer = Config::new(&folder.path().join("config.json"), &folder.config);
+    let config = outer.object("text_config")?.unwrap_or_else(|| outer.clone());
+    let model_type = config.text("model_type")?.or(outer.text("model_type")?);
+    let (architecture, model_type) =
+        arch::for_model_type(model_type.ok_or_else(|| outer.invalid("model_type", "text"))?)?;
+    refuse_packed_weights(folder.path(), &outer)?;
+    refuse_packed_weights(folder.path(), &config)?;
+
+    let mut importer = Importer { config, model_type, out: Source::new(folder.path()), architecture };
+    importer.out.metadata.set("general.architecture", architecture.name);
+    importer.out.metadata.set("general.type", "model");
+    importer.out.metadata.set("general.name", model_name(folder.path()));
+    importer.sampling_defaults()?;
+    importer.rename_tensors(&folder.weights)?;
+    importer.require_output(&outer)?;
+    (architecture.import)(&mut importer)?;
+    importer.settle_tensors()?;
+
+    let mut source = importer.out;
+    let vocabulary = crate::describe(&source)?.vocabulary;
+    source.metadata.set(format!("{}.vocab_size", architecture.name), vocabulary);
+    brisq_text::import_tokenizer(folder.path(), vocabulary, &mut source.metadata).map_err(|error| match error {
+        brisq_text::Error::File(error) => error,
+        other => Error::new(other.to_string()),
+    })?;
+    Ok(source)
+}
+
+fn refuse_packed_weights(folder: &Path, config: &Config) -> Result<()> {
+    let refuse = |what: String| {
+        Err(Error::new(format!("{what}, which is not supported; use the unquantized model, or a GGUF file of it")))
+    };
+    if folder.join("hadamard_packing.json").exists() {
+        return refuse("its weights are rotated as hadamard_packing.json says".into());
+    }
+    for key in ["quantization_config", "quantization"] {
+        let Some(quantization) = config.object(key)? else { continue };
+        let method = quantization.text("quant_method")?.unwrap_or("an unnamed method");
+        if method != "mxfp4" {
+            return refuse(format!("{key} in config.json says that it's quantized with {}", printable(method)));
+        }
+    }
+    Ok(())
+}
+
+/// The folder's name, or the repository's for a snapshot in the Hugging Face cache.
+fn model_name(folder: &Path) -> String {
+    let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+    let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();
+    match &names[..] {
+        [.., repository, snapshots, _] if snapshots == "snapshots" => {
+            repository.rsplit("--").next().unwrap_or("").into()
+        }
+        [.., name] => name.to_string(),
+        [] => String::new(),
+    }
+}
+
+impl Importer {
+    /// Sets the key `ARCHITECTURE.NAME`.
+    pub(crate) fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.out.metadata.set(self.settings().key(name), value);
+    }
+
+    /// The keys that are set so far.
+    pub(crate) fn settings(&self) -> Settings<'_> {
+        Settings { metadata: &self.out.metadata, architecture: self.architecture.name }
+    }
+
+    /// The names of the tensors that end in `suffix`.
+    pub(crate) fn names_ending(&self, suffix: &str) -> Vec<String> {
+        self.out.tensors().map(|(name, _)| name).filter(|name| name.ends_with(suffix)).map(str::to_owned).collect()
+    }
+
+    /// Replaces each tensor whose name ends in `suffix`.
+    pub(crate) fn edit(&mut self, suffix: &str, change: impl Fn(&str, &Tensor) -> Result<Tensor>) -> Result<()> {
+        for name in self.names_ending(suffix) {
+            let changed = change(&name, self.out.tensor(&name)?)?;
+            self.out.insert(name, changed);
+        }
+        Ok(())
+    }
+
+    /// Replaces each `ffn_gate_up_exps.SUFFIX` with the gate and up tensors that `split` makes of it.
+    pub(crate) fn split_experts(
+        &mut self,
+        suffix: &str,
+        split: impl Fn(&str, &Tensor) -> Result<[Tensor; 2]>,
+    ) -> Result<()> {
+        for name in self.names_ending(&format!(".ffn_gate_up_exps.{suffix}")) {
+            let [gate, up] = split(&name, self.out.tensor(&name)?)?;
+            self.out.remove(&name);
+            self.out.insert(name.replace("gate_up", "gate"), gate);
+            self.out.insert(name.replace("gate_up", "up"), up);
+        }
+        Ok(())
+    }
+
+    /// For the architectures whose fused experts llama.cpp doesn't open.
+    pub(crate) fn split_gate_up_experts(&mut self) -> Result<()> {
+        self.split_experts("weight", |name, tensor| deal_rows(name, tensor, None))
+    }
+
+    fn rename_tensors(&mut self, weights: &Source) -> Result<()> {
+        let is_multimodal = weights.tensors().any(|(name, _)| names::is_nested(name));
+        let mut experts = BTreeMap::<_, Vec<_>>::new();
+        for (name, tensor) in weights.tensors() {
+            let inner = names::unwrapped(name);
+            let is_text = !is_multimodal || names::is_nested(name) || inner.starts_with("lm_head.");
+            // Extra prediction layers only speed generation up, and early checkpoints kept rope's frequencies.
+            if !is_text || inner.starts_with("mtp.") || inner.ends_with("rotary_emb.inv_freq") {
+                continue;
+            }
+            let renamed = names::rename(self.architecture, name)
+                .ok_or_else(|| unsupported(format_args!("a {} model with the tensor {name}", self.model_type)))?;
+            if let Some(foreign) =
+                tensor.foreign_type().filter(|_| !name.ends_with("_blocks") && !name.ends_with("_scales"))
+            {
+                return Err(unsupported(format_args!("the type {foreign} of the tensor {name}")));
+            }
+            if let Some(expert) = renamed.expert {
+                experts.entry(renamed.name).or_default().push((expert, tensor.clone()));
+            } else if self.out.insert(renamed.name, tensor.clone()).is_some() {
+                return Err(damaged(format_args!("it has the tensor {name} under two names")));
+            }
+        }
+        for (name, experts) in experts {
+            let stacked = layout::stack(&name, experts)?;
+            self.out.insert(name, stacked);
+        }
+        Ok(())
+    }
+
+    /// GGUF ties the output to the embedding by leaving it out, so a lost one would go unnoticed later.
+    fn require_output(&self, outer: &Config) -> Result<()> {
+        let tied = [outer.flag("tie_word_embeddings")?, self.config.flag("tie_word_embeddings")?];
+        if self.out.get("output.weight").is_none() && tied.contains(&Some(false)) && !tied.contains(&Some(true)) {
+            return Err(damaged("the tensor lm_head.weight is missing, though tie_word_embeddings is false"));
+        }
+        Ok(())
+    }
+
+    /// Gives each tensor its final order and type.
+    fn settle_tensors(&mut self) -> Result<()> {
+        for name in self.names_ending("") {
+            let (mut tensor, stem) = (self.out.tensor(&name)?.clone(), names::stem(&name));
+            if let Some(reorder) = (self.architecture.reorder)(self.settings(), stem)? {
+                tensor = reorder.apply(&name, &tensor)?;
+            }
+            if tensor.dims().len() < 2 || name.ends_with(".bias") || PRECISE.iter().any(|kind| stem.starts_with(kind)) {
+                tensor = values::to_f32(&tensor)?;
+            }
+            self.out.insert(name, tensor);
+        }
+        Ok(())
+    }
+
+    fn sampling_defaults(&mut self) -> Result<()> {
+        let path = self.out.path().join("generation_config.json");
+        if !path.exists() {
+            return Ok(());
+        }
+        let config = Config::new(&path, &brisq_formats::read_json(&path)?);
+        let number = |key| config.get(key).and_then(serde_json::Value::as_f64);
+        if let Some(top_k) = number("top_k") {
+            self.out.metadata.set("general.sampling.top_k", top_k as i32);
+        }
+        let keys =
+            [("top_p", "top_p"), ("min_p", "min_p"), ("temperature", "temp"), ("repetition_penalty", "penalty_repeat")];
+        for (from, to) in keys {
+            if let Some(value) = number(from) {
+                self.out.metadata.set(format!("general.sampling.{to}"), value as f32);
+            }
+        }
+        Ok(())
+    }
+}

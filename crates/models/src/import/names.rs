@@ -1,0 +1,95 @@
+//! Hugging Face's names for tensors, and GGUF's.
+//!
+//! A table's entry names a module, which has `.weight` and `.bias`, or a whole tensor. `#` is an expert's number.
+
+use crate::arch::Architecture;
+
+/// The names outside the layers.
+const GLOBAL: &[(&str, &str)] = &[
+    ("embed_tokens", "token_embd"),
+    ("norm", "output_norm"),
+    ("lm_head", "output"),
+    ("embed_tokens_per_layer", "per_layer_token_embd"),
+    ("per_layer_model_projection", "per_layer_model_proj"),
+    ("per_layer_projection_norm", "per_layer_proj_norm"),
+];
+
+/// The names in a layer, unless an architecture has its own.
+const IN_LAYER: &[(&str, &str)] = &[
+    ("input_layernorm", "attn_norm"),
+    ("self_attn.q_proj", "attn_q"),
+    ("self_attn.k_proj", "attn_k"),
+    ("self_attn.v_proj", "attn_v"),
+    ("self_attn.o_proj", "attn_output"),
+    ("self_attn.q_norm", "attn_q_norm"),
+    ("self_attn.k_norm", "attn_k_norm"),
+    ("post_attention_layernorm", "ffn_norm"),
+    ("mlp.gate_proj", "ffn_gate"),
+    ("mlp.up_proj", "ffn_up"),
+    ("mlp.down_proj", "ffn_down"),
+    ("mlp.gate", "ffn_gate_inp"),
+    ("mlp.experts.#.gate_proj", "ffn_gate_exps"),
+    ("mlp.experts.#.up_proj", "ffn_up_exps"),
+    ("mlp.experts.#.down_proj", "ffn_down_exps"),
+    ("mlp.experts.gate_up_proj", "ffn_gate_up_exps.weight"),
+    ("mlp.experts.down_proj", "ffn_down_exps.weight"),
+];
+
+/// What holds the text model in a multimodal checkpoint.
+const TEXT_MODULES: [&str; 2] = ["language_model.", "text_model."];
+
+/// A tensor's place in GGUF.
+pub(crate) struct Renamed {
+    pub(crate) name: String,
+    /// Its place among the experts that GGUF stacks under that name.
+    pub(crate) expert: Option<usize>,
+}
+
+pub(crate) fn is_nested(name: &str) -> bool {
+    TEXT_MODULES.iter().any(|module| name.contains(module))
+}
+
+/// A name without the modules that wrap the text model.
+pub(crate) fn unwrapped(mut name: &str) -> &str {
+    while let Some(rest) = TEXT_MODULES.iter().chain(&["model."]).find_map(|module| name.strip_prefix(module)) {
+        name = rest;
+    }
+    name
+}
+
+pub(crate) fn rename(architecture: &Architecture, name: &str) -> Option<Renamed> {
+    let name = unwrapped(name);
+    let Some(in_layers) = name.strip_prefix("layers.") else {
+        return Some(Renamed { name: translate(GLOBAL.iter().copied(), name)?, expert: None });
+    };
+    let (layer, name) = in_layers.split_once('.')?;
+    let expert = name.split('.').find_map(|part| part.parse::<usize>().ok());
+    let name = expert.map_or_else(|| name.to_owned(), |expert| name.replacen(&format!(".{expert}."), ".#.", 1));
+    let name = translate(in_layer(architecture), &name)?;
+    Some(Renamed { name: format!("blk.{}.{name}", layer.parse::<usize>().ok()?), expert })
+}
+
+/// The other way round, for messages.
+pub(crate) fn original_name(architecture: &Architecture, name: &str) -> Option<String> {
+    let swap = |(original, renamed)| (renamed, original);
+    match name.strip_prefix("blk.").and_then(|name| name.split_once('.')) {
+        Some((layer, name)) => Some(format!("layers.{layer}.{}", translate(in_layer(architecture).map(swap), name)?)),
+        None => translate(GLOBAL.iter().copied().map(swap), name),
+    }
+}
+
+/// The `attn_q` of `blk.3.attn_q.weight`.
+pub(crate) fn stem(name: &str) -> &str {
+    name.split('.').nth(if name.starts_with("blk.") { 2 } else { 0 }).unwrap_or(name)
+}
+
+fn in_layer(architecture: &Architecture) -> impl Iterator<Item = (&'static str, &'static str)> {
+    architecture.tensor_names.iter().chain(IN_LAYER).copied()
+}
+
+fn translate<'a>(mut table: impl Iterator<Item = (&'a str, &'a str)>, name: &str) -> Option<String> {
+    table.find_map(|(from, to)| {
+        let suffix = name.strip_prefix(from).filter(|suffix| matches!(*suffix, "" | ".weight" | ".bias"))?;
+        Some(format!("{to}{}", if to.contains('.') { "" } else { suffix }))
+    })
+}

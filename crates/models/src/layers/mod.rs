@@ -1,0 +1,241 @@
+//! The layers that architectures are made of, as methods of [`Builder`].
+
+mod attention;
+mod feed_forward;
+mod linear;
+mod rope;
+mod rotation;
+mod tensors;
+
+use std::collections::{HashMap, HashSet};
+
+use brisq_formats::Source;
+use tensor_ir::op::{self, Function, NormKind};
+use tensor_ir::{DType, Dim, Graph, Op, Symbol, Value};
+
+pub(crate) use self::rope::{frequencies, yarn_magnitude};
+use self::rotation::Rotation;
+use crate::arch::{self, Architecture};
+use crate::refusal::damaged;
+use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
+use crate::{Description, Error, KvGroup, Limits, ModelGraph, Recurrent, Result, Weight};
+
+/// A graph in the making. Inside [`layers`](Self::layers), tensor names are those after `blk.N.`.
+///
+/// The last layer's attention keeps only the rows that get logits. Whatever meets those rows from then on is narrowed
+/// to them, so architectures need not care.
+pub(crate) struct Builder<'a> {
+    pub(crate) settings: Settings<'a>,
+    pub(crate) limits: &'a Limits,
+    pub(crate) description: Description,
+    architecture: &'static Architecture,
+    source: &'a Source,
+    graph: Graph,
+    weights: Vec<Weight>,
+    weights_by_name: HashMap<String, Value>,
+    /// The source's tensors that are accounted for.
+    used: HashSet<String>,
+    layer: Option<usize>,
+    eps: f32,
+    tokens: Symbol,
+    outputs: Symbol,
+    token_ids: Value,
+    positions: Value,
+    output_rows: Value,
+    narrowed: HashMap<Value, Value>,
+    kv_groups: Vec<KvGroup>,
+    recurrent: Option<Recurrent>,
+    rotation: Option<Rotation>,
+}
+
+pub(crate) fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
+    let architecture = arch::of(source)?;
+    let mut builder = Builder::new(architecture, source, limits)?;
+    let logits = (architecture.build)(&mut builder)?;
+    builder.finish(logits)
+}
+
+fn graph_error(error: tensor_ir::Error) -> Error {
+    Error::new(format!("its graph can't be built: {error}; check the context and batch sizes"))
+}
+
+impl<'a> Builder<'a> {
+    fn new(architecture: &'static Architecture, source: &'a Source, limits: &'a Limits) -> Result<Self> {
+        const EPS: &str = "attention.layer_norm_rms_epsilon";
+        const EXTRA_LAYERS: &str = "nextn_predict_layers";
+        let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
+        settings.refuse_unimplemented()?;
+        let blocks = settings.bounded("block_count", settings.get("block_count")?, MAX_LAYERS)?;
+        let layers = blocks.saturating_sub(settings.get(EXTRA_LAYERS)?.unwrap_or(0));
+        if layers == 0 {
+            return Err(settings.invalid(EXTRA_LAYERS, format!("below the {blocks} layers")));
+        }
+        let vocabulary = source.tensor("token_embd.weight")?.dims().get(1).copied().unwrap_or(0);
+        if !(1..=MAX_COUNT).contains(&vocabulary) {
+            return Err(damaged(format_args!("the tensor token_embd.weight has {vocabulary} rows")));
+        }
+        let description = Description {
+            architecture: architecture.name,
+            layers,
+            width: settings.count("embedding_length")?,
+            vocabulary,
+            trained_context: settings.count("context_length")?,
+            kv_groups: Vec::new(),
+            recurrent_bytes: 0,
+        };
+        let is_extra = |name: &&str| tensors::layer_of(name).is_some_and(|layer| (layers..blocks).contains(&layer));
+
+        let mut graph = Graph::new();
+        let tokens = graph.symbol(limits.tokens).map_err(graph_error)?;
+        let outputs = graph.symbol(limits.outputs).map_err(graph_error)?;
+        let mut ids = |rows| graph.input(DType::I32, rows, 1).map_err(graph_error);
+        Ok(Self {
+            token_ids: ids(tokens)?,
+            positions: ids(tokens)?,
+            output_rows: ids(outputs)?,
+            eps: settings.positive(EPS)?.ok_or_else(|| settings.invalid(EPS, "above zero"))?,
+            used: source.tensors().map(|(name, _)| name).filter(is_extra).map(str::to_owned).collect(),
+            rotation: Rotation::read(source)?,
+            settings,
+            limits,
+            description,
+            architecture,
+            source,
+            graph,
+            tokens,
+            outputs,
+            weights: Vec::new(),
+            weights_by_name: HashMap::new(),
+            layer: None,
+            narrowed: HashMap::new(),
+            kv_groups: Vec::new(),
+            recurrent: None,
+        })
+    }
+
+    fn finish(mut self, logits: Value) -> Result<ModelGraph> {
+        self.refuse_unused_tensors()?;
+        self.rotation.as_ref().map_or(Ok(()), Rotation::refuse_unused)?;
+        self.graph.output(logits).map_err(graph_error)?;
+        Ok(ModelGraph {
+            description: self.description,
+            graph: self.graph,
+            weights: self.weights,
+            tokens: self.tokens,
+            outputs: self.outputs,
+            token_ids: self.token_ids,
+            positions: self.positions,
+            output_rows: self.output_rows,
+            logits,
+            kv_groups: self.kv_groups,
+            recurrent: self.recurrent,
+        })
+    }
+
+    /// Passes `x` through each layer, which `block` builds from its number and its input.
+    pub(crate) fn layers(
+        &mut self,
+        mut x: Value,
+        mut block: impl FnMut(&mut Self, usize, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        for layer in 0..self.description.layers {
+            self.layer = Some(layer);
+            x = block(self, layer, x)?;
+        }
+        self.layer = None;
+        Ok(x)
+    }
+
+    /// The final norm and the output matrix, with the model's soft cap if it has one.
+    pub(crate) fn logits(&mut self, x: Value) -> Result<Value> {
+        let x = self.output_rows(x)?;
+        let x = self.rms_norm(x, "output_norm")?;
+        let logits = self.unembed(x)?;
+        let Some(cap) = self.settings.optional_number("final_logit_softcapping")? else { return Ok(logits) };
+        let logits = self.scale(logits, cap.recip())?;
+        let logits = self.activate(logits, Function::Tanh)?;
+        self.scale(logits, cap)
+    }
+
+    /// The rows of `x` that get logits.
+    pub(crate) fn output_rows(&mut self, x: Value) -> Result<Value> {
+        if self.graph.ty(x).rows != self.tokens.into() {
+            return Ok(x);
+        }
+        if let Some(&narrowed) = self.narrowed.get(&x) {
+            return Ok(narrowed);
+        }
+        let narrowed = self.op(Op::Gather, &[x, self.output_rows])?;
+        self.narrowed.insert(x, narrowed);
+        Ok(narrowed)
+    }
+
+    /// Called once a layer's tokens have seen each other. After the last layer's turn, most rows are of no more use.
+    fn mixed(&mut self, x: Value) -> Result<Value> {
+        if self.layer == Some(self.description.layers - 1) { self.output_rows(x) } else { Ok(x) }
+    }
+
+    fn has_output_rows(&self, x: Value) -> bool {
+        self.graph.ty(x).rows == Dim::Symbol(self.outputs)
+    }
+
+    fn cols(&self, x: Value) -> usize {
+        self.graph.ty(x).cols
+    }
+
+    fn op(&mut self, op: impl Into<Op>, operands: &[Value]) -> Result<Value> {
+        self.graph.add(op, operands).map_err(graph_error)
+    }
+
+    /// An op on two values, narrowed to the output rows if either is.
+    pub(crate) fn combine(&mut self, op: impl Into<Op>, a: Value, b: Value) -> Result<Value> {
+        let narrow = self.has_output_rows(a) || self.has_output_rows(b);
+        let operands = if narrow { [self.output_rows(a)?, self.output_rows(b)?] } else { [a, b] };
+        self.op(op, &operands)
+    }
+
+    pub(crate) fn add(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.combine(Op::Add, a, b)
+    }
+
+    pub(crate) fn mul(&mut self, a: Value, b: Value) -> Result<Value> {
+        self.combine(Op::Mul, a, b)
+    }
+
+    pub(crate) fn gated(&mut self, function: Function, gate: Value, up: Value) -> Result<Value> {
+        self.combine(op::Gated::new(function), gate, up)
+    }
+
+    pub(crate) fn scale(&mut self, x: Value, factor: f32) -> Result<Value> {
+        if factor == 1.0 { Ok(x) } else { self.op(op::Scale::new(factor), &[x]) }
+    }
+
+    pub(crate) fn activate(&mut self, x: Value, function: Function) -> Result<Value> {
+        self.op(op::Activate::new(function), &[x])
+    }
+
+    /// Columns `offset..offset + width` of every run of `period`.
+    pub(crate) fn slice(&mut self, x: Value, period: usize, offset: usize, width: usize) -> Result<Value> {
+        self.op(op::Slice::new(period, offset, width), &[x])
+    }
+
+    /// Cuts each run of as many columns as `widths` add up to into parts of those widths.
+    pub(crate) fn split<const N: usize>(&mut self, x: Value, widths: [usize; N]) -> Result<[Value; N]> {
+        let mut parts = [x; N];
+        for (index, part) in parts.iter_mut().enumerate() {
+            *part = self.slice(x, widths.iter().sum(), widths[..index].iter().sum(), widths[index])?;
+        }
+        Ok(parts)
+    }
+
+    /// Normalises each row, and scales it by `NAME.weight`.
+    pub(crate) fn rms_norm(&mut self, x: Value, name: &str) -> Result<Value> {
+        self.rms_norm_runs(x, self.cols(x), Some(&format!("{name}.weight")))
+    }
+
+    /// Normalises each run of `width` values, and scales it by the tensor of this whole name, if any.
+    pub(crate) fn rms_norm_runs(&mut self, x: Value, width: usize, tensor: Option<&str>) -> Result<Value> {
+        let scale = tensor.map(|name| self.vector(name, width)).transpose()?;
+        self.op(op::Norm::new(NormKind::Rms, width, self.eps), &[&[x], scale.as_slice()].concat())
+    }
+}

@@ -1,0 +1,142 @@
+//! Rotary positions, with the ways in which models stretch them over longer contexts.
+
+use std::f64::consts::TAU;
+
+use brisq_formats::Tensor;
+use tensor_ir::Value;
+use tensor_ir::op::{self, Pairing};
+
+use super::Builder;
+use super::attention::Qkv;
+use crate::Result;
+use crate::refusal::{damaged, unsupported};
+
+const DEFAULT_BASE: f32 = 10_000.0;
+
+/// The batch's angles, which all layers share, and how a head uses them.
+#[derive(Clone, Copy)]
+pub(crate) struct Rope {
+    angles: Value,
+    head_dim: usize,
+    pairing: Pairing,
+}
+
+/// The radians that each pair of `dims` values turns from one position to the next.
+pub(crate) fn frequencies(base: f64, dims: usize) -> Vec<f64> {
+    (0..dims / 2).map(|pair| base.powf(-2.0 * pair as f64 / dims as f64)).collect()
+}
+
+/// What YaRN multiplies cosines and sines by (Peng et al., 2023).
+pub(crate) fn yarn_magnitude(factor: f64, weight: f64) -> f64 {
+    1.0 + 0.1 * weight * factor.max(1.0).ln()
+}
+
+impl Builder<'_> {
+    /// The model's rope, with its scaling.
+    pub(crate) fn rope(&mut self, head_dim: usize, pairing: Pairing) -> Result<Rope> {
+        let settings = self.settings;
+        let base = settings.positive("rope.freq_base")?.unwrap_or(DEFAULT_BASE).into();
+        let mut frequencies = frequencies(base, self.rotated_dims("rope.dimension_count", head_dim)?);
+        let mut magnitude = settings.positive("rope.scaling.attn_factor")?.unwrap_or(1.0).into();
+        let factor = settings.optional_number("rope.scaling.factor")?;
+        let factor = f64::from(factor.or(settings.optional_number("rope.scale_linear")?).unwrap_or(1.0));
+        match settings.get("rope.scaling.type")?.unwrap_or("linear") {
+            "none" | "longrope" => {}
+            "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
+            "yarn" => magnitude *= self.yarn(&mut frequencies, base, factor)?,
+            other => return Err(unsupported(format_args!("{} = {other:?}", settings.key("rope.scaling.type")))),
+        }
+        if let Some(name) = self.divisors_name()? {
+            let divisors = self.numbers(name, frequencies.len())?;
+            if divisors.iter().any(|&divisor| divisor <= 0.0) {
+                return Err(damaged(format_args!("the tensor {name} holds a factor that isn't above zero")));
+            }
+            frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= f64::from(divisor));
+        }
+        self.angles("rope.frequencies", &frequencies, magnitude, head_dim, pairing)
+    }
+
+    /// The unscaled rope that some models have for their sliding layers.
+    pub(crate) fn sliding_rope(&mut self, head_dim: usize) -> Result<Rope> {
+        let base = self.settings.positive("rope.freq_base_swa")?.unwrap_or(DEFAULT_BASE);
+        let frequencies = frequencies(base.into(), self.rotated_dims("rope.dimension_count_swa", head_dim)?);
+        self.angles("rope.frequencies_swa", &frequencies, 1.0, head_dim, Pairing::Halves)
+    }
+
+    pub(crate) fn turn(&mut self, x: Value, rope: Rope) -> Result<Value> {
+        self.combine(op::Rope::new(rope.head_dim, rope.pairing), x, rope.angles)
+    }
+
+    pub(crate) fn turn_qk(&mut self, qkv: Qkv, rope: Rope) -> Result<Qkv> {
+        if qkv.heads.key_dim != rope.head_dim {
+            return Err(unsupported("a model whose layers differ in the length of their heads"));
+        }
+        Ok(Qkv { q: self.turn(qkv.q, rope)?, k: self.turn(qkv.k, rope)?, ..qkv })
+    }
+
+    /// The context that the model had before it was stretched.
+    pub(crate) fn original_context(&self) -> Result<usize> {
+        let original = self.settings.optional_count("rope.scaling.original_context_length")?;
+        Ok(original.unwrap_or(self.description.trained_context))
+    }
+
+    fn rotated_dims(&self, key: &str, head_dim: usize) -> Result<usize> {
+        let dims = self.settings.get(key)?.unwrap_or(head_dim);
+        let fits = (2..=head_dim).contains(&dims) && dims.is_multiple_of(2);
+        if fits { Ok(dims) } else { Err(self.settings.invalid(key, format!("even, and within a head of {head_dim}"))) }
+    }
+
+    /// The tensor with a divisor for each frequency. LongRoPE has two. A cache can't change from one to the other, so
+    /// the choice goes by the longest sequence.
+    fn divisors_name(&mut self) -> Result<Option<&'static str>> {
+        const LONG_ROPE: [&str; 2] = ["rope_factors_short.weight", "rope_factors_long.weight"];
+        let is_long_rope = self.settings.get("rope.scaling.type")? == Some("longrope");
+        if !is_long_rope && !LONG_ROPE.iter().any(|name| self.has(name)) {
+            return Ok(Some("rope_freqs.weight").filter(|name| self.has(name)));
+        }
+        for name in LONG_ROPE {
+            self.require(name)?;
+            self.ignore(name);
+        }
+        Ok(Some(LONG_ROPE[usize::from(self.limits.context > self.original_context()?)]))
+    }
+
+    /// Slows the frequencies that turn less than `beta_slow` times in the original context, keeps those that turn
+    /// more than `beta_fast` times, and blends the rest. Returns the magnitude.
+    fn yarn(&self, frequencies: &mut [f64], base: f64, factor: f64) -> Result<f64> {
+        let number = |name| Ok(self.settings.optional_number(&format!("rope.scaling.yarn_{name}"))?.map(f64::from));
+        if base <= 1.0 {
+            return Err(self.settings.invalid("rope.freq_base", "above one"));
+        }
+        let (pairs, context) = (frequencies.len() as f64, self.original_context()? as f64);
+        let pair_that_turns = |times: f64| pairs * (context / (times * TAU)).log(base);
+        let mut low = pair_that_turns(number("beta_fast")?.unwrap_or(32.0));
+        let mut high = pair_that_turns(number("beta_slow")?.unwrap_or(1.0));
+        if self.settings.get("rope.scaling.yarn_truncate")?.unwrap_or(true) {
+            (low, high) = (low.floor(), high.ceil());
+        }
+        let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+        for (pair, frequency) in frequencies.iter_mut().enumerate() {
+            let slowed = ((pair as f64 - low) / (high - low).max(0.001)).clamp(0.0, 1.0);
+            *frequency *= 1.0 - slowed + slowed / factor;
+        }
+
+        let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, number("log_multiplier")?.unwrap_or(0.0));
+        // Converters write two settings to this key: the magnitude itself, and a factor that tones it down.
+        number("attn_factor").map(|given| given.map_or(usual, |given| if given < 1.0 { given * usual } else { given }))
+    }
+
+    fn angles(
+        &mut self,
+        name: &str,
+        frequencies: &[f64],
+        magnitude: f64,
+        head_dim: usize,
+        pairing: Pairing,
+    ) -> Result<Rope> {
+        let frequencies: Vec<f32> = frequencies.iter().map(|&frequency| frequency as f32).collect();
+        let frequencies = self.weight(name.into(), Tensor::from_f32(&frequencies), frequencies.len())?;
+        let angles = self.op(op::Angles::new(magnitude as f32), &[self.positions, frequencies])?;
+        Ok(Rope { angles, head_dim, pairing })
+    }
+}

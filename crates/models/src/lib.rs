@@ -1,0 +1,52 @@
+//! Language model architectures, each of which builds a graph from GGUF or a Hugging Face folder.
+//!
+//! [`open`] gives a model in GGUF's conventions, whatever its container. [`describe`] checks it and tells what its
+//! caches take, and [`build`] makes its graph. None of them reads a matrix.
+//!
+//! ```no_run
+//! let source = brisq_models::open("model.gguf")?;
+//! let description = brisq_models::describe(&source)?;
+//! let mut limits = brisq_models::Limits::default();
+//! limits.context = 1024;
+//! limits.pages = vec![1024 / tensor_ir::PAGE_TOKENS; description.kv_groups.len()];
+//! limits.page_list = 1024 / tensor_ir::PAGE_TOKENS;
+//! let model = brisq_models::build(&source, &limits)?;
+//! # Ok::<(), brisq_models::Error>(())
+//! ```
+
+mod arch;
+mod description;
+mod import;
+mod layers;
+mod model_graph;
+mod refusal;
+mod settings;
+mod values;
+
+use std::path::Path;
+
+use brisq_formats::Source;
+pub use brisq_formats::{Error, Result};
+
+pub use description::{Description, KvLayout};
+pub use model_graph::{KvGroup, Limits, ModelGraph, Recurrent, Weight};
+
+/// Opens a GGUF file as it is, or a Hugging Face folder as the GGUF that it converts to, tokenizer included.
+pub fn open(path: impl AsRef<Path>) -> Result<Source> {
+    let path = path.as_ref();
+    if !path.is_dir() {
+        return brisq_formats::open_gguf(path);
+    }
+    import::import(&brisq_formats::open_folder(path)?).map_err(|error| error.in_file(path))
+}
+
+/// Checks every setting and every tensor's shape, and sums the model up. It refuses all that [`build`] refuses of
+/// the model itself.
+pub fn describe(source: &Source) -> Result<Description> {
+    Ok(build(source, &Limits::default())?.description)
+}
+
+/// Makes the graph that takes a batch of tokens, from any number of sequences, to the logits of some of them.
+pub fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
+    layers::build(source, limits).map_err(|error| error.in_file(source.path()))
+}

@@ -1,0 +1,114 @@
+//! What [`build`](crate::build) takes and gives.
+
+use brisq_formats::Tensor;
+use tensor_ir::{DType, Graph, Symbol, Value};
+
+use crate::Description;
+
+/// The bounds of a graph. By default each is one, and the pools are F16.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most tokens in a batch.
+    pub tokens: usize,
+    /// The most tokens in a batch that get logits.
+    pub outputs: usize,
+    /// The longest sequence: every position is below it. LongRoPE chooses its factors by it.
+    pub context: usize,
+    /// The pages in the pools of each of [`Description::kv_groups`]. A group with no entry gets one.
+    pub pages: Vec<usize>,
+    /// The most entries in a group's [`pages`](KvGroup::pages).
+    pub page_list: usize,
+    /// The rows of each recurrent state: one for each sequence, and for each saved copy of one.
+    pub state_rows: usize,
+    /// How keys are stored: F16 or Q8_0.
+    pub key_type: DType,
+    /// How values are stored: F16 or Q8_0.
+    pub value_type: DType,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            tokens: 1,
+            outputs: 1,
+            context: 1,
+            pages: Vec::new(),
+            page_list: 1,
+            state_rows: 1,
+            key_type: DType::F16,
+            value_type: DType::F16,
+        }
+    }
+}
+
+/// A model's graph, and the meaning of its weights, states, inputs and output. All inputs are I32.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelGraph {
+    /// The same as [`describe`](crate::describe) gives.
+    pub description: Description,
+    /// The graph.
+    pub graph: Graph,
+    /// Every weight of the graph, in its order.
+    pub weights: Vec<Weight>,
+    /// The number of tokens in the batch.
+    pub tokens: Symbol,
+    /// The number of tokens that get logits, which may be zero.
+    pub outputs: Symbol,
+    /// Input `[tokens, 1]`: each token's id.
+    pub token_ids: Value,
+    /// Input `[tokens, 1]`: each token's place in its sequence, from zero.
+    pub positions: Value,
+    /// Input `[outputs, 1]`: the places in the batch of the tokens that get logits.
+    pub output_rows: Value,
+    /// Output `[outputs, vocabulary]`.
+    pub logits: Value,
+    /// One for each of [`Description::kv_groups`].
+    pub kv_groups: Vec<KvGroup>,
+    /// The recurrent layers' states, if there are any.
+    pub recurrent: Option<Recurrent>,
+}
+
+/// A weight of the graph, and where its bytes come from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Weight {
+    /// Its node.
+    pub value: Value,
+    /// Its name in GGUF, or a made-up one if it's computed. Those of layer `N` start with `blk.N.`.
+    pub name: String,
+    /// Its bytes, in the node's type.
+    pub tensor: Tensor,
+}
+
+/// The pools of the layers that have the same window. A page's number means the same row in all of them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KvGroup {
+    /// How many tokens each one attends to, itself included, or `None` for all. The spans must see to that.
+    pub window: Option<usize>,
+    /// Input `[tokens, 1]`: where [`StoreKv`](tensor_ir::op::StoreKv) puts each token.
+    pub slots: Value,
+    /// Input `[tokens, 3]`: what [`Attention`](tensor_ir::op::Attention) shows each token.
+    pub spans: Value,
+    /// Input `[outputs, 3]`: the rows of `spans` that belong to the output rows. Only models whose last layers store
+    /// no keys have it, since those layers then run for the output rows alone.
+    pub output_spans: Option<Value>,
+    /// Input `[page_list, 1]`: the lists of pages that the spans refer to.
+    pub pages: Value,
+    /// The number of entries in `pages`.
+    pub page_list: Symbol,
+    /// States with one page in a row: the keys and then the values of each layer.
+    pub pools: Vec<Value>,
+}
+
+/// The states of the recurrent layers. A sequence has the same row in all of them, and starts from zeros.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recurrent {
+    /// Input `[tokens, 1]`: the row of each token's sequence.
+    pub rows: Value,
+    /// The states.
+    pub states: Vec<Value>,
+}

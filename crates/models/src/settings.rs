@@ -1,0 +1,150 @@
+//! An architecture's GGUF keys, each checked as it's read.
+
+use std::fmt::Display;
+
+use brisq_formats::{FromValue, Metadata, Value};
+
+use crate::refusal::{damaged, unsupported};
+use crate::{Error, Result};
+
+/// The bound on every count and length. The longest published context has ten million tokens.
+pub(crate) const MAX_COUNT: usize = 1 << 26;
+pub(crate) const MAX_LAYERS: usize = 1024;
+/// The bound on the heads in a layer, and on the values in a head.
+pub(crate) const MAX_HEAD: usize = 1 << 14;
+
+/// Keys that would change the result and that no architecture here implements, with their harmless values.
+const UNIMPLEMENTED: &[(&str, &[f64])] = &[
+    ("attention.causal", &[1.0]),
+    ("attention.max_alibi_bias", &[0.0]),
+    ("attention.clamp_kqv", &[0.0]),
+    ("attention.rope_pattern", &[]),
+    ("attn_logit_softcapping", &[0.0]),
+    ("embedding_scale", &[0.0, 1.0]),
+    ("residual_scale", &[0.0, 1.0]),
+    ("logit_scale", &[0.0, 1.0]),
+    ("expert_gating_func", &[0.0, 1.0]),
+    ("expert_group_count", &[0.0, 1.0]),
+    ("expert_weights_scale", &[0.0, 1.0]),
+    ("rope.scaling.alpha", &[0.0]),
+    ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0]),
+];
+
+/// The shape of an attention layer.
+#[derive(Clone, Copy)]
+pub(crate) struct Heads {
+    pub(crate) queries: usize,
+    pub(crate) kv: usize,
+    pub(crate) key_dim: usize,
+    pub(crate) value_dim: usize,
+    /// The factor on each score.
+    pub(crate) scale: f32,
+}
+
+/// The keys under `ARCHITECTURE.`.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings<'a> {
+    pub(crate) metadata: &'a Metadata,
+    pub(crate) architecture: &'static str,
+}
+
+impl<'a> Settings<'a> {
+    pub(crate) fn key(&self, name: &str) -> String {
+        format!("{}.{name}", self.architecture)
+    }
+
+    pub(crate) fn get<T: FromValue<'a>>(&self, name: &str) -> Result<Option<T>> {
+        self.metadata.get(&self.key(name))
+    }
+
+    /// An error that shows the key with its value, and what it should be.
+    pub(crate) fn invalid(&self, name: &str, wanted: impl Display) -> Error {
+        let key = self.key(name);
+        let value = self.metadata.value(&key).map_or("missing".into(), Value::to_string);
+        damaged(format_args!("the key {key} is {value}, but should be {wanted}"))
+    }
+
+    pub(crate) fn count(&self, name: &str) -> Result<usize> {
+        self.bounded(name, self.get(name)?, MAX_COUNT)
+    }
+
+    /// A count for which zero means the same as no key.
+    pub(crate) fn optional_count(&self, name: &str) -> Result<Option<usize>> {
+        self.get(name)?.filter(|&count: &usize| count > 0).map(|_| self.count(name)).transpose()
+    }
+
+    /// A count that's given once for all layers, or as a list.
+    pub(crate) fn count_in(&self, layer: usize, name: &str) -> Result<usize> {
+        self.bounded(name, self.in_layer(layer, name)?, MAX_COUNT)
+    }
+
+    pub(crate) fn bounded(&self, name: &str, count: Option<usize>, max: usize) -> Result<usize> {
+        count.filter(|count| (1..=max).contains(count)).ok_or_else(|| self.invalid(name, format!("from 1 to {max}")))
+    }
+
+    /// A finite number above zero.
+    pub(crate) fn positive(&self, name: &str) -> Result<Option<f32>> {
+        match self.get::<f32>(name)? {
+            Some(number) if !(number.is_normal() && number > 0.0) => Err(self.invalid(name, "above zero")),
+            number => Ok(number),
+        }
+    }
+
+    /// A number for which zero means the same as no key.
+    pub(crate) fn optional_number(&self, name: &str) -> Result<Option<f32>> {
+        if self.get(name)? == Some(0.0_f32) { Ok(None) } else { self.positive(name) }
+    }
+
+    pub(crate) fn in_layer<T: for<'v> FromValue<'v>>(&self, layer: usize, name: &str) -> Result<Option<T>> {
+        let Some(Value::Array(list)) = self.metadata.value(&self.key(name)) else { return self.get(name) };
+        let item = list.get(layer).and_then(|item| T::from_value(&item));
+        item.map(Some).ok_or_else(|| self.invalid(name, format!("{} for each layer", T::expected())))
+    }
+
+    pub(crate) fn heads(&self, layer: usize) -> Result<Heads> {
+        self.heads_with(layer, "")
+    }
+
+    /// The heads, with the lengths whose keys end in `suffix`.
+    pub(crate) fn heads_with(&self, layer: usize, suffix: &str) -> Result<Heads> {
+        const QUERIES: &str = "attention.head_count";
+        const KV: &str = "attention.head_count_kv";
+        let queries = self.bounded(QUERIES, self.in_layer(layer, QUERIES)?, MAX_HEAD)?;
+        let kv = self.in_layer(layer, KV)?.unwrap_or(queries);
+        if !queries.is_multiple_of(kv) {
+            return Err(self.invalid(KV, format!("a divisor of the {queries} of {}", self.key(QUERIES))));
+        }
+        let width = self.count("embedding_length")?;
+        let length = |name: String| match self.get(&name)? {
+            None if !width.is_multiple_of(queries) => Err(self.invalid(QUERIES, format!("a divisor of {width}"))),
+            length => self.bounded(&name, length.or(Some(width / queries)), MAX_HEAD),
+        };
+        let key_dim = length(format!("attention.key_length{suffix}"))?;
+        let value_dim = length(format!("attention.value_length{suffix}"))?;
+        let scale = self.optional_number("attention.scale")?.unwrap_or((key_dim as f32).sqrt().recip());
+        Ok(Heads { queries, kv, key_dim, value_dim, scale })
+    }
+
+    /// The layer's window, if it has one. Unless the file has a pattern, every `period`-th layer has none, and with a
+    /// period of zero all have it.
+    pub(crate) fn window(&self, layer: usize, period: usize) -> Result<Option<usize>> {
+        const PATTERN: &str = "attention.sliding_window_pattern";
+        let slides = match self.metadata.value(&self.key(PATTERN)) {
+            Some(Value::Array(_)) => self.in_layer(layer, PATTERN)? == Some(true),
+            _ => !(layer + 1).is_multiple_of(self.get(PATTERN)?.unwrap_or(period)),
+        };
+        Ok(self.optional_count("attention.sliding_window")?.filter(|_| slides))
+    }
+
+    pub(crate) fn refuse_unimplemented(&self) -> Result<()> {
+        for (name, harmless) in UNIMPLEMENTED {
+            let key = self.key(name);
+            let Some(value) = self.metadata.value(&key) else { continue };
+            let number = f64::from_value(value).or_else(|| bool::from_value(value).map(f64::from));
+            if !number.is_some_and(|number| harmless.contains(&number)) {
+                return Err(unsupported(format_args!("the setting {key} = {value}")));
+            }
+        }
+        Ok(())
+    }
+}
