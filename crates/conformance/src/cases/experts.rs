@@ -1,0 +1,60 @@
+//! Choosing experts, multiplying by them and mixing their outputs.
+
+use tensor_ir::{DType, Op, Result, Value, op};
+
+use super::Suite;
+use super::matmul::{odd_blocks, weight_types};
+use crate::script::Script;
+
+pub(super) fn add(suite: &mut Suite<'_>) {
+    for dtype in weight_types() {
+        suite.case(format!("experts/matmul/{dtype}"), |script| expert_matmul(script, dtype));
+    }
+    suite.case("experts/top-k", top_k);
+    suite.case("experts/mix", mix);
+}
+
+/// `k` different experts for each token.
+fn choices(script: &mut Script, k: usize, experts: usize) -> Result<Value> {
+    script.input(DType::I32, k, move |random| random.shuffled(0..experts as u32)[..k].to_vec())
+}
+
+fn expert_matmul(script: &mut Script, dtype: DType) -> Result<()> {
+    let (experts, cols) = (5, odd_blocks(dtype, 70));
+    let op = op::ExpertMatMul::new(experts);
+    let matrices = script.weight(dtype, experts * 19, cols)?;
+    let shared = [script.floats(cols, 1.0)?, matrices, choices(script, 2, experts)?];
+    script.check(op, &shared)?;
+    // These ids repeat within a token, and leave some experts out.
+    let parted = [script.floats(3 * cols, 1.0)?, matrices, script.ids(3, 2)?];
+    script.check(op, &parted)?;
+    let rows = script.ids(1, experts * 19)?;
+    script.check(Op::Gather, &[matrices, rows])?;
+    script.run_each(&[1, 0, 2, 21]);
+    Ok(())
+}
+
+fn top_k(script: &mut Script) -> Result<()> {
+    for (experts, k) in [(1, 1), (5, 5), (7, 2), (128, 8), (259, 10)] {
+        let ties = script.input(DType::F32, experts, move |random| {
+            (0..experts).map(|_| random.pick(&[-3e38, -1.0, 0.25, 0.5, f32::NEG_INFINITY])).collect()
+        })?;
+        for scores in [script.floats(experts, 5.0)?, ties] {
+            script.check(op::TopK::new(k), &[scores])?;
+        }
+    }
+    script.run_each(&[1, 0, 13]);
+    Ok(())
+}
+
+fn mix(script: &mut Script) -> Result<()> {
+    for (experts, k, width, offset) in [(1, 1, 1, 0.0), (7, 2, 77, 200.0), (128, 8, 64, -200.0)] {
+        let scores = script.input(DType::F32, experts, move |random| random.floats(experts, offset, offset + 6.0))?;
+        let operands = [script.floats(k * width, 1.0)?, scores, choices(script, k, experts)?];
+        for among_chosen in [false, true] {
+            script.check(op::MixExperts::new(among_chosen), &operands)?;
+        }
+    }
+    script.run_each(&[1, 0, 13]);
+    Ok(())
+}
