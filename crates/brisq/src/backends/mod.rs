@@ -1,0 +1,217 @@
+//! The backends at hand, and the choice of a device.
+
+mod files;
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use tensor_ir::{DeviceKind, Plugin};
+
+use crate::{Error, ErrorKind, Result};
+
+/// The backends that are linked in or found as plugin files.
+#[derive(Clone, Debug)]
+pub struct Backends {
+    found: Vec<(Plugin, Option<PathBuf>)>,
+    skipped: Vec<Skipped>,
+}
+
+/// A device that a model can be loaded on. It prints as the name that selects it, such as `cuda0`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    /// Its backend, such as `cpu`.
+    pub backend: &'static str,
+    /// Its number among that backend's devices.
+    pub index: usize,
+    /// The product's name.
+    pub name: String,
+    /// Its sort.
+    pub kind: DeviceKind,
+    /// Its memory in bytes, or zero if unknown.
+    pub memory: u64,
+    /// The part of that memory that was free when the device was listed.
+    pub free_memory: u64,
+    pub(crate) batch_rows: usize,
+    pub(crate) plugin: Plugin,
+}
+
+/// A plugin that can't be used. It prints as its path and the reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The file or folder, or nothing for a backend that is linked in.
+    pub path: Option<PathBuf>,
+    /// Why it was skipped.
+    pub reason: String,
+}
+
+impl Backends {
+    /// Looks in `folder`, then in the folder that `BRISQ_BACKEND_DIR` names, then among the linked backends, then
+    /// beside the executable and in `../lib/brisq` from there. The first backend of each name wins.
+    ///
+    /// Loading a plugin runs its code, so these folders must be as trusted as the program itself.
+    pub fn discover(folder: Option<&Path>) -> Self {
+        Self::discover_after(&[], folder)
+    }
+
+    pub(crate) fn discover_after(given: &[Plugin], folder: Option<&Path>) -> Self {
+        let from_environment = std::env::var_os("BRISQ_BACKEND_DIR").map(PathBuf::from);
+        let mut backends = Self { found: Vec::new(), skipped: Vec::new() };
+        given.iter().for_each(|&plugin| backends.add(plugin, None));
+        // An empty path would mean the current folder.
+        for folder in folder.into_iter().chain(from_environment.as_deref()).filter(|path| *path != Path::new("")) {
+            match files::libraries(folder) {
+                Ok(paths) => paths.into_iter().for_each(|path| backends.load(path)),
+                Err(error) => backends.skip(folder.to_owned(), format!("the folder can't be read: {error}")),
+            }
+        }
+        for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {
+            if files::backend_name(&path).is_some_and(|name| backends.named(name).is_none()) {
+                backends.load(path);
+            }
+        }
+        backends
+    }
+
+    /// Every device, and every plugin that couldn't be loaded or has no driver.
+    pub fn devices(&self) -> (Vec<Device>, Vec<Skipped>) {
+        let (mut devices, mut skipped) = (Vec::new(), self.skipped.clone());
+        for (plugin, path) in &self.found {
+            match devices_of(*plugin) {
+                Ok(more) => devices.extend(more),
+                Err(error) => skipped.push(Skipped { path: path.clone(), reason: error.to_string() }),
+            }
+        }
+        (devices, skipped)
+    }
+
+    /// The device that a list such as `CUDA0,Vulkan1` asks for, or with no list the best real one.
+    pub(crate) fn select(&self, list: Option<&str>) -> Result<Device> {
+        let Some(list) = list else {
+            let (devices, _) = self.devices();
+            let real = devices.into_iter().filter(|device| device.kind != DeviceKind::Software);
+            return best(real).ok_or_else(|| self.missing("no backend with a usable device was found"));
+        };
+        let mut devices = list.split(',').map(|name| self.find(name.trim())).collect::<Result<Vec<_>>>()?;
+        if devices.len() > 1 {
+            log::warn!("a model runs on one device, so of {list} only {} is used", devices[0]);
+        }
+        Ok(devices.swap_remove(0))
+    }
+
+    pub(crate) fn log_skipped(&self) {
+        self.skipped.iter().for_each(|skipped| log::warn!("skipped {skipped}"));
+    }
+
+    fn find(&self, wanted: &str) -> Result<Device> {
+        let (name, index) = parse_device(wanted)?;
+        let plugin = self.named(&name).ok_or_else(|| self.missing(&format!("there is no {name} backend")))?;
+        let devices = devices_of(plugin)?.into_iter().filter(|device| index.is_none_or(|index| index == device.index));
+        best(devices).ok_or_else(|| self.missing(&format!("there is no device {wanted}")))
+    }
+
+    fn missing(&self, what: &str) -> Error {
+        let (devices, skipped) = self.devices();
+        let names: Vec<String> = devices.iter().map(|device| format!("{device} ({})", device.name)).collect();
+        let choose = if names.is_empty() { String::new() } else { format!("select one of {}, or ", names.join(", ")) };
+        let skipped: String = skipped.iter().map(|skipped| format!("; skipped {skipped}")).collect();
+        let message = format!(
+            "{what}: {choose}put a backend's plugin (the CPU's is {}) beside the program or in the folder that \
+             BRISQ_BACKEND_DIR names, or build with the backend's cargo feature{skipped}",
+            files::file_name("cpu"),
+        );
+        Error::new(ErrorKind::Device, message)
+    }
+
+    fn named(&self, name: &str) -> Option<Plugin> {
+        self.found.iter().map(|&(plugin, _)| plugin).find(|plugin| plugin.name() == name)
+    }
+
+    fn load(&mut self, path: PathBuf) {
+        match Plugin::load(&path) {
+            Ok(plugin) => self.add(plugin, Some(path)),
+            Err(error) => {
+                let (message, prefix) = (error.to_string(), format!("{}: ", path.display()));
+                self.skip(path, message.strip_prefix(&prefix).unwrap_or(&message).to_owned());
+            }
+        }
+    }
+
+    fn add(&mut self, plugin: Plugin, path: Option<PathBuf>) {
+        if self.named(plugin.name()).is_none() {
+            self.found.push((plugin, path));
+        }
+    }
+
+    fn skip(&mut self, path: PathBuf, reason: String) {
+        let skipped = Skipped { path: Some(path), reason };
+        if !self.skipped.contains(&skipped) {
+            self.skipped.push(skipped);
+        }
+    }
+}
+
+fn devices_of(plugin: Plugin) -> Result<Vec<Device>> {
+    let backend = plugin.name();
+    let infos = plugin
+        .devices()
+        .map_err(|error| Error::new(ErrorKind::Device, format!("the {backend} backend has no device: {error}")))?;
+    let device = |(index, info): (usize, tensor_ir::DeviceInfo)| Device {
+        backend,
+        index,
+        name: info.name,
+        kind: info.kind,
+        memory: info.memory,
+        free_memory: info.free_memory,
+        batch_rows: info.batch_rows,
+        plugin,
+    };
+    Ok(infos.into_iter().enumerate().map(device).collect())
+}
+
+fn best(devices: impl Iterator<Item = Device>) -> Option<Device> {
+    const FASTEST_FIRST: [DeviceKind; 4] =
+        [DeviceKind::Gpu, DeviceKind::IntegratedGpu, DeviceKind::Npu, DeviceKind::Cpu];
+    let rank = |kind| FASTEST_FIRST.iter().position(|&known| known == kind).unwrap_or(FASTEST_FIRST.len());
+    devices.min_by_key(|device| (rank(device.kind), Reverse(device.memory)))
+}
+
+/// Splits `CUDA0` into `cuda` and 0.
+fn parse_device(text: &str) -> Result<(String, Option<usize>)> {
+    let (name, digits) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+    let index = (!digits.is_empty()).then(|| digits.parse()).transpose().ok().filter(|_| !name.is_empty());
+    let index = index.ok_or_else(|| Error::invalid(format!("{text:?} is no device; name one like cpu or cuda0")))?;
+    Ok((if name.eq_ignore_ascii_case("none") { "cpu".into() } else { name.to_ascii_lowercase() }, index))
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.backend, self.index)
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.path {
+            Some(path) => write!(f, "{}: {}", path.display(), self.reason),
+            None => f.write_str(&self.reason),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_device;
+
+    #[test]
+    fn device_names_take_any_case_and_an_index() {
+        assert_eq!(parse_device("CUDA12").unwrap(), ("cuda".into(), Some(12)));
+        assert_eq!(parse_device("Vulkan").unwrap(), ("vulkan".into(), None));
+        assert_eq!(parse_device("None").unwrap(), ("cpu".into(), None));
+        for bad in ["", "7", "cuda99999999999999999999999"] {
+            assert!(parse_device(bad).is_err(), "{bad}");
+        }
+    }
+}

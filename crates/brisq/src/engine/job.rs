@@ -1,0 +1,163 @@
+//! One request, from its prompt to its last event.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use brisq_text::EncodeOptions;
+
+use super::transcript::Transcript;
+use crate::cache::{Scope, common_prefix};
+use crate::error::ensure;
+use crate::sampling::{Sampler, Scratch, Settings};
+use crate::speculation::Pace;
+use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tokenizer, Usage};
+
+/// The tokens at a text's end that may change when the text is continued.
+const UNSETTLED_TOKENS: usize = 4;
+
+pub(crate) type Events = VecDeque<(RequestId, Result<Event>)>;
+
+/// What a request is checked against and built from. None of it changes after loading.
+pub(crate) struct Profile {
+    pub(crate) tokenizer: Tokenizer,
+    pub(crate) sampling: Settings,
+    pub(crate) context: usize,
+    pub(crate) vocab_size: usize,
+    /// Whether prefixes can be reused only where a checkpoint was taken.
+    pub(crate) needs_checkpoints: bool,
+}
+
+pub(super) struct Job {
+    pub(super) id: RequestId,
+    /// The prompt, and the reply so far.
+    pub(super) tokens: Vec<u32>,
+    pub(super) scope: Scope,
+    /// The lengths at which a later request is likely to go another way.
+    pub(super) checkpoints: Vec<usize>,
+    pub(super) pace: Pace,
+    pub(super) usage: Usage,
+    /// The most tokens to generate, and why there can't be more.
+    limit: (usize, Finish),
+    logprobs: Option<usize>,
+    sampler: Sampler,
+    transcript: Transcript,
+    tokenizer: Tokenizer,
+    phase: Phase,
+    phase_start: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Queue,
+    Prompt,
+    Generation,
+}
+
+impl Job {
+    pub(super) fn new(id: RequestId, request: &Request, profile: &Profile) -> Result<Self> {
+        let tokenizer = &profile.tokenizer;
+        let endings = tokenizer.text().end_of_generation();
+        let sampler = Sampler::new(profile.sampling, &request.sampling, profile.vocab_size, endings)?;
+        let tokens = match &request.prompt {
+            Prompt::Chat(messages) => tokenizer.encode_chat(messages, &request.chat)?,
+            Prompt::Text(text) => tokenizer.encode(text, EncodeOptions::RAW_PROMPT),
+            Prompt::Tokens(tokens) => tokens.clone(),
+        };
+        ensure!(!tokens.is_empty(), "the prompt is empty; give the model something to continue");
+        crate::network::check_tokens(&tokens, profile.vocab_size)?;
+        let room = profile.context.checked_sub(tokens.len());
+        let room = room.ok_or_else(|| Error::context_exceeded(tokens.len(), profile.context))?;
+        let wants_checkpoint = profile.needs_checkpoints && request.cache_namespace.is_some();
+        Ok(Self {
+            id,
+            scope: request.cache_namespace.as_deref().map(Arc::from),
+            checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, tokenizer))),
+            pace: Pace::default(),
+            usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
+            limit: match request.max_tokens {
+                Some(most) if most <= room => (most, Finish::MaxTokens),
+                _ => (room, Finish::ContextFull),
+            },
+            logprobs: request.logprobs,
+            sampler,
+            transcript: Transcript::new(request, &tokens, tokenizer)?,
+            tokenizer: tokenizer.clone(),
+            tokens,
+            phase: Phase::Queue,
+            phase_start: Instant::now(),
+        })
+    }
+
+    /// All but the last token, which has to be computed for its logits.
+    pub(super) fn reusable(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - 1]
+    }
+
+    /// The tokens that may still be generated.
+    pub(super) fn remaining(&self) -> usize {
+        self.limit.0 - self.usage.generated_tokens
+    }
+
+    /// Notes that the job runs, for the first time or after a pause.
+    pub(super) fn start(&mut self, cached_tokens: usize) {
+        if self.phase == Phase::Queue {
+            self.usage.cached_tokens = cached_tokens;
+            self.enter(Phase::Prompt);
+        }
+    }
+
+    /// Chooses the next token from its logits, and says whether that ends the reply.
+    pub(super) fn advance(
+        &mut self,
+        logits: &[f32],
+        scratch: &mut Scratch,
+        events: &mut Events,
+    ) -> Result<Option<Finish>> {
+        if self.remaining() == 0 {
+            return Ok(Some(self.limit.1.clone()));
+        }
+        if self.phase == Phase::Prompt {
+            self.enter(Phase::Generation);
+        }
+        let id = self.sampler.sample(logits, &self.tokens, None, scratch)?;
+        self.tokens.push(id);
+        self.usage.generated_tokens += 1;
+        let (logprob, alternatives) =
+            self.logprobs.map(|count| scratch.logprobs(logits, id, count)).transpose()?.unzip();
+        let mut emit = |event| events.push_back((self.id, Ok(event)));
+        emit(Event::Token(Token { id, logprob, alternatives: alternatives.unwrap_or_default() }));
+        if self.tokenizer.text().is_end_of_generation(id) {
+            return Ok(Some(Finish::End));
+        }
+        let stop = self.transcript.push(id, &mut emit).map(|stop| Finish::Stop(stop.to_owned()));
+        Ok(stop.or_else(|| (self.remaining() == 0).then(|| self.limit.1.clone())))
+    }
+
+    /// Gives out the last events.
+    pub(super) fn finish(mut self, outcome: Result<Finish>, events: &mut Events) {
+        self.enter(self.phase);
+        if outcome.is_ok() {
+            self.transcript.finish(&mut |event| events.push_back((self.id, Ok(event))));
+        }
+        events.push_back((self.id, outcome.map(|finish| Event::Done(finish, self.usage))));
+    }
+
+    fn enter(&mut self, next: Phase) {
+        let now = Instant::now();
+        *match std::mem::replace(&mut self.phase, next) {
+            Phase::Queue => &mut self.usage.queue_time,
+            Phase::Prompt => &mut self.usage.prompt_time,
+            Phase::Generation => &mut self.usage.generation_time,
+        } = now - std::mem::replace(&mut self.phase_start, now);
+    }
+}
+
+/// How much of a prompt the next turn will repeat. Templates rewrite the model's own turn, its opening included.
+fn settled_len(request: &Request, tokens: &[u32], tokenizer: &Tokenizer) -> usize {
+    let Prompt::Chat(messages) = &request.prompt else { return tokens.len().saturating_sub(UNSETTLED_TOKENS) };
+    let mut options = request.chat.clone();
+    options.add_generation_prompt = false;
+    let history = tokenizer.encode_chat(messages, &options);
+    history.map_or(usize::MAX, |history| common_prefix(&history, tokens)).min(tokens.len() - 1)
+}

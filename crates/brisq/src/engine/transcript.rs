@@ -1,0 +1,54 @@
+//! From a reply's tokens to its text, reasoning and tool calls.
+
+use brisq_text::{Decoder, ReplyEvent, ReplyParser, StopMatcher};
+
+use crate::{Event, Prompt, Request, Result, Tokenizer};
+
+pub(super) struct Transcript {
+    decoder: Decoder,
+    stops: StopMatcher,
+    /// Only a chat's reply has markup.
+    parser: Option<ReplyParser>,
+}
+
+impl Transcript {
+    pub(super) fn new(request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Result<Self> {
+        let (decoder, stops) = (tokenizer.text().decoder(), StopMatcher::new(&request.stop));
+        if !matches!(request.prompt, Prompt::Chat(_)) {
+            return Ok(Self { decoder: decoder.continuing(), stops, parser: None });
+        }
+        let parser = tokenizer.template()?.reply_parser(prompt, &request.chat);
+        Ok(Self { decoder: decoder.showing(parser.markers()), stops, parser: Some(parser) })
+    }
+
+    /// Takes a token, and gives the stop string that it completes.
+    pub(super) fn push(&mut self, token: u32, emit: &mut impl FnMut(Event)) -> Option<&str> {
+        let text = self.stops.push(&self.decoder.push(token));
+        self.parse(text, emit);
+        self.stops.matched()
+    }
+
+    /// Gives out what was held back.
+    pub(super) fn finish(&mut self, emit: &mut impl FnMut(Event)) {
+        let text = self.stops.push(&self.decoder.finish()) + &self.stops.finish();
+        self.parse(text, emit);
+        self.parser.iter_mut().flat_map(ReplyParser::finish).filter_map(to_event).for_each(emit);
+    }
+
+    fn parse(&mut self, text: String, emit: &mut impl FnMut(Event)) {
+        match &mut self.parser {
+            _ if text.is_empty() => {}
+            Some(parser) => parser.push(&text).into_iter().filter_map(to_event).for_each(emit),
+            None => emit(Event::Text(text)),
+        }
+    }
+}
+
+fn to_event(event: ReplyEvent) -> Option<Event> {
+    match event {
+        ReplyEvent::Text(text) => Some(Event::Text(text)),
+        ReplyEvent::Reasoning(text) => Some(Event::Reasoning(text)),
+        ReplyEvent::ToolCall(call) => Some(Event::ToolCall(call)),
+        _ => None,
+    }
+}

@@ -1,0 +1,80 @@
+//! The one error type.
+
+use std::fmt::Display;
+use std::path::Path;
+
+/// The result of this crate's functions.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for callers that react to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An option or a request is invalid. The model stays usable.
+    Invalid,
+    /// A prompt doesn't fit the context. The model stays usable.
+    ContextExceeded,
+    /// A model's file is missing, damaged or of an unsupported kind.
+    Model,
+    /// A model couldn't be downloaded.
+    Download,
+    /// The device has too little memory.
+    OutOfMemory,
+    /// There is no device that can run the model, or the device failed.
+    Device,
+}
+
+/// A kind, and a message with the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn model(message: impl Display) -> Self {
+        Self::new(ErrorKind::Model, message)
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        Self::new(self.kind, format_args!("{}: {self}", path.display()))
+    }
+
+    pub(crate) fn context_exceeded(tokens: usize, context: usize) -> Self {
+        let message =
+            format!("the prompt has {tokens} tokens, but the context holds {context}; shorten it or raise the context");
+        Self::new(ErrorKind::ContextExceeded, message)
+    }
+}
+
+impl From<tensor_ir::Error> for Error {
+    fn from(error: tensor_ir::Error) -> Self {
+        let is_memory = error.kind() == tensor_ir::ErrorKind::OutOfMemory;
+        Self::new(if is_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device }, error)
+    }
+}
+
+/// Returns an [`ErrorKind::Invalid`] error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::invalid(format_args!($($message)*)));
+        }
+    };
+}
+pub(crate) use ensure;

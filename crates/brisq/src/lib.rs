@@ -1,0 +1,58 @@
+//! Runs GGUF and safetensors language models.
+//!
+//! ```no_run
+//! use brisq::{Event, Message, Model};
+//!
+//! let mut model = Model::load("model.gguf")?;
+//! for event in model.chat([Message::user("Why is the sky blue?")])? {
+//!     if let Event::Text(text) = event? {
+//!         print!("{text}");
+//!     }
+//! }
+//! # Ok::<(), brisq::Error>(())
+//! ```
+//!
+//! [`LoadOptions`] choose the device and the context, and a [`Request`] holds all that varies between replies.
+//! A [`Model`] runs many requests in one batch and reuses the prefixes that they share; on the CPU neither changes
+//! any answer. Nothing is printed: notices go to the `log` crate.
+//!
+//! The cargo features `cpu` and `hub` are on by default.
+
+mod backends;
+mod cache;
+mod engine;
+mod error;
+mod evaluator;
+mod event;
+mod load;
+mod model;
+mod network;
+mod request;
+mod sampling;
+mod speculation;
+mod stream;
+mod tokenizer;
+
+pub use backends::{Backends, Device, Skipped};
+#[cfg(feature = "hub")]
+pub use brisq_hub as hub;
+pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
+pub use error::{Error, ErrorKind, Result};
+pub use evaluator::{Evaluator, Input};
+pub use event::{Event, Finish, Reply, Token, Usage};
+pub use load::{KvType, LoadOptions, MemoryEstimate};
+pub use model::{Model, Status};
+pub use request::{Prompt, Request, RequestId};
+pub use sampling::{Logprob, Sampling};
+pub use speculation::Speculation;
+pub use stream::Stream;
+pub use tensor_ir::{DeviceKind, Plugin};
+pub use tokenizer::Tokenizer;
+
+/// The path of `OWNER/REPO[:QUANT]` in the Hugging Face cache, after downloading it if it isn't there.
+/// [`hub::Hub`] adds progress and cancelling.
+#[cfg(feature = "hub")]
+pub fn download(name: &str) -> Result<std::path::PathBuf> {
+    let fetch = || hub::Hub::from_env().fetch(&name.parse()?, |_| std::ops::ControlFlow::Continue(()));
+    fetch().map_err(|error: hub::Error| Error::new(ErrorKind::Download, error))
+}

@@ -1,0 +1,84 @@
+//! A checked model that is on no device yet: the sizes of its pools, and the memory that they take.
+
+use brisq_formats::Source;
+use brisq_models::{Description, ModelGraph};
+use tensor_ir::{MemoryPlan, PAGE_TOKENS, Value};
+
+use super::LoadOptions;
+use crate::network::Limits;
+use crate::{Error, Result};
+
+/// A row of logits can take a megabyte, so a run gives no more than this, unless more sequences need one each.
+const OUTPUT_ROWS: usize = 64;
+/// No device gains from larger runs.
+const MAX_BATCH: usize = 1 << 14;
+
+pub(super) struct Blueprint<'a> {
+    pub(super) source: &'a Source,
+    pub(super) options: &'a LoadOptions,
+    pub(super) description: Description,
+    pub(super) weight_bytes: u64,
+    /// What a run takes besides the weights and the cache.
+    pub(super) working_bytes: u64,
+    batch: usize,
+}
+
+impl<'a> Blueprint<'a> {
+    pub(super) fn new(source: &'a Source, options: &'a LoadOptions, device_batch: usize) -> Result<Self> {
+        let batch = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+        let ModelGraph { description, graph, weights, logits, .. } =
+            brisq_models::build(source, &batch_limits(options, batch)).map_err(Error::model)?;
+        let weight_bytes = weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum();
+        let working_bytes = MemoryPlan::new(&graph, 64, Value::index).bytes() as u64 + graph.ty(logits).bytes() as u64;
+        Ok(Self { source, options, description, weight_bytes, working_bytes, batch })
+    }
+
+    pub(super) fn limits(&self, context: usize) -> Limits {
+        let outputs = batch_limits(self.options, self.batch).outputs;
+        Limits { context, sequences: self.options.sequences, batch: self.batch, outputs }
+    }
+
+    /// What the KV pools and the recurrent states take when they are full.
+    pub(super) fn cache_bytes(&self, context: usize) -> u64 {
+        let (keys, values) = (self.options.key_type.dtype(), self.options.value_type.dtype());
+        let pools = self.description.kv_groups.iter().map(|group| {
+            let page = group.bytes_per_token(keys, values) as u64 * PAGE_TOKENS as u64;
+            page.saturating_mul(self.pages(context, group.window) as u64)
+        });
+        pools.fold(self.description.recurrent_bytes as u64 * self.places() as u64, u64::saturating_add)
+    }
+
+    pub(super) fn build(&self, context: usize) -> Result<ModelGraph> {
+        let mut limits = batch_limits(self.options, self.batch);
+        limits.context = context;
+        limits.pages = self.description.kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
+        limits.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
+        limits.state_rows = self.places();
+        brisq_models::build(self.source, &limits).map_err(Error::model)
+    }
+
+    fn pages(&self, context: usize, window: Option<usize>) -> usize {
+        // Each sequence ends in a page that is partly empty, and a window also starts in one.
+        let full = context.div_ceil(PAGE_TOKENS) + self.options.sequences;
+        let sliding = |window: usize| {
+            (window.div_ceil(PAGE_TOKENS) + 2)
+                .saturating_mul(self.places())
+                .saturating_add(self.batch.div_ceil(PAGE_TOKENS))
+        };
+        full.min(window.map_or(usize::MAX, sliding))
+    }
+
+    /// How many windows or recurrent states are held: the running sequences', and as many checkpoints and three more.
+    fn places(&self) -> usize {
+        self.options.sequences + if self.options.prefix_cache_bytes == 0 { 0 } else { self.options.sequences + 3 }
+    }
+}
+
+fn batch_limits(options: &LoadOptions, batch: usize) -> brisq_models::Limits {
+    let mut limits = brisq_models::Limits::default();
+    limits.tokens = batch;
+    limits.outputs = batch.min(OUTPUT_ROWS.max(options.sequences));
+    limits.key_type = options.key_type.dtype();
+    limits.value_type = options.value_type.dtype();
+    limits
+}

@@ -1,0 +1,122 @@
+//! From a path to an engine.
+
+mod blueprint;
+mod budget;
+mod options;
+mod place;
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use blueprint::Blueprint;
+use brisq_formats::Source;
+pub use budget::MemoryEstimate;
+pub use options::{KvType, LoadOptions};
+use place::place;
+
+use crate::engine::{Engine, Profile};
+use crate::sampling::Settings;
+use crate::speculation::{Drafter, Speculator};
+use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
+
+pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
+    options.check()?;
+    let source = open(path, options)?;
+    let tokenizer = OnceLock::new();
+    let build_tokenizer = || tokenizer.get_or_init(|| Tokenizer::new(&source, options)).clone();
+    // The tokenizer is built while the weights are uploaded. Without a second thread it is built after them.
+    std::thread::scope(|scope| {
+        let _ = std::thread::Builder::new().spawn_scoped(scope, build_tokenizer);
+        let tokenizer_failure = || tokenizer.get().and_then(|built| built.as_ref().err()).cloned();
+        assemble(&source, options, &build_tokenizer, &|| tokenizer_failure().map_or(Ok(()), Err))
+    })
+}
+
+fn open(path: &Path, _options: &LoadOptions) -> Result<Source> {
+    brisq_models::open(path).map_err(Error::model)
+}
+
+fn assemble(
+    source: &Source,
+    options: &LoadOptions,
+    tokenizer: &dyn Fn() -> Result<Tokenizer>,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<(Engine, Device)> {
+    let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
+    let chosen = backends.select(options.device.as_deref())?;
+    backends.log_skipped();
+
+    let mut blueprints = vec![Blueprint::new(source, options, chosen.batch_rows)?];
+    let speculates = options.speculation != Speculation::Off && can_take_back(&blueprints[0]);
+    let draft = match &options.speculation {
+        Speculation::Draft(path) if speculates => Some(open_draft(path, &tokenizer()?, options)?),
+        _ => None,
+    };
+    let draft = draft.as_ref().map(|source| Blueprint::new(source, options, chosen.batch_rows)).transpose()?;
+    let speculates = speculates && draft.as_ref().is_none_or(can_take_back);
+    blueprints.extend(draft.filter(|_| speculates));
+
+    let budget::Fit { context, mapped } = budget::fit(&blueprints, &chosen)?;
+    let main = &blueprints[0];
+    let trained = main.description.trained_context;
+    if context > trained.saturating_mul(options.sequences) {
+        log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
+    }
+    let device = open_device(&chosen, options, mapped)?;
+    let network = place(main, context, &device, proceed)?;
+    let drafter = blueprints.get(1).map(|draft| {
+        let cost = draft.weight_bytes as f32 / main.weight_bytes as f32;
+        place(draft, context, &device, proceed).map(|network| Drafter::new(network, cost))
+    });
+    let (drafter, vocab_size) = (drafter.transpose()?, network.vocab_size);
+    let speculator = speculates.then_some(Speculator { drafter, max_tokens: options.max_draft_tokens, vocab_size });
+    log::info!("{} runs on {device}, with {:?}", source.path().display(), network.limits);
+
+    let profile = Profile {
+        tokenizer: tokenizer()?,
+        sampling: Settings::of_model(&source.metadata),
+        context,
+        vocab_size,
+        needs_checkpoints: network.cache.memory().forgets() && options.prefix_cache_bytes > 0,
+    };
+    Ok((Engine::new(profile, network, speculator), chosen))
+}
+
+fn open_device(device: &Device, options: &LoadOptions, mapped: bool) -> Result<tensor_ir::Device> {
+    let threads = options.threads.map(|threads| threads.to_string());
+    let mut pairs: Vec<_> = options.backend_options.iter().map(|(name, value)| (&**name, &**value)).collect();
+    for (name, value) in [("threads", threads.as_deref()), ("repack", mapped.then_some("false"))] {
+        if let Some(value) = value.filter(|_| pairs.iter().all(|&(given, _)| given != name)) {
+            pairs.push((name, value));
+        }
+    }
+    Ok(device.plugin.open(device.index, &pairs)?)
+}
+
+/// Whether wrong guesses can be taken out of this model's memory. It says so if they can't.
+fn can_take_back(blueprint: &Blueprint<'_>) -> bool {
+    let is_recurrent = blueprint.description.recurrent_bytes > 0;
+    if is_recurrent {
+        log::warn!("speculation is off, because {} has recurrent layers", blueprint.source.path().display());
+    }
+    !is_recurrent
+}
+
+/// Opens a draft model, if its tokens mean what the main model's do.
+fn open_draft(path: &Path, main: &Tokenizer, options: &LoadOptions) -> Result<Source> {
+    /// Models of one family pad their vocabularies differently, and some fill the padding with markup.
+    const SPARE_TOKENS: usize = 256;
+    let source = brisq_models::open(path).map_err(Error::model)?;
+    let draft = Tokenizer::new(&source, options)?;
+    let differs = |&token: &u32| {
+        let (ours, theirs) = (main.token_bytes(token), draft.token_bytes(token));
+        ours != theirs && !ours.is_empty() && !theirs.is_empty()
+    };
+    let sizes = (draft.vocab_size(), main.vocab_size());
+    let mismatch = match (0..sizes.0.min(sizes.1) as u32).find(differs) {
+        Some(token) => format!("its token {token} differs from the main model's"),
+        None if sizes.0.abs_diff(sizes.1) > SPARE_TOKENS => format!("it has {} tokens, not {}", sizes.0, sizes.1),
+        None => return Ok(source),
+    };
+    Err(Error::model(format!("it can't be the draft model: {mismatch}; use one of the same family")).in_file(path))
+}

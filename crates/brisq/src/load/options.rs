@@ -1,0 +1,116 @@
+//! The choices that are made when a model is loaded.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use tensor_ir::{DType, Plugin};
+
+use crate::error::ensure;
+use crate::{Error, Result, Speculation};
+
+pub(super) const MAX_CONTEXT: usize = 1 << 24;
+const MAX_SEQUENCES: usize = 1024;
+
+/// How a model is loaded. Start from the default, then set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// Devices by backend and optional index, such as `cpu` or `CUDA0,Vulkan1`; the first one runs the model.
+    /// The default is the fastest real device.
+    pub device: Option<String>,
+    /// A folder to look for plugins in, before those of [`Backends::discover`](crate::Backends::discover).
+    pub backend_dir: Option<PathBuf>,
+    /// Backends that the app links or loads itself. They win over all others of their names.
+    pub plugins: Vec<Plugin>,
+    /// Names and values for the backend, which ignores those that it doesn't know.
+    pub backend_options: Vec<(String, String)>,
+    /// The threads of a CPU device. The default is the backend's.
+    pub threads: Option<usize>,
+    /// The most tokens of one request, and of all running requests together. The default is all that the model was
+    /// trained for, or as much as fits in memory.
+    pub context: Option<usize>,
+    /// The most requests that run at once; others wait. Default 4.
+    pub sequences: usize,
+    /// The most tokens in one run. The default is what suits the device.
+    pub batch: Option<usize>,
+    /// How attention's keys are stored.
+    pub key_type: KvType,
+    /// How attention's values are stored.
+    pub value_type: KvType,
+    /// How much memory finished requests may keep for their prefixes, besides the latest one. Zero keeps none at
+    /// all. Default 1 GiB.
+    pub prefix_cache_bytes: u64,
+    /// The source of a Jinja chat template, to use in place of the model's.
+    pub chat_template: Option<String>,
+    /// The name of a pre-tokenizer, to use in place of the one that the model names.
+    pub pre_tokenizer: Option<String>,
+    /// Where guesses at the next tokens come from.
+    pub speculation: Speculation,
+    /// The most tokens that are guessed at once. Default 16.
+    pub max_draft_tokens: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            device: None,
+            backend_dir: None,
+            plugins: Vec::new(),
+            backend_options: Vec::new(),
+            threads: None,
+            context: None,
+            sequences: 4,
+            batch: None,
+            key_type: KvType::F16,
+            value_type: KvType::F16,
+            prefix_cache_bytes: 1 << 30,
+            chat_template: None,
+            pre_tokenizer: None,
+            speculation: Speculation::Off,
+            max_draft_tokens: 16,
+        }
+    }
+}
+
+impl LoadOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        for (name, value) in [("context", self.context), ("batch", self.batch), ("thread count", self.threads)] {
+            ensure!(value != Some(0), "the {name} must be 1 or more");
+        }
+        let sequences = self.sequences;
+        ensure!(
+            (1..=MAX_SEQUENCES).contains(&sequences),
+            "there can be 1 to {MAX_SEQUENCES} sequences, not {sequences}"
+        );
+        Ok(())
+    }
+}
+
+/// How the KV cache stores numbers. It parses from its name, in any case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvType {
+    /// Half precision.
+    #[default]
+    F16,
+    /// Eight bits and a scale for every 32 numbers: about half the memory.
+    Q8_0,
+}
+
+impl KvType {
+    pub(super) fn dtype(self) -> DType {
+        match self {
+            Self::F16 => DType::F16,
+            Self::Q8_0 => DType::Q8_0,
+        }
+    }
+}
+
+impl FromStr for KvType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::F16, Self::Q8_0].into_iter().find(|known| known.dtype().name().eq_ignore_ascii_case(name));
+        known.ok_or_else(|| Error::invalid(format!("the KV cache can't be stored as {name}; use f16 or q8_0")))
+    }
+}

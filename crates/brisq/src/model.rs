@@ -1,0 +1,135 @@
+//! A loaded model: the crate's front door.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::engine::Engine;
+use crate::error::ensure;
+use crate::{Device, Evaluator, Event, LoadOptions, Message, Reply, Request, RequestId, Result, Stream, Tokenizer};
+
+/// A model on a device, with the memory of its conversations.
+///
+/// [`chat`](Self::chat), [`complete`](Self::complete) and [`generate`](Self::generate) answer one request.
+/// A server [submits](Self::submit) requests as they come and calls [`step`](Self::step) in a loop.
+pub struct Model {
+    engine: Engine,
+    device: Device,
+}
+
+/// How busy a model is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The requests that are being answered.
+    pub running: usize,
+    /// The requests that haven't started, or are paused.
+    pub waiting: usize,
+    /// The KV pages and recurrent states that running requests and the prefix cache hold, in bytes.
+    pub cache_bytes: u64,
+}
+
+impl Model {
+    /// Loads a GGUF file, the first shard of a split one, or a Hugging Face folder, on the best device.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &LoadOptions::default())
+    }
+
+    /// As [`Model::load`], with options.
+    pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let (engine, device) = crate::load::load(path.as_ref(), options)?;
+        Ok(Self { engine, device })
+    }
+
+    /// Streams the next turn of a conversation.
+    pub fn chat(&mut self, messages: impl Into<Vec<Message>>) -> Result<Stream<'_>> {
+        self.generate(&Request::chat(messages))
+    }
+
+    /// Streams a text's continuation.
+    pub fn complete(&mut self, text: impl Into<String>) -> Result<Stream<'_>> {
+        self.generate(&Request::text(text))
+    }
+
+    /// Streams the reply to any request.
+    pub fn generate(&mut self, request: &Request) -> Result<Stream<'_>> {
+        let id = self.submit(request)?;
+        Ok(Stream::new(&mut self.engine, id))
+    }
+
+    /// Answers requests together, which is faster than one by one and gives the same replies.
+    pub fn generate_all(&mut self, requests: &[Request]) -> Vec<Result<Reply>> {
+        let ids: Vec<_> = requests.iter().map(|request| self.submit(request)).collect();
+        ids.into_iter().map(|id| Stream::new(&mut self.engine, id?).into_reply()).collect()
+    }
+
+    /// Checks and tokenizes a request, and queues it for [`Model::step`].
+    pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
+        self.engine.submit(request)
+    }
+
+    /// Runs one batch, in which each stream gains a token and prompts are read a part at a time, and gives the
+    /// events since the last step. A request's last event is [`Event::Done`] or an error.
+    pub fn step(&mut self) -> impl Iterator<Item = (RequestId, Result<Event>)> {
+        self.engine.step();
+        std::iter::from_fn(|| self.engine.events.pop_front())
+    }
+
+    /// Ends a request and frees its place at once. Nothing happens if it has ended already.
+    pub fn cancel(&mut self, id: RequestId) {
+        self.engine.cancel(id);
+    }
+
+    /// Whether [`Model::step`] has nothing to do and nothing to give.
+    pub fn is_idle(&self) -> bool {
+        self.engine.load() == (0, 0) && self.engine.events.is_empty()
+    }
+
+    /// How busy the model is.
+    pub fn status(&self) -> Status {
+        let (running, waiting) = self.engine.load();
+        Status { running, waiting, cache_bytes: self.engine.network.cache.used_bytes() }
+    }
+
+    /// Forgets the prefixes of finished requests.
+    pub fn clear_cache(&mut self) {
+        self.engine.clear_cache();
+    }
+
+    /// Direct access to logits. It fails while there are unfinished requests, and empties the prefix cache.
+    pub fn evaluator(&mut self) -> Result<Evaluator<'_>> {
+        ensure!(self.engine.load() == (0, 0), "requests are still unfinished; finish or cancel them first");
+        self.clear_cache();
+        Evaluator::new(&mut self.engine.network)
+    }
+
+    /// The model's tokenizer and chat template.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.engine.profile.tokenizer
+    }
+
+    /// The most tokens of a prompt and its reply, and of all running requests together.
+    pub fn context(&self) -> usize {
+        self.engine.profile.context
+    }
+
+    /// The most tokens in one run.
+    pub fn batch(&self) -> usize {
+        self.engine.network.limits.batch
+    }
+
+    /// The length of a row of logits. Padding can make it differ from the tokenizer's size.
+    pub fn vocab_size(&self) -> usize {
+        self.engine.profile.vocab_size
+    }
+
+    /// The device that runs the model.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("device", &self.device).field("context", &self.context()).finish_non_exhaustive()
+    }
+}

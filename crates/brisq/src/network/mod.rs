@@ -1,0 +1,134 @@
+//! A compiled model with its memory: tokens of any sequences go in, and logits come out.
+
+mod inputs;
+
+use std::ops::Range;
+
+use brisq_models::ModelGraph;
+use tensor_ir::Program;
+
+use crate::cache::{Cache, SequenceId};
+use crate::error::ensure;
+use crate::{Error, ErrorKind, Input, Result};
+
+/// The sizes that a model is compiled for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The tokens of one sequence, and of all together.
+    pub(crate) context: usize,
+    pub(crate) sequences: usize,
+    /// The tokens in a run.
+    pub(crate) batch: usize,
+    /// The tokens in a run that get logits.
+    pub(crate) outputs: usize,
+}
+
+pub(crate) struct Network {
+    pub(crate) cache: Cache,
+    pub(crate) limits: Limits,
+    pub(crate) vocab_size: usize,
+    model: ModelGraph,
+    program: Program,
+    batch: Batch,
+}
+
+/// The next run.
+#[derive(Default)]
+struct Batch {
+    tokens: Vec<u32>,
+    /// The places in `tokens` that get logits.
+    outputs: Vec<u32>,
+    parts: Vec<Part>,
+}
+
+/// Consecutive tokens of one sequence.
+struct Part {
+    sequence: SequenceId,
+    positions: Range<usize>,
+}
+
+impl Network {
+    pub(crate) fn new(model: ModelGraph, program: Program, cache: Cache, limits: Limits) -> Self {
+        Self { cache, limits, vocab_size: model.description.vocabulary, model, program, batch: Batch::default() }
+    }
+
+    /// Adds a sequence's next tokens to the batch, and asks for the logits of some. Their pages must be reserved.
+    pub(crate) fn add(&mut self, sequence: SequenceId, tokens: impl Iterator<Item = u32>, logits: Range<usize>) {
+        let (row, position) = (self.batch.tokens.len(), self.cache.len(sequence));
+        self.batch.tokens.extend(tokens);
+        self.batch.outputs.extend(logits.map(|index| (row + index) as u32));
+        self.batch.parts.push(Part { sequence, positions: position..position + self.batch.tokens.len() - row });
+    }
+
+    /// Runs the batch and empties it. The caller then commits to the cache the tokens that it wants to keep.
+    pub(crate) fn run(&mut self) -> Result<()> {
+        if self.batch.tokens.is_empty() {
+            return Ok(());
+        }
+        let outcome = self.write_inputs().and_then(|()| self.program.run());
+        self.batch.clear();
+        Ok(outcome?)
+    }
+
+    /// A row of the last run's logits, in the order in which they were asked for.
+    pub(crate) fn logits(&self, row: usize) -> Result<&[f32]> {
+        Ok(&self.program.output(self.model.logits)?[row * self.vocab_size..][..self.vocab_size])
+    }
+
+    /// Appends inputs of any length to their sequences, which they name by their place in `sequences`.
+    pub(crate) fn evaluate(
+        &mut self,
+        sequences: &[SequenceId],
+        inputs: &[Input<'_>],
+        visit: &mut dyn FnMut(usize, usize, &[f32]),
+    ) -> Result<()> {
+        let mut left = inputs.to_vec();
+        let mut taken = Vec::new();
+        while left.iter().any(|input| !input.tokens.is_empty()) {
+            for input in left.iter_mut().filter(|input| !input.tokens.is_empty()) {
+                let room =
+                    (self.limits.batch - self.batch.tokens.len(), self.limits.outputs - self.batch.outputs.len());
+                let (part, sequence) = (input.take(room.0, room.1), sequences[input.sequence]);
+                if part.tokens.is_empty() {
+                    break;
+                }
+                self.reserve(sequence, part.tokens.len()).inspect_err(|_| self.batch.clear())?;
+                self.add(sequence, part.tokens.iter().copied(), part.logits.clone());
+                taken.push(part);
+            }
+            self.run()?;
+            let mut rows = 0..;
+            for Input { sequence, tokens, logits } in taken.drain(..) {
+                let start = self.cache.len(sequences[sequence]);
+                self.cache.commit(sequences[sequence], tokens);
+                self.cache.slide(sequences[sequence]);
+                for (index, row) in logits.zip(&mut rows) {
+                    visit(sequence, start + index, self.logits(row)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reserve(&mut self, sequence: SequenceId, count: usize) -> Result<()> {
+        if self.cache.reserve(sequence, count)? {
+            return Ok(());
+        }
+        let message = format!("the sequences outgrow the context of {} tokens that they share", self.limits.context);
+        Err(Error::new(ErrorKind::ContextExceeded, message + "; raise it"))
+    }
+}
+
+impl Batch {
+    fn clear(&mut self) {
+        self.tokens.clear();
+        self.outputs.clear();
+        self.parts.clear();
+    }
+}
+
+pub(crate) fn check_tokens(tokens: &[u32], vocab_size: usize) -> Result<()> {
+    let highest = tokens.iter().max().map_or(0, |&token| token as usize);
+    ensure!(highest < vocab_size, "there is no token {highest}: the model has {vocab_size}");
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! What a model is asked for.
+
+use brisq_text::{ChatOptions, Message};
+
+use crate::Sampling;
+
+/// A prompt, and how to answer it. Make one with a constructor, then set its fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// What the reply follows.
+    pub prompt: Prompt,
+    /// Tools, thinking and other variables for the chat template. Only a chat uses them.
+    pub chat: ChatOptions,
+    /// How tokens are chosen.
+    pub sampling: Sampling,
+    /// The most tokens to generate. Zero only puts the prompt in the prefix cache.
+    pub max_tokens: Option<usize>,
+    /// Texts that end the reply, and are left out of it.
+    pub stop: Vec<String>,
+    /// Gives each token's log-probability, with this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
+    /// Requests reuse each other's prefixes only if this is equal. The default is the empty name, and `None`
+    /// neither reads nor fills the cache.
+    pub cache_namespace: Option<String>,
+}
+
+/// The forms of a prompt.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Prompt {
+    /// A conversation, for the chat template. No text in it becomes a control token.
+    Chat(Vec<Message>),
+    /// Text that is taken as written: control tokens' spellings count, and a BOS token is added if the model has one.
+    Text(String),
+    /// Tokens, to which nothing is added.
+    Tokens(Vec<u32>),
+}
+
+impl Request {
+    /// Asks for the next turn of a conversation.
+    pub fn chat(messages: impl Into<Vec<Message>>) -> Self {
+        Self::new(Prompt::Chat(messages.into()))
+    }
+
+    /// Asks for a text's continuation.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::new(Prompt::Text(text.into()))
+    }
+
+    /// Asks for the continuation of any prompt.
+    pub fn new(prompt: Prompt) -> Self {
+        Self {
+            prompt,
+            chat: ChatOptions::default(),
+            sampling: Sampling::default(),
+            max_tokens: None,
+            stop: Vec::new(),
+            logprobs: None,
+            cache_namespace: Some(String::new()),
+        }
+    }
+}
+
+/// Tells a model's requests apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RequestId(pub(crate) u64);

@@ -1,0 +1,106 @@
+//! A model's tokenizer together with its chat template.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use brisq_formats::{Metadata, Source};
+use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Message, TokenizerOptions};
+
+use crate::{Error, LoadOptions, Result};
+
+/// Turns text and conversations into tokens, and tokens into text. Clones are cheap, and work on any thread.
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Inner>);
+
+struct Inner {
+    text: brisq_text::Tokenizer,
+    path: PathBuf,
+    /// The model's keys that hold templates.
+    templates: Metadata,
+    custom_template: Option<String>,
+    /// Compiled on first use: a raw prompt needs none, and works even if the template is broken.
+    template: OnceLock<Result<ChatTemplate>>,
+}
+
+impl Tokenizer {
+    /// Reads a model's vocabulary and no weights, so a vocabulary-only GGUF will do. Of the options, only
+    /// `pre_tokenizer` and `chat_template` count.
+    pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        Self::new(&brisq_models::open(path).map_err(Error::model)?, options)
+    }
+
+    pub(crate) fn new(source: &Source, options: &LoadOptions) -> Result<Self> {
+        let mut choices = TokenizerOptions::default();
+        choices.pre_tokenizer.clone_from(&options.pre_tokenizer);
+        let text = brisq_text::Tokenizer::from_metadata(&source.metadata, &choices)
+            .map_err(|error| Error::model(error).in_file(source.path()))?;
+        let mut templates = Metadata::new();
+        for (key, value) in source.metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.chat_template")) {
+            templates.set(key, value.clone());
+        }
+        let (path, custom_template) = (source.path().to_owned(), options.chat_template.clone());
+        Ok(Self(Arc::new(Inner { text, path, templates, custom_template, template: OnceLock::new() })))
+    }
+
+    /// The tokens of a text.
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
+        self.0.text.encode(text, options)
+    }
+
+    /// The prompt for a conversation. Only the template makes control tokens.
+    pub fn encode_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
+        self.template()?.encode(messages, options).map_err(Error::invalid)
+    }
+
+    /// The prompt for a conversation as text, for display.
+    pub fn render_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
+        self.template()?.render(messages, options).map_err(Error::invalid)
+    }
+
+    /// The text of tokens, without control tokens.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.0.text.decode(tokens)
+    }
+
+    /// The bytes that a token stands for, which needn't be whole characters. A control token gives its spelling.
+    pub fn token_bytes(&self, token: u32) -> Cow<'_, [u8]> {
+        self.0.text.token_bytes(token)
+    }
+
+    /// The number of tokens.
+    pub fn vocab_size(&self) -> usize {
+        self.0.text.vocab_size()
+    }
+
+    /// The token that the model expects before every text, if it expects one.
+    pub fn bos(&self) -> Option<u32> {
+        self.0.text.bos().filter(|_| self.0.text.adds_bos())
+    }
+
+    /// Whether there is a chat template. Base models have none.
+    pub fn has_chat_template(&self) -> bool {
+        self.0.custom_template.is_some() || self.0.templates.iter().len() > 0
+    }
+
+    pub(crate) fn text(&self) -> &brisq_text::Tokenizer {
+        &self.0.text
+    }
+
+    pub(crate) fn template(&self) -> Result<&ChatTemplate> {
+        let Inner { text, path, templates, custom_template, template } = &*self.0;
+        let compile = || match custom_template {
+            Some(source) => ChatTemplate::new(source, text).map_err(Error::invalid),
+            None => ChatTemplate::from_metadata(templates, text).map_err(|error| Error::model(error).in_file(path)),
+        };
+        template.get_or_init(compile).as_ref().map_err(Error::clone)
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.text.fmt(f)
+    }
+}
