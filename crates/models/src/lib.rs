@@ -14,6 +14,7 @@
 //! # Ok::<(), brisq_models::Error>(())
 //! ```
 
+mod adapter;
 mod arch;
 mod description;
 mod import;
@@ -28,6 +29,7 @@ use std::path::Path;
 use brisq_formats::Source;
 pub use brisq_formats::{Error, Result};
 
+pub use adapter::Adapter;
 pub use description::{Description, KvLayout};
 pub use model_graph::{KvGroup, Limits, ModelGraph, Recurrent, Weight};
 

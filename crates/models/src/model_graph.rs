@@ -3,9 +3,9 @@
 use brisq_formats::Tensor;
 use tensor_ir::{DType, Graph, Symbol, Value};
 
-use crate::Description;
+use crate::{Adapter, Description};
 
-/// The bounds of a graph. By default each is one, and the pools are F16.
+/// The bounds and options of a graph. By default each bound is one, the pools are F16, and there are no adapters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
@@ -25,6 +25,8 @@ pub struct Limits {
     pub key_type: DType,
     /// How values are stored: F16 or Q8_0.
     pub value_type: DType,
+    /// The adapters to apply.
+    pub adapters: Vec<Adapter>,
 }
 
 impl Default for Limits {
@@ -38,6 +40,7 @@ impl Default for Limits {
             state_rows: 1,
             key_type: DType::F16,
             value_type: DType::F16,
+            adapters: Vec::new(),
         }
     }
 }

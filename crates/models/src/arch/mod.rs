@@ -1,7 +1,15 @@
 //! The architectures, one to a file.
 
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
 mod llama;
+mod mistral3;
+mod phi3;
+mod qwen2;
 mod qwen3;
+mod qwen35;
+mod qwen3moe;
 
 use brisq_formats::Source;
 use tensor_ir::Value;
@@ -12,7 +20,19 @@ use crate::refusal::printable;
 use crate::settings::Settings;
 use crate::{Error, Result};
 
-const ALL: &[Architecture] = &[llama::LLAMA, qwen3::QWEN3];
+const ALL: &[Architecture] = &[
+    llama::LLAMA,
+    mistral3::MISTRAL3,
+    qwen2::QWEN2,
+    qwen3::QWEN3,
+    qwen3moe::QWEN3_MOE,
+    qwen35::QWEN35,
+    qwen35::QWEN35_MOE,
+    gemma3::GEMMA3,
+    gemma4::GEMMA4,
+    phi3::PHI3,
+    gpt_oss::GPT_OSS,
+];
 
 pub(crate) struct Architecture {
     /// GGUF's `general.architecture`.
@@ -46,6 +66,11 @@ pub(crate) fn of(source: &Source) -> Result<&'static Architecture> {
 pub(crate) fn for_model_type(name: &str) -> Result<(&'static Architecture, &'static str)> {
     let mut known = ALL.iter().flat_map(|known| known.model_types.iter().map(move |&model_type| (known, model_type)));
     known.find(|&(_, model_type)| model_type == name).ok_or_else(|| unknown("model_type", name))
+}
+
+/// Whether `name` is that of a known architecture or model type, and not of `own`.
+pub(crate) fn is_another(name: &str, own: &str) -> bool {
+    ALL.iter().any(|known| known.name != own && (known.name == name || known.model_types.contains(&name)))
 }
 
 fn unknown(what: &str, name: &str) -> Error {

@@ -1,4 +1,4 @@
-//! Qwen3 and its mixture of experts. It normalises each head of the queries and keys.
+//! Qwen3, which normalises each head of the queries and keys.
 
 use serde_json::json;
 use tensor_ir::Value;
@@ -16,7 +16,7 @@ fn import(i: &mut Importer) -> Result<()> {
     i.config.defaults(json!({ "head_dim": 128, "max_position_embeddings": 32768 }));
     i.decoder("silu")?;
     i.rope()?;
-    i.optional_windows(28)
+    i.optional_windows()
 }
 
 fn build(m: &mut Builder) -> Result<Value> {

@@ -92,11 +92,11 @@ impl Importer {
     }
 
     /// Qwen's windows, which need a switch and start at some layer.
-    pub(crate) fn optional_windows(&mut self, default_start: usize) -> Result<()> {
+    pub(crate) fn optional_windows(&mut self) -> Result<()> {
         if self.config.flag("use_sliding_window")? != Some(true) {
             return Ok(());
         }
-        let start = self.config.whole("max_window_layers")?.unwrap_or(default_start);
+        let start = self.config.whole("max_window_layers")?.unwrap_or(28);
         self.windows(|layer| layer >= start)
     }
 }

@@ -92,17 +92,57 @@ pub(super) fn expert_dims(name: &str, tensor: &Tensor) -> Result<[usize; 3]> {
     })
 }
 
-/// Deals each expert's rows out to two tensors, `run` at a time.
-pub(crate) fn deal_rows(name: &str, tensor: &Tensor, run: Option<usize>) -> Result<[Tensor; 2]> {
+/// The first half of each expert's rows, and the second.
+pub(super) fn halves(name: &str, tensor: &Tensor) -> Result<[Tensor; 2]> {
     let [cols, rows, experts] = expert_dims(name, tensor)?;
     if !rows.is_multiple_of(2) {
         return Err(damaged(format_args!("the tensor {name} is {tensor:?}, which can't be halved")));
     }
-    let run_bytes = tensor.byte_len() / (rows * experts) * run.unwrap_or(rows / 2);
-    let hand = |first: usize| {
+    let half_bytes = tensor.byte_len() / experts / 2;
+    let half = |first: usize| {
         rearranged(tensor, &[cols, rows / 2, experts], move |from, to| {
-            from.chunks_exact(run_bytes).skip(first).step_by(2).for_each(|run| to.extend_from_slice(run));
+            from.chunks_exact(half_bytes).skip(first).step_by(2).for_each(|half| to.extend_from_slice(half));
         })
     };
-    Ok([hand(0)?, hand(1)?])
+    Ok([half(0)?, half(1)?])
+}
+
+/// One of every `step` rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Every {
+    pub(super) first: usize,
+    pub(super) step: usize,
+}
+
+impl Every {
+    pub(crate) const ONE: Self = Self { first: 0, step: 1 };
+}
+
+/// The chosen rows of the transpose of each expert's matrix.
+pub(crate) fn transposed(name: &str, tensor: &Tensor, chosen: Every) -> Result<Tensor> {
+    let [cols, rows, experts] = expert_dims(name, tensor)?;
+    let transpose = match tensor.dtype().bytes_for(1) {
+        Some(2) if cols.is_multiple_of(chosen.step) => transpose_values::<2>,
+        Some(4) if cols.is_multiple_of(chosen.step) => transpose_values::<4>,
+        _ => return Err(damaged(format_args!("the tensor {name} is {tensor:?}, which doesn't fit the experts"))),
+    };
+    rearranged(tensor, &[rows, cols / chosen.step, experts], move |from, to| {
+        to.resize(from.len() / chosen.step, 0);
+        let len = from.len() / experts;
+        for (from, to) in from.chunks_exact(len).zip(to.chunks_exact_mut(len / chosen.step)) {
+            transpose(from, to, rows, chosen);
+        }
+    })
+}
+
+fn transpose_values<const BYTES: usize>(from: &[u8], to: &mut [u8], rows: usize, chosen: Every) {
+    /// The rows that are read side by side, few enough to stay in the cache.
+    const BAND: usize = 64;
+    let (from, to) = (from.as_chunks::<BYTES>().0, to.as_chunks_mut::<BYTES>().0);
+    let cols = from.len() / rows;
+    for (band, from) in from.chunks(BAND * cols).enumerate() {
+        for (to, col) in to.chunks_exact_mut(rows).zip((chosen.first..cols).step_by(chosen.step)) {
+            to[band * BAND..].iter_mut().zip(from.chunks_exact(cols)).for_each(|(to, row)| *to = row[col]);
+        }
+    }
 }

@@ -3,9 +3,10 @@
 //! Matrices keep their type, and stay in the mapped file unless they need another order. Vectors become F32.
 
 mod config;
+mod interleaved;
 mod keys;
 mod layout;
-mod names;
+pub(crate) mod names;
 mod rope;
 
 use std::collections::BTreeMap;
@@ -14,8 +15,7 @@ use std::path::Path;
 use brisq_formats::{Folder, Source, Tensor, Value};
 
 pub(crate) use self::config::Config;
-pub(crate) use self::layout::{Reorder, deal_rows};
-pub(crate) use self::names::original_name;
+pub(crate) use self::layout::{Every, Reorder, transposed};
 use crate::arch::{self, Architecture};
 use crate::refusal::{damaged, printable, unsupported};
 use crate::settings::Settings;
@@ -134,24 +134,16 @@ impl Importer {
 
     /// For the architectures whose fused experts llama.cpp doesn't open.
     pub(crate) fn split_gate_up_experts(&mut self) -> Result<()> {
-        self.split_experts("weight", |name, tensor| deal_rows(name, tensor, None))
+        self.split_experts("weight", layout::halves)
     }
 
     fn rename_tensors(&mut self, weights: &Source) -> Result<()> {
-        let is_multimodal = weights.tensors().any(|(name, _)| names::is_nested(name));
         let mut experts = BTreeMap::<_, Vec<_>>::new();
-        for (name, tensor) in weights.tensors() {
-            let inner = names::unwrapped(name);
-            let is_text = !is_multimodal || names::is_nested(name) || inner.starts_with("lm_head.");
-            // Extra prediction layers only speed generation up, and early checkpoints kept rope's frequencies.
-            if !is_text || inner.starts_with("mtp.") || inner.ends_with("rotary_emb.inv_freq") {
-                continue;
-            }
+        for (name, tensor) in names::text_tensors(weights) {
             let renamed = names::rename(self.architecture, name)
                 .ok_or_else(|| unsupported(format_args!("a {} model with the tensor {name}", self.model_type)))?;
-            if let Some(foreign) =
-                tensor.foreign_type().filter(|_| !name.ends_with("_blocks") && !name.ends_with("_scales"))
-            {
+            let is_packed = renamed.name.ends_with(".blocks") || renamed.name.ends_with(".scales");
+            if let Some(foreign) = tensor.foreign_type().filter(|_| !is_packed) {
                 return Err(unsupported(format_args!("the type {foreign} of the tensor {name}")));
             }
             if let Some(expert) = renamed.expert {
@@ -200,6 +192,10 @@ impl Importer {
         let number = |key| config.get(key).and_then(serde_json::Value::as_f64);
         if let Some(top_k) = number("top_k") {
             self.out.metadata.set("general.sampling.top_k", top_k as i32);
+        }
+        if let Some(tokens) = config.numbers("suppress_tokens")? {
+            let tokens: Vec<i32> = tokens.into_iter().map(|token| token as i32).collect();
+            self.out.metadata.set("tokenizer.ggml.suppress_tokens", tokens);
         }
         let keys =
             [("top_p", "top_p"), ("min_p", "min_p"), ("temperature", "temp"), ("repetition_penalty", "penalty_repeat")];

@@ -2,6 +2,8 @@
 //!
 //! A table's entry names a module, which has `.weight` and `.bias`, or a whole tensor. `#` is an expert's number.
 
+use brisq_formats::{Source, Tensor};
+
 use crate::arch::Architecture;
 
 /// The names outside the layers.
@@ -45,12 +47,19 @@ pub(crate) struct Renamed {
     pub(crate) expert: Option<usize>,
 }
 
-pub(crate) fn is_nested(name: &str) -> bool {
-    TEXT_MODULES.iter().any(|module| name.contains(module))
+/// The tensors that have a bearing on the text model's results.
+pub(crate) fn text_tensors(weights: &Source) -> impl Iterator<Item = (&str, &Tensor)> {
+    let is_nested = |name: &str| TEXT_MODULES.iter().any(|module| name.contains(module));
+    let is_multimodal = weights.tensors().any(|(name, _)| is_nested(name));
+    weights.tensors().filter(move |(name, _)| {
+        let is_text = !is_multimodal || is_nested(name) || name.split('.').any(|part| part == "lm_head");
+        // Extra prediction layers only speed generation up, and early checkpoints kept rope's frequencies.
+        is_text && !unwrapped(name).starts_with("mtp.") && !name.ends_with("rotary_emb.inv_freq")
+    })
 }
 
 /// A name without the modules that wrap the text model.
-pub(crate) fn unwrapped(mut name: &str) -> &str {
+fn unwrapped(mut name: &str) -> &str {
     while let Some(rest) = TEXT_MODULES.iter().chain(&["model."]).find_map(|module| name.strip_prefix(module)) {
         name = rest;
     }

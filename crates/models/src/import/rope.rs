@@ -71,6 +71,17 @@ impl Importer {
         Ok(())
     }
 
+    /// Writes the base of the unscaled rope that sliding layers have.
+    pub(crate) fn sliding_rope(&mut self) -> Result<()> {
+        let all = self.config.object("rope_parameters")?.unwrap_or_else(|| self.config.empty());
+        let rope = all.object("sliding_attention")?.unwrap_or_else(|| self.config.empty());
+        rope.allow_only("rope_type", "default")?;
+        rope.allow_only(FRACTION, 1)?;
+        let base = rope.number("rope_theta")?.or(self.config.number("rope_local_base_freq")?);
+        self.set("rope.freq_base_swa", base.unwrap_or(10_000.0) as f32);
+        Ok(())
+    }
+
     fn scaling(&mut self, kind: &str, factor: f64) {
         self.set("rope.scaling.type", kind);
         self.set("rope.scaling.factor", factor as f32);

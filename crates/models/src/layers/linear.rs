@@ -1,4 +1,4 @@
-//! Every use of a matrix. Rotation, scales and biases are handled here, and so apply to all architectures.
+//! Every use of a matrix. Rotation, scales, biases and adapters are handled here, and so apply to all architectures.
 
 use tensor_ir::{Op, Value, op};
 
@@ -38,7 +38,8 @@ impl Builder<'_> {
         let table = self.matrix(&weight, &[width, self.description.vocabulary])?;
         let rows = self.op(Op::Gather, &[table, self.token_ids])?;
         let rows = self.unrotate(rows, &weight)?;
-        self.rescale(rows, name, None)
+        let rows = self.rescale(rows, name, None)?;
+        self.adapt_rows(rows, name)
     }
 
     /// The output matrix, which is the embedding if there is no other.
@@ -47,7 +48,8 @@ impl Builder<'_> {
             return self.linear(x, "output", self.description.vocabulary);
         }
         let shape = self.shape(x, self.description.vocabulary);
-        self.product(x, "token_embd", shape)
+        let logits = self.product(x, "token_embd", shape)?;
+        self.complete(x, logits, "output", shape)
     }
 
     /// `x` times `NAME.weight`, plus `NAME.bias` if there is one.
@@ -79,25 +81,26 @@ impl Builder<'_> {
     ) -> Result<[Value; N]> {
         let inputs = self.cols(x);
         let shape = |outputs| Shape { inputs, outputs, choice };
+        let mut results = [x; N];
         if self.has(&format!("{fused}.weight")) {
             let widths = parts.map(|(_, outputs)| outputs);
             let whole = self.project(x, fused, shape(widths.iter().sum()))?;
-            return self.split(whole, widths);
+            results = self.split(whole, widths)?;
+        } else {
+            // All the products come first, so that a backend finds them side by side.
+            for (result, (name, outputs)) in results.iter_mut().zip(parts) {
+                *result = self.product(x, name, shape(outputs))?;
+            }
         }
-        // All the products come before any bias, so that a backend finds them side by side.
-        let mut results = [x; N];
         for (result, (name, outputs)) in results.iter_mut().zip(parts) {
-            *result = self.product(x, name, shape(outputs))?;
-        }
-        for (result, (name, outputs)) in results.iter_mut().zip(parts) {
-            *result = self.add_bias(*result, name, shape(outputs))?;
+            *result = self.complete(x, *result, name, shape(outputs))?;
         }
         Ok(results)
     }
 
     pub(super) fn project(&mut self, x: Value, name: &str, shape: Shape) -> Result<Value> {
         let y = self.product(x, name, shape)?;
-        self.add_bias(y, name, shape)
+        self.complete(x, y, name, shape)
     }
 
     fn shape(&self, x: Value, outputs: usize) -> Shape {
@@ -132,7 +135,9 @@ impl Builder<'_> {
         self.mul(y, factors)
     }
 
-    fn add_bias(&mut self, y: Value, name: &str, shape: Shape) -> Result<Value> {
+    /// Adds the adapters' changes and the bias to `y`, the product of `x` and a matrix.
+    fn complete(&mut self, x: Value, y: Value, name: &str, shape: Shape) -> Result<Value> {
+        let y = self.adapt(x, y, name, shape)?;
         let name = format!("{name}.bias");
         if !self.has(&name) {
             return Ok(y);

@@ -1,8 +1,10 @@
 //! The layers that architectures are made of, as methods of [`Builder`].
 
+mod adapted;
 mod attention;
 mod feed_forward;
 mod linear;
+mod recurrent;
 mod rope;
 mod rotation;
 mod tensors;
@@ -13,8 +15,12 @@ use brisq_formats::Source;
 use tensor_ir::op::{self, Function, NormKind};
 use tensor_ir::{DType, Dim, Graph, Op, Symbol, Value};
 
-pub(crate) use self::rope::{frequencies, yarn_magnitude};
+pub(crate) use self::attention::{Cache, Qkv};
+pub(crate) use self::recurrent::DeltaHeads;
+pub(crate) use self::rope::{Rope, frequencies, yarn_magnitude};
 use self::rotation::Rotation;
+pub(crate) use self::tensors::same_shape;
+use crate::adapter::{self, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;
 use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
@@ -46,6 +52,7 @@ pub(crate) struct Builder<'a> {
     kv_groups: Vec<KvGroup>,
     recurrent: Option<Recurrent>,
     rotation: Option<Rotation>,
+    adapters: Fitted,
 }
 
 pub(crate) fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
@@ -96,6 +103,7 @@ impl<'a> Builder<'a> {
             eps: settings.positive(EPS)?.ok_or_else(|| settings.invalid(EPS, "above zero"))?,
             used: source.tensors().map(|(name, _)| name).filter(is_extra).map(str::to_owned).collect(),
             rotation: Rotation::read(source)?,
+            adapters: adapter::fit(&limits.adapters, architecture, settings, &description)?,
             settings,
             limits,
             description,
@@ -116,6 +124,7 @@ impl<'a> Builder<'a> {
     fn finish(mut self, logits: Value) -> Result<ModelGraph> {
         self.refuse_unused_tensors()?;
         self.rotation.as_ref().map_or(Ok(()), Rotation::refuse_unused)?;
+        self.adapters.loras.iter().try_for_each(Lora::refuse_unused)?;
         self.graph.output(logits).map_err(graph_error)?;
         Ok(ModelGraph {
             description: self.description,
@@ -141,6 +150,7 @@ impl<'a> Builder<'a> {
         for layer in 0..self.description.layers {
             self.layer = Some(layer);
             x = block(self, layer, x)?;
+            x = self.steer(x, layer)?;
         }
         self.layer = None;
         Ok(x)

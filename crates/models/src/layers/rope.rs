@@ -3,8 +3,8 @@
 use std::f64::consts::TAU;
 
 use brisq_formats::Tensor;
-use tensor_ir::Value;
 use tensor_ir::op::{self, Pairing};
+use tensor_ir::{Bytes, DType, Op, Value};
 
 use super::Builder;
 use super::attention::Qkv;
@@ -72,6 +72,18 @@ impl Builder<'_> {
             return Err(unsupported("a model whose layers differ in the length of their heads"));
         }
         Ok(Qkv { q: self.turn(qkv.q, rope)?, k: self.turn(qkv.k, rope)?, ..qkv })
+    }
+
+    /// A number for each token, that depends on its position alone.
+    pub(crate) fn of_position(
+        &mut self,
+        name: &str,
+        number: impl Fn(usize) -> f32 + Send + Sync + 'static,
+    ) -> Result<Value> {
+        let context = self.limits.context;
+        let numbers = move || Ok(Bytes::from_f32(&(0..context).map(&number).collect::<Vec<_>>()));
+        let table = self.weight(name.into(), Tensor::lazy(DType::F32, &[1, context], numbers)?, 1)?;
+        self.op(Op::Gather, &[table, self.positions])
     }
 
     /// The context that the model had before it was stretched.

@@ -4,8 +4,9 @@ use brisq_formats::Tensor;
 use tensor_ir::{DType, Value};
 
 use super::Builder;
+use crate::import::names;
 use crate::refusal::{damaged, unsupported};
-use crate::{Result, Weight, import, values};
+use crate::{Result, Weight, values};
 
 /// The `N` of `blk.N.…`.
 pub(super) fn layer_of(name: &str) -> Option<usize> {
@@ -13,7 +14,7 @@ pub(super) fn layer_of(name: &str) -> Option<usize> {
 }
 
 /// Writers differ on dimensions of one, which change nothing.
-pub(super) fn same_shape(a: &[usize], b: &[usize]) -> bool {
+pub(crate) fn same_shape(a: &[usize], b: &[usize]) -> bool {
     a.iter().filter(|&&dim| dim != 1).eq(b.iter().filter(|&&dim| dim != 1))
 }
 
@@ -42,9 +43,24 @@ impl<'a> Builder<'a> {
         self.used.insert(self.full_name(name));
     }
 
+    /// The same for all of a linear layer or a norm, with its adapters.
+    pub(crate) fn ignore_module(&mut self, name: &str) {
+        for part in ["weight", "bias", "scale", "input_scale"] {
+            self.ignore(&format!("{name}.{part}"));
+        }
+        let matrix = self.full_name(&format!("{name}.weight"));
+        self.adapters.loras.iter_mut().for_each(|lora| lora.ignore(&matrix));
+    }
+
+    /// Insists on a bias for each of these matrices that the file has.
+    pub(crate) fn require_biases(&self, names: &[&str]) -> Result<()> {
+        let mut present = names.iter().filter(|name| self.has(&format!("{name}.weight")));
+        present.try_for_each(|name| self.require(&format!("{name}.bias")).map(drop))
+    }
+
     /// A tensor's whole name, with the one that it has on disk if that differs.
     fn shown(&self, name: &str) -> String {
-        let original = import::original_name(self.architecture, name).filter(|_| self.source.path().is_dir());
+        let original = names::original_name(self.architecture, name).filter(|_| self.source.path().is_dir());
         original.map_or_else(|| name.to_owned(), |original| format!("{name} ({original})"))
     }
 

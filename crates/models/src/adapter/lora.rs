@@ -1,0 +1,102 @@
+//! Low-rank adapters (Hu et al., 2021) in GGUF's conventions: each changed matrix `W` becomes `W + scale·B·A`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use brisq_formats::{Source, Tensor};
+use tensor_ir::DType;
+
+use super::{other_model, unsupported};
+use crate::refusal::printable;
+use crate::{Error, Result};
+
+/// The change to one matrix.
+#[derive(Clone)]
+pub(crate) struct Update {
+    pub(crate) a: Tensor,
+    pub(crate) b: Tensor,
+    pub(crate) scale: f32,
+}
+
+pub(crate) struct Lora {
+    pub(super) path: PathBuf,
+    /// The updates that are still to be applied, by the name of their matrix.
+    pub(super) updates: BTreeMap<String, Update>,
+}
+
+pub(super) fn open_gguf(path: &Path) -> Result<Source> {
+    let source = brisq_formats::open_gguf(path)?;
+    let metadata = &source.metadata;
+    if metadata.get("general.type")? != Some("adapter") {
+        return Err(Error::new("this is no LoRA adapter; name an adapter's GGUF file or PEFT folder"));
+    }
+    let kind: &str = metadata.require("adapter.type")?;
+    if kind != "lora" {
+        return Err(unsupported(path, format_args!("adapter.type = {kind:?}")));
+    }
+    const ACTIVATED: &str = "adapter.alora.invocation_tokens";
+    if metadata.contains(ACTIVATED) { Err(unsupported(path, ACTIVATED)) } else { Ok(source) }
+}
+
+/// The tensor that belongs with one that's there.
+pub(super) fn partner<'a>(source: &'a Source, name: &str) -> Result<&'a Tensor> {
+    let missing = || Error::new(format!("the tensor {} is missing; download the adapter again", printable(name)));
+    source.get(name).ok_or_else(|| missing().in_file(source.path()))
+}
+
+impl Lora {
+    pub(super) fn new(path: &Path, updates: BTreeMap<String, Update>) -> Result<Self> {
+        if updates.is_empty() {
+            return Err(Error::new("this adapter changes no matrix of the text model; check the path").in_file(path));
+        }
+        Ok(Self { path: path.into(), updates })
+    }
+
+    pub(super) fn from_gguf(source: &Source, scale: f32, architecture: &str) -> Result<Self> {
+        let (path, in_file) = (source.path(), |error: Error| error.in_file(source.path()));
+        let own: &str = source.metadata.require("general.architecture").map_err(in_file)?;
+        if own != architecture {
+            return Err(other_model(path, format_args!("its architecture is {own}, and the model's {architecture}")));
+        }
+        let alpha = source.metadata.get::<f32>("adapter.lora.alpha").map_err(in_file)?.filter(|&alpha| alpha != 0.0);
+        if let Some(alpha) = alpha.filter(|alpha| !alpha.is_finite()) {
+            return Err(in_file(Error::new(format!("adapter.lora.alpha is {alpha}; convert the adapter again"))));
+        }
+        let mut updates = BTreeMap::new();
+        for (name, _) in source.tensors() {
+            let matrix = name.strip_suffix(".lora_a").or(name.strip_suffix(".lora_b"));
+            let matrix = matrix.ok_or_else(|| unsupported(path, format_args!("the tensor {name}")))?;
+            let [a, b] = ["a", "b"].map(|half| partner(source, &format!("{matrix}.lora_{half}")).cloned());
+            let (a, b) = (a?, b?);
+            let scale = scale * alpha.map_or(1.0, |alpha| alpha / b.row_len() as f32);
+            updates.insert(matrix.to_owned(), Update { a, b, scale });
+        }
+        Self::new(path, updates)
+    }
+
+    /// Takes out the update for a matrix of these dimensions. `A` has one row for each token if it's for a table.
+    pub(crate) fn take(&mut self, matrix: &str, dims: &[usize], is_table: bool) -> Result<Option<Update>> {
+        let Some(update) = self.updates.remove(matrix) else { return Ok(None) };
+        let Update { a, b, .. } = &update;
+        let rank = b.row_len();
+        let [a_dims, b_dims] =
+            if is_table { [[rank, dims[1]], [rank, dims[0]]] } else { [[dims[0], rank], [rank, dims[1]]] };
+        let fits = |half: &Tensor, own: [usize; 2]| {
+            half.dtype() != DType::I32 && crate::layers::same_shape(half.dims(), &[&own, &dims[2..]].concat())
+        };
+        if rank > 0 && fits(a, a_dims) && fits(b, b_dims) {
+            return Ok(Some(update));
+        }
+        Err(other_model(&self.path, format_args!("it has {a:?} and {b:?} for {matrix}, which is {dims:?}")))
+    }
+
+    /// Drops the update for a matrix that has no bearing on the result.
+    pub(crate) fn ignore(&mut self, matrix: &str) {
+        self.updates.remove(matrix);
+    }
+
+    pub(crate) fn refuse_unused(&self) -> Result<()> {
+        let unused = |name| other_model(&self.path, format_args!("the model has no matrix {name}"));
+        self.updates.keys().next().map(unused).map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,135 @@
+//! LoRA adapters as Hugging Face's PEFT library saves them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use brisq_formats::{Source, Tensor};
+use regex_lite::Regex;
+use serde_json::Value as Json;
+
+use super::lora::{Lora, Update, partner};
+use super::{other_model, unsupported};
+use crate::arch::Architecture;
+use crate::import::{Config, Every, names, transposed};
+use crate::settings::Settings;
+use crate::{Error, Result};
+
+const CONFIG: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+
+/// The ends of the names of `A` and `B`, for a linear layer and for an embedding.
+const LINEAR: [&str; 2] = [".lora_A.weight", ".lora_B.weight"];
+const EMBEDDING: [&str; 2] = [".lora_embedding_A", ".lora_embedding_B"];
+
+/// Settings that make it more than a sum of low-rank products, besides those that start with `use_`.
+const VARIANTS: &[&str] = &[
+    "fan_in_fan_out",
+    "lora_bias",
+    "alora_invocation_tokens",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+    "arrow_config",
+];
+
+/// Ways to start training that leave the base model's weights as they are.
+const PLAIN_STARTS: &[&str] = &["gaussian", "eva", "orthogonal"];
+
+#[derive(Clone, Debug)]
+pub(super) struct Peft {
+    weights: Source,
+    alpha: f64,
+    /// Another alpha for the modules that match. The first match counts.
+    alpha_patterns: Vec<(Regex, f64)>,
+    /// Whether alpha is divided by the root of the rank (Kalajdzievski, 2023).
+    is_rank_stabilized: bool,
+}
+
+/// The PEFT folder that `path` is, or is one of the two files of.
+pub(super) fn folder_of(path: &Path) -> Option<&Path> {
+    if path.ends_with(CONFIG) || path.ends_with(WEIGHTS) { path.parent() } else { path.is_dir().then_some(path) }
+}
+
+impl Peft {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        if let Some(missing) = [CONFIG, WEIGHTS].into_iter().find(|name| !folder.join(name).exists()) {
+            return Err(Error::new(format!(
+                "the folder has no {missing}; name a LoRA adapter that's saved as safetensors"
+            )));
+        }
+        let path = folder.join(CONFIG);
+        let config = Config::new(&path, &brisq_formats::read_json(&path)?);
+        for key in config.keys() {
+            let Some(value) = config.get(key) else { continue };
+            let is_on = *value != Json::Bool(false) && value.as_array().is_none_or(|list| !list.is_empty());
+            let is_refused = match key {
+                "peft_type" => value != "LORA",
+                "init_lora_weights" => value.as_str().is_some_and(|start| !PLAIN_STARTS.contains(&start)),
+                "use_rslora" => false,
+                _ => is_on && (key.starts_with("use_") || VARIANTS.contains(&key)),
+            };
+            if is_refused {
+                return Err(unsupported(&path, format_args!("{key} = {value}")));
+            }
+        }
+
+        let patterns = config.object("alpha_pattern")?.unwrap_or_else(|| config.empty());
+        let pattern = |key| {
+            let regex = Regex::new(&format!(r"^(.*\.)?({key})$"));
+            Ok((
+                regex.map_err(|_| unsupported(&path, format_args!("the pattern {key}")))?,
+                patterns.required_number(key)?,
+            ))
+        };
+        Ok(Self {
+            weights: brisq_formats::open_safetensors(folder.join(WEIGHTS))?,
+            alpha: config.required_number("lora_alpha")?,
+            alpha_patterns: patterns.keys().map(pattern).collect::<Result<_>>()?,
+            is_rank_stabilized: config.flag("use_rslora")?.unwrap_or(false),
+        })
+    }
+
+    /// Renames and reorders the updates just as the matrices of the base model were.
+    pub(super) fn fit(&self, scale: f32, architecture: &Architecture, settings: Settings) -> Result<Lora> {
+        let path = self.weights.path();
+        let mut updates = BTreeMap::new();
+        // With an adapted embedding, PEFT also saves a copy of the base model's.
+        for (name, _) in names::text_tensors(&self.weights).filter(|(name, _)| !name.ends_with(".base_layer.weight")) {
+            let is_half = |ends: [&'static str; 2]| Some((ends.iter().find_map(|end| name.strip_suffix(end))?, ends));
+            let half = is_half(LINEAR).or(is_half(EMBEDDING));
+            let (module, ends) = half.ok_or_else(|| unsupported(path, format_args!("the tensor {name}")))?;
+            let [a, b] = ends.map(|end| partner(&self.weights, &format!("{module}{end}")).cloned());
+            let (mut a, mut b) = (a?, b?);
+
+            let module = module.strip_prefix("base_model.model.").unwrap_or(module);
+            let renamed = names::rename(architecture, &format!("{module}.weight"));
+            let renamed = renamed.ok_or_else(|| other_model(path, format_args!("the model has no {module}")))?;
+            if renamed.expert.is_some() {
+                return Err(unsupported(path, format_args!("a change to one expert, as in {module},")));
+            }
+            let misfit = |_| other_model(path, format_args!("its tensors for {module} don't fit the model"));
+            if ends == EMBEDDING {
+                a = table(module, &a).map_err(misfit)?;
+            }
+            if let Some(reorder) = (architecture.reorder)(settings, names::stem(&renamed.name))? {
+                let half = if reorder.of_columns { &mut a } else { &mut b };
+                *half = reorder.apply(module, half).map_err(misfit)?;
+            }
+            let scale = scale * self.strength(module, b.row_len());
+            updates.insert(renamed.name, Update { a, b, scale });
+        }
+        Lora::new(path, updates)
+    }
+
+    fn strength(&self, module: &str, rank: usize) -> f32 {
+        let own = self.alpha_patterns.iter().find(|(pattern, _)| pattern.is_match(module));
+        let divisor = if self.is_rank_stabilized { (rank as f64).sqrt() } else { rank as f64 };
+        (own.map_or(self.alpha, |&(_, alpha)| alpha) / divisor) as f32
+    }
+}
+
+/// An embedding's `A`, with a row for each token instead of a column.
+fn table(name: &str, a: &Tensor) -> Result<Tensor> {
+    let table = transposed(name, &a.reshape(&[a.dims(), &[1]].concat())?, Every::ONE)?;
+    table.reshape(&table.dims()[..2])
+}

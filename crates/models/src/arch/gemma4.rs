@@ -1,0 +1,231 @@
+//! Gemma 4. Its sliding and full layers differ in their heads and their rope. The small models give each layer an
+//! embedding of its own and let the last layers reuse earlier keys and values. The large ones take their keys for
+//! values in full layers, and may have experts beside the dense network.
+
+use std::f32::consts::FRAC_1_SQRT_2;
+
+use serde_json::json;
+use tensor_ir::Value;
+use tensor_ir::op::{Function, Gated, Pairing};
+
+use super::{Architecture, same_order};
+use crate::Result;
+use crate::import::Importer;
+use crate::layers::{Builder, Cache, Qkv, Rope};
+use crate::settings::Heads;
+
+pub(super) const GEMMA4: Architecture = Architecture {
+    name: "gemma4",
+    model_types: &["gemma4_text", "gemma4", "gemma4_unified_text", "gemma4_unified"],
+    tensor_names: &[
+        ("post_attention_layernorm", "post_attention_norm"),
+        ("pre_feedforward_layernorm", "ffn_norm"),
+        ("pre_feedforward_layernorm_2", "pre_ffw_norm_2"),
+        ("post_feedforward_layernorm", "post_ffw_norm"),
+        ("post_feedforward_layernorm_1", "post_ffw_norm_1"),
+        ("post_feedforward_layernorm_2", "post_ffw_norm_2"),
+        ("router.proj", "ffn_gate_inp"),
+        ("router.scale", "ffn_gate_inp.scale"),
+        ("router.per_expert_scale", "ffn_down_exps.scale"),
+        ("experts.gate_up_proj", "ffn_gate_up_exps.weight"),
+        ("experts.down_proj", "ffn_down_exps.weight"),
+        ("experts.#.gate_proj", "ffn_gate_exps"),
+        ("experts.#.up_proj", "ffn_up_exps"),
+        ("experts.#.down_proj", "ffn_down_exps"),
+        ("per_layer_input_gate", "inp_gate"),
+        ("per_layer_projection", "proj"),
+        ("post_per_layer_input_norm", "post_norm"),
+        ("layer_scalar", "layer_output_scale.weight"),
+    ],
+    reorder: same_order,
+    import,
+    build,
+};
+
+const PERIOD: usize = 6;
+const GELU: Function = Function::GeluTanh;
+const SHARED_LAYERS: &str = "attention.shared_kv_layers";
+const PER_LAYER_WIDTH: &str = "embedding_length_per_layer_input";
+
+fn import(i: &mut Importer) -> Result<()> {
+    let is_unified = i.model_type.contains("unified");
+    i.config.defaults(json!({
+        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
+        "sliding_window": if is_unified { 1024 } else { 512 },
+        "hidden_size_per_layer_input": if is_unified { 0 } else { 256 },
+        "rope_parameters": {
+            "full_attention": { "rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6 },
+        },
+    }));
+    i.decoder("gelu_pytorch_tanh")?;
+    let layers = i.layer_count()?;
+    let mut slides = i.layers_of_kind("sliding_attention", |layer| !(layer + 1).is_multiple_of(PERIOD))?;
+    // transformers insists on this, whatever the file says.
+    slides[layers - 1] = false;
+    import_heads(i, &slides)?;
+    i.counts(&[("sliding_window", "attention.sliding_window")])?;
+    i.set("attention.sliding_window_pattern", slides);
+    i.rope()?;
+    i.sliding_rope()?;
+
+    let shared = i.config.whole("num_kv_shared_layers")?.unwrap_or(0);
+    i.set(SHARED_LAYERS, shared);
+    if i.config.flag("use_double_wide_mlp")? == Some(true) {
+        let hidden = i.config.count("intermediate_size")? as u32;
+        let lengths = (0..layers).map(|layer| if layer + shared < layers { hidden } else { 2 * hidden });
+        i.set("feed_forward_length", lengths.collect::<Vec<_>>());
+    }
+    i.set(PER_LAYER_WIDTH, i.config.whole("hidden_size_per_layer_input")?.unwrap_or(0));
+    if i.config.flag("enable_moe_block")? == Some(true) { i.experts() } else { Ok(()) }
+}
+
+/// The full layers' heads are in `global_*` keys, or in overrides for each layer.
+fn import_heads(i: &mut Importer, slides: &[bool]) -> Result<()> {
+    const OVERRIDES: &str = "per_layer_config";
+    let config = &i.config;
+    let sliding = (config.count("head_dim")?, config.count("num_key_value_heads")?);
+    let mut full = (config.count_or("global_head_dim", 512)?, sliding.1);
+    if config.flag("attention_k_eq_v")? == Some(true) {
+        full.1 = config.count_or("num_global_key_value_heads", sliding.1)?;
+    }
+    if let Some(overrides) = config.object(OVERRIDES)? {
+        let mut heads = vec![sliding; slides.len()];
+        for key in overrides.keys() {
+            let own = overrides.object(key)?.unwrap_or_else(|| config.empty());
+            let layer = key.parse().ok().and_then(|layer: usize| heads.get_mut(layer));
+            *layer.ok_or_else(|| config.invalid(OVERRIDES, "by layer number"))? =
+                (own.count_or("head_dim", sliding.0)?, own.count_or("num_key_value_heads", sliding.1)?);
+            if let Some(other) = own.keys().find(|key| !["head_dim", "num_key_value_heads"].contains(key)) {
+                return Err(own.unsupported(other));
+            }
+        }
+        full = heads[slides.len() - 1];
+        if heads.iter().zip(slides).any(|(&heads, &slides)| heads != if slides { sliding } else { full }) {
+            return Err(config.unsupported(OVERRIDES));
+        }
+    }
+    i.head_lengths("", full.0);
+    i.head_lengths("_swa", sliding.0);
+    i.set("rope.dimension_count_swa", sliding.0);
+    if full.1 != sliding.1 {
+        let kv_heads = slides.iter().map(|&slides| if slides { sliding.1 } else { full.1 } as u32);
+        i.set("attention.head_count_kv", kv_heads.collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+/// What the sliding layers, or the full ones, have in common.
+struct Kind {
+    key_suffix: &'static str,
+    rope: Rope,
+    keys_are_values: bool,
+    latest_cache: Option<Cache>,
+}
+
+fn build(m: &mut Builder) -> Result<Value> {
+    let settings = m.settings;
+    settings.count("attention.sliding_window")?;
+    let storing_layers = m.description.layers.saturating_sub(settings.get(SHARED_LAYERS)?.unwrap_or(0));
+    let mut keys_are_values = true;
+    for layer in 0..storing_layers {
+        let has_values = ["attn_v", "attn_qkv"].iter().any(|name| m.has(&format!("blk.{layer}.{name}.weight")));
+        keys_are_values &= !has_values || settings.window(layer, PERIOD)?.is_some();
+    }
+    m.require("rope_freqs.weight")?;
+    let rope = m.rope(settings.heads(0)?.key_dim, Pairing::Halves)?;
+    let mut full = Kind { key_suffix: "", rope, keys_are_values, latest_cache: None };
+    let rope = m.sliding_rope(settings.heads_with(0, "_swa")?.key_dim)?;
+    let mut sliding = Kind { key_suffix: "_swa", rope, keys_are_values: false, latest_cache: None };
+
+    let x = m.embed()?;
+    let x = m.scale(x, (m.description.width as f32).sqrt())?;
+    let own_width = settings.optional_count(PER_LAYER_WIDTH)?;
+    let own_inputs = own_width.map(|width| per_layer_inputs(m, x, width)).transpose()?;
+    let x = m.layers(x, |m, layer, x| {
+        let window = settings.window(layer, PERIOD)?;
+        let kind = if window.is_some() { &mut sliding } else { &mut full };
+        let heads = Heads { scale: 1.0, ..settings.heads_with(layer, kind.key_suffix)? };
+        // A layer that stores nothing is of no use to other tokens.
+        let x = if layer < storing_layers { x } else { m.output_rows(x)? };
+        let h = m.rms_norm(x, "attn_norm")?;
+        let (q, cache) =
+            if layer < storing_layers { store(m, h, heads, kind, window)? } else { reuse(m, h, heads, kind)? };
+        let h = m.attend(q, cache, None)?;
+        let h = m.linear_out(h, "attn_output")?;
+        let h = m.rms_norm(h, "post_attention_norm")?;
+        let x = m.add(x, h)?;
+
+        let h = feed_forward(m, x)?;
+        let h = m.rms_norm(h, "post_ffw_norm")?;
+        let mut x = m.add(x, h)?;
+
+        if let Some((inputs, width)) = own_inputs.zip(own_width) {
+            let gate = m.linear(x, "inp_gate", width)?;
+            let input = m.slice(inputs, m.description.layers * width, layer * width, width)?;
+            let h = m.gated(GELU, gate, input)?;
+            let h = m.linear_out(h, "proj")?;
+            let h = m.rms_norm(h, "post_norm")?;
+            x = m.add(x, h)?;
+        }
+        const FACTOR: &str = "layer_output_scale.weight";
+        let factor = if m.has(FACTOR) { m.numbers(FACTOR, 1)?[0] } else { 1.0 };
+        m.scale(x, factor)
+    })?;
+    m.logits(x)
+}
+
+/// Each layer's own input, side by side: a mix of a second embedding and a projection of the first.
+fn per_layer_inputs(m: &mut Builder, x: Value, width: usize) -> Result<Value> {
+    let all_widths = m.description.layers.saturating_mul(width);
+    let embedded = m.look_up("per_layer_token_embd", all_widths)?;
+    let embedded = m.scale(embedded, (width as f32).sqrt())?;
+    let projected = m.linear(x, "per_layer_model_proj", all_widths)?;
+    let projected = m.scale(projected, (m.description.width as f32).sqrt().recip())?;
+    let projected = m.rms_norm_runs(projected, width, Some("per_layer_proj_norm.weight"))?;
+    let sum = m.add(projected, embedded)?;
+    m.scale(sum, FRAC_1_SQRT_2)
+}
+
+/// The queries, and a cache with this layer's keys and values.
+fn store(m: &mut Builder, x: Value, heads: Heads, kind: &mut Kind, window: Option<usize>) -> Result<(Value, Cache)> {
+    let qkv = if kind.keys_are_values {
+        let q = m.linear(x, "attn_q", heads.queries * heads.key_dim)?;
+        let k = m.linear(x, "attn_k", heads.kv * heads.key_dim)?;
+        Qkv { q, k, v: k, heads }
+    } else {
+        m.qkv(x, heads)?
+    };
+    let qkv = m.norm_qk(qkv)?;
+    let mut qkv = m.turn_qk(qkv, kind.rope)?;
+    qkv.v = m.rms_norm_runs(qkv.v, heads.value_dim, None)?;
+    Ok((qkv.q, *kind.latest_cache.insert(m.store(qkv, window)?)))
+}
+
+/// The queries, and the cache of the last layer of this kind that has one.
+fn reuse(m: &mut Builder, x: Value, heads: Heads, kind: &Kind) -> Result<(Value, Cache)> {
+    let cache = kind.latest_cache.ok_or_else(|| m.settings.invalid(SHARED_LAYERS, "small enough to leave a cache"))?;
+    for name in ["attn_k", "attn_v", "attn_k_norm"] {
+        m.ignore_module(name);
+    }
+    let q = m.linear(x, "attn_q", heads.queries * heads.key_dim)?;
+    let q = m.rms_norm_runs(q, heads.key_dim, Some("attn_q_norm.weight"))?;
+    Ok((m.turn(q, kind.rope)?, cache))
+}
+
+fn feed_forward(m: &mut Builder, x: Value) -> Result<Value> {
+    let h = m.rms_norm(x, "ffn_norm")?;
+    let dense = m.feed_forward(h, GELU)?;
+    if m.settings.optional_count("expert_count")?.is_none() {
+        return Ok(dense);
+    }
+    let dense = m.rms_norm(dense, "post_ffw_norm_1")?;
+
+    let width = m.description.width;
+    let h = m.rms_norm_runs(x, width, Some("ffn_gate_inp.scale"))?;
+    let scores = m.router(h)?;
+    let scores = m.scale(scores, (width as f32).sqrt().recip())?;
+    let h = m.rms_norm(x, "pre_ffw_norm_2")?;
+    let h = m.experts(h, scores, Gated::new(GELU))?;
+    let h = m.rms_norm(h, "post_ffw_norm_2")?;
+    m.add(dense, h)
+}

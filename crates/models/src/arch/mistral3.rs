@@ -1,0 +1,32 @@
+//! Ministral 3: Llama, with attention that sharpens in steps as a sequence outgrows the original context.
+
+use serde_json::json;
+use tensor_ir::Value;
+
+use super::Architecture;
+use super::llama::{self, LLAMA};
+use crate::Result;
+use crate::import::Importer;
+use crate::layers::Builder;
+
+pub(super) const MISTRAL3: Architecture =
+    Architecture { name: "mistral3", model_types: &["ministral3"], import, build, ..LLAMA };
+
+fn import(i: &mut Importer) -> Result<()> {
+    i.config.defaults(json!({ "head_dim": 128, "num_key_value_heads": 8, "rms_norm_eps": 1e-5 }));
+    i.decoder("silu")?;
+    i.rope()?;
+    let rope = i.rope_config()?;
+    let beta = rope.number("llama_4_scaling_beta")?.ok_or_else(|| rope.invalid("llama_4_scaling_beta", "a number"))?;
+    i.set("attention.temperature_scale", beta as f32);
+    i.set("rope.scaling.original_context_length", rope.count("original_max_position_embeddings")?);
+    i.windows(|_| true)
+}
+
+fn build(m: &mut Builder) -> Result<Value> {
+    let step = m.original_context()?;
+    let beta = m.settings.optional_number("attention.temperature_scale")?.filter(|_| m.limits.context > step);
+    let factor = |beta: f32| move |position: usize| 1.0 + beta * ((position / step) as f32).ln_1p();
+    let factors = beta.map(|beta| m.of_position("attention.temperatures", factor(beta))).transpose()?;
+    llama::build(m, factors)
+}

@@ -1,0 +1,167 @@
+//! Qwen3.5, dense or with experts. Three layers of four are recurrent, by the gated delta rule (Yang et al., 2024).
+//! The others have attention with a gate on its output.
+
+use serde_json::json;
+use tensor_ir::Value;
+use tensor_ir::op::{Function, Pairing};
+
+use super::Architecture;
+use crate::import::{Importer, Reorder};
+use crate::layers::{Builder, DeltaHeads, Rope};
+use crate::settings::Settings;
+use crate::{Result, values};
+
+pub(super) const QWEN35: Architecture = Architecture {
+    name: "qwen35",
+    model_types: &["qwen3_5_text", "qwen3_5"],
+    tensor_names: &[
+        ("post_attention_layernorm", "post_attention_norm"),
+        ("linear_attn.in_proj_qkv", "attn_qkv"),
+        ("linear_attn.in_proj_z", "attn_gate"),
+        ("linear_attn.in_proj_a", "ssm_alpha"),
+        ("linear_attn.in_proj_b", "ssm_beta"),
+        ("linear_attn.conv1d", "ssm_conv1d"),
+        ("linear_attn.A_log", "ssm_a"),
+        ("linear_attn.dt_bias", "ssm_dt.bias"),
+        ("linear_attn.norm", "ssm_norm"),
+        ("linear_attn.out_proj", "ssm_out"),
+        ("mlp.shared_expert.gate_proj", "ffn_gate_shexp"),
+        ("mlp.shared_expert.up_proj", "ffn_up_shexp"),
+        ("mlp.shared_expert.down_proj", "ffn_down_shexp"),
+        ("mlp.shared_expert_gate", "ffn_gate_inp_shexp"),
+    ],
+    reorder,
+    import,
+    build,
+};
+
+pub(super) const QWEN35_MOE: Architecture = Architecture {
+    name: "qwen35moe",
+    model_types: &["qwen3_5_moe_text", "qwen3_5_moe"],
+    import: |i| {
+        import(i)?;
+        i.counts(&[("shared_expert_intermediate_size", SHARED_EXPERT)])?;
+        i.experts()
+    },
+    ..QWEN35
+};
+
+const PERIOD: usize = 4;
+const SHARED_EXPERT: &str = "expert_shared_feed_forward_length";
+
+/// Hugging Face keeps the value heads of a key head together. GGUF goes round the key heads again and again.
+fn reorder(settings: Settings, name: &str) -> Result<Option<Reorder>> {
+    let heads = DeltaHeads::read(settings)?;
+    let run = |width| [heads.keys, heads.values / heads.keys, width];
+    Ok(match name {
+        "attn_qkv" | "ssm_conv1d" => Some(Reorder::rows(2 * heads.keys * heads.key_dim, run(heads.value_dim))),
+        "attn_gate" => Some(Reorder::rows(0, run(heads.value_dim))),
+        "ssm_alpha" | "ssm_beta" | "ssm_a" | "ssm_dt" => Some(Reorder::rows(0, run(1))),
+        "ssm_out" => Some(Reorder::columns(run(heads.value_dim))),
+        _ => None,
+    })
+}
+
+fn import(i: &mut Importer) -> Result<()> {
+    i.config.defaults(json!({
+        "head_dim": 256, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
+        "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+        "linear_num_value_heads": 32,
+    }));
+    i.decoder("silu")?;
+    i.partial_rope()?;
+    // The pairs that follow each axis of an image. In text, all axes have the same position.
+    let sections = i.rope_config()?.numbers("mrope_section")?.unwrap_or_else(|| vec![11.0, 11.0, 10.0]);
+    let sections = (0..4).map(|axis| sections.get(axis).map_or(0, |&pairs| pairs as i32));
+    i.set("rope.dimension_sections", sections.collect::<Vec<_>>());
+
+    i.counts(&[
+        ("linear_conv_kernel_dim", "ssm.conv_kernel"),
+        ("linear_key_head_dim", "ssm.state_size"),
+        ("linear_num_key_heads", "ssm.group_count"),
+        ("linear_num_value_heads", "ssm.time_step_rank"),
+    ])?;
+    let value_dim = i.config.count("linear_value_head_dim")?;
+    i.set("ssm.inner_size", i.config.count("linear_num_value_heads")?.saturating_mul(value_dim));
+    let period = i.config.count_or("full_attention_interval", PERIOD)?;
+    let recurrent = i.layers_of_kind("linear_attention", |layer| !(layer + 1).is_multiple_of(period))?;
+    i.set("attention.recurrent_layers", recurrent);
+    i.set("full_attention_interval", period);
+
+    i.edit(".ssm_a", |_, logarithms| values::map(logarithms, |logarithm| -logarithm.exp()))?;
+    i.edit(".ssm_conv1d.weight", |_, kernel| match *kernel.dims() {
+        [taps, 1, channels] => kernel.reshape(&[taps, channels]),
+        _ => Ok(kernel.clone()),
+    })?;
+    i.edit("norm.weight", |name, norm| {
+        if name.ends_with(".ssm_norm.weight") { Ok(norm.clone()) } else { values::map(norm, |weight| weight + 1.0) }
+    })
+}
+
+fn build(m: &mut Builder) -> Result<Value> {
+    let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
+    let period = m.settings.optional_count("full_attention_interval")?.unwrap_or(PERIOD);
+    let x = m.embed()?;
+    let x = m.layers(x, |m, layer, x| {
+        let is_recurrent = m.settings.in_layer(layer, "attention.recurrent_layers")?;
+        let is_recurrent = is_recurrent.unwrap_or(!(layer + 1).is_multiple_of(period));
+        let h = m.rms_norm(x, "attn_norm")?;
+        let h = if is_recurrent { recurrence(m, h)? } else { attention(m, h, layer, rope)? };
+        let x = m.add(x, h)?;
+
+        let h = m.rms_norm(x, "post_attention_norm")?;
+        let h = feed_forward(m, h, layer)?;
+        m.add(x, h)
+    })?;
+    m.logits(x)
+}
+
+fn recurrence(m: &mut Builder, x: Value) -> Result<Value> {
+    let heads = DeltaHeads::read(m.settings)?;
+    let (key_len, value_len) = (heads.keys * heads.key_dim, heads.values * heads.value_dim);
+    let [qkv, gate] =
+        m.linears(x, "attn_qkv_gate", [("attn_qkv", 2 * key_len + value_len), ("attn_gate", value_len)])?;
+    let [beta, alpha] = m.linears(x, "ssm_beta_alpha", [("ssm_beta", heads.values), ("ssm_alpha", heads.values)])?;
+
+    let beta = m.activate(beta, Function::Sigmoid)?;
+    let (step_bias, rate) = (m.vector("ssm_dt.bias", heads.values)?, m.vector("ssm_a", heads.values)?);
+    let step = m.add(alpha, step_bias)?;
+    let step = m.activate(step, Function::Softplus)?;
+    let log_decay = m.mul(step, rate)?;
+
+    let qkv = m.causal_conv(qkv, "ssm_conv1d.weight")?;
+    let qkv = m.activate(qkv, Function::Silu)?;
+    let qkv = m.split(qkv, [key_len, key_len, value_len])?;
+    let h = m.delta_rule(qkv, log_decay, beta, heads)?;
+    let h = m.rms_norm_runs(h, heads.value_dim, Some("ssm_norm.weight"))?;
+    let h = m.gated(Function::Silu, gate, h)?;
+    m.linear_out(h, "ssm_out")
+}
+
+fn attention(m: &mut Builder, x: Value, layer: usize, rope: Rope) -> Result<Value> {
+    let heads = m.settings.heads(layer)?;
+    // Each query head comes with its gate.
+    let mut qkv = m.qkv_with(x, heads, 2 * heads.key_dim)?;
+    let [q, gate] = m.split(qkv.q, [heads.key_dim; 2])?;
+    qkv.q = q;
+    let qkv = m.norm_qk(qkv)?;
+    let qkv = m.turn_qk(qkv, rope)?;
+    let cache = m.store(qkv, None)?;
+    let h = m.attend(qkv.q, cache, None)?;
+    let gate = m.activate(gate, Function::Sigmoid)?;
+    let h = m.mul(h, gate)?;
+    m.linear_out(h, "attn_output")
+}
+
+/// A dense network, or experts together with one that all tokens share.
+fn feed_forward(m: &mut Builder, x: Value, layer: usize) -> Result<Value> {
+    let h = m.swiglu(x)?;
+    if m.settings.optional_count("expert_count")?.is_none() {
+        return Ok(h);
+    }
+    let gate = m.linear(x, "ffn_gate_inp_shexp", 1)?;
+    let shared = m.dense(x, Function::Silu, "_shexp", m.settings.count_in(layer, SHARED_EXPERT)?)?;
+    let gate = m.activate(gate, Function::Sigmoid)?;
+    let shared = m.mul(shared, gate)?;
+    m.add(h, shared)
+}
