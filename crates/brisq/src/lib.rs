@@ -40,7 +40,7 @@ pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};
 pub use event::{Event, Finish, Reply, Token, Usage};
-pub use load::{KvType, LoadOptions, MemoryEstimate};
+pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate};
 pub use model::{Model, Status};
 pub use request::{Prompt, Request, RequestId};
 pub use sampling::{Logprob, Sampling};

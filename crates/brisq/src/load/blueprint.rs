@@ -4,7 +4,7 @@ use brisq_formats::Source;
 use brisq_models::{Description, ModelGraph};
 use tensor_ir::{MemoryPlan, PAGE_TOKENS, Value};
 
-use super::LoadOptions;
+use super::{Adapter, LoadOptions};
 use crate::network::Limits;
 use crate::{Error, Result};
 
@@ -20,36 +20,44 @@ pub(super) struct Blueprint<'a> {
     pub(super) weight_bytes: u64,
     /// What a run takes besides the weights and the cache.
     pub(super) working_bytes: u64,
-    batch: usize,
+    /// The limits that don't depend on the context.
+    base: brisq_models::Limits,
 }
 
 impl<'a> Blueprint<'a> {
-    pub(super) fn new(source: &'a Source, options: &'a LoadOptions, device_batch: usize) -> Result<Self> {
-        let batch = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+    pub(super) fn new(
+        source: &'a Source,
+        adapters: &[Adapter],
+        options: &'a LoadOptions,
+        device_batch: usize,
+    ) -> Result<Self> {
+        let mut base = brisq_models::Limits::default();
+        base.tokens = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+        base.outputs = base.tokens.min(OUTPUT_ROWS.max(options.sequences));
+        (base.key_type, base.value_type) = (options.key_type.dtype(), options.value_type.dtype());
+        base.adapters = adapters.iter().map(|adapter| adapter.0.clone()).collect();
         let ModelGraph { description, graph, weights, logits, .. } =
-            brisq_models::build(source, &batch_limits(options, batch)).map_err(Error::model)?;
+            brisq_models::build(source, &base).map_err(Error::model)?;
         let weight_bytes = weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum();
         let working_bytes = MemoryPlan::new(&graph, 64, Value::index).bytes() as u64 + graph.ty(logits).bytes() as u64;
-        Ok(Self { source, options, description, weight_bytes, working_bytes, batch })
+        Ok(Self { source, options, description, weight_bytes, working_bytes, base })
     }
 
     pub(super) fn limits(&self, context: usize) -> Limits {
-        let outputs = batch_limits(self.options, self.batch).outputs;
-        Limits { context, sequences: self.options.sequences, batch: self.batch, outputs }
+        Limits { context, sequences: self.options.sequences, batch: self.base.tokens, outputs: self.base.outputs }
     }
 
     /// What the KV pools and the recurrent states take when they are full.
     pub(super) fn cache_bytes(&self, context: usize) -> u64 {
-        let (keys, values) = (self.options.key_type.dtype(), self.options.value_type.dtype());
         let pools = self.description.kv_groups.iter().map(|group| {
-            let page = group.bytes_per_token(keys, values) as u64 * PAGE_TOKENS as u64;
+            let page = group.bytes_per_token(self.base.key_type, self.base.value_type) as u64 * PAGE_TOKENS as u64;
             page.saturating_mul(self.pages(context, group.window) as u64)
         });
         pools.fold(self.description.recurrent_bytes as u64 * self.places() as u64, u64::saturating_add)
     }
 
     pub(super) fn build(&self, context: usize) -> Result<ModelGraph> {
-        let mut limits = batch_limits(self.options, self.batch);
+        let mut limits = self.base.clone();
         limits.context = context;
         limits.pages = self.description.kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
         limits.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
@@ -63,7 +71,7 @@ impl<'a> Blueprint<'a> {
         let sliding = |window: usize| {
             (window.div_ceil(PAGE_TOKENS) + 2)
                 .saturating_mul(self.places())
-                .saturating_add(self.batch.div_ceil(PAGE_TOKENS))
+                .saturating_add(self.base.tokens.div_ceil(PAGE_TOKENS))
         };
         full.min(window.map_or(usize::MAX, sliding))
     }
@@ -72,13 +80,4 @@ impl<'a> Blueprint<'a> {
     fn places(&self) -> usize {
         self.options.sequences + if self.options.prefix_cache_bytes == 0 { 0 } else { self.options.sequences + 3 }
     }
-}
-
-fn batch_limits(options: &LoadOptions, batch: usize) -> brisq_models::Limits {
-    let mut limits = brisq_models::Limits::default();
-    limits.tokens = batch;
-    limits.outputs = batch.min(OUTPUT_ROWS.max(options.sequences));
-    limits.key_type = options.key_type.dtype();
-    limits.value_type = options.value_type.dtype();
-    limits
 }

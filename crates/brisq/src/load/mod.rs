@@ -1,5 +1,6 @@
 //! From a path to an engine.
 
+mod adapter;
 mod blueprint;
 mod budget;
 mod options;
@@ -8,6 +9,7 @@ mod place;
 use std::path::Path;
 use std::sync::OnceLock;
 
+pub use adapter::Adapter;
 use blueprint::Blueprint;
 use brisq_formats::Source;
 pub use budget::MemoryEstimate;
@@ -21,7 +23,7 @@ use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
 
 pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
     options.check()?;
-    let source = open(path, options)?;
+    let source = brisq_models::open(path).map_err(Error::model)?;
     let tokenizer = OnceLock::new();
     let build_tokenizer = || tokenizer.get_or_init(|| Tokenizer::new(&source, options)).clone();
     // The tokenizer is built while the weights are uploaded. Without a second thread it is built after them.
@@ -30,10 +32,6 @@ pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device
         let tokenizer_failure = || tokenizer.get().and_then(|built| built.as_ref().err()).cloned();
         assemble(&source, options, &build_tokenizer, &|| tokenizer_failure().map_or(Ok(()), Err))
     })
-}
-
-fn open(path: &Path, _options: &LoadOptions) -> Result<Source> {
-    brisq_models::open(path).map_err(Error::model)
 }
 
 fn assemble(
@@ -46,13 +44,13 @@ fn assemble(
     let chosen = backends.select(options.device.as_deref())?;
     backends.log_skipped();
 
-    let mut blueprints = vec![Blueprint::new(source, options, chosen.batch_rows)?];
+    let mut blueprints = vec![Blueprint::new(source, &options.adapters, options, chosen.batch_rows)?];
     let speculates = options.speculation != Speculation::Off && can_take_back(&blueprints[0]);
     let draft = match &options.speculation {
         Speculation::Draft(path) if speculates => Some(open_draft(path, &tokenizer()?, options)?),
         _ => None,
     };
-    let draft = draft.as_ref().map(|source| Blueprint::new(source, options, chosen.batch_rows)).transpose()?;
+    let draft = draft.as_ref().map(|source| Blueprint::new(source, &[], options, chosen.batch_rows)).transpose()?;
     let speculates = speculates && draft.as_ref().is_none_or(can_take_back);
     blueprints.extend(draft.filter(|_| speculates));
 

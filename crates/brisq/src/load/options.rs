@@ -6,7 +6,7 @@ use std::str::FromStr;
 use tensor_ir::{DType, Plugin};
 
 use crate::error::ensure;
-use crate::{Error, Result, Speculation};
+use crate::{Adapter, Error, Result, Speculation};
 
 pub(super) const MAX_CONTEXT: usize = 1 << 24;
 const MAX_SEQUENCES: usize = 1024;
@@ -44,6 +44,8 @@ pub struct LoadOptions {
     pub chat_template: Option<String>,
     /// The name of a pre-tokenizer, to use in place of the one that the model names.
     pub pre_tokenizer: Option<String>,
+    /// LoRA adapters and control vectors. Their effects add up.
+    pub adapters: Vec<Adapter>,
     /// Where guesses at the next tokens come from.
     pub speculation: Speculation,
     /// The most tokens that are guessed at once. Default 16.
@@ -66,6 +68,7 @@ impl Default for LoadOptions {
             prefix_cache_bytes: 1 << 30,
             chat_template: None,
             pre_tokenizer: None,
+            adapters: Vec::new(),
             speculation: Speculation::Off,
             max_draft_tokens: 16,
         }

@@ -1,0 +1,125 @@
+//! Many requests at once.
+
+use std::collections::BTreeMap;
+
+use brisq::{Event, Finish, LoadOptions, Prompt, Reply, Request, RequestId, Speculation};
+
+use crate::support::*;
+
+const CONTEXT: usize = 224;
+const REQUESTS: usize = 24;
+
+/// A request that goes on from some part of an earlier one, or of its reply.
+fn random_request(dice: &mut Dice, earlier: &BTreeMap<RequestId, (Request, Reply)>) -> Request {
+    let mut tokens = match earlier.values().nth(dice.roll(0..earlier.len() + 1)) {
+        Some((Request { prompt: Prompt::Tokens(prompt), .. }, reply)) => [prompt.clone(), ids(reply)].concat(),
+        _ => Vec::new(),
+    };
+    tokens.truncate([dice.roll(0..150), 64, 150][dice.roll(0..3)]);
+    let new = dice.roll(usize::from(tokens.is_empty())..50);
+    tokens.extend(dice.tokens(new));
+    let mut request = request(Prompt::Tokens(tokens), dice.roll(0..90), dice.0);
+    // A narrow choice makes text repeat, which gives lookup something to find.
+    request.sampling.logit_bias = Vec::from_iter((dice.roll(0..2) == 0).then_some((7, 9.0)));
+    request
+}
+
+/// Submits and cancels at random, in a pool that is too small for all, and says how often a request was paused.
+fn run_random_schedule(name: &str, seed: u64, change: impl FnOnce(&mut LoadOptions)) -> usize {
+    let mut dice = Dice(seed);
+    let mut model = load(name, |options| {
+        (options.context, options.batch) = (Some(CONTEXT), Some([5, 33, 64][dice.roll(0..3)]));
+        options.prefix_cache_bytes = [1, 1 << 30][dice.roll(0..2)];
+        change(options);
+    });
+    let (mut all, mut pauses) = (BTreeMap::new(), 0);
+    while all.len() < REQUESTS || !model.is_idle() {
+        if all.len() < REQUESTS && dice.roll(0..4) == 0 {
+            let request = random_request(&mut dice, &all);
+            all.insert(model.submit(&request).unwrap(), (request, Reply::default()));
+        }
+        if let Some(&id) = all.keys().nth(dice.roll(0..REQUESTS * 20)) {
+            model.cancel(id);
+        }
+        let waiting = model.status().waiting;
+        for (id, event) in model.step() {
+            all.get_mut(&id).unwrap().1.push(event.unwrap());
+        }
+        pauses += model.status().waiting.saturating_sub(waiting);
+    }
+    model.clear_cache();
+    assert_eq!(model.status().cache_bytes, 0, "{name}, seed {seed}");
+
+    let mut alone = load(name, |options| options.context = Some(CONTEXT));
+    for (request, reply) in all.values() {
+        let expected = fresh_reply(&mut alone, request);
+        assert!(expected.tokens.starts_with(&reply.tokens), "{name}, seed {seed}");
+        assert_eq!(reply.usage.prompt_tokens, expected.usage.prompt_tokens);
+        if reply.finish != Finish::Cancelled {
+            assert_eq!((&reply.text, &reply.finish), (&expected.text, &expected.finish), "{name}, seed {seed}");
+            assert_eq!(reply.tokens.len(), expected.tokens.len());
+        }
+    }
+    pauses
+}
+
+fn run_random_schedules(name: &str) {
+    let seeds = std::env::var("BRISQ_TEST_SEEDS").map_or(3, |count| count.parse().unwrap());
+    let speculation = |seed| match seed % 3 {
+        0 => Speculation::Off,
+        1 => Speculation::Lookup,
+        _ => Speculation::Draft(path("gemma3")),
+    };
+    let run = |seed| run_random_schedule(name, seed, |options| options.speculation = speculation(seed));
+    assert!((0..seeds).map(run).sum::<usize>() > 0, "the pool was never full");
+}
+
+#[test]
+fn random_schedules_with_full_attention() {
+    run_random_schedules("llama");
+}
+
+#[test]
+fn random_schedules_with_sliding_windows() {
+    run_random_schedules("gemma4");
+}
+
+#[test]
+fn random_schedules_with_recurrent_state() {
+    run_random_schedules("qwen35");
+}
+
+#[test]
+fn a_long_prompt_does_not_stall_a_stream() {
+    let mut model = load("llama", |options| options.batch = Some(21));
+    let stream = model.submit(&request(Prompt::Text("A".into()), 50, 0)).unwrap();
+    model.step().for_each(drop);
+    let long = model.submit(&request(Prompt::Tokens(Dice(1).tokens(101)), 1, 0)).unwrap();
+    for step in 1..=5 {
+        let events: Vec<_> = model.step().map(|(id, event)| (id, event.unwrap())).collect();
+        assert!(matches!(events[0], (id, Event::Token(_)) if id == stream));
+        assert!(
+            matches!(events.last(), Some(&(id, Event::Progress { done, total: 101, .. })) if id == long && done == step * 20)
+        );
+    }
+}
+
+#[test]
+fn a_batch_keeps_its_order_and_its_errors_apart() {
+    let mut model = load("llama", |options| options.sequences = 2);
+    let requests = [("A ferry", 9), ("", 3), ("The tide", 2), ("Gulls", 5)];
+    let requests = requests.map(|(text, count)| request(Prompt::Text(text.into()), count, 1));
+    let replies = model.generate_all(&requests);
+    assert!(replies[1].is_err() && model.is_idle());
+    for index in [0, 2, 3] {
+        assert_eq!(replies[index].as_ref().unwrap().tokens, fresh_reply(&mut model, &requests[index]).tokens);
+    }
+}
+
+#[test]
+fn a_dropped_stream_frees_its_place() {
+    let mut model = load("llama", |options| options.prefix_cache_bytes = 0);
+    assert_eq!(model.generate(&request(Prompt::Text("A".into()), 50, 0)).unwrap().take(3).count(), 3);
+    assert!(model.is_idle());
+    assert_eq!(model.status().cache_bytes, 0);
+}

@@ -1,0 +1,77 @@
+//! The interpreter as a CPU with `FREE` bytes of memory, which options can make misbehave.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use brisq_conformance::Interpreter;
+use tensor_ir::backend::{Backend, Frame};
+use tensor_ir::{Bytes, DeviceInfo, DeviceKind, Error, ErrorKind, Graph, Node, Result, TensorSpec};
+
+pub(crate) const PLENTY: u64 = 1 << 32;
+
+type Tensor = <Interpreter as Backend>::Tensor;
+
+pub(crate) struct TestDevice<const FREE: u64> {
+    interpreter: Interpreter,
+    /// The option `refuse`: an op's name.
+    refused: String,
+    /// The option `fail`: the number of a run, from one.
+    failing_run: usize,
+    runs: usize,
+    last_upload: usize,
+}
+
+impl<const FREE: u64> Backend for TestDevice<FREE> {
+    const NAME: &'static CStr = c"test";
+    type Tensor = Tensor;
+    type Program = <Interpreter as Backend>::Program;
+
+    fn devices() -> Result<Vec<DeviceInfo>> {
+        let mut info = DeviceInfo::new("bench", DeviceKind::Cpu);
+        (info.memory, info.free_memory, info.batch_rows) = (PLENTY, FREE, 48);
+        Ok(vec![info])
+    }
+
+    fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
+        let option = |name| options.iter().find(|option| option.0 == name).map_or("", |option| option.1);
+        if option("repack") != option("expect-repack") {
+            return Err(Error::invalid(format!("repack is {:?}", option("repack"))));
+        }
+        let (refused, failing_run) = (option("refuse").to_owned(), option("fail").parse().unwrap_or(0));
+        Ok(Self { interpreter: Interpreter::open(index, &[])?, refused, failing_run, runs: 0, last_upload: usize::MAX })
+    }
+
+    fn supports(&self, _: &Graph, node: &Node) -> Result<()> {
+        if node.op.name() == self.refused { Err(Error::unsupported("it has no such kernel")) } else { Ok(()) }
+    }
+
+    fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
+        assert!(bytes.len() <= std::mem::replace(&mut self.last_upload, bytes.len()), "the largest weights come first");
+        self.interpreter.upload(spec, bytes)
+    }
+
+    fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
+        self.interpreter.allocate(spec)
+    }
+
+    fn read_row(&mut self, state: &Tensor, row: usize, bytes: &mut [u8]) -> Result<()> {
+        self.interpreter.read_row(state, row, bytes)
+    }
+
+    fn write_row(&mut self, state: &Tensor, row: usize, bytes: &[u8]) -> Result<()> {
+        self.interpreter.write_row(state, row, bytes)
+    }
+
+    fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self::Program> {
+        self.last_upload = usize::MAX;
+        self.interpreter.compile(graph, tensors)
+    }
+
+    fn run(&mut self, program: &mut Self::Program, frame: &mut Frame<'_>) -> Result<()> {
+        self.runs += 1;
+        if self.runs == self.failing_run {
+            return Err(Error::new(ErrorKind::Failed, "the device was lost"));
+        }
+        self.interpreter.run(program, frame)
+    }
+}

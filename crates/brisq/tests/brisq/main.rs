@@ -1,0 +1,10 @@
+//! The library through its public API, on the reference models.
+
+mod batching;
+mod device;
+mod loading;
+mod prefixes;
+mod reference;
+mod replies;
+mod speculation;
+mod support;

@@ -1,0 +1,106 @@
+//! The evaluator, against transformers' answers.
+
+use brisq::{EncodeOptions, ErrorKind, Evaluator, Input, KvType, Prompt};
+
+use crate::support::*;
+
+/// 128 tokens, and the logits after each.
+fn expected(name: &str) -> (Vec<u32>, Vec<f32>) {
+    let file = brisq_formats::open_safetensors(path(&format!("{name}.logits.safetensors"))).unwrap();
+    let words = |name| file.tensor(name).unwrap().raw_data().unwrap().as_chunks().0.to_vec().into_iter();
+    (words("tokens").map(u32::from_le_bytes).collect(), words("logits").map(f32::from_le_bytes).collect())
+}
+
+fn logits(evaluator: &mut Evaluator<'_>, tokens: &[u32]) -> Vec<f32> {
+    let mut all = Vec::new();
+    evaluator.evaluate(&[Input::new(0, tokens).with_logits(0..tokens.len())], |_, _, row| all.extend(row)).unwrap();
+    all
+}
+
+fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let error: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    (error / expected.iter().map(|b| b * b).sum::<f32>()).sqrt()
+}
+
+#[test]
+fn logits_match_transformers_and_are_the_same_in_any_batch() {
+    for name in MEMORY_KINDS {
+        let (tokens, expected) = expected(name);
+        let [whole, odd, single] = [128, 37, 1]
+            .map(|batch| logits(&mut load(name, |options| options.batch = Some(batch)).evaluator().unwrap(), &tokens));
+        assert!(relative_error(&whole, &expected) < 0.01, "{name}: {}", relative_error(&whole, &expected));
+        assert!(whole == odd && whole == single, "{name}");
+    }
+}
+
+#[test]
+fn a_q8_0_cache_stays_close() {
+    let (tokens, expected) = expected("qwen3");
+    let mut model = load("qwen3", |options| (options.key_type, options.value_type) = (KvType::Q8_0, KvType::Q8_0));
+    let error = relative_error(&logits(&mut model.evaluator().unwrap(), &tokens), &expected);
+    assert!(error < 0.05, "{error}");
+}
+
+#[test]
+fn perplexities_match_transformers() {
+    let read = |name| std::fs::read_to_string(path(name)).unwrap();
+    let expected: serde_json::Value = serde_json::from_str(&read("perplexity.json")).unwrap();
+    for file in ["llama.gguf", "qwen3-q1_0.gguf", "gpt-oss", "qwen35moe"] {
+        let mut model = load(file, |options| options.context = Some(128));
+        let tokens = model.tokenizer().encode(&read("text.txt"), EncodeOptions::RAW_PROMPT);
+        let mut evaluator = model.evaluator().unwrap();
+        let mut losses = Vec::new();
+        for chunk in tokens.as_chunks::<128>().0 {
+            evaluator.truncate(0, 0).unwrap();
+            let score = |_, position: usize, logits: &[f32]| {
+                losses.push(
+                    logits.iter().map(|logit| logit.exp()).sum::<f32>().ln() - logits[chunk[position + 1] as usize],
+                );
+            };
+            evaluator.evaluate(&[Input::new(0, chunk).with_logits(64..127)], score).unwrap();
+        }
+        let found = f64::from(losses.iter().sum::<f32>() / losses.len() as f32).exp();
+        let expected = expected[file.trim_end_matches(".gguf")].as_f64().unwrap();
+        assert!((found / expected - 1.0).abs() < 0.01, "{file}: {found} against {expected}");
+    }
+}
+
+#[test]
+fn sequences_are_independent_and_can_be_cut_anywhere() {
+    for name in MEMORY_KINDS {
+        let (tokens, _) = expected(name);
+        let mut model = load(name, |_| {});
+        let mut evaluator = model.evaluator().unwrap();
+        let alone = logits(&mut evaluator, &tokens);
+        let row = |position: usize| &alone[position * 320..][..320];
+        for len in [127, 96, 70, 3] {
+            evaluator.truncate(0, len).unwrap();
+            evaluator.truncate(2, 0).unwrap();
+            let inputs =
+                [Input::new(2, &tokens[..50]).with_last_logits(), Input::new(0, &tokens[len..=len]).with_last_logits()];
+            let mut seen = Vec::new();
+            evaluator.evaluate(&inputs, |sequence, at, logits| seen.push((sequence, at, logits == row(at)))).unwrap();
+            assert_eq!(seen, [(2, 49, true), (0, len, true)], "{name}");
+        }
+        drop(evaluator);
+        assert_eq!(model.status().cache_bytes, 0);
+    }
+}
+
+#[test]
+fn the_evaluator_refuses_what_it_cannot_do() {
+    let mut model = load("llama", |options| (options.context, options.sequences) = (Some(128), 2));
+    let id = model.submit(&request(Prompt::Text("A".into()), 1, 0)).unwrap();
+    assert!(model.evaluator().is_err());
+    model.cancel(id);
+    let mut evaluator = model.evaluator().unwrap();
+    let mut refusal = |inputs: &[Input<'_>]| evaluator.evaluate(inputs, |_, _, _| {}).unwrap_err().kind();
+    assert_eq!(refusal(&[Input::new(2, &[5])]), ErrorKind::Invalid);
+    assert_eq!(refusal(&[Input::new(0, &[320])]), ErrorKind::Invalid);
+    assert_eq!(refusal(&[Input::new(0, &[5]).with_logits(0..2)]), ErrorKind::Invalid);
+    assert_eq!(refusal(&[Input::new(0, &[5]), Input::new(0, &[5])]), ErrorKind::Invalid);
+    assert_eq!(refusal(&[Input::new(0, &[5; 129])]), ErrorKind::ContextExceeded);
+    assert_eq!(refusal(&[Input::new(0, &[5; 128]), Input::new(1, &[5; 128])]), ErrorKind::ContextExceeded);
+    assert_eq!(logits(&mut evaluator, &[5; 128]).len(), 128 * 320);
+}

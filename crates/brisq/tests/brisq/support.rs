@@ -1,0 +1,71 @@
+//! What the tests share.
+
+use std::path::{Path, PathBuf};
+
+use brisq::{LoadOptions, Model, Plugin, Prompt, Reply, Request};
+
+use crate::device::{PLENTY, TestDevice};
+
+/// Full attention, sliding windows, windows whose pools later layers share, and recurrent state.
+pub(crate) const MEMORY_KINDS: [&str; 4] = ["llama", "gemma3", "gemma4", "qwen35"];
+/// Ids from here to the end are ordinary text in the reference models.
+pub(crate) const TEXT_TOKENS: std::ops::Range<usize> = 4..320;
+
+pub(crate) fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
+}
+
+/// Options for the CPU backend, or for the interpreter in a build without it.
+pub(crate) fn options(change: impl FnOnce(&mut LoadOptions)) -> LoadOptions {
+    let mut options = LoadOptions::default();
+    if cfg!(feature = "cpu") && false {
+        (options.device, options.threads) = (Some("cpu".into()), Some(1));
+    } else {
+        (options.device, options.plugins) = (Some("test".into()), vec![Plugin::linked::<TestDevice<PLENTY>>()]);
+    }
+    change(&mut options);
+    options
+}
+
+pub(crate) fn load(name: &str, change: impl FnOnce(&mut LoadOptions)) -> Model {
+    Model::load_with(path(name), &options(change)).unwrap()
+}
+
+/// A request for exactly `count` tokens. Their log-probabilities show any difference in the logits.
+pub(crate) fn request(prompt: Prompt, count: usize, seed: u64) -> Request {
+    let mut request = Request::new(prompt);
+    (request.max_tokens, request.logprobs) = (Some(count), Some(1));
+    (request.sampling.seed, request.sampling.ignore_eos) = (Some(seed), true);
+    request
+}
+
+pub(crate) fn reply(model: &mut Model, request: &Request) -> Reply {
+    model.generate(request).unwrap().into_reply().unwrap()
+}
+
+/// The reply with no help from the cache.
+pub(crate) fn fresh_reply(model: &mut Model, request: &Request) -> Reply {
+    let mut request = request.clone();
+    request.cache_namespace = None;
+    let reply = reply(model, &request);
+    assert_eq!(reply.usage.cached_tokens, 0);
+    reply
+}
+
+pub(crate) fn ids(reply: &Reply) -> Vec<u32> {
+    reply.tokens.iter().map(|token| token.id).collect()
+}
+
+/// A linear congruential generator with Knuth's constants.
+pub(crate) struct Dice(pub(crate) u64);
+
+impl Dice {
+    pub(crate) fn roll(&mut self, range: std::ops::Range<usize>) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        range.start + (self.0 >> 33) as usize % range.len()
+    }
+
+    pub(crate) fn tokens(&mut self, count: usize) -> Vec<u32> {
+        (0..count).map(|_| self.roll(TEXT_TOKENS) as u32).collect()
+    }
+}
