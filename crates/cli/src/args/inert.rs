@@ -1,0 +1,76 @@
+//! llama.cpp's flags that scripts pass and that change no result here. They are accepted, and left out of the help.
+
+use clap::{Arg, ArgAction, Command};
+
+#[derive(Clone, Copy)]
+enum Takes {
+    Nothing,
+    OptionalValue,
+    AnyValue,
+    /// The number that turns the feature off. Any other would be ignored wrongly.
+    Only(f64),
+}
+use Takes::*;
+
+/// Each flag's spellings without their dashes.
+const FLAGS: &[(&[&str], Takes)] = &[
+    // What brisq always does.
+    (&["flash-attn", "fa"], OptionalValue),
+    (&["jinja"], Nothing),
+    (&["no-display-prompt"], Nothing),
+    (&["no-warmup"], Nothing),
+    (&["no-context-shift"], Nothing),
+    (&["no-mmproj"], Nothing),
+    (&["kv-unified", "kvu"], Nothing),
+    (&["cont-batching", "cb"], Nothing),
+    (&["fit"], OptionalValue),
+    // How weights are read and threads wait, which the backend decides.
+    (&["mlock"], Nothing),
+    (&["mmap", "mmp"], OptionalValue),
+    (&["no-mmap"], Nothing),
+    (&["load-mode", "lm"], AnyValue),
+    (&["poll"], AnyValue),
+    (&["swa-full"], Nothing),
+    // The look of llama.cpp's console.
+    (&["color", "co"], OptionalValue),
+    (&["log-colors"], OptionalValue),
+    (&["simple-io"], Nothing),
+    (&["no-perf"], Nothing),
+    (&["no-show-timings"], Nothing),
+    // Features that brisq lacks, as long as they are off.
+    (&["typical", "typical-p"], Only(1.0)),
+    (&["top-nsigma", "top-n-sigma"], Only(-1.0)),
+    (&["xtc-probability"], Only(0.0)),
+    (&["dry-multiplier"], Only(0.0)),
+    (&["dynatemp-range"], Only(0.0)),
+    (&["mirostat"], Only(0.0)),
+    (&["reasoning-budget"], Only(-1.0)),
+    (&["keep"], Only(0.0)),
+    (&["main-gpu", "mg"], Only(0.0)),
+    (&["prio"], Only(0.0)),
+    (&["ppl-stride"], Only(0.0)),
+];
+
+/// Adds the flags to a command that opens a model, except those that it gives a meaning.
+pub(super) fn add_to(command: Command) -> Command {
+    let has = |long: &str| command.get_arguments().any(|arg| arg.get_long() == Some(long));
+    let flags = FLAGS.iter().filter(|(names, _)| has("hf-repo") && !has(names[0]));
+    let args: Vec<Arg> = flags.map(|&(names, takes)| arg(names, takes)).collect();
+    command.args(args)
+}
+
+fn arg(names: &'static [&'static str], takes: Takes) -> Arg {
+    let arg = Arg::new(names[0]).long(names[0]).aliases(&names[1..]).hide(true);
+    match takes {
+        Nothing => arg.action(ArgAction::SetTrue),
+        OptionalValue => arg.num_args(0..=1),
+        AnyValue => arg.num_args(1),
+        Only(off) => arg.value_name("N").value_parser(move |text: &str| {
+            if text.parse() == Ok(off) {
+                Ok(())
+            } else {
+                Err(format!("brisq has no such feature, so only {off} is accepted"))
+            }
+        }),
+    }
+}

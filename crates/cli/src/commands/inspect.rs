@@ -1,0 +1,94 @@
+//! `brisq inspect`
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use brisq::MemoryEstimate;
+use brisq_formats::{Source, Tensor};
+use indicatif::{BinaryBytes, HumanCount};
+
+use crate::args::values::{self, Auto};
+use crate::args::{EngineArgs, SourceArgs};
+use crate::console;
+
+#[derive(clap::Args)]
+pub(crate) struct Inspect {
+    /// The model, as for -m
+    #[arg(conflicts_with_all = ["model", "hf_repo"])]
+    path: Option<PathBuf>,
+    /// The context to work out the memory for; 0 means the model's full one
+    #[arg(short, long, value_name = "N", default_value = "0", value_parser = values::auto)]
+    ctx_size: Auto,
+    /// List every key first
+    #[arg(long)]
+    metadata: bool,
+    /// List every tensor first
+    #[arg(long)]
+    tensors: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+impl Inspect {
+    /// What the file says comes first, so that it is shown even for a model that can't be run.
+    pub(crate) fn execute(self) -> Result<()> {
+        let path = self.path.clone().map_or_else(|| self.source.path(), Ok)?;
+        let source = brisq_models::open(&path)?;
+        for (key, value) in source.metadata.iter().filter(|_| self.metadata) {
+            console::print_line(format_args!("{key} = {value}"))?;
+        }
+        for (name, tensor) in source.tensors().filter(|_| self.tensors) {
+            console::print_line(format_args!("{name}: {} {:?}", tensor.dtype(), tensor.dims()))?;
+        }
+        contents(&source)?;
+
+        let model = brisq_models::describe(&source)?;
+        fact("layers", model.layers)?;
+        fact("width", model.width)?;
+        fact("vocabulary", model.vocabulary)?;
+        fact("trained context", model.trained_context)?;
+
+        let memory = MemoryEstimate::of(&path, &self.engine.options(self.ctx_size))?;
+        let [total, weights, cache, working] =
+            [memory.total(), memory.weights, memory.cache, memory.working].map(BinaryBytes);
+        fact("memory", format_args!("{total} at a context of {} tokens", memory.context))?;
+        [("  weights", weights), ("  cache", cache), ("  working", working)]
+            .iter()
+            .try_for_each(|(part, size)| fact(part, size))
+    }
+}
+
+fn contents(source: &Source) -> Result<()> {
+    fact("file", source.path().display())?;
+    for (label, key) in
+        [("name", "general.name"), ("architecture", "general.architecture"), ("tokenizer", "tokenizer.ggml.model")]
+    {
+        if let Ok(Some(text)) = source.metadata.get::<&str>(key) {
+            fact(label, text)?;
+        }
+    }
+    fact("chat template", if source.metadata.contains("tokenizer.chat_template") { "yes" } else { "no" })?;
+    fact("parameters", HumanCount(total(source, Tensor::value_count)))?;
+
+    let mut by_type: BTreeMap<_, (usize, u64)> = BTreeMap::new();
+    for (_, tensor) in source.tensors() {
+        let (count, bytes) = by_type.entry(tensor.dtype()).or_default();
+        (*count, *bytes) = (*count + 1, *bytes + tensor.byte_len() as u64);
+    }
+    fact("tensors", format_args!("{} in {}", source.tensors().len(), BinaryBytes(total(source, Tensor::byte_len))))?;
+    by_type.iter().try_for_each(|(dtype, &(count, bytes))| {
+        fact(&format!("  {dtype}"), format_args!("{count} in {}", BinaryBytes(bytes)))
+    })
+}
+
+pub(super) fn total(source: &Source, measure: fn(&Tensor) -> usize) -> u64 {
+    source.tensors().map(|(_, tensor)| measure(tensor) as u64).sum()
+}
+
+fn fact(label: &str, value: impl Display) -> Result<()> {
+    console::print_line(format_args!("{label:16} {value}"))
+}

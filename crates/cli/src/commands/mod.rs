@@ -1,0 +1,22 @@
+//! One module for each command: its flags, and what it prints.
+
+mod bench;
+mod convert;
+mod devices;
+mod inspect;
+mod perplexity;
+mod pull;
+mod quantize;
+mod run;
+mod tokenize;
+mod writing;
+
+pub(crate) use bench::Bench;
+pub(crate) use convert::Convert;
+pub(crate) use devices::Devices;
+pub(crate) use inspect::Inspect;
+pub(crate) use perplexity::Perplexity;
+pub(crate) use pull::Pull;
+pub(crate) use quantize::Quantize;
+pub(crate) use run::Run;
+pub(crate) use tokenize::Tokenize;

@@ -1,0 +1,145 @@
+//! The interactive chat.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use brisq::{ErrorKind, Message, Model, Prompt, Request};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+
+use super::reply;
+use crate::console;
+use crate::interrupt::Interrupt;
+
+const HELP: &str = "\
+/clear  forget the conversation
+/exit   leave, as Ctrl-D does
+/help   show this
+Ctrl-C stops a reply. End a line with \\ to go on in the next one.";
+
+pub(super) struct Chat {
+    model: Model,
+    request: Request,
+    system: Option<Message>,
+    /// Each question with its answer.
+    turns: Vec<[Message; 2]>,
+    /// Whether each input is continued by itself, with no template and no history.
+    raw: bool,
+}
+
+impl Chat {
+    pub(super) fn new(model: Model, request: Request, system: Option<Message>, raw: bool) -> Self {
+        Self { model, request, system, turns: Vec::new(), raw }
+    }
+
+    pub(super) fn run(mut self, mut first: Option<String>, single_turn: bool) -> Result<()> {
+        let mut input = Input::open()?;
+        while let Some(text) = first.take().map_or_else(|| input.message(), |text| Ok(Some(text)))? {
+            match text.trim() {
+                "" => {}
+                "/exit" | "/quit" | "/bye" => break,
+                "/help" | "/?" => console::note(HELP),
+                "/clear" => {
+                    self.turns.clear();
+                    console::note("The conversation is forgotten.");
+                }
+                _ if single_turn => return self.answer(text),
+                _ => match self.answer(text) {
+                    Err(error) if input.editor.is_some() && is_about_one_message(&error) => {
+                        console::note(&format!("error: {error}"));
+                    }
+                    answered => answered?,
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, text: String) -> Result<()> {
+        let interrupt = Interrupt::catch();
+        if self.raw {
+            self.request.prompt = Prompt::Text(text);
+            return reply::stream(&mut self.model, &self.request, Some(&interrupt)).map(drop);
+        }
+        let question = Message::user(text);
+        self.make_room(&question)?;
+        self.request.prompt = Prompt::Chat(self.messages(0, &question));
+        let reply = reply::stream(&mut self.model, &self.request, Some(&interrupt))?;
+        if !reply.text.is_empty() {
+            self.turns.push([question, reply.to_message()]);
+        }
+        Ok(())
+    }
+
+    /// Drops the oldest turns once less than a quarter of the context is left for the reply. It frees half, because
+    /// what stays has to be read again each time.
+    fn make_room(&mut self, question: &Message) -> Result<()> {
+        let context = self.model.context();
+        let needed = self.request.max_tokens.unwrap_or(usize::MAX).min(context / 4).max(1);
+        let free = |skipped| -> Result<usize> {
+            let prompt = self.model.tokenizer().encode_chat(&self.messages(skipped, question), &self.request.chat)?;
+            Ok(context.saturating_sub(prompt.len()))
+        };
+        // A question that doesn't fit by itself will be refused, and should cost no history.
+        if free(0)? >= needed || free(self.turns.len())? == 0 {
+            return Ok(());
+        }
+        let mut dropped = self.turns.len().min(1);
+        while dropped < self.turns.len() && free(dropped)? < context / 2 {
+            dropped += 1;
+        }
+        match self.turns.drain(..dropped).len() {
+            0 => {}
+            1 => log::warn!("the context is full, so the oldest turn is dropped"),
+            count => log::warn!("the context is full, so the {count} oldest turns are dropped"),
+        }
+        Ok(())
+    }
+
+    fn messages(&self, skipped_turns: usize, question: &Message) -> Vec<Message> {
+        self.system.iter().chain(self.turns[skipped_turns..].as_flattened()).chain([question]).cloned().collect()
+    }
+}
+
+fn is_about_one_message(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &brisq::Error| error.kind() == ErrorKind::ContextExceeded)
+}
+
+/// A terminal with editing and history, or else plain lines.
+struct Input {
+    editor: Option<DefaultEditor>,
+}
+
+impl Input {
+    fn open() -> Result<Self> {
+        if !io::stdin().is_terminal() {
+            return Ok(Self { editor: None });
+        }
+        console::note("Type a message, or /help. Ctrl-D leaves.");
+        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
+        Ok(Self { editor: Some(DefaultEditor::with_config(config).context("cannot use the terminal")?) })
+    }
+
+    /// The next message, of several lines if they end in backslashes. Ctrl-C makes it empty.
+    fn message(&mut self) -> Result<Option<String>> {
+        let mut message = String::new();
+        loop {
+            let line = match &mut self.editor {
+                Some(editor) => editor.readline(if message.is_empty() { "> " } else { ". " }),
+                None => io::stdin().lines().next().map_or(Err(ReadlineError::Eof), |line| Ok(line?)),
+            };
+            match line {
+                Ok(line) => match line.trim_start_matches('\u{FEFF}').strip_suffix('\\') {
+                    Some(start) => message.extend([start, "\n"]),
+                    None => return Ok(Some(message + line.trim_start_matches('\u{FEFF}'))),
+                },
+                Err(ReadlineError::Interrupted) => {
+                    console::note("To leave, press Ctrl-D or type /exit.");
+                    return Ok(Some(String::new()));
+                }
+                Err(ReadlineError::Eof) => return Ok(Some(message).filter(|message| !message.is_empty())),
+                Err(error) => return Err(error).context("cannot read standard input"),
+            }
+        }
+    }
+}

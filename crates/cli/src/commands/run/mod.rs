@@ -1,0 +1,100 @@
+//! `brisq run`: one reply, or a chat.
+
+mod chat;
+mod prompt;
+mod reply;
+mod sampling;
+mod speculation;
+mod template;
+
+use anyhow::{Result, ensure};
+use brisq::{Message, Request};
+
+use crate::args::values::{self, Auto};
+use crate::args::{EngineArgs, SourceArgs};
+use chat::Chat;
+use prompt::PromptArgs;
+use sampling::SamplingArgs;
+use speculation::SpeculationArgs;
+use template::TemplateArgs;
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    prompt: PromptArgs,
+    /// The most tokens of a reply; -1 means no limit
+    #[arg(short = 'n', long, visible_alias = "n-predict", value_name = "N")]
+    #[arg(default_value = "-1", value_parser = values::limit)]
+    predict: Auto,
+    /// End the reply before this text; may be repeated
+    #[arg(short = 'r', long, visible_alias = "reverse-prompt", value_name = "TEXT")]
+    stop: Vec<String>,
+    /// The context in tokens; 0 means the model's full one, or as much as fits
+    #[arg(short, long, value_name = "N", default_value = "0", value_parser = values::auto)]
+    ctx_size: Auto,
+    /// Continue the prompt as it is written, with no chat template
+    #[arg(long, alias = "no-cnv", visible_alias = "no-conversation", overrides_with = "conversation")]
+    #[arg(conflicts_with_all = ["system_prompt", "system_prompt_file"])]
+    raw: bool,
+    /// Go on chatting after the first reply; piped lines are turns
+    #[arg(long, alias = "cnv")]
+    conversation: bool,
+    /// As -cnv, but also with --raw
+    #[arg(short, long, alias = "if", visible_alias = "interactive-first")]
+    interactive: bool,
+    /// Stop after one reply
+    #[arg(long, alias = "st")]
+    single_turn: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    template: TemplateArgs,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    #[command(flatten)]
+    speculation: SpeculationArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+impl Run {
+    pub(crate) fn execute(self) -> Result<()> {
+        let keeps_chatting = (self.conversation || self.interactive) && !self.single_turn;
+        let mut options = self.engine.options(self.ctx_size);
+        options.chat_template = self.template.source()?;
+        let system = self.template.system_prompt()?.map(Message::system);
+        let mut request = self.request()?;
+        let path = self.source.path()?;
+        let prompt = self.prompt.read(!keeps_chatting)?;
+        self.speculation.apply(&mut options, &self.source.hub)?;
+        let mut model = self.engine.device.load(&path, &options)?;
+
+        let raw = self.raw || !model.tokenizer().has_chat_template();
+        if raw && !self.raw {
+            let lack = format!("{} has no chat template", path.display());
+            ensure!(system.is_none() && !self.conversation, "{lack}; give one with --chat-template-file, or use --raw");
+            log::warn!("{lack}, so the prompt is continued as it is written; --raw silences this");
+        }
+        match prompt {
+            Some(prompt) if !keeps_chatting => {
+                request.prompt = if raw {
+                    brisq::Prompt::Text(prompt)
+                } else {
+                    brisq::Prompt::Chat(system.into_iter().chain([Message::user(prompt)]).collect())
+                };
+                reply::stream(&mut model, &request, None).map(drop)
+            }
+            first => Chat::new(model, request, system, raw).run(first, self.single_turn),
+        }
+    }
+
+    /// All that replies share, with no prompt yet.
+    fn request(&self) -> Result<Request> {
+        let mut request = Request::text("");
+        request.max_tokens = self.predict;
+        request.stop = self.stop.iter().map(|stop| self.prompt.escapes.in_argument(stop)).collect::<Result<_>>()?;
+        request.sampling = self.sampling.sampling();
+        request.chat = self.template.chat_options();
+        Ok(request)
+    }
+}

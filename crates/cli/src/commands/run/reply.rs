@@ -1,0 +1,58 @@
+//! Printing a reply as it comes.
+
+use anyhow::Result;
+use brisq::{Event, Finish, Model, Reply, Request, Usage};
+
+use crate::console;
+use crate::interrupt::Interrupt;
+
+/// The answer goes to standard output, and what the model thinks first to standard error.
+pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&Interrupt>) -> Result<Reply> {
+    let (mut stream, mut reply) = (model.generate(request)?, Reply::default());
+    let mut is_thinking = false;
+    while let Some(event) = stream.next() {
+        let event = event?;
+        if matches!(event, Event::Text(_) | Event::Done(..)) && std::mem::take(&mut is_thinking) {
+            console::aside("\n\n");
+        }
+        match &event {
+            Event::Text(text) => console::print(text)?,
+            Event::Reasoning(text) => {
+                is_thinking = true;
+                console::aside(text);
+            }
+            Event::ToolCall(call) => console::print_line(format_args!("{}({})", call.name, call.arguments))?,
+            _ => {}
+        }
+        reply.push(event);
+        if interrupt.is_some_and(Interrupt::happened) {
+            stream.cancel();
+        }
+    }
+    drop(stream);
+    if !reply.text.ends_with('\n') {
+        console::print("\n")?;
+    }
+    match reply.finish {
+        Finish::ContextFull => log::warn!("the reply stops here, as the context of {} tokens is full", model.context()),
+        Finish::MaxTokens if reply.text.is_empty() && !reply.reasoning.is_empty() => {
+            log::warn!("the model was still thinking; raise -n, or add --reasoning off");
+        }
+        _ => {}
+    }
+    log_speed(&reply.usage);
+    Ok(reply)
+}
+
+fn log_speed(usage: &Usage) {
+    let Usage { prompt_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens, .. } = *usage;
+    let rate = |tokens: usize, time: std::time::Duration| tokens as f64 / time.as_secs_f64().max(1e-9);
+    let reading = rate(prompt_tokens.saturating_sub(cached_tokens), usage.prompt_time);
+    // The first token comes with the prompt.
+    let writing = rate(generated_tokens.saturating_sub(1), usage.generation_time);
+    log::info!("prompt: {prompt_tokens} tokens, {cached_tokens} cached, {reading:.1} tokens/s");
+    log::info!("reply: {generated_tokens} tokens, {writing:.1} tokens/s");
+    if drafted_tokens > 0 {
+        log::info!("speculation: {accepted_tokens} of {drafted_tokens} guesses were right");
+    }
+}

@@ -1,0 +1,75 @@
+//! The flags that shape a conversation's prompt.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use brisq::ChatOptions;
+use serde_json::{Map, Value as Json};
+
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Chat")]
+pub(super) struct TemplateArgs {
+    /// The system message
+    #[arg(long, alias = "sys", value_name = "TEXT", overrides_with = "system_prompt_file")]
+    system_prompt: Option<String>,
+    /// A file with the system message
+    #[arg(long, alias = "sysf", value_name = "FILE")]
+    system_prompt_file: Option<PathBuf>,
+    /// A Jinja template, in place of the model's
+    #[arg(long, value_name = "JINJA", overrides_with = "chat_template_file", value_parser = jinja)]
+    chat_template: Option<String>,
+    /// A file with a Jinja template, in place of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
+    /// A JSON object of variables for the template; may be repeated
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Json>>(text))]
+    chat_template_kwargs: Vec<Map<String, Json>>,
+    /// Whether the model thinks before it answers
+    #[arg(long, alias = "rea", value_name = "on|off|auto", default_value = "auto", value_parser = switch)]
+    #[arg(num_args = 0..=1, default_missing_value = "on")]
+    reasoning: Switch,
+    /// How hard it thinks, if its template asks: low, medium or high, say
+    #[arg(long, value_name = "LEVEL")]
+    reasoning_effort: Option<String>,
+}
+
+type Switch = Option<bool>;
+
+fn switch(text: &str) -> Result<Switch, &'static str> {
+    match &*text.to_lowercase() {
+        "on" | "true" | "enabled" | "1" => Ok(Some(true)),
+        "off" | "false" | "disabled" | "0" => Ok(Some(false)),
+        "auto" | "-1" => Ok(None),
+        _ => Err("it must be on, off or auto"),
+    }
+}
+
+/// Any text is a valid template, so a name such as `chatml` would silently become the whole prompt.
+fn jinja(text: &str) -> Result<String, &'static str> {
+    let has_tags = text.contains("{{") || text.contains("{%");
+    has_tags.then(|| text.into()).ok_or("it has no Jinja tags; give a template's source, as there are no built-in ones")
+}
+
+impl TemplateArgs {
+    pub(super) fn system_prompt(&self) -> Result<Option<String>> {
+        let read = self.system_prompt_file.as_ref().map(|file| text::read(file, text::PROMPT_LIMIT));
+        Ok(read.transpose()?.or(self.system_prompt.clone()))
+    }
+
+    pub(super) fn source(&self) -> Result<Option<String>> {
+        let Some(file) = &self.chat_template_file else { return Ok(self.chat_template.clone()) };
+        let source = jinja(&text::read(file, text::PROMPT_LIMIT)?);
+        source.map(Some).map_err(|reason| anyhow::anyhow!("{}: {reason}", file.display()))
+    }
+
+    pub(super) fn chat_options(&self) -> ChatOptions {
+        let mut options = ChatOptions::default();
+        options.thinking = self.reasoning;
+        options.kwargs = self.chat_template_kwargs.iter().flat_map(Map::clone).collect();
+        let effort = self.reasoning_effort.as_deref().filter(|&level| level != "default");
+        options.kwargs.extend(effort.map(|level| ("reasoning_effort".into(), level.into())));
+        options
+    }
+}

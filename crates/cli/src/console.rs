@@ -1,0 +1,131 @@
+//! All that is printed. Models and their files supply much of it, so none of it may steer a terminal.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+static STDOUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+/// Drawn only while there is a [`Progress`], and only on a terminal.
+static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+
+/// The reader of the results has gone, as `head` does. The command stops, and that is no failure.
+#[derive(Debug)]
+pub(crate) struct ClosedPipe;
+
+impl fmt::Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output was closed")
+    }
+}
+
+impl std::error::Error for ClosedPipe {}
+
+/// Writes results to standard output at once. A file or a pipe gets the text exactly.
+pub(crate) fn print(text: &str) -> Result<()> {
+    let text = if *STDOUT_IS_TERMINAL { harmless(text) } else { text.into() };
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub(crate) fn print_line(text: impl fmt::Display) -> Result<()> {
+    print(&format!("{text}\n"))
+}
+
+/// Writes a line to standard error.
+pub(crate) fn note(text: &str) {
+    write_error_stream(&format!("{}\n", harmless(text)));
+}
+
+/// Writes a model's thoughts to standard error, faintly where that can be shown.
+pub(crate) fn aside(text: &str) {
+    let is_plain = cfg!(windows) || !io::stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some();
+    let (faint, normal) = if is_plain { ("", "") } else { ("\x1b[2m", "\x1b[0m") };
+    write_error_stream(&format!("{faint}{}{normal}", harmless(text)));
+}
+
+fn write_error_stream(text: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = BAR.suspend(|| io::stderr().write_all(text.as_bytes()));
+}
+
+/// Spells out control characters, except those that only lay text out.
+fn harmless(text: &str) -> Cow<'_, str> {
+    let steers = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let spell = |c: char| if steers(c) { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().filter(|&c| c != '\r').map(spell).collect()
+}
+
+/// A bar for bytes, which is cleared when this is dropped.
+pub(crate) struct Progress(());
+
+impl Progress {
+    pub(crate) fn new() -> Self {
+        Self(())
+    }
+
+    pub(crate) fn show(&self, what: &str, done: u64, total: u64) {
+        if BAR.length().is_none() {
+            let layout = "{wide_msg} [{bar:24}] {binary_bytes}/{binary_total_bytes}, {eta} left";
+            BAR.set_style(ProgressStyle::with_template(layout).expect("the layout is valid").progress_chars("=> "));
+            BAR.set_draw_target(ProgressDrawTarget::stderr());
+            BAR.set_position(done);
+            BAR.reset_eta();
+        }
+        BAR.set_length(total);
+        BAR.set_position(done);
+        BAR.set_message(harmless(what).into_owned());
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        BAR.finish_and_clear();
+        BAR.set_draw_target(ProgressDrawTarget::hidden());
+        BAR.unset_length();
+        BAR.reset();
+    }
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    /// Other crates' logs are left out: an HTTP client's could hold the access token.
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        ["brisq", "tensor_ir"].iter().any(|ours| metadata.target().starts_with(ours))
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            note(&format!("{}{}", if record.level() <= log::Level::Warn { "note: " } else { "" }, record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub(crate) fn start_logging(level: log::LevelFilter) {
+    if log::set_logger(&Logger).is_ok() {
+        log::set_max_level(level);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::harmless;
+
+    #[test]
+    fn control_characters_are_spelled_out_and_layout_stays() {
+        assert_eq!(harmless("a\x1b]0;b\x07\u{9b}2J\x08"), r"a\u{1b}]0;b\u{7}\u{9b}2J\u{8}");
+        assert_eq!(harmless("é\t\\\r\n🙂"), "é\t\\\n🙂");
+    }
+}

@@ -1,0 +1,37 @@
+//! The `brisq` command. It parses arguments and prints; the libraries do the work.
+
+mod args;
+mod commands;
+mod console;
+mod interrupt;
+mod text;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+
+fn main() -> ExitCode {
+    let cli = Cli::from_args(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
+    console::start_logging(cli.log_level());
+    let result = match cli.command {
+        Command::Run(run) => run.execute(),
+        Command::Pull(pull) => pull.execute(),
+        Command::Tokenize(tokenize) => tokenize.execute(),
+        Command::Perplexity(perplexity) => perplexity.execute(),
+        Command::Bench(bench) => bench.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
+        Command::Devices(devices) => devices.execute(),
+        Command::Convert(convert) => convert.execute(),
+        Command::Quantize(quantize) => quantize.execute(),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.is::<console::ClosedPipe>() {
+        return ExitCode::SUCCESS;
+    }
+    console::note(&format!("error: {error:#}"));
+    ExitCode::from(match error.downcast_ref() {
+        Some(brisq_tools::Error::Cancelled) => interrupt::EXIT_STATUS,
+        _ if error.is::<args::WrongUsage>() => 2,
+        _ => 1,
+    })
+}
