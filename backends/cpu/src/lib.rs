@@ -1,0 +1,139 @@
+//! The CPU backend. One build holds kernels for several instruction sets and picks the best at run time.
+//!
+//! A row's results are bit-identical whatever the batch and the number of threads.
+//!
+//! | Option | Meaning |
+//! | --- | --- |
+//! | `threads` | How many threads compute. The default is one for each physical core that the process may use |
+//! | `level` | One of [`levels`]. The default is `BRISQ_CPU_LEVEL`, or else the best |
+//! | `repack` | `false` keeps matrices where the host has them, such as in a mapped file, at a cost in speed |
+
+mod level;
+mod machine;
+mod matmul;
+mod memory;
+mod ops;
+mod pool;
+mod program;
+mod simd;
+mod tensor;
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use tensor_ir::backend::{Backend, Frame};
+use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Result, TensorSpec, Usage};
+
+use crate::level::Level;
+use crate::matmul::Kernel;
+use crate::memory::{LINE, Region, Slabs};
+use crate::pool::Pool;
+use crate::program::Program;
+use crate::tensor::{Matrices, Storage, Tensor};
+
+/// More rows than this gain nothing, and their working values would leave the last-level cache.
+const BATCH_ROWS: usize = 128;
+const MAX_THREADS: usize = 1024;
+
+/// The backend, for [`tensor_ir::Plugin::linked`].
+pub struct Cpu {
+    level: Arc<dyn Level>,
+    pool: Pool,
+    slabs: Slabs,
+    repack: bool,
+}
+
+tensor_ir::export_backend!(Cpu);
+
+/// The names of the instruction-set levels that this processor has, best first.
+pub fn levels() -> Vec<&'static str> {
+    level::available().into_iter().map(|(name, _)| name).collect()
+}
+
+impl Cpu {
+    fn kernel(&self, dtype: DType) -> Result<Box<dyn Kernel>> {
+        self.level.matmul(dtype).ok_or_else(|| Error::unsupported(format!("there is no kernel for {dtype}")))
+    }
+}
+
+impl Backend for Cpu {
+    const NAME: &'static CStr = c"cpu";
+    type Tensor = Tensor;
+    type Program = Program;
+
+    fn devices() -> Result<Vec<DeviceInfo>> {
+        let (level, _) = level::choose(None)?;
+        let mut info = DeviceInfo::new(format!("{} ({level})", machine::processor_name()), DeviceKind::Cpu);
+        (info.memory, info.free_memory) = machine::memory();
+        info.batch_rows = BATCH_ROWS;
+        Ok(vec![info])
+    }
+
+    fn open(_index: usize, options: &[(&str, &str)]) -> Result<Self> {
+        let option = |name: &str| options.iter().rfind(|option| option.0 == name).map(|option| option.1);
+        let threads = match option("threads") {
+            None => machine::default_threads(),
+            Some(text) => text.parse().ok().filter(|threads| (1..=MAX_THREADS).contains(threads)).ok_or_else(|| {
+                Error::invalid(format!("the number of threads must be from 1 to {MAX_THREADS}, not {text:?}"))
+            })?,
+        };
+        let repack = option("repack").map_or(Ok(true), str::parse);
+        let repack = repack.map_err(|_| Error::invalid("the option repack must be true or false"))?;
+        let (name, level) = level::choose(option("level"))?;
+        log::info!("cpu: {name} kernels on {threads} threads");
+        Ok(Self { level, pool: Pool::new(threads)?, slabs: Slabs::default(), repack })
+    }
+
+    fn supports(&self, graph: &Graph, node: &Node) -> Result<()> {
+        match node.op {
+            Op::Gather => self.kernel(graph.ty(node.operands[0]).dtype).map(drop),
+            Op::MatMul | Op::ExpertMatMul(_) => self.kernel(graph.ty(node.operands[1]).dtype).map(drop),
+            op => program::kind_of(&op).map(drop),
+        }
+    }
+
+    fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
+        let ty = spec.ty();
+        let storage = match spec.usage() {
+            Usage::Matrices(count) => {
+                let matrices = Matrices::borrowing(self.kernel(ty.dtype)?, ty, count, bytes);
+                Storage::Matrices(if self.repack {
+                    matrices.repack(&mut self.slabs, &mut self.pool)?
+                } else {
+                    matrices
+                })
+            }
+            _ => Storage::plain(ty.dtype, bytes),
+        };
+        Ok(Tensor { ty, storage })
+    }
+
+    fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
+        // Attention reads whole vectors, so up to a line past the last head.
+        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::sparse(spec.ty().bytes() + LINE)?) })
+    }
+
+    #[allow(unsafe_code)]
+    fn read_row(&mut self, state: &Tensor, row: usize, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: only calls on this device touch its states, and `&mut self` keeps them apart.
+        bytes.copy_from_slice(unsafe { state.state().part(row * bytes.len(), bytes.len()) });
+        Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn write_row(&mut self, state: &Tensor, row: usize, bytes: &[u8]) -> Result<()> {
+        // SAFETY: as in `read_row`.
+        unsafe { state.state().part_mut(row * bytes.len(), bytes.len()) }.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Program> {
+        let program = Program::new(graph, tensors)?;
+        self.pool.reserve_scratch(program.scratch_bytes())?;
+        Ok(program)
+    }
+
+    fn run(&mut self, program: &mut Program, frame: &mut Frame<'_>) -> Result<()> {
+        program.run(&*self.level, &mut self.pool, frame)
+    }
+}

@@ -1,0 +1,179 @@
+//! The kernel for F32, F16 and BF16 weights, in f32 throughout. A strip holds its 64 rows column by column.
+
+use std::any::TypeId;
+use std::marker::PhantomData;
+
+use tensor_ir::DType;
+
+use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, panel, prefetch_past};
+use crate::memory::Scratch;
+use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles};
+
+/// The values in a chunk. A record is just those values.
+const CHUNK: usize = 64;
+type Record = [f32; CHUNK];
+
+pub(super) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
+    Some(match dtype {
+        DType::F32 => Box::new(Float::<S, F32, 4>(s, PhantomData)),
+        DType::F16 => Box::new(Float::<S, F16, 2>(s, PhantomData)),
+        DType::BF16 => Box::new(Float::<S, Bf16, 2>(s, PhantomData)),
+        _ => return None,
+    })
+}
+
+trait Element: Send + Sync + 'static {
+    /// One panel's part of a column.
+    fn load<S: Simd>(s: S, column: &[u8], panel: usize) -> S::F;
+}
+
+struct F32;
+struct F16;
+struct Bf16;
+
+impl Element for F32 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, column: &[u8], panel: usize) -> S::F {
+        s.with_bits(s.load_bytes(at(column, 4 * LANES * panel)))
+    }
+}
+
+impl Element for F16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, column: &[u8], panel: usize) -> S::F {
+        s.load_f16(at(column, 2 * LANES * panel))
+    }
+}
+
+impl Element for Bf16 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, column: &[u8], panel: usize) -> S::F {
+        s.with_bits(s.shl(s.load_u16(at(column, 2 * LANES * panel)), 16))
+    }
+}
+
+/// `SIZE` is the element's, in bytes.
+struct Float<S, E, const SIZE: usize>(S, PhantomData<E>);
+
+impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
+    /// Multiplies by one token straight from the packed form.
+    fn stream(&self, strip: &[u8], records: Records<'_>, total: &mut Sums) {
+        let s = self.0;
+        kernel!(s, {
+            let mut sums = [s.load(&total[0]), s.load(&total[1]), s.load(&total[2]), s.load(&total[3])];
+            for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
+                for (column, &value) in chunk.chunks_exact(STRIP_ROWS * SIZE).zip(&chunk_records(records, index, 1)[0])
+                {
+                    prefetch_past(column);
+                    for (panel, sum) in sums.iter_mut().enumerate() {
+                        *sum = s.mul_add(E::load(s, column, panel), s.splat(value), *sum);
+                    }
+                }
+            }
+            *total = [s.to_array(sums[0]), s.to_array(sums[1]), s.to_array(sums[2]), s.to_array(sums[3])];
+        });
+    }
+}
+
+impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
+    fn form(&self) -> Form {
+        Form { chunk: CHUNK, record_bytes: size_of::<Record>(), encoding: TypeId::of::<Record>() }
+    }
+
+    fn sweep_tokens(&self) -> usize {
+        132
+    }
+
+    fn pack(&self, rows: &[u8], strip: &mut [u8]) {
+        let rows = panel::strip_rows(rows, strip.len() / STRIP_ROWS);
+        let columns = strip.as_chunks_mut::<SIZE>().0.as_chunks_mut::<STRIP_ROWS>().0;
+        // A chunk at a time, so that the columns being written stay in the first-level cache.
+        for (index, columns) in columns.chunks_mut(CHUNK).enumerate() {
+            for (lane, row) in rows.as_flattened().iter().enumerate() {
+                for (column, element) in columns.iter_mut().zip(&row.as_chunks().0[index * CHUNK..]) {
+                    column[lane] = *element;
+                }
+            }
+        }
+    }
+
+    fn decode(&self, strip: &[u8], row: usize, values: &mut [f32], _: Scratch<'_>) {
+        let s = self.0;
+        kernel!(s, {
+            for (value, column) in values.iter_mut().zip(strip.chunks_exact(STRIP_ROWS * SIZE)) {
+                *value = s.to_array(E::load(s, column, row / LANES))[row % LANES];
+            }
+        });
+    }
+
+    fn prepare(&self, values: &[f32], record: &mut [u8]) {
+        record[..size_of_val(values)].copy_from_slice(bytemuck::cast_slice(values));
+    }
+
+    fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
+        if let [sums] = sums {
+            return self.stream(strip, records, sums);
+        }
+        let s = self.0;
+        let unpacked: &mut [Sums; CHUNK] = scratch.take();
+        for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
+            let columns = &mut unpacked[..chunk.len() / (STRIP_ROWS * SIZE)];
+            kernel!(s, {
+                for (unpacked, column) in columns.iter_mut().zip(chunk.chunks_exact(STRIP_ROWS * SIZE)) {
+                    for (panel, unpacked) in unpacked.iter_mut().enumerate() {
+                        *unpacked = s.to_array(E::load(s, column, panel));
+                    }
+                }
+            });
+            let ahead = Lookahead::after(chunk, PANELS / S::TILE_PANELS * sums.len().div_ceil(TILE_TOKENS));
+            sweep(s, columns, chunk_records(records, index, sums.len()), sums, ahead);
+        }
+    }
+}
+
+#[inline(always)]
+fn chunk_records(records: Records<'_>, chunk: usize, tokens: usize) -> &[Record] {
+    bytemuck::cast_slice(&records.chunk(chunk)[..tokens * size_of::<Record>()])
+}
+
+/// Fused multiply-adds need no temporary register, so six tokens fit on every instruction set.
+const TILE_TOKENS: usize = 6;
+
+fn sweep<S: Simd>(s: S, columns: &[Sums], records: &[Record], sums: &mut [Sums], mut ahead: Lookahead) {
+    kernel!(s, {
+        tiles!(token, TOKENS in sums.len(), TILE_TOKENS => {
+            for tile in 0..PANELS / S::TILE_PANELS {
+                ahead.step();
+                add_tile::<S, TOKENS>(s, columns, tile * S::TILE_PANELS, at(records, token), at_mut(sums, token));
+            }
+        })
+    });
+}
+
+#[inline(always)]
+fn add_tile<S: Simd, const TOKENS: usize>(
+    s: S,
+    columns: &[Sums],
+    first: usize,
+    records: &[Record; TOKENS],
+    sums: &mut [Sums; TOKENS],
+) {
+    let mut tile = [[s.splat(0.0); PANELS]; TOKENS];
+    for (tile, sums) in tile.iter_mut().zip(&*sums) {
+        for panel in 0..S::TILE_PANELS {
+            tile[panel] = s.load(&sums[first + panel]);
+        }
+    }
+    for (index, column) in columns.iter().enumerate().take(CHUNK) {
+        for (tile, record) in tile.iter_mut().zip(records) {
+            for panel in 0..S::TILE_PANELS {
+                tile[panel] = s.mul_add(s.load(&column[first + panel]), s.splat(record[index]), tile[panel]);
+            }
+        }
+    }
+    for (tile, sums) in tile.iter().zip(sums) {
+        for panel in 0..S::TILE_PANELS {
+            sums[first + panel] = s.to_array(tile[panel]);
+        }
+    }
+}

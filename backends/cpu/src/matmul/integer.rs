@@ -1,0 +1,219 @@
+//! The kernel for quantized weights: exact integer dot products within a group, and floats only between groups.
+
+use std::marker::PhantomData;
+
+use super::activations::{self, CHUNK, Codes, Group};
+use super::formats::Format;
+use super::panel::{self, Block};
+use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, prefetch_past};
+use crate::memory::Scratch;
+use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles};
+
+/// The most groups in a chunk.
+const GROUPS: usize = CHUNK / LANES;
+
+pub(super) struct Integer<S, F>(pub(super) S, pub(super) PhantomData<F>);
+
+/// One chunk of a strip, in the one form that the sweep knows.
+struct Unpacked<'a> {
+    /// Four codes of each row of a panel, by quad and panel.
+    codes: &'a mut [[[u8; 64]; PANELS]; CHUNK / 4],
+    scales: &'a mut [Sums; GROUPS],
+    mins: &'a mut [Sums; GROUPS],
+}
+
+impl<'a> Unpacked<'a> {
+    fn new(mut scratch: Scratch<'a>) -> Self {
+        Self { codes: scratch.take(), scales: scratch.take(), mins: scratch.take() }
+    }
+
+    fn decode<C: Codes>(&self, row: usize, values: &mut [f32]) {
+        let (panel, lane) = (row / LANES, row % LANES);
+        for (quad, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            let group = 4 * quad / C::GROUP;
+            let (scale, min) =
+                (self.scales[group][panel][lane], if C::HAS_MIN { self.mins[group][panel][lane] } else { 0.0 });
+            *values = at(&self.codes[quad][panel], 4 * lane)
+                .map(|code| scale * (i32::from(code as i8) - C::ZERO) as f32 + min);
+        }
+    }
+}
+
+impl<S: Simd, F: Format> Integer<S, F> {
+    const PANEL_BYTES: usize = LANES * F::DTYPE.block_bytes();
+    const BLOCK_BYTES: usize = PANELS * Self::PANEL_BYTES;
+    const BLOCKS: usize = CHUNK / F::DTYPE.block_len();
+    const GROUPS: usize = F::DTYPE.block_len() / F::Codes::GROUP;
+    const QUADS: usize = F::Codes::GROUP / 4;
+
+    #[inline(always)]
+    fn block<'a>(&self, blocks: &'a [u8], panel: usize) -> Block<'a, S> {
+        Block { s: self.0, bytes: &blocks[panel * Self::PANEL_BYTES..][..Self::PANEL_BYTES] }
+    }
+
+    /// Adds the products of one block, the `index`th of its chunk, straight from the packed form.
+    #[inline(always)]
+    fn add_block(block: Block<'_, S>, record: &[u8], index: usize, mut sum: S::F) -> S::F {
+        let s = block.s;
+        for inner in 0..Self::GROUPS {
+            let outer = index * Self::GROUPS + inner;
+            let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
+            let mut dots = s.splat_32(group.start);
+            for quad in 0..Self::QUADS {
+                dots = dot::<S, F::Codes>(s, dots, F::quad(block, inner * Self::QUADS + quad), at(bytes, 4 * quad));
+            }
+            sum = add_group::<S, F::Codes>(s, sum, dots, F::scale(block, inner), F::min(block, inner), group);
+        }
+        sum
+    }
+
+    fn unpack(&self, chunk: &[u8], into: &mut Unpacked<'_>) {
+        let s = self.0;
+        kernel!(s, {
+            for (index, blocks) in chunk.chunks_exact(Self::BLOCK_BYTES).take(Self::BLOCKS).enumerate() {
+                for panel in 0..PANELS {
+                    let block = self.block(blocks, panel);
+                    for inner in 0..Self::GROUPS {
+                        let outer = index * Self::GROUPS + inner;
+                        into.scales[outer][panel] = s.to_array(F::scale(block, inner));
+                        if const { F::Codes::HAS_MIN } {
+                            into.mins[outer][panel] = s.to_array(F::min(block, inner));
+                        }
+                        for quad in 0..Self::QUADS {
+                            let codes = F::quad(block, inner * Self::QUADS + quad);
+                            into.codes[outer * Self::QUADS + quad][panel] = s.to_bytes(codes);
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Multiplies by one token straight from the packed form.
+    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut Sums) {
+        let s = self.0;
+        kernel!(s, {
+            for (index, blocks) in strip.chunks_exact(Self::BLOCK_BYTES).enumerate() {
+                let record = &records.chunk(index / Self::BLOCKS)[..F::Codes::RECORD_BYTES];
+                for (panel, sum) in sums.iter_mut().enumerate() {
+                    let block = self.block(blocks, panel);
+                    prefetch_past(block.bytes);
+                    *sum = s.to_array(Self::add_block(block, record, index % Self::BLOCKS, s.load(sum)));
+                }
+            }
+        });
+    }
+}
+
+impl<S: Simd, F: Format> Kernel for Integer<S, F> {
+    fn form(&self) -> Form {
+        F::Codes::form()
+    }
+
+    fn sweep_tokens(&self) -> usize {
+        132
+    }
+
+    fn pack(&self, rows: &[u8], strip: &mut [u8]) {
+        panel::pack::<F>(rows, strip);
+    }
+
+    fn decode(&self, strip: &[u8], row: usize, values: &mut [f32], scratch: Scratch<'_>) {
+        let mut unpacked = Unpacked::new(scratch);
+        for (chunk, values) in strip.chunks(Self::BLOCKS * Self::BLOCK_BYTES).zip(values.chunks_mut(CHUNK)) {
+            self.unpack(chunk, &mut unpacked);
+            unpacked.decode::<F::Codes>(row, values);
+        }
+    }
+
+    fn prepare(&self, values: &[f32], record: &mut [u8]) {
+        prepare::<S, F::Codes>(self.0, values, record);
+    }
+
+    fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>) {
+        if const { S::IS_NATIVE && F::STREAMS }
+            && let [sums] = sums
+        {
+            return self.stream(strip, records, sums);
+        }
+        let mut unpacked = Unpacked::new(scratch);
+        for (index, chunk) in strip.chunks(Self::BLOCKS * Self::BLOCK_BYTES).enumerate() {
+            self.unpack(chunk, &mut unpacked);
+            let groups = chunk.len() / Self::BLOCK_BYTES * Self::GROUPS;
+            let steps = groups * PANELS / S::TILE_PANELS * sums.len().div_ceil(S::TILE_TOKENS);
+            let ahead = Lookahead::after(chunk, steps);
+            sweep::<S, F::Codes>(self.0, &unpacked, groups, records.chunk(index), sums, ahead);
+        }
+    }
+}
+
+/// Apart from the format, so that formats with the same codes share the machine code. Likewise [`sweep`].
+fn prepare<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8]) {
+    kernel!(s, activations::quantize::<S, C>(s, values, record));
+}
+
+fn sweep<S: Simd, C: Codes>(
+    s: S,
+    unpacked: &Unpacked<'_>,
+    groups: usize,
+    records: &[u8],
+    sums: &mut [Sums],
+    mut ahead: Lookahead,
+) {
+    kernel!(s, {
+        tiles!(token, TOKENS in sums.len(), S::TILE_TOKENS => {
+            let records = &records[token * C::RECORD_BYTES..][..TOKENS * C::RECORD_BYTES];
+            let sums = at_mut::<Sums, TOKENS>(sums, token);
+            for group in 0..groups.min(CHUNK / C::GROUP) {
+                for tile in 0..PANELS / S::TILE_PANELS {
+                    ahead.step();
+                    add_tile::<S, C, TOKENS>(s, unpacked, group, tile * S::TILE_PANELS, records, sums);
+                }
+            }
+        })
+    });
+}
+
+/// One group's products for a tile of panels, from `first` on, and tokens. The integer sums stay in registers.
+#[inline(always)]
+fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
+    s: S,
+    unpacked: &Unpacked<'_>,
+    group: usize,
+    first: usize,
+    records: &[u8],
+    sums: &mut [Sums; TOKENS],
+) {
+    let mut dots = [[s.splat_32(0); PANELS]; TOKENS];
+    for (token, dots) in dots.iter_mut().enumerate() {
+        *dots = [s.splat_32(Group::read(&records[token * C::RECORD_BYTES..], group).start); PANELS];
+    }
+    for quad in group * C::GROUP / 4..(group + 1) * C::GROUP / 4 {
+        for (token, dots) in dots.iter_mut().enumerate() {
+            let activations = at(records, token * C::RECORD_BYTES + 4 * quad);
+            for (panel, dots) in dots.iter_mut().enumerate().take(S::TILE_PANELS) {
+                *dots = dot::<S, C>(s, *dots, s.load_bytes(&unpacked.codes[quad][first + panel]), activations);
+            }
+        }
+    }
+    for (token, (dots, sums)) in dots.iter().zip(sums).enumerate() {
+        let activations = Group::read(&records[token * C::RECORD_BYTES..], group);
+        for (panel, &dots) in (first..).zip(dots).take(S::TILE_PANELS) {
+            let (scale, min) = (s.load(&unpacked.scales[group][panel]), s.load(&unpacked.mins[group][panel]));
+            sums[panel] = s.to_array(add_group::<S, C>(s, s.load(&sums[panel]), dots, scale, min, activations));
+        }
+    }
+}
+
+#[inline(always)]
+fn dot<S: Simd, C: Codes>(s: S, dots: S::I, codes: S::I, activations: &[u8; 4]) -> S::I {
+    if const { C::SIGNED } { s.dot_signed(dots, codes, activations) } else { s.dot(dots, codes, activations) }
+}
+
+/// The only float arithmetic of both paths.
+#[inline(always)]
+fn add_group<S: Simd, C: Codes>(s: S, sum: S::F, dots: S::I, scale: S::F, min: S::F, group: Group) -> S::F {
+    let dots = s.to_float(if C::SIGNED { dots } else { s.widen(dots) });
+    let sum = s.mul_add(dots, s.mul(scale, s.splat(group.scale)), sum);
+    if C::HAS_MIN { s.mul_add(min, s.splat(group.total), sum) } else { sum }
+}

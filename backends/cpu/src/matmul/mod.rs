@@ -1,0 +1,118 @@
+//! Matrix multiplication.
+//!
+//! A matrix is repacked into *strips* of 64 rows, each one sequential stream. A strip is four *panels* of 16 rows,
+//! interleaved so that each lane of a vector belongs to one row and no horizontal sum is ever needed.
+//!
+//! Activations are *prepared* once per input, in *chunks* along the row. Each chunk of each token becomes a *record*,
+//! and the records lie chunk by chunk, so that a sweep over the tokens reads memory in order.
+//!
+//! Each kernel has a path for one token, bound by memory, and a path for many, which unpacks a chunk of the strip once
+//! and then sweeps the tokens. Both do the same float operations in the same order, so they agree bit for bit.
+
+mod activations;
+mod float;
+mod formats;
+mod integer;
+mod lookup;
+mod panel;
+
+use tensor_ir::DType;
+
+use crate::memory::Scratch;
+use crate::simd::{LANES, Simd};
+
+pub(crate) const PANELS: usize = 4;
+pub(crate) const STRIP_ROWS: usize = PANELS * LANES;
+/// The most scratch that a kernel takes.
+pub(crate) const KERNEL_SCRATCH: usize = 64 << 10;
+/// How far ahead of its reads a kernel for one token prefetches.
+const PREFETCH_BYTES: usize = 2048;
+
+/// One token's results for one strip.
+pub(crate) type Sums = [[f32; LANES]; PANELS];
+
+/// The form in which a kernel takes its activations. Kernels with equal forms share them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Form {
+    /// The values in a chunk. A row's last chunk may be shorter.
+    pub(crate) chunk: usize,
+    pub(crate) record_bytes: usize,
+    /// Tells forms of the same size apart.
+    encoding: std::any::TypeId,
+}
+
+impl Form {
+    /// The bytes of one token's records.
+    pub(crate) fn bytes(&self, cols: usize) -> usize {
+        cols.div_ceil(self.chunk) * self.record_bytes
+    }
+}
+
+/// Some neighbouring tokens of a prepared input.
+#[derive(Clone, Copy)]
+pub(crate) struct Records<'a> {
+    /// Starts at the first of these tokens' first record.
+    pub(crate) bytes: &'a [u8],
+    /// From one chunk to the next.
+    pub(crate) stride: usize,
+}
+
+impl<'a> Records<'a> {
+    /// The tokens' records for one chunk, and whatever follows them.
+    #[inline(always)]
+    fn chunk(self, index: usize) -> &'a [u8] {
+        &self.bytes[index * self.stride..]
+    }
+}
+
+/// Everything that depends on a matrix's type and on the instruction set.
+pub(crate) trait Kernel: Send + Sync {
+    fn form(&self) -> Form;
+    /// The most tokens for one sweep, such that their records stay in the second-level cache.
+    fn sweep_tokens(&self) -> usize;
+    /// Repacks up to 64 rows in GGUF's layout. Rows that are missing get arbitrary results.
+    fn pack(&self, rows: &[u8], strip: &mut [u8]);
+    /// Decodes one row of a strip.
+    fn decode(&self, strip: &[u8], row: usize, values: &mut [f32], scratch: Scratch<'_>);
+    /// Makes the record of one chunk of one token.
+    fn prepare(&self, values: &[f32], record: &mut [u8]);
+    /// Adds the products of a strip and as many tokens as there are `sums`.
+    fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>);
+}
+
+pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
+    if const { S::PREFERS_LOOKUP } && dtype == DType::Q1_0 {
+        return Some(Box::new(lookup::Lookup(s)));
+    }
+    float::kernel(s, dtype).or_else(|| formats::kernel(s, dtype))
+}
+
+/// Prefetches the part of a strip that comes next, a little at each step, so that memory works beside the arithmetic.
+struct Lookahead {
+    next: *const u8,
+    lines_per_step: usize,
+}
+
+impl Lookahead {
+    /// Covers as many bytes after `current` as it has, in about `steps` steps.
+    #[inline(always)]
+    fn after(current: &[u8], steps: usize) -> Self {
+        Self { next: current.as_ptr_range().end, lines_per_step: current.len().div_ceil(64 * steps) }
+    }
+
+    #[inline(always)]
+    fn step(&mut self) {
+        for _ in 0..self.lines_per_step {
+            crate::simd::prefetch(self.next);
+            self.next = self.next.wrapping_add(64);
+        }
+    }
+}
+
+/// Prefetches as many bytes as `current` has, [`PREFETCH_BYTES`] further on.
+#[inline(always)]
+fn prefetch_past(current: &[u8]) {
+    for line in 0..current.len().div_ceil(64) {
+        crate::simd::prefetch(current.as_ptr().wrapping_add(PREFETCH_BYTES + 64 * line));
+    }
+}

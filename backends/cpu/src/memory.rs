@@ -1,0 +1,125 @@
+//! Memory for weights, states and working values. It comes straight from the system, so it starts as zeros and is
+//! committed only as it is touched.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
+use tensor_ir::{Error, ErrorKind, Result};
+
+/// A cache line, and the alignment of every region.
+pub(crate) const LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Bytes that many threads use at once. Their owner decides who may touch which.
+pub(crate) struct Region {
+    mapping: Arc<MmapRaw>,
+    offset: usize,
+    len: usize,
+}
+
+impl Region {
+    /// In ordinary pages, for memory of which runs may touch little.
+    pub(crate) fn sparse(len: usize) -> Result<Self> {
+        let mapping = MmapOptions::new().len(len.max(1)).no_reserve_swap().map_anon().map_err(|error| {
+            Error::new(ErrorKind::OutOfMemory, format!("can't get {} MB of memory: {error}", len.div_ceil(1_000_000)))
+        })?;
+        Ok(Self { mapping: Arc::new(mapping.into()), offset: 0, len })
+    }
+
+    /// In huge pages where the system has them, which spares streaming reads most of their page walks.
+    pub(crate) fn dense(len: usize) -> Result<Self> {
+        if len < HUGE_PAGE {
+            return Self::sparse(len);
+        }
+        let mut region = Self::sparse(len.saturating_add(HUGE_PAGE))?;
+        (region.offset, region.len) = (region.start().align_offset(HUGE_PAGE), len);
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        if let Err(error) = region.mapping.advise_range(memmap2::Advice::HugePage, region.offset, len) {
+            log::trace!("no huge pages: {error}");
+        }
+        Ok(region)
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.mapping.as_mut_ptr().wrapping_add(self.offset)
+    }
+
+    /// # Safety
+    /// Nothing writes these bytes while the slice lives.
+    pub(crate) unsafe fn part(&self, start: usize, len: usize) -> &[u8] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the range is inside the mapping, and the caller excludes writers.
+        unsafe { std::slice::from_raw_parts(self.start().add(start), len) }
+    }
+
+    /// # Safety
+    /// Nothing else uses these bytes while the slice lives.
+    #[allow(clippy::mut_from_ref)]
+    pub(crate) unsafe fn part_mut(&self, start: usize, len: usize) -> &mut [u8] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: the range is inside the mapping, and the caller excludes other users.
+        unsafe { std::slice::from_raw_parts_mut(self.start().add(start), len) }
+    }
+
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: regions never overlap, and this one is borrowed exclusively.
+        unsafe { self.part_mut(0, self.len) }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+}
+
+/// Hands out weights' memory from large slabs, so that small matrices get huge pages too.
+#[derive(Default)]
+pub(crate) struct Slabs {
+    rest: Option<Region>,
+}
+
+impl Slabs {
+    const SLAB: usize = 256 << 20;
+
+    pub(crate) fn take(&mut self, len: usize) -> Result<Region> {
+        let padded = len.next_multiple_of(LINE);
+        if padded > Self::SLAB / 4 {
+            return Region::dense(len);
+        }
+        let rest = match &mut self.rest {
+            Some(rest) if rest.len >= padded => rest,
+            slot => slot.insert(Region::dense(Self::SLAB)?),
+        };
+        let region = Region { mapping: Arc::clone(&rest.mapping), offset: rest.offset, len };
+        (rest.offset, rest.len) = (rest.offset + padded, rest.len - padded);
+        Ok(region)
+    }
+}
+
+/// One thread's working memory for one task. It holds leftovers of earlier tasks.
+pub(crate) struct Scratch<'a>(&'a mut [u8]);
+
+impl<'a> Scratch<'a> {
+    pub(crate) fn new(region: &'a mut Region) -> Self {
+        Self(region.bytes_mut())
+    }
+
+    /// What is left, until the borrow ends.
+    pub(crate) fn lend(&mut self) -> Scratch<'_> {
+        Scratch(self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_slice<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
+        let bytes = len * size_of::<T>();
+        let (taken, rest) = std::mem::take(&mut self.0).split_at_mut(bytes.next_multiple_of(LINE));
+        self.0 = rest;
+        bytemuck::cast_slice_mut(&mut taken[..bytes])
+    }
+
+    #[inline(always)]
+    pub(crate) fn take<T: Pod>(&mut self) -> &'a mut T {
+        &mut self.take_slice(1)[0]
+    }
+}

@@ -1,0 +1,6 @@
+//! The arithmetic of every op but matmul, on plain slices. `program` decides who runs what.
+
+pub(crate) mod attention;
+pub(crate) mod cache;
+pub(crate) mod recurrent;
+pub(crate) mod rows;

@@ -1,0 +1,79 @@
+//! One token's step of the recurrent ops, on some of its columns. Prompts and generation take the same steps.
+
+use crate::simd::{LANES, Simd, kernel, prefetch};
+
+/// The columns of a head's matrix that one delta-rule task owns: few enough to stay in the first-level cache.
+pub(crate) const DELTA_COLUMNS: usize = 2 * LANES;
+
+pub(crate) struct ConvolutionTask<'a> {
+    pub(crate) x: &'a [f32],
+    /// These columns' taps, tap by tap.
+    pub(crate) taps: &'a [f32],
+    /// These columns' earlier values, oldest first.
+    pub(crate) history: &'a mut [f32],
+    pub(crate) result: &'a mut [f32],
+}
+
+pub(crate) fn convolve<S: Simd>(s: S, ConvolutionTask { x, taps, history, result }: ConvolutionTask<'_>) {
+    kernel!(s, {
+        result.fill(0.0);
+        for (values, taps) in history.chunks_exact(x.len()).chain([x]).zip(taps.chunks_exact(x.len())) {
+            result.iter_mut().zip(values).zip(taps).for_each(|((result, value), tap)| *result += value * tap);
+        }
+        history.copy_within(x.len().., 0);
+        let newest = history.len() - x.len();
+        history[newest..].copy_from_slice(x);
+    });
+}
+
+pub(crate) struct DeltaTask<'a> {
+    pub(crate) q: &'a [f32],
+    pub(crate) k: &'a [f32],
+    /// Up to [`DELTA_COLUMNS`] of the head's values.
+    pub(crate) v: &'a [f32],
+    pub(crate) log_decay: f32,
+    pub(crate) beta: f32,
+    /// Those columns of the head's matrix, row by row.
+    pub(crate) matrix: &'a mut [f32],
+    pub(crate) result: &'a mut [f32],
+}
+
+pub(crate) fn delta_rule<S: Simd>(s: S, task: DeltaTask<'_>) {
+    // With a constant width, the compiler drops the handling of partial vectors.
+    if task.v.len() == DELTA_COLUMNS {
+        kernel!(s, delta_step(s, task, DELTA_COLUMNS));
+    } else {
+        let width = task.v.len();
+        kernel!(s, delta_step(s, task, width));
+    }
+}
+
+#[inline(always)]
+fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
+    let DeltaTask { q, k, v, log_decay, beta, matrix, result } = task;
+    let parts = [0..width.min(LANES), width.min(LANES)..width];
+    let decay = s.splat(log_decay.exp());
+
+    let mut recalled = [s.splat(0.0); 2];
+    for (row, &k) in matrix.chunks_exact(width).zip(k) {
+        for (recalled, part) in recalled.iter_mut().zip(parts.clone()) {
+            *recalled = s.mul_add(s.load_some(&row[part]), s.splat(k), *recalled);
+        }
+    }
+    let mut changes = recalled;
+    for (change, part) in changes.iter_mut().zip(parts.clone()) {
+        *change = s.mul(s.splat(beta), s.sub(s.load_some(&v[part]), s.mul(decay, *change)));
+    }
+    let (mut outputs, len) = ([s.splat(0.0); 2], matrix.len());
+    for ((row, &k), &q) in matrix.chunks_exact_mut(width).zip(k).zip(q) {
+        for ((output, change), part) in outputs.iter_mut().zip(changes).zip(parts.clone()) {
+            prefetch(row.as_ptr().wrapping_add(len + part.start).cast());
+            let updated = s.mul_add(change, s.splat(k), s.mul(decay, s.load_some(&row[part.clone()])));
+            s.store_some(updated, &mut row[part]);
+            *output = s.mul_add(updated, s.splat(q), *output);
+        }
+    }
+    for (output, part) in outputs.into_iter().zip(parts) {
+        s.store_some(output, &mut result[part]);
+    }
+}

@@ -1,0 +1,247 @@
+//! A persistent pool of threads that spin briefly between jobs and then sleep.
+//!
+//! The calling thread works too, and it never waits for a worker that hasn't taken a task. So a worker that is asleep
+//! or off its core costs only its share of the speed.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use tensor_ir::{Error, ErrorKind, Result};
+
+use crate::memory::{Region, Scratch};
+
+/// Spins before a waiting thread starts to offer its core to others.
+const SPINS: usize = 256;
+/// Longer than the gap between two tokens, and short enough that an idle engine uses no processor.
+const WAKEFUL: Duration = Duration::from_millis(3);
+
+type Job<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
+
+pub(crate) struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+}
+
+#[repr(align(128))]
+#[derive(Default)]
+struct Padded<T>(T);
+
+struct Shared {
+    gate: Padded<Gate>,
+    /// The workers that have passed the gate.
+    inside: Padded<AtomicUsize>,
+    shares: Vec<Padded<Share>>,
+    sleepers: AtomicUsize,
+    closing: AtomicBool,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+struct Gate {
+    /// Counts openings and closings, so it is odd while a job is open.
+    turns: AtomicUsize,
+    job: UnsafeCell<Option<Job<'static>>>,
+}
+
+/// A thread's own run of tasks. Neighbouring tasks read neighbouring memory, so others steal only at the end.
+struct Share {
+    next: AtomicUsize,
+    end: AtomicUsize,
+    scratch: UnsafeCell<Region>,
+}
+
+// SAFETY: `Pool` changes the cells only while the gate is closed and nobody is inside. Workers use them only inside
+// an open gate, each its own scratch.
+unsafe impl Sync for Shared {}
+
+impl Pool {
+    pub(crate) fn new(threads: usize) -> Result<Self> {
+        let share =
+            |_| Ok(Padded(Share { next: 0.into(), end: 0.into(), scratch: UnsafeCell::new(Region::sparse(0)?) }));
+        let shared = Arc::new(Shared {
+            gate: Padded(Gate { turns: 0.into(), job: UnsafeCell::new(None) }),
+            inside: Padded::default(),
+            shares: (0..threads).map(share).collect::<Result<_>>()?,
+            sleepers: 0.into(),
+            closing: false.into(),
+            panic: Mutex::new(None),
+        });
+        let mut pool = Self { shared, workers: Vec::new() };
+        for index in 1..threads {
+            let shared = Arc::clone(&pool.shared);
+            let worker = thread::Builder::new().name(format!("brisq-cpu-{index}")).spawn(move || shared.serve(index));
+            let failed = |error| Error::new(ErrorKind::Failed, format!("can't start {threads} threads: {error}"));
+            pool.workers.push(worker.map_err(failed)?);
+        }
+        Ok(pool)
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.shared.shares.len()
+    }
+
+    /// Gives every thread at least this much scratch.
+    pub(crate) fn reserve_scratch(&mut self, bytes: usize) -> Result<()> {
+        for Padded(share) in &self.shared.shares {
+            // SAFETY: no job is open, because `run` borrows the pool too.
+            let scratch = unsafe { &mut *share.scratch.get() };
+            if scratch.len() < bytes {
+                *scratch = Region::sparse(bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Calls `job` once for each number below `tasks`, and returns when all calls have. A panic comes out here.
+    pub(crate) fn run(&mut self, tasks: usize, job: Job<'_>) {
+        let (shared, threads) = (&*self.shared, self.threads());
+        if tasks <= 1 || threads == 1 {
+            // SAFETY: no job is open, and this is the calling thread's own scratch.
+            return (0..tasks)
+                .for_each(|task| job(task, Scratch::new(unsafe { &mut *shared.shares[0].0.scratch.get() })));
+        }
+        for (index, Padded(share)) in shared.shares.iter().enumerate() {
+            share.next.store((tasks * index).div_ceil(threads), Relaxed);
+            share.end.store((tasks * (index + 1)).div_ceil(threads), Relaxed);
+        }
+        let gate = &shared.gate.0;
+        // SAFETY: the gate is closed and nobody is inside. Workers use the job only until that holds again, which this
+        // function waits for without unwinding, so its true lifetime is long enough.
+        unsafe { *gate.job.get() = Some(std::mem::transmute::<Job<'_>, Job<'static>>(job)) };
+        gate.turns.fetch_add(1, SeqCst);
+        if shared.sleepers.load(SeqCst) > 0 {
+            self.wake();
+        }
+        shared.work(0, job);
+        gate.turns.fetch_add(1, SeqCst);
+        let mut patience = Patience::default();
+        while shared.inside.0.load(SeqCst) > 0 {
+            patience.wait();
+        }
+        if let Some(panic) = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            resume_unwind(panic);
+        }
+    }
+
+    fn wake(&self) {
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, Release);
+        self.wake();
+        for worker in self.workers.drain(..) {
+            // Workers catch their jobs' panics, so there is none to report.
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Shared {
+    fn serve(&self, index: usize) {
+        let (gate, mut served, mut patience) = (&self.gate.0, 0, Patience::default());
+        while !self.closing.load(Acquire) {
+            let turn = gate.turns.load(Relaxed);
+            if turn % 2 == 1 && turn != served {
+                self.inside.0.fetch_add(1, SeqCst);
+                if gate.turns.load(SeqCst) == turn {
+                    // SAFETY: the gate was still open after this thread came in, so the job stays until it leaves.
+                    self.work(index, unsafe { *gate.job.get() }.expect("an open gate has a job"));
+                }
+                self.inside.0.fetch_sub(1, Release);
+                (served, patience) = (turn, Patience::default());
+            } else if patience.wait() > WAKEFUL {
+                self.sleepers.fetch_add(1, SeqCst);
+                if gate.turns.load(SeqCst) == turn {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
+                patience = Patience::default();
+            }
+        }
+    }
+
+    /// Does this thread's share, and then whatever is left of the others'.
+    fn work(&self, index: usize, job: Job<'_>) {
+        // SAFETY: only thread `index` uses this scratch while the job is open.
+        let scratch = unsafe { &mut *self.shares[index].0.scratch.get() };
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for Padded(share) in self.shares[index..].iter().chain(&self.shares[..index]) {
+                let end = share.end.load(Relaxed);
+                while share.next.load(Relaxed) < end {
+                    let task = share.next.fetch_add(1, Relaxed);
+                    if task < end {
+                        job(task, Scratch::new(scratch));
+                    }
+                }
+            }
+        }));
+        if let Err(panic) = outcome {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Patience {
+    spins: usize,
+    yielding_since: Option<Instant>,
+}
+
+impl Patience {
+    /// Waits a moment, and says for how long this thread has been yielding.
+    fn wait(&mut self) -> Duration {
+        if self.spins < SPINS {
+            self.spins += 1;
+            std::hint::spin_loop();
+            return Duration::ZERO;
+        }
+        thread::yield_now();
+        self.yielding_since.get_or_insert_with(Instant::now).elapsed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_with_any_number_of_threads() {
+        for threads in [1, 2, 7] {
+            let mut pool = Pool::new(threads).unwrap();
+            for tasks in (0..200).chain([5000]) {
+                let runs: Vec<AtomicUsize> = (0..tasks).map(|_| 0.into()).collect();
+                pool.run(tasks, &|task, _| _ = runs[task].fetch_add(1, Relaxed));
+                assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "{tasks} tasks on {threads} threads");
+            }
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let mut pool = Pool::new(3).unwrap();
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.run(64, &|task, _| assert_ne!(task, 50)))).is_err());
+        let total = AtomicUsize::new(0);
+        pool.run(10, &|task, _| _ = total.fetch_add(task, Relaxed));
+        assert_eq!(total.into_inner(), 45);
+    }
+
+    #[test]
+    fn idle_workers_go_to_sleep() {
+        let mut pool = Pool::new(3).unwrap();
+        pool.run(8, &|_, _| {});
+        let asleep = (0..6000).any(|_| {
+            thread::sleep(WAKEFUL);
+            pool.shared.sleepers.load(SeqCst) == 2
+        });
+        assert!(asleep);
+    }
+}

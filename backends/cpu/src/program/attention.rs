@@ -1,0 +1,97 @@
+//! The attention stage. A task is some heads of one KV head's group, for a few tokens of one sequence.
+
+use std::ops::Range;
+
+use tensor_ir::{Error, Graph, Op, PAGE_TOKENS, Result, Value, op};
+
+use super::{Context, Stage, check_ids};
+use crate::ops::attention::{self, AttentionTask, Query, TASK_QUERIES};
+use crate::ops::cache::Layout;
+use crate::pool::Pool;
+
+pub(super) struct AttentionStage {
+    op: op::Attention,
+    result: Value,
+    operands: Vec<Value>,
+    /// Of the keys and of the values.
+    layouts: [Layout; 2],
+    /// Runs of tokens with the same page list.
+    runs: Vec<Range<usize>>,
+}
+
+impl AttentionStage {
+    pub(super) fn new(graph: &Graph, result: Value) -> Self {
+        let node = graph.node(result);
+        let Op::Attention(op) = node.op else { unreachable!("the schedule matched the op") };
+        let layouts = [1, 2].map(|pool| Layout::new(graph.ty(node.operands[pool]), op.kv_heads));
+        Self { op, result, operands: node.operands.clone(), layouts, runs: Vec::with_capacity(node.ty.rows.bound()) }
+    }
+
+    fn plan_runs(&mut self, spans: &[[u32; 3]], pages: &[u32], most_tokens: usize) -> Result<()> {
+        self.runs.clear();
+        let mut checked = 0..0;
+        for (token, &[list, start, end]) in spans.iter().enumerate() {
+            let used =
+                list as usize + start as usize / PAGE_TOKENS..list as usize + (end as usize).div_ceil(PAGE_TOKENS);
+            if start >= end || used.end > pages.len() {
+                let listed = pages.len();
+                return Err(Error::invalid(format!(
+                    "Attention got span ({list}, {start}, {end}) of {listed} listed pages"
+                )));
+            }
+            let unchecked = if checked.contains(&used.start) { checked.end.min(used.end) } else { used.start };
+            check_ids("Attention", &pages[unchecked..used.end], self.layouts[0].pages)?;
+            checked = used;
+            match self.runs.last_mut() {
+                Some(run) if run.len() < most_tokens && spans[run.start][0] == list => run.end += 1,
+                _ => self.runs.push(token..token + 1),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Stage for AttentionStage {
+    fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
+        let (values, op) = (context.values, self.op);
+        // SAFETY: earlier stages computed the operands.
+        let (queries, pages, spans, sinks) = unsafe {
+            let sinks = self.operands.get(5).map(|&sinks| values.all::<f32>(sinks));
+            (values.all::<f32>(self.operands[0]), values.all(self.operands[3]), values.all(self.operands[4]), sinks)
+        };
+        let (spans, group) = (spans.as_chunks().0, op.heads / op.kv_heads);
+        self.plan_runs(spans, pages, (TASK_QUERIES / group).max(1))?;
+
+        // A group's heads share each key that they read, so they part only to keep every thread busy.
+        let wanted_parts = pool.threads().div_ceil((self.runs.len() * op.kv_heads).max(1));
+        let part_heads = group.div_ceil(wanted_parts).min(TASK_QUERIES);
+        let parts = group.div_ceil(part_heads);
+        let [keys, pool_values] = [0, 1].map(|side| {
+            let state = values.held(self.operands[1 + side]).state();
+            // SAFETY: this stage only reads the pools.
+            attention::Pool { bytes: unsafe { state.part(0, state.len()) }, layout: self.layouts[side] }
+        });
+        let (key_dim, value_dim) = (keys.layout.head_dim, pool_values.layout.head_dim);
+
+        pool.run(op.kv_heads * parts * self.runs.len(), &|task, scratch| {
+            let (tokens, part) = (self.runs[task % self.runs.len()].clone(), task / self.runs.len());
+            let (kv_head, first) = (part / parts, part % parts * part_heads);
+            let heads = kv_head * group + first..kv_head * group + group.min(first + part_heads);
+            let query = |token: usize, head: usize| Query {
+                values: &queries[(token * op.heads + head) * key_dim..][..key_dim],
+                span: spans[token][1] as usize..spans[token][2] as usize,
+                sink: sinks.map(|sinks| sinks[head]),
+                // SAFETY: each head of each token is in one task.
+                result: unsafe { values.result(self.result, token, head * value_dim..(head + 1) * value_dim) },
+            };
+            let pages = &pages[spans[tokens.start][0] as usize..];
+            let queries = &mut tokens.flat_map(|token| heads.clone().map(move |head| query(token, head)));
+            context.level.attend(AttentionTask { op, queries, pages, kv_head, keys, values: pool_values }, scratch);
+        });
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        attention::scratch_bytes(self.layouts[0].head_dim, self.layouts[1].head_dim)
+    }
+}

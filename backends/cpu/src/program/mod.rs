@@ -1,0 +1,83 @@
+//! A compiled graph: a list of stages, each one job for the thread pool.
+//!
+//! Stages share memory through raw pointers. That is sound because of three things. The memory plan keeps a stage's
+//! operands and results apart. Each task writes only its own part of a result or a state. And stages run one at a time.
+#![allow(unsafe_code)]
+
+mod attention;
+mod matmul;
+mod recurrent;
+mod rows;
+mod schedule;
+mod values;
+
+use std::sync::Arc;
+
+use tensor_ir::backend::Frame;
+use tensor_ir::{Error, Graph, MemoryPlan, Result};
+
+pub(crate) use self::schedule::kind_of;
+use self::values::Values;
+use crate::level::Level;
+use crate::memory::{LINE, Region};
+use crate::pool::Pool;
+use crate::tensor::Tensor;
+
+/// A compiled graph with its working memory.
+pub struct Program {
+    stages: Vec<Box<dyn Stage>>,
+    values: Values,
+    /// The activations that the next matmuls take, in their kernels' forms.
+    prepared: Region,
+}
+
+trait Stage: Send {
+    fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()>;
+
+    /// The scratch that one of its tasks takes.
+    fn scratch_bytes(&self) -> usize {
+        0
+    }
+
+    fn prepared_bytes(&self) -> usize {
+        0
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    level: &'a dyn Level,
+    values: &'a Values,
+    prepared: &'a Region,
+}
+
+impl Program {
+    pub(crate) fn new(graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self> {
+        let steps = schedule::steps(graph)?;
+        let mut step_of = vec![0; graph.nodes().len()];
+        for (index, step) in steps.iter().enumerate() {
+            step.nodes.iter().for_each(|value| step_of[value.index()] = index);
+        }
+        let values = Values::new(graph, tensors, &MemoryPlan::new(graph, LINE, |value| step_of[value.index()]))?;
+        let stages = schedule::stages(graph, &values, &steps);
+        let prepared = Region::sparse(stages.iter().map(|stage| stage.prepared_bytes()).max().unwrap_or(0))?;
+        Ok(Self { stages, values, prepared })
+    }
+
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.stages.iter().map(|stage| stage.scratch_bytes()).max().unwrap_or(0)
+    }
+
+    pub(crate) fn run(&mut self, level: &dyn Level, pool: &mut Pool, frame: &mut Frame<'_>) -> Result<()> {
+        self.values.bind(frame);
+        let context = Context { level, values: &self.values, prepared: &self.prepared };
+        self.stages.iter_mut().try_for_each(|stage| stage.run(context, pool))
+    }
+}
+
+fn check_ids(op: &str, ids: &[u32], limit: usize) -> Result<()> {
+    match ids.iter().find(|&&id| id as usize >= limit) {
+        Some(id) => Err(Error::invalid(format!("{op} got id {id}, and its ids must be below {limit}"))),
+        None => Ok(()),
+    }
+}

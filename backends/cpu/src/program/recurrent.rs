@@ -1,0 +1,115 @@
+//! The recurrent stages. Columns are independent, so a task takes a few of them through all the tokens in order,
+//! with their state in cache. A state's row holds each task's part in one piece.
+
+use std::ops::Range;
+
+use tensor_ir::{Graph, Op, Result, Value, op};
+
+use super::{Context, Stage, check_ids};
+use crate::ops::recurrent::{ConvolutionTask, DELTA_COLUMNS, DeltaTask};
+use crate::pool::Pool;
+
+const CONVOLUTION_COLUMNS: usize = 256;
+
+/// Part of one row of a recurrent state.
+///
+/// # Safety
+/// No other task has this part.
+unsafe fn state_part(context: Context<'_>, state: Value, row: u32, part: Range<usize>) -> &mut [f32] {
+    let start = row as usize * context.values.cols(state) + part.start;
+    // SAFETY: the caller's promise.
+    bytemuck::cast_slice_mut(unsafe { context.values.held(state).state().part_mut(4 * start, 4 * part.len()) })
+}
+
+pub(super) struct ConvolutionStage {
+    result: Value,
+    operands: [Value; 4],
+    taps: usize,
+}
+
+impl ConvolutionStage {
+    pub(super) fn new(graph: &Graph, result: Value) -> Self {
+        let operands = std::array::from_fn(|index| graph.node(result).operands[index]);
+        Self { result, operands, taps: graph.ty(operands[1]).cols }
+    }
+}
+
+impl Stage for ConvolutionStage {
+    fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
+        let (values, [x, kernel, state, ids]) = (context.values, self.operands);
+        // SAFETY: earlier stages computed the operands.
+        let (kernel, ids) = unsafe { (values.all::<f32>(kernel), values.all::<u32>(ids)) };
+        check_ids("CausalConv", ids, values.rows(state))?;
+        let (all_cols, earlier) = (values.cols(x), self.taps - 1);
+        pool.run(all_cols.div_ceil(CONVOLUTION_COLUMNS), &|task, mut scratch| {
+            let cols = task * CONVOLUTION_COLUMNS..all_cols.min((task + 1) * CONVOLUTION_COLUMNS);
+            let taps: &mut [f32] = scratch.take_slice(self.taps * cols.len());
+            for (tap, taps) in taps.chunks_exact_mut(cols.len()).enumerate() {
+                let columns = kernel[cols.start * self.taps..].chunks_exact(self.taps);
+                taps.iter_mut().zip(columns).for_each(|(slot, column)| *slot = column[tap]);
+            }
+            for (token, &id) in ids.iter().enumerate() {
+                // SAFETY: this task alone has these columns of the state and of the result.
+                context.level.convolve(unsafe {
+                    ConvolutionTask {
+                        x: &values.row(x, token)[cols.clone()],
+                        taps,
+                        history: state_part(context, state, id, earlier * cols.start..earlier * cols.end),
+                        result: values.result(self.result, token, cols.clone()),
+                    }
+                });
+            }
+        });
+        Ok(())
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.taps * CONVOLUTION_COLUMNS * size_of::<f32>()
+    }
+}
+
+pub(super) struct DeltaStage {
+    op: op::DeltaNet,
+    result: Value,
+    operands: [Value; 7],
+}
+
+impl DeltaStage {
+    pub(super) fn new(graph: &Graph, result: Value) -> Self {
+        let node = graph.node(result);
+        let Op::DeltaNet(op) = node.op else { unreachable!("the schedule matched the op") };
+        Self { op, result, operands: std::array::from_fn(|index| node.operands[index]) }
+    }
+}
+
+impl Stage for DeltaStage {
+    fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
+        let (values, [q, k, v, log_decay, beta, state, ids]) = (context.values, self.operands);
+        // SAFETY: an earlier stage computed the ids.
+        let ids = unsafe { values.all::<u32>(ids) };
+        check_ids("DeltaNet", ids, values.rows(state))?;
+        let (key_dim, value_dim) = (values.cols(q) / self.op.key_heads, values.cols(v) / self.op.value_heads);
+        let parts = value_dim.div_ceil(DELTA_COLUMNS);
+        pool.run(self.op.value_heads * parts, &|task, _| {
+            let (head, first) = (task / parts, task % parts * DELTA_COLUMNS);
+            let cols = head * value_dim + first..head * value_dim + value_dim.min(first + DELTA_COLUMNS);
+            let key_start = head % self.op.key_heads * key_dim;
+            for (token, &id) in ids.iter().enumerate() {
+                // SAFETY: earlier stages computed the operands, and this task alone has these columns of the state
+                // and of the result.
+                context.level.delta_rule(unsafe {
+                    DeltaTask {
+                        q: &values.row(q, token)[key_start..][..key_dim],
+                        k: &values.row(k, token)[key_start..][..key_dim],
+                        v: &values.row(v, token)[cols.clone()],
+                        log_decay: values.row(log_decay, token)[head],
+                        beta: values.row(beta, token)[head],
+                        matrix: state_part(context, state, id, key_dim * cols.start..key_dim * cols.end),
+                        result: values.result(self.result, token, cols.clone()),
+                    }
+                });
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! AVX2 with FMA and F16C, and optionally AVX-VNNI. A vector is two registers.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{LANES, Simd, intrinsics};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx2<const VNNI: bool>(());
+
+impl<const VNNI: bool> Avx2<VNNI> {
+    pub(crate) fn detect() -> Option<Self> {
+        let base =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        (base && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
+    }
+}
+
+#[target_feature(enable = "avx2,fma,f16c")]
+#[inline(never)]
+fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+#[inline(never)]
+fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+/// Applies an intrinsic to both registers of each operand, with any further arguments the same for both.
+macro_rules! both {
+    ($op:expr, $($operand:expr),* $(; $shared:expr)?) => {
+        [$op($($operand[0]),* $(, $shared)?), $op($($operand[1]),* $(, $shared)?)]
+    };
+}
+
+/// Joins eight lanes in the order that [`Simd::sum`] states.
+macro_rules! fold {
+    ($a:expr, $join:ident) => {{
+        let a: __m256 = $a;
+        let four = $join(_mm256_castps256_ps128(a), _mm256_extractf128_ps::<1>(a));
+        let two = $join(four, _mm_movehl_ps(four, four));
+        _mm_cvtss_f32($join(two, _mm_movehdup_ps(two)))
+    }};
+}
+
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
+    type F = [__m256; 2];
+    type I = [__m256i; 2];
+
+    const TILE_PANELS: usize = 1;
+    const TILE_TOKENS: usize = if VNNI { 6 } else { 4 };
+    const TILE_QUERIES: usize = 3;
+    const NARROW_SUMS: bool = !VNNI;
+    const SIGNED_OFFSET: i32 = if VNNI { 128 } else { 0 };
+    const PREFERS_LOOKUP: bool = true;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self::F { [_mm256_set1_ps(value); 2] }
+        fn load(values: &[f32; LANES]) -> Self::F { both!(_mm256_loadu_ps, [values.as_ptr(), values[8..].as_ptr()]) }
+        fn load_f16(bytes: &[u8; 2 * LANES]) -> Self::F { both!(_mm256_cvtph_ps, cast::<_, [__m128i; 2]>(*bytes)) }
+        fn to_array(a: Self::F) -> [f32; LANES] { cast(a) }
+        fn to_f16(a: Self::F) -> [[u8; 2]; LANES] { cast(both!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, a)) }
+        fn add(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_add_ps, a, b) }
+        fn sub(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_sub_ps, a, b) }
+        fn mul(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_mul_ps, a, b) }
+        fn div(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_div_ps, a, b) }
+        fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { both!(_mm256_fmadd_ps, a, b, c) }
+        fn max(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_max_ps, a, b) }
+        fn min(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_min_ps, a, b) }
+        fn sum(a: Self::F) -> f32 { fold!(_mm256_add_ps(a[0], a[1]), _mm_add_ps) }
+        fn greatest(a: Self::F) -> f32 { fold!(_mm256_max_ps(a[0], a[1]), _mm_max_ps) }
+        fn round(a: Self::F) -> Self::I { both!(_mm256_cvtps_epi32, a) }
+        fn to_float(a: Self::I) -> Self::F { both!(_mm256_cvtepi32_ps, a) }
+        fn to_bits(a: Self::F) -> Self::I { both!(_mm256_castps_si256, a) }
+        fn with_bits(a: Self::I) -> Self::F { both!(_mm256_castsi256_ps, a) }
+
+        fn splat_32(word: u32) -> Self::I { [_mm256_set1_epi32(word as i32); 2] }
+        fn load_bytes(bytes: &[u8; 4 * LANES]) -> Self::I {
+            both!(_mm256_loadu_si256, [bytes.as_ptr().cast(), bytes[32..].as_ptr().cast()])
+        }
+        fn load_i8(bytes: &[u8; LANES]) -> Self::I {
+            both!(_mm256_cvtepi8_epi32, both!(_mm_loadu_si64, [bytes.as_ptr(), bytes[8..].as_ptr()]))
+        }
+        fn load_u16(bytes: &[u8; 2 * LANES]) -> Self::I { both!(_mm256_cvtepu16_epi32, cast::<_, [__m128i; 2]>(*bytes)) }
+        fn to_bytes(a: Self::I) -> [u8; 4 * LANES] { cast(a) }
+        fn to_i8(a: Self::I) -> [u8; LANES] {
+            let halves = _mm256_packs_epi32(a[0], a[1]);
+            let bytes = _mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+            cast(_mm_shuffle_epi32::<0b11_01_10_00>(bytes))
+        }
+        fn and(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_and_si256, a, b) }
+        fn or(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_or_si256, a, b) }
+        fn xor(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_xor_si256, a, b) }
+        fn shl(a: Self::I, bits: usize) -> Self::I { both!(_mm256_sll_epi32, a; _mm_cvtsi32_si128(bits as i32)) }
+        fn shr(a: Self::I, bits: usize) -> Self::I { both!(_mm256_srl_epi32, a; _mm_cvtsi32_si128(bits as i32)) }
+        fn sar(a: Self::I, bits: usize) -> Self::I { both!(_mm256_sra_epi32, a; _mm_cvtsi32_si128(bits as i32)) }
+        fn add_8(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_add_epi8, a, b) }
+        fn sub_16(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_sub_epi16, a, b) }
+        fn add_32(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_add_epi32, a, b) }
+        fn average_8(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_avg_epu8, a, b) }
+        fn lookup(table: &[u8; 16], indices: Self::I) -> Self::I {
+            both!(_mm256_shuffle_epi8, [_mm256_broadcastsi128_si256(cast(*table)); 2], indices)
+        }
+        fn gather(table: &[[u8; 4]], indices: Self::I) -> Self::I {
+            let last = table.len().checked_sub(1).expect("a table has entries") as i32 & i32::MAX;
+            both!(_mm256_i32gather_epi32::<4>, [table.as_ptr().cast(); 2], both!(_mm256_and_si256, indices; _mm256_set1_epi32(last)))
+        }
+
+        fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+            let activations = _mm256_set1_epi32(i32::from_le_bytes(*activations));
+            if VNNI {
+                return both!(_mm256_dpbusd_avx_epi32, sums, codes; activations);
+            }
+            both!(_mm256_add_epi16, sums, both!(_mm256_maddubs_epi16, codes; activations))
+        }
+        fn widen(sums: Self::I) -> Self::I {
+            if VNNI { sums } else { both!(_mm256_madd_epi16, sums; _mm256_set1_epi16(1)) }
+        }
+        fn dot_signed(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+            let activations = _mm256_set1_epi32(i32::from_le_bytes(*activations));
+            if VNNI {
+                return both!(_mm256_dpbusd_avx_epi32, sums, both!(_mm256_xor_si256, codes; _mm256_set1_epi8(-128)); activations);
+            }
+            // Two products of full unsigned bytes would saturate, so the codes' signs move to the activations.
+            let signed = both!(_mm256_sign_epi8, [activations; 2], codes);
+            let pairs = both!(_mm256_maddubs_epi16, both!(_mm256_abs_epi8, codes), signed);
+            both!(_mm256_add_epi32, sums, both!(_mm256_madd_epi16, pairs; _mm256_set1_epi16(1)))
+        }
+    }
+
+    #[inline(always)]
+    fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
+        // SAFETY: `detect` found these features.
+        unsafe { if VNNI { with_vnni(kernel) } else { with_avx2(kernel) } }
+    }
+}

@@ -1,0 +1,97 @@
+//! AVX-512 with VNNI. A vector is one register.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::{LANES, Simd, intrinsics};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+impl Avx512 {
+    pub(crate) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        present.then_some(Self(()))
+    }
+}
+
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[inline(never)]
+fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+impl Simd for Avx512 {
+    type F = __m512;
+    type I = __m512i;
+
+    const TILE_PANELS: usize = 4;
+    const TILE_TOKENS: usize = 6;
+    const TILE_QUERIES: usize = 8;
+    const SIGNED_OFFSET: i32 = 128;
+    const PREFERS_LOOKUP: bool = true;
+
+    intrinsics! {
+        fn splat(value: f32) -> Self::F { _mm512_set1_ps(value) }
+        fn load(values: &[f32; LANES]) -> Self::F { _mm512_loadu_ps(values.as_ptr()) }
+        fn load_f16(bytes: &[u8; 2 * LANES]) -> Self::F { _mm512_cvtph_ps(cast(*bytes)) }
+        fn to_array(a: Self::F) -> [f32; LANES] { cast(a) }
+        fn to_f16(a: Self::F) -> [[u8; 2]; LANES] { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
+        fn add(a: Self::F, b: Self::F) -> Self::F { _mm512_add_ps(a, b) }
+        fn sub(a: Self::F, b: Self::F) -> Self::F { _mm512_sub_ps(a, b) }
+        fn mul(a: Self::F, b: Self::F) -> Self::F { _mm512_mul_ps(a, b) }
+        fn div(a: Self::F, b: Self::F) -> Self::F { _mm512_div_ps(a, b) }
+        fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { _mm512_fmadd_ps(a, b, c) }
+        fn max(a: Self::F, b: Self::F) -> Self::F { _mm512_max_ps(a, b) }
+        fn min(a: Self::F, b: Self::F) -> Self::F { _mm512_min_ps(a, b) }
+        fn sum(a: Self::F) -> f32 { _mm512_reduce_add_ps(a) }
+        fn greatest(a: Self::F) -> f32 { _mm512_reduce_max_ps(a) }
+        fn round(a: Self::F) -> Self::I { _mm512_cvtps_epi32(a) }
+        fn to_float(a: Self::I) -> Self::F { _mm512_cvtepi32_ps(a) }
+        fn to_bits(a: Self::F) -> Self::I { _mm512_castps_si512(a) }
+        fn with_bits(a: Self::I) -> Self::F { _mm512_castsi512_ps(a) }
+
+        fn splat_32(word: u32) -> Self::I { _mm512_set1_epi32(word as i32) }
+        fn load_bytes(bytes: &[u8; 4 * LANES]) -> Self::I { _mm512_loadu_si512(bytes.as_ptr().cast()) }
+        fn load_i8(bytes: &[u8; LANES]) -> Self::I { _mm512_cvtepi8_epi32(cast(*bytes)) }
+        fn load_u16(bytes: &[u8; 2 * LANES]) -> Self::I { _mm512_cvtepu16_epi32(cast(*bytes)) }
+        fn to_bytes(a: Self::I) -> [u8; 4 * LANES] { cast(a) }
+        fn to_i8(a: Self::I) -> [u8; LANES] { cast(_mm512_cvtepi32_epi8(a)) }
+        fn and(a: Self::I, b: Self::I) -> Self::I { _mm512_and_si512(a, b) }
+        fn or(a: Self::I, b: Self::I) -> Self::I { _mm512_or_si512(a, b) }
+        fn xor(a: Self::I, b: Self::I) -> Self::I { _mm512_xor_si512(a, b) }
+        fn shl(a: Self::I, bits: usize) -> Self::I { _mm512_sll_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn shr(a: Self::I, bits: usize) -> Self::I { _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn sar(a: Self::I, bits: usize) -> Self::I { _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
+        fn add_8(a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi8(a, b) }
+        fn sub_16(a: Self::I, b: Self::I) -> Self::I { _mm512_sub_epi16(a, b) }
+        fn add_32(a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi32(a, b) }
+        fn average_8(a: Self::I, b: Self::I) -> Self::I { _mm512_avg_epu8(a, b) }
+        fn lookup(table: &[u8; 16], indices: Self::I) -> Self::I {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), indices)
+        }
+        fn gather(table: &[[u8; 4]], indices: Self::I) -> Self::I {
+            let last = table.len().checked_sub(1).expect("a table has entries") as i32 & i32::MAX;
+            _mm512_i32gather_epi32::<4>(_mm512_and_si512(indices, _mm512_set1_epi32(last)), table.as_ptr().cast())
+        }
+
+        fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+            _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
+        }
+        fn dot_signed(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+            let unsigned = _mm512_xor_si512(codes, _mm512_set1_epi8(-128));
+            _mm512_dpbusd_epi32(sums, unsigned, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
+        }
+    }
+
+    #[inline(always)]
+    fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
+        // SAFETY: `detect` found these features.
+        unsafe { with_avx512(kernel) }
+    }
+}

@@ -1,0 +1,230 @@
+//! One vector interface for every instruction set. Kernels are written once against it.
+//!
+//! A vector is always 64 bytes, however many registers that takes, so that layouts and the order of float additions
+//! don't depend on the instruction set. Everything here is `#[inline(always)]`, because code gets an instruction set's
+//! features only by being inlined into [`Simd::enable`]. That goes for closures too.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx512;
+pub(crate) mod math;
+pub(crate) mod portable;
+
+/// The 32-bit lanes of a vector.
+pub(crate) const LANES: usize = 16;
+
+/// A token that only feature detection can make, which is why its methods are safe.
+pub(crate) trait Simd: Copy + Send + Sync + 'static {
+    /// 16 floats.
+    type F: Copy;
+    /// 64 bytes, seen as 8-bit, 16-bit or 32-bit little-endian lanes.
+    type I: Copy;
+
+    /// Whether the methods are vector instructions, and so worth a specialised loop for each format.
+    const IS_NATIVE: bool = true;
+    /// The vectors of weights in a matmul's register tile.
+    const TILE_PANELS: usize;
+    /// The tokens in that tile.
+    const TILE_TOKENS: usize;
+    /// The queries in attention's register tile, which is two vectors wide.
+    const TILE_QUERIES: usize;
+    /// Whether [`Simd::dot`] keeps two 16-bit sums in each lane rather than one of 32 bits.
+    const NARROW_SUMS: bool = false;
+    /// What [`Simd::dot_signed`] adds to each code.
+    const SIGNED_OFFSET: i32 = 0;
+    /// Whether table lookups beat dot products on 1-bit weights.
+    const PREFERS_LOOKUP: bool;
+
+    /// Runs `kernel` with this instruction set's features, in a function of its own.
+    fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn splat(self, value: f32) -> Self::F;
+    fn load(self, values: &[f32; LANES]) -> Self::F;
+    fn load_f16(self, bytes: &[u8; 2 * LANES]) -> Self::F;
+    fn to_array(self, a: Self::F) -> [f32; LANES];
+    fn to_f16(self, a: Self::F) -> [[u8; 2]; LANES];
+    fn add(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F;
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F;
+    fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a·b + c`.
+    fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// Gives `b` where either is NaN.
+    fn max(self, a: Self::F, b: Self::F) -> Self::F;
+    /// Gives `b` where either is NaN.
+    fn min(self, a: Self::F, b: Self::F) -> Self::F;
+    /// Adds lane `i + 8` to lane `i`, then `i + 4`, and so on.
+    fn sum(self, a: Self::F) -> f32;
+    fn greatest(self, a: Self::F) -> f32;
+    /// To the nearest 32-bit integer, ties to even.
+    fn round(self, a: Self::F) -> Self::I;
+    /// From signed 32-bit integers.
+    fn to_float(self, a: Self::I) -> Self::F;
+    fn to_bits(self, a: Self::F) -> Self::I;
+    fn with_bits(self, a: Self::I) -> Self::F;
+
+    fn splat_32(self, word: u32) -> Self::I;
+    fn load_bytes(self, bytes: &[u8; 4 * LANES]) -> Self::I;
+    /// Sign-extends a byte to each lane.
+    fn load_i8(self, bytes: &[u8; LANES]) -> Self::I;
+    /// Zero-extends two bytes to each lane.
+    fn load_u16(self, bytes: &[u8; 2 * LANES]) -> Self::I;
+    fn to_bytes(self, a: Self::I) -> [u8; 4 * LANES];
+    /// Each lane as a byte. The lanes are from -128 to 127.
+    fn to_i8(self, a: Self::I) -> [u8; LANES];
+    fn and(self, a: Self::I, b: Self::I) -> Self::I;
+    fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn xor(self, a: Self::I, b: Self::I) -> Self::I;
+    /// Shifts 32-bit lanes.
+    fn shl(self, a: Self::I, bits: usize) -> Self::I;
+    /// Shifts 32-bit lanes, with zeros coming in.
+    fn shr(self, a: Self::I, bits: usize) -> Self::I;
+    /// Shifts 32-bit lanes, keeping their signs.
+    fn sar(self, a: Self::I, bits: usize) -> Self::I;
+    fn add_8(self, a: Self::I, b: Self::I) -> Self::I;
+    fn sub_16(self, a: Self::I, b: Self::I) -> Self::I;
+    fn add_32(self, a: Self::I, b: Self::I) -> Self::I;
+    /// `(a + b + 1)/2` of unsigned bytes.
+    fn average_8(self, a: Self::I, b: Self::I) -> Self::I;
+    /// `table[index]` for each byte. The indices are below 16.
+    fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I;
+
+    /// Adds each lane's four products of a code, from 0 to 63, and an activation, from -127 to 127, to its sum.
+    /// With [`Simd::NARROW_SUMS`] the first two go to the lane's low half and the others to its high half, wrapping.
+    fn dot(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I;
+    /// Makes 32-bit sums of what [`Simd::dot`] gave.
+    #[inline(always)]
+    fn widen(self, sums: Self::I) -> Self::I {
+        sums
+    }
+    /// Like [`Simd::dot`], for any signed byte plus [`Simd::SIGNED_OFFSET`] as a code, and always with 32-bit sums.
+    fn dot_signed(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I;
+
+    /// `table[index]` for each 32-bit lane. Indices wrap around the table, whose length is a power of two.
+    #[inline(always)]
+    fn gather(self, table: &[[u8; 4]], indices: Self::I) -> Self::I {
+        let mut words: [[u8; 4]; LANES] = bytemuck::cast(self.to_bytes(indices));
+        for word in &mut words {
+            *word = table[u32::from_le_bytes(*word) as usize & (table.len() - 1)];
+        }
+        self.load_bytes(&bytemuck::cast(words))
+    }
+
+    #[inline(always)]
+    fn splat_8(self, byte: u8) -> Self::I {
+        self.splat_32(u32::from(byte) * 0x0101_0101)
+    }
+
+    #[inline(always)]
+    fn abs(self, a: Self::F) -> Self::F {
+        self.with_bits(self.and(self.to_bits(a), self.splat_32(u32::MAX >> 1)))
+    }
+
+    /// Up to 16 values, and zeros after them.
+    #[inline(always)]
+    fn load_some(self, values: &[f32]) -> Self::F {
+        if let Some(whole) = values.first_chunk() {
+            return self.load(whole);
+        }
+        let mut padded = [0.0; LANES];
+        padded[..values.len()].copy_from_slice(values);
+        self.load(&padded)
+    }
+
+    /// Stores as many lanes as fit.
+    #[inline(always)]
+    fn store_some(self, a: Self::F, values: &mut [f32]) {
+        match values.first_chunk_mut() {
+            Some(whole) => *whole = self.to_array(a),
+            None => values.copy_from_slice(&self.to_array(a)[..values.len()]),
+        }
+    }
+}
+
+/// Asks for the cache line at `address`, which needn't be valid.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// The `N` items from `start`.
+#[inline(always)]
+pub(crate) fn at<T, const N: usize>(items: &[T], start: usize) -> &[T; N] {
+    &items[start..start + N].as_chunks().0[0]
+}
+
+/// The `N` items from `start`.
+#[inline(always)]
+pub(crate) fn at_mut<T, const N: usize>(items: &mut [T], start: usize) -> &mut [T; N] {
+    &mut items[start..start + N].as_chunks_mut().0[0]
+}
+
+/// Implements methods of [`Simd`] whose bodies are intrinsics.
+#[allow(unused_macros, reason = "some architectures have portable code alone")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name(self, $($argument: $ty),*) -> $result {
+            // SAFETY: `self` proves that the features are present, and loads stay within their array arguments.
+            unsafe { $body }
+        }
+    )*};
+}
+#[allow(unused_imports, reason = "as above")]
+use intrinsics;
+
+/// Runs `body` in the instruction set's own function.
+macro_rules! kernel {
+    ($simd:expr, $body:expr) => {
+        $simd.enable(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// Repeats `body` with `index` as each constant below `count`, at most 32, so that shifts and offsets are immediates.
+macro_rules! unroll {
+    ($index:ident < $count:expr => $body:expr) => {
+        unroll!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
+    };
+    ($index:ident, $count:expr, $body:expr, $($value:literal)*) => {{
+        const { assert!($count <= 32) };
+        $(if const { $count > $value } {
+            let $index: usize = $value;
+            $body;
+        })*
+    }};
+}
+
+/// Covers `0..count` with tiles of up to `most` rows: runs `body` with each tile's `start` and constant `SIZE`.
+macro_rules! tiles {
+    ($start:ident, $size:ident in $count:expr, $most:expr => $body:expr) => {{
+        let (mut $start, count): (usize, usize) = (0, $count);
+        tiles!($start, $size, count, $most, $body, 8 6 4 3 2 1);
+    }};
+    ($start:ident, $size:ident, $count:ident, $most:expr, $body:expr, $($rows:literal)*) => {$(
+        if const { $most >= $rows } {
+            const $size: usize = $rows;
+            while $count - $start >= $size {
+                $body;
+                $start += $size;
+            }
+        }
+    )*};
+}
+
+pub(crate) use {kernel, tiles, unroll};
