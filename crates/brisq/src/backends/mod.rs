@@ -67,6 +67,8 @@ impl Backends {
                 Err(error) => backends.skip(folder.to_owned(), format!("the folder can't be read: {error}")),
             }
         }
+        #[cfg(feature = "cpu")]
+        backends.add(Plugin::linked::<brisq_cpu::Cpu>(), None);
         for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {
             if files::backend_name(&path).is_some_and(|name| backends.named(name).is_none()) {
                 backends.load(path);

@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 
 use brisq::{LoadOptions, Model, Plugin, Prompt, Reply, Request};
 
-use crate::device::{PLENTY, TestDevice};
-
 /// Full attention, sliding windows, windows whose pools later layers share, and recurrent state.
 pub(crate) const MEMORY_KINDS: [&str; 4] = ["llama", "gemma3", "gemma4", "qwen35"];
 /// Ids from here to the end are ordinary text in the reference models.
@@ -15,13 +13,12 @@ pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
 }
 
-/// Options for the CPU backend, or for the interpreter in a build without it.
+/// Options for the CPU backend, also in a build that doesn't link it.
 pub(crate) fn options(change: impl FnOnce(&mut LoadOptions)) -> LoadOptions {
     let mut options = LoadOptions::default();
-    if cfg!(feature = "cpu") && false {
-        (options.device, options.threads) = (Some("cpu".into()), Some(1));
-    } else {
-        (options.device, options.plugins) = (Some("test".into()), vec![Plugin::linked::<TestDevice<PLENTY>>()]);
+    (options.device, options.threads) = (Some("cpu".into()), Some(1));
+    if cfg!(not(feature = "cpu")) {
+        options.plugins = vec![Plugin::linked::<brisq_cpu::Cpu>()];
     }
     change(&mut options);
     options
