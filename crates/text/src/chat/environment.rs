@@ -1,9 +1,10 @@
 //! The Jinja dialect that transformers renders chat templates in.
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, Error, ErrorKind};
+use minijinja::value::Kwargs;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value, escape_formatter, filters};
 
-use super::json;
+use super::{json, limits, python};
 
 /// One unit pays for an instruction or for 64 bytes, so this bounds a rendering's time and its memory.
 const FUEL: u64 = 16_000_000;
@@ -17,11 +18,37 @@ pub(super) fn environment() -> Result<Environment<'static>, Error> {
     environment.set_debug(false);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_RECURSION);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(python::call_method);
+    environment.set_formatter(|output, state, value| {
+        let value = printable(state, value)?;
+        escape_formatter(output, state, &value)
+    });
+    environment.add_filter("bounded", limits::bounded);
+    environment.add_filter("copied", limits::copied);
+    environment.add_filter("string", |state: &State, value: &Value| filters::string(state, &printable(state, value)?));
+    environment.add_filter("int", int);
+    environment.add_test("iterable", python::is_iterable);
+    environment.add_test("sequence", python::is_sequence);
     environment.add_filter("tojson", json::tojson);
     environment.add_function("raise_exception", raise_exception);
     environment.add_function("strftime_now", strftime_now);
     Ok(environment)
+}
+
+fn printable(state: &State, value: &Value) -> Result<Value, Error> {
+    python::exponent_form(value).map_or_else(|| limits::bounded(state, value), |text| Ok(text.into()))
+}
+
+/// In Jinja, what is no number counts as 0.
+fn int(
+    state: &State,
+    value: &Value,
+    default: Option<Value>,
+    base: Option<u32>,
+    kwargs: Kwargs,
+) -> Result<Value, Error> {
+    let default = default.or_else(|| (!kwargs.has("default")).then(|| 0.into()));
+    filters::int(state, value, default, base, kwargs)
 }
 
 fn raise_exception(message: String) -> Result<String, Error> {

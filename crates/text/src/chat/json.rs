@@ -6,6 +6,8 @@ use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 use serde_json::Value as Json;
 
+use super::python::exponent_form;
+
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
 
@@ -71,7 +73,7 @@ impl Dumper<'_, '_, '_> {
         match value.kind() {
             ValueKind::None => self.text += "null",
             ValueKind::Bool => self.text += if value.is_true() { "true" } else { "false" },
-            ValueKind::Number => self.text += &value.to_string(),
+            ValueKind::Number => self.text += &exponent_form(value).unwrap_or_else(|| value.to_string()),
             ValueKind::String => self.string(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable => {
                 self.container(['[', ']'], value.try_iter()?, depth, |dumper, item| dumper.value(&item, depth + 1))?;

@@ -70,13 +70,11 @@ impl Marks {
         let mut marked = String::new();
         for (index, region) in regions.iter().enumerate() {
             match *region {
-                Region::Data(text) => self.mark_literal(text, text, |offset| offset, true, &mut marked),
+                Region::Data(text) => self.mark_literal(text, text, |offset| offset, Some(text.len()), &mut marked),
                 Region::Quoted(quoted) => {
                     let (value, offsets) = unescape(quoted);
-                    // A string that is only compared, as in `startswith('[')`, has to stay as it is.
-                    let is_continued =
-                        matches!(regions.get(index + 1), Some(Region::Code(code)) if continues_string(code));
-                    self.mark_literal(quoted, &value, |offset| offsets[offset], is_continued, &mut marked);
+                    let join = join_offset(&value, &regions[index - 1..]);
+                    self.mark_literal(quoted, &value, |offset| offsets[offset], join, &mut marked);
                 }
                 Region::Code(code) => match statement_name(code) {
                     "generation" => marked += &code.replacen("generation", "if true", 1),
@@ -88,13 +86,14 @@ impl Marks {
         marked
     }
 
-    /// Appends `source`, marked. `locate` maps an offset in its `value` back to it.
+    /// Appends `source`, marked. `locate` maps an offset in its `value` back to it, and `join` is the offset at which
+    /// the template continues the value with something else.
     fn mark_literal(
         &mut self,
         source: &str,
         value: &str,
         locate: impl Fn(usize) -> usize,
-        is_continued: bool,
+        join: Option<usize>,
         marked: &mut String,
     ) {
         self.words.insert(first_word(value).to_lowercase());
@@ -115,14 +114,15 @@ impl Marks {
                 done = at;
             }
         }
-        let mut starts = done.max(value.len().saturating_sub(MAX_BUILT_BYTES))..value.len();
-        match starts.find(|&start| is_continued && value.get(start..).is_some_and(|end| self.opens_control(end))) {
-            Some(start) => {
-                *marked += &source[locate(done)..locate(start)];
-                *marked += &self.add(Mark::Opening(value[start..].to_owned()));
-            }
-            None => *marked += &source[locate(done)..],
+        if let Some(end) = join
+            && let Some(start) = (done.max(end.saturating_sub(MAX_BUILT_BYTES))..end)
+                .find(|&start| value.get(start..end).is_some_and(|text| self.opens_control(text)))
+        {
+            *marked += &source[locate(done)..locate(start)];
+            *marked += &self.add(Mark::Opening(value[start..end].to_owned()));
+            done = end;
         }
+        *marked += &source[locate(done)..];
     }
 
     fn opens_control(&self, text: &str) -> bool {
@@ -197,12 +197,23 @@ impl Rendered {
     }
 }
 
-/// Whether the code that starts with a string's closing quote joins the string to something, or writes it out.
-fn continues_string(code: &str) -> bool {
-    let after = code.get(1..).unwrap_or_default().trim_start();
-    ["+", "~", "}}", "-}}"].iter().any(|next| after.starts_with(next))
+/// Where something else is joined to a string, given the regions from the one that ends with its opening quote.
+/// `None` for a string that may be compared, as in `startswith('[')`, and so has to stay as it is.
+fn join_offset(value: &str, around: &[Region]) -> Option<usize> {
+    let [Region::Code(before), _, Region::Code(after), ..] = around else { return None };
+    let (before, after) = (before.trim_end_matches(['\'', '"']).trim_end(), after.get(1..)?.trim_start());
+    if [" in", "==", "!="].iter().any(|comparison| before.ends_with(comparison)) {
+        return None;
+    }
+    if after.starts_with(".format(") {
+        return value.find("{}");
+    }
+    ["+", "~", "}}", "-}}"].iter().any(|next| after.starts_with(next)).then_some(value.len())
 }
 
+/// The start of `text` up to the end of its first word; empty if it has none.
 fn first_word(text: &str) -> &str {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+    let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+    let Some(start) = text.find(is_letter) else { return "" };
+    &text[..text.len() - text[start..].trim_start_matches(is_letter).len()]
 }

@@ -2,8 +2,10 @@
 
 mod environment;
 mod json;
+mod limits;
 mod marks;
 mod message;
+mod python;
 mod source;
 
 use std::fmt;
@@ -75,7 +77,9 @@ impl ChatTemplate {
                 return Err(Error::Template(format!("it is longer than {MAX_TEMPLATE_BYTES} bytes")));
             }
             let marked = marks.mark_source(&source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
-            environment.add_template_owned(name, marked).map_err(|error| failure(&error, &marks))?;
+            limits::guard_source(&marked)
+                .and_then(|guarded| environment.add_template_owned(name, guarded))
+                .map_err(|error| failure(&error, &marks))?;
         }
         for (name, token) in [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos())] {
             environment.add_global(name, token.map(|token| marks.mark_token(token)).unwrap_or_default());

@@ -11,6 +11,13 @@ pub(super) enum Region<'s> {
     Code(&'s str),
 }
 
+impl<'s> Region<'s> {
+    pub(super) fn text(self) -> &'s str {
+        let (Self::Data(text) | Self::Quoted(text) | Self::Code(text)) = self;
+        text
+    }
+}
+
 /// Invalid syntax is passed on as code, for the template engine to report.
 pub(super) fn regions(mut source: &str) -> Vec<Region<'_>> {
     let mut regions = Vec::new();

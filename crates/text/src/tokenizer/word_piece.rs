@@ -19,7 +19,9 @@ impl WordPiece {
     pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<u32>) {
         for word in self.spaced_words(text).split_whitespace() {
             let start = tokens.len();
-            if word.chars().count() > MAX_WORD_CHARS || encode_word(vocabulary, word, tokens).is_none() {
+            // GGUF's sign for a word's start would be mistaken for one inside a word.
+            let is_unknown = word.chars().count() > MAX_WORD_CHARS || word.contains(SPACE);
+            if is_unknown || encode_word(vocabulary, word, tokens).is_none() {
                 tokens.truncate(start);
                 tokens.extend(self.unknown);
             }

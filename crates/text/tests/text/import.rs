@@ -1,0 +1,107 @@
+use std::path::Path;
+
+use brisq_formats::{Metadata, Strings, open_gguf};
+use brisq_text::{EncodeOptions, import_tokenizer};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::support::{ROWS, fixture, import, import_files, load, read_fixture, seeded, tokenizer};
+
+#[test]
+fn ids_are_those_of_the_original_libraries() {
+    let cases: Vec<String> = read_fixture("cases.json");
+    for name in ["qwen2", "gpt-4o", "llama2", "mistral", "gemma", "bert", "protobuf"] {
+        let tokenizer = tokenizer(name);
+        let expected: Vec<Vec<u32>> = read_fixture(&format!("{name}/expected.json"));
+        assert_eq!((tokenizer.vocab_size(), expected.len()), (ROWS, cases.len()));
+        for (text, expected) in cases.iter().zip(expected) {
+            // The sentencepiece library never parses control tokens.
+            assert_eq!(
+                tokenizer.encode(text, EncodeOptions::new(true, name != "protobuf")),
+                expected,
+                "{name}: {text:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn keys_are_those_of_llama_cpps_converter() {
+    let models = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models");
+    let mut imported = Metadata::new();
+    import_tokenizer(models.join("llama"), 320, &mut imported).unwrap();
+    let converted = open_gguf(models.join("llama.gguf")).unwrap().metadata;
+    for (key, value) in converted.iter().filter(|(key, _)| key.starts_with("tokenizer.")) {
+        assert_eq!(imported.value(key), Some(value), "{key}");
+    }
+}
+
+#[test]
+fn settings_are_gathered_from_every_file() {
+    let templates = json!([{"name": "default", "template": "{{ 1 }}"}, {"name": "tool_use", "template": "{{ 2 }}"}]);
+    let mut files = vec![
+        ("tokenizer.json", read_fixture("qwen2/tokenizer.json")),
+        ("tokenizer_config.json", json!({"add_bos_token": true, "chat_template": templates})),
+        ("special_tokens_map.json", json!({"eos_token": {"content": "</s>"}})),
+        ("config.json", json!({"text_config": {"bos_token_id": 1, "pad_token_id": 9999}})),
+        ("generation_config.json", json!({"eos_token_id": [2, 40]})),
+    ];
+    let metadata = import_files(&files).unwrap();
+    let tokenizer = load(&metadata);
+    assert_eq!((tokenizer.encode("", EncodeOptions::RAW_PROMPT), tokenizer.eos()), (vec![1], Some(2)));
+    assert!(tokenizer.is_end_of_generation(40) && !metadata.contains("tokenizer.ggml.padding_token_id"));
+    assert_eq!(metadata.require::<&str>("tokenizer.chat_template.tool_use").unwrap(), "{{ 2 }}");
+    assert_eq!(metadata.require::<&Strings>("tokenizer.chat_templates").unwrap().len(), 1);
+
+    files.push(("chat_template.jinja", json!("\u{FEFF}{{ 3 }}\r\n")));
+    assert_eq!(import_files(&files).unwrap().require::<&str>("tokenizer.chat_template").unwrap(), "{{ 3 }}\n");
+}
+
+#[test]
+fn gemma4_gets_its_own_model_type() {
+    let files = [
+        ("tokenizer.json", read_fixture("gemma/tokenizer.json")),
+        ("config.json", json!({"model_type": "gemma4_text"})),
+    ];
+    let metadata = import_files(&files).unwrap();
+    assert_eq!(metadata.require::<&str>("tokenizer.ggml.model").unwrap(), "gemma4");
+    let tokenizer = load(&metadata);
+    let ids = read_fixture::<Vec<String>>("cases.json")
+        .into_iter()
+        .map(|text| tokenizer.encode(&text, EncodeOptions::RAW_PROMPT));
+    assert_eq!(ids.collect::<Vec<_>>(), read_fixture::<Vec<Vec<u32>>>("gemma/expected.json"));
+}
+
+#[test]
+fn what_is_unsupported_is_refused_by_name() {
+    let cases = [
+        ("qwen2", "/model/type", json!("Unigram"), "Unigram"),
+        ("qwen2", "/model/dropout", json!(0.1), "dropout"),
+        ("qwen2", "/model/merges", json!([1]), "merges"),
+        ("qwen2", "/model/vocab/a", json!(4_000_000_000u64), "4000000000"),
+        ("qwen2", "/model/vocab/a", json!(5), "two tokens"),
+        ("qwen2", "/normalizer/type", json!("NFKC"), "NFKC"),
+        ("qwen2", "/added_tokens/0/single_word", json!(true), "single_word"),
+        ("qwen2", "/pre_tokenizer/pretokenizers/0/pattern/Regex", json!("[xyz]+"), "[xyz]+"),
+        ("mistral", "/pre_tokenizer/split", json!(true), "Metaspace"),
+        ("mistral", "/post_processor/special_tokens/<s>/ids", json!([1, 2]), "post-processor"),
+    ];
+    for (name, pointer, value, named) in cases {
+        let mut file: Value = read_fixture(&format!("{name}/tokenizer.json"));
+        *file.pointer_mut(pointer).unwrap() = value;
+        let message = import_files(&[("tokenizer.json", file)]).unwrap_err().to_string();
+        assert!(message.contains(named) && message.contains("tokenizer.json"), "{message}");
+    }
+    assert!(import_files(&[]).unwrap_err().to_string().contains("neither tokenizer.json nor tokenizer.model"));
+    assert!(import_tokenizer(fixture("qwen2"), usize::MAX, &mut Metadata::new()).is_err());
+}
+
+#[test]
+fn a_cut_sentence_piece_model_is_refused() {
+    let model = std::fs::read(fixture("protobuf/tokenizer.model")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    proptest!(seeded(100), |(length in 0..model.len())| {
+        std::fs::write(folder.path().join("tokenizer.model"), &model[..length]).unwrap();
+        prop_assert!(import(folder.path()).unwrap_err().to_string().contains("tokenizer.model"));
+    });
+}

@@ -1,0 +1,90 @@
+//! Checks on llama.cpp's vocabularies and templates, in the source folder that `BRISQ_TEST_LLAMA_CPP` names.
+
+use std::path::{Path, PathBuf};
+
+use brisq_formats::{open_gguf, read_text};
+use brisq_text::{ChatTemplate, EncodeOptions, Message, ReplyEvent, ToolCall};
+use serde_json::{Value, json};
+
+use crate::support::{load, with_controls, with_tools};
+
+fn models_folder() -> Option<PathBuf> {
+    let root = std::env::var_os("BRISQ_TEST_LLAMA_CPP");
+    if root.is_none() {
+        assert!(std::env::var("BRISQ_TEST_STRICT").as_deref() != Ok("1"), "BRISQ_TEST_LLAMA_CPP is not set");
+        eprintln!("skipped: set BRISQ_TEST_LLAMA_CPP to llama.cpp's source folder");
+    }
+    root.map(|root| Path::new(&root).join("models"))
+}
+
+fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let found: Vec<PathBuf> = paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
+    assert!(!found.is_empty(), "no .{extension} file in {}", folder.display());
+    found
+}
+
+#[test]
+fn every_vocabulary_gives_the_expected_ids() {
+    let Some(models) = models_folder() else { return };
+    for inputs in files(&models, "inp") {
+        let tokenizer = load(&open_gguf(inputs.with_extension("")).unwrap().metadata);
+        let [texts, answers] =
+            ["inp", "out"].map(|ending| std::fs::read_to_string(inputs.with_extension(ending)).unwrap());
+        for (text, answer) in texts.split_terminator("\n__ggml_vocab_test__\n").zip(answers.lines()) {
+            let expected: Vec<u32> = answer.split_whitespace().map(|id| id.parse().unwrap()).collect();
+            assert_eq!(tokenizer.encode(text, EncodeOptions::PLAIN), expected, "{}: {text:?}", inputs.display());
+        }
+    }
+}
+
+#[test]
+fn every_text_template_shows_the_question() {
+    let Some(models) = models_folder() else { return };
+    let tokenizer = load(&with_controls("qwen2", &[]));
+    let mut options = with_tools();
+    options.kwargs = json!({"datetime": "today", "functions": "[]"}).as_object().unwrap().clone();
+    for path in files(&models.join("templates"), "jinja") {
+        let name = path.file_name().unwrap().to_string_lossy();
+        if ["-tts", "-ASR", "translate"].iter().any(|kind| name.contains(kind)) {
+            continue;
+        }
+        let template = ChatTemplate::new(&read_text(&path).unwrap(), &tokenizer).unwrap();
+        let prompt = template.render(&[Message::user("Will it rain?")], &options);
+        assert!(prompt.as_ref().is_ok_and(|prompt| prompt.contains("Will it rain?")), "{name}: {prompt:?}");
+    }
+}
+
+#[test]
+fn a_call_that_a_template_writes_is_parsed_back() {
+    let Some(models) = models_folder() else { return };
+    let tokenizer = load(&with_controls("qwen2", &[]));
+    let arguments = json!({"city": "Zürich \"old\"\ntown", "days": 3});
+    let mut calling = Message::assistant("");
+    calling.tool_calls.push(ToolCall::new("abc123def", "weather", arguments.to_string()));
+    // Each template, with what comes just before the model's own words, and the token that ends them.
+    for (name, start, end) in [
+        ("Qwen-Qwen2.5-7B-Instruct", "<|im_start|>assistant\n", "<|im_end|>"),
+        ("Qwen-Qwen3-0.6B", "<|im_start|>assistant\n", "<|im_end|>"),
+        ("Qwen3-Coder", "<|im_start|>assistant\n", "<|im_end|>"),
+        ("Qwen3.5-4B", "<|im_start|>assistant\n", "<|im_end|>"),
+        ("meta-llama-Llama-3.1-8B-Instruct", "<|end_header_id|>\n\n", "<|eot_id|>"),
+        ("google-gemma-4-31B-it", "<|turn>model\n", "<|tool_response>"),
+        ("mistralai-Mistral-Nemo-Instruct-2407", "[/INST]", "</s>"),
+        ("Mistral-Small-3.2-24B-Instruct-2506", "[/INST]", "</s>"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "[/INST]", "</s>"),
+        ("openai-gpt-oss-120b", "<|start|>assistant", "<|call|>"),
+    ] {
+        let source = read_text(models.join(format!("templates/{name}.jinja"))).unwrap();
+        let template = ChatTemplate::new(&source, &tokenizer).unwrap();
+        let mut options = with_tools();
+        options.add_generation_prompt = false;
+        let text = template.render(&[Message::user("Will it rain?"), calling.clone()], &options).unwrap();
+        let reply = text.rsplit_once(start).unwrap().1.split_once(end).unwrap().0;
+
+        let mut parser = template.reply_parser(&[], &options);
+        let events = [parser.push(reply), parser.finish()].concat();
+        let [ReplyEvent::ToolCall(call)] = &events[..] else { panic!("{name}: {events:?}") };
+        assert_eq!((call.name.as_str(), &call.arguments.parse::<Value>().unwrap()), ("weather", &arguments), "{name}");
+    }
+}

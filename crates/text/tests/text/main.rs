@@ -1,0 +1,9 @@
+//! The crate as its users see it.
+
+mod chat;
+mod import;
+mod llama_cpp;
+mod reply;
+mod stop;
+mod support;
+mod tokenizer;

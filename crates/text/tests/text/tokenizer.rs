@@ -1,0 +1,107 @@
+use brisq_formats::{Metadata, Strings};
+use brisq_text::{EncodeOptions, Error, Tokenizer, TokenizerOptions};
+use proptest::prelude::*;
+
+use crate::support::{ROWS, fixture, import, load, seeded, tokenizer, with_controls};
+
+#[test]
+fn any_text_round_trips_without_control_tokens() {
+    let tokenizers = ["gpt-4o", "llama2", "gemma", "protobuf"].map(tokenizer);
+    proptest!(seeded(200), |(text in "([^\u{2581}]| |<s>|<unk>|<0x41>|<\\|end\\|>){0,24}")| {
+        for tokenizer in &tokenizers {
+            let tokens = tokenizer.encode(&text, EncodeOptions::PLAIN);
+            prop_assert!(!tokens.iter().any(|&token| tokenizer.is_control(token)));
+            prop_assert_eq!(tokenizer.decode(&tokens), &*text);
+        }
+    });
+}
+
+#[test]
+fn long_runs_round_trip() {
+    let mut spaces_at_the_end = import(&fixture("gpt-4o")).unwrap();
+    spaces_at_the_end.set("tokenizer.ggml.pre", "deepseek-llm");
+    for tokenizer in [tokenizer("gpt-4o"), tokenizer("llama2"), load(&spaces_at_the_end)] {
+        for unit in ["A", " ", "1", "😀"] {
+            let text = unit.repeat(131_072 / unit.len()) + "7";
+            assert!(tokenizer.decode(&tokenizer.encode(&text, EncodeOptions::PLAIN)) == text, "{unit:?}");
+        }
+    }
+    assert_eq!(tokenizer("bert").encode(&"a".repeat(131_072), EncodeOptions::PLAIN), [0]);
+}
+
+#[test]
+fn a_stream_decodes_as_its_bytes_do() {
+    let tokenizer = tokenizer("qwen2");
+    proptest!(seeded(300), |(tokens in prop::collection::vec(3..480u32, 0..24))| {
+        let bytes: Vec<u8> = tokens.iter().flat_map(|&token| tokenizer.token_bytes(token).into_owned()).collect();
+        prop_assert_eq!(tokenizer.decode(&tokens), String::from_utf8_lossy(&bytes));
+    });
+}
+
+#[test]
+fn a_character_is_held_back_until_it_is_whole() {
+    let tokenizer = tokenizer("llama2");
+    let mut decoder = tokenizer.decoder();
+    let texts =
+        ["<0xE2>", "<0x82>", "<0xAC>", "<0xFF>", "<0xE2>"].map(|byte| decoder.push(tokenizer.token_id(byte).unwrap()));
+    assert_eq!(texts, ["", "", "€", "\u{FFFD}", ""]);
+    assert_eq!(decoder.finish(), "\u{FFFD}");
+}
+
+#[test]
+fn the_decoder_has_choices_for_spaces_and_control_tokens() {
+    let tokenizer = tokenizer("llama2");
+    let tokens = tokenizer.encode("the</s>", EncodeOptions::RAW_PROMPT);
+    assert_eq!(tokenizer.decode(&tokens), "the");
+    assert_eq!(tokenizer.decoder().continuing().decode(&tokens), " the");
+    assert_eq!(tokenizer.decoder().showing_control().decode(&tokens), "<s>the</s>");
+    assert_eq!(tokenizer.decoder().showing(["</s>"]).decode(&tokens), "the</s>");
+    assert_eq!(tokenizer.decode(&[ROWS as u32 - 1, u32::MAX]), "");
+}
+
+#[test]
+fn known_spellings_end_a_reply() {
+    let endings = |controls: &[&str]| {
+        let tokenizer = load(&with_controls("qwen2", controls));
+        tokenizer.decoder().showing_control().decode(tokenizer.end_of_generation())
+    };
+    assert_eq!(endings(&["<|im_start|>", "<|im_end|>"]), "</s><|end|><|im_end|>");
+    assert_eq!(endings(&["<|return|>", "<|call|>"]), "</s><|return|><|call|>");
+}
+
+#[test]
+fn a_pre_tokenizer_is_never_guessed() {
+    let mut metadata = import(&fixture("qwen2")).unwrap();
+    let mut options = TokenizerOptions::default();
+    metadata.remove("tokenizer.ggml.pre");
+    assert!(matches!(Tokenizer::from_metadata(&metadata, &options), Err(Error::MissingPreTokenizer)));
+    metadata.set("tokenizer.ggml.pre", "novel");
+    let message = Tokenizer::from_metadata(&metadata, &options).unwrap_err().to_string();
+    assert!(message.contains("\"novel\"") && message.contains("--pre-tokenizer"), "{message}");
+
+    options.pre_tokenizer = Some("qwen2".into());
+    let chosen = Tokenizer::from_metadata(&metadata, &options).unwrap();
+    assert_eq!(
+        chosen.encode("the 4567's", EncodeOptions::PLAIN),
+        tokenizer("qwen2").encode("the 4567's", EncodeOptions::PLAIN)
+    );
+}
+
+#[test]
+fn damaged_keys_are_named() {
+    type Damage = fn(&mut Metadata);
+    let cases: [(&str, Damage); 6] = [
+        ("t5", |keys| keys.set("tokenizer.ggml.model", "t5")),
+        ("no tokens", |keys| keys.set("tokenizer.ggml.tokens", Strings::new())),
+        ("token_type", |keys| keys.set("tokenizer.ggml.token_type", vec![1i32])),
+        ("scores", |keys| keys.set("tokenizer.ggml.scores", vec![0f32])),
+        ("bos_token_id", |keys| keys.set("tokenizer.ggml.bos_token_id", ROWS)),
+        ("add_bos_token", |keys| keys.set("tokenizer.ggml.add_bos_token", "yes")),
+    ];
+    for (named, damage) in cases {
+        let mut metadata = import(&fixture("protobuf")).unwrap();
+        damage(&mut metadata);
+        let message = Tokenizer::from_metadata(&metadata, &TokenizerOptions::default()).unwrap_err().to_string();
+        assert!(message.contains(named), "{message}");
+    }
+}
