@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use brisq::{DeviceKind, KvType, LoadOptions, Model};
 
+use super::adapters::AdapterArgs;
 use super::values::{self, Auto};
 
 /// The batch that llama.cpp runs unless told otherwise, which `-b` can only lower.
@@ -90,10 +91,12 @@ pub(crate) struct EngineArgs {
     pre_tokenizer: Option<String>,
     #[command(flatten)]
     pub(crate) device: DeviceArgs,
+    #[command(flatten)]
+    adapters: AdapterArgs,
 }
 
 impl EngineArgs {
-    pub(crate) fn options(&self, context: Auto) -> LoadOptions {
+    pub(crate) fn options(&self, context: Auto) -> Result<LoadOptions> {
         let mut options = self.device.options();
         options.context = context;
         options.threads = self.threads;
@@ -101,7 +104,8 @@ impl EngineArgs {
         options.sequences = self.parallel.unwrap_or(1);
         (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
-        options
+        options.adapters = self.adapters.open()?;
+        Ok(options)
     }
 }
 

@@ -3,6 +3,7 @@
 //! clap knows no long flag with a single dash. So each is declared as a hidden `alias`, and [`spellings`] gives it a
 //! second dash before clap sees it. Synonyms with two dashes are `visible_alias`es.
 
+mod adapters;
 mod device;
 mod inert;
 mod source;

@@ -52,7 +52,7 @@ impl Inspect {
         fact("vocabulary", model.vocabulary)?;
         fact("trained context", model.trained_context)?;
 
-        let memory = MemoryEstimate::of(&path, &self.engine.options(self.ctx_size))?;
+        let memory = MemoryEstimate::of(&path, &self.engine.options(self.ctx_size)?)?;
         let [total, weights, cache, working] =
             [memory.total(), memory.weights, memory.cache, memory.working].map(BinaryBytes);
         fact("memory", format_args!("{total} at a context of {} tokens", memory.context))?;

@@ -35,7 +35,7 @@ impl Perplexity {
     pub(crate) fn execute(self) -> Result<()> {
         let text = text::read(&self.file, text::CORPUS_LIMIT)?;
         let (path, len) = (self.source.path()?, self.ctx_size);
-        let mut options = self.engine.options(Some(len));
+        let mut options = self.engine.options(Some(len))?;
         options.prefix_cache_bytes = 0;
         let mut model = self.engine.device.load(&path, &options)?;
 

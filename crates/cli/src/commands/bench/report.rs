@@ -121,7 +121,7 @@ impl Report {
         let mut cells = vec![
             ("model", 16, plain(&row["model_type"])),
             ("size", 11, size("model_size")),
-            ("params", 8, format!("{:.2} B", number("model_n_params") / 1e9)),
+            ("params", 8, parameters(number("model_n_params"))),
             ("backend", 7, plain(&row["backends"])),
         ];
         cells.extend(self.settings.iter().map(|&name| (name, name.len(), plain(&row[name]))));
@@ -139,6 +139,10 @@ impl Report {
 
 /// A heading, a width and a text.
 type Cell = (&'static str, usize, String);
+
+fn parameters(count: f64) -> String {
+    if count < 1e9 { format!("{:.2} M", count / 1e6) } else { format!("{:.2} B", count / 1e9) }
+}
 
 fn markdown(cells: &[Cell], with_header: bool) -> String {
     let line = |text: &dyn Fn(&Cell) -> String| {
@@ -172,8 +176,13 @@ fn mean_and_deviation(samples: &[f64]) -> (f64, f64) {
     (mean, (squares / (count - 1.0).max(1.0)).sqrt())
 }
 
-#[test]
-fn the_deviation_is_that_of_a_sample() {
-    assert_eq!(mean_and_deviation(&[1.0, 3.0, 5.0]), (3.0, 2.0));
-    assert_eq!(mean_and_deviation(&[7.0]), (7.0, 0.0));
+#[cfg(test)]
+mod tests {
+    use super::mean_and_deviation;
+
+    #[test]
+    fn the_deviation_is_that_of_a_sample() {
+        assert_eq!(mean_and_deviation(&[1.0, 3.0, 5.0]), (3.0, 2.0));
+        assert_eq!(mean_and_deviation(&[7.0]), (7.0, 0.0));
+    }
 }

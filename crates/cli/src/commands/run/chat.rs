@@ -116,7 +116,9 @@ impl Input {
             return Ok(Self { editor: None });
         }
         console::note("Type a message, or /help. Ctrl-D leaves.");
-        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
+        // Where replies are redirected, the prompts must still reach the terminal.
+        let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
+        let config = Config::builder().auto_add_history(true).behavior(behavior).build();
         Ok(Self { editor: Some(DefaultEditor::with_config(config).context("cannot use the terminal")?) })
     }
 

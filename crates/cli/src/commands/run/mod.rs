@@ -60,7 +60,7 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn execute(self) -> Result<()> {
         let keeps_chatting = (self.conversation || self.interactive) && !self.single_turn;
-        let mut options = self.engine.options(self.ctx_size);
+        let mut options = self.engine.options(self.ctx_size)?;
         options.chat_template = self.template.source()?;
         let system = self.template.system_prompt()?.map(Message::system);
         let mut request = self.request()?;

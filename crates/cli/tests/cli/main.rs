@@ -1,0 +1,10 @@
+//! The real binary, on the tiny reference models.
+
+mod adapters;
+mod files;
+mod measuring;
+mod running;
+mod support;
+#[cfg(unix)]
+mod terminal;
+mod usage;

@@ -1,0 +1,113 @@
+//! `run`, without a terminal.
+
+use std::process::Stdio;
+
+use crate::support::{ALWAYS_H, Brisq, brisq, written};
+
+fn run(line: &str) -> Brisq {
+    brisq(&format!("run -m llama.gguf {line}"))
+}
+
+/// A template that fails with the conversation, once that has this many messages.
+fn telling(messages: usize) -> String {
+    let all = "('<' ~ messages | map(attribute='role') | join(',') ~ ':' ~ messages | map(attribute='content') | join('|') ~ '>')";
+    format!("{{% if messages | length == {messages} %}}{{{{ raise_exception{all} }}}}{{% endif %}}text")
+}
+
+#[test]
+fn the_likeliest_token_is_the_one_that_transformers_gives() {
+    for model in ["llama.gguf", "llama"] {
+        for (prompt, next) in [("A", " o\n"), ("A ferry", "c\n"), ("A ferry leav", "\x08\n")] {
+            assert_eq!(run("-no-cnv -n 1 --temp 0").with("-m", model).with("-p", prompt).prints(), next);
+        }
+    }
+}
+
+#[test]
+fn a_reply_ends_at_its_limit_at_a_stop_string_or_with_the_context() {
+    assert_eq!(run(&format!("-p hi -n 9 -n 3 {ALWAYS_H}")).prints(), "hhh\n");
+    // Token 202 is a line break, and the penalty makes it follow the `h`.
+    let both = format!("--raw -p A -n 9 {ALWAYS_H} -l 202+900 --presence-penalty 500");
+    assert_eq!(run(&format!(r"{both} -r x -r \nh")).prints(), "h\n");
+    let (reply, notice) = run(&format!("--raw -p A -n -1 -c 32 {ALWAYS_H}")).exits(0);
+    assert!(reply.starts_with(&"h".repeat(31)) && reply.len() <= 33 && notice.contains("32 tokens is full"), "{reply}");
+    run("-c 32").with("-p", "ferry ".repeat(40)).fails(1, &["the context holds 32"]);
+}
+
+#[test]
+fn a_seed_repeats_a_reply_and_speculation_keeps_it() {
+    let reply = |flags: &str| run(&format!("-p hi -n 24 --ignore-eos --temp 2 {flags}")).prints();
+    let first = reply("-s 7");
+    for same in ["-s 7 -t 1 -ub 3", "-s 7 -md llama", "-s 7 --spec-type ngram-simple --spec-draft-n-max 4"] {
+        assert_eq!(reply(same), first, "{same}");
+    }
+    assert_ne!(reply("-s 8"), first);
+    assert_ne!(reply("-s -1"), reply("-s -1"));
+}
+
+#[test]
+fn prompts_arrive_as_they_were_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = written(folder.path(), "prompt.txt", "\u{FEFF}C:\\new\r\n<html>\r\n");
+    let arrives = |brisq: Brisq, told: &str| brisq.with("--chat-template", telling(1)).fails(1, &[told]);
+    arrives(run("-p -hf"), "<user:-hf>");
+    arrives(run("-p --help"), "<user:--help>");
+    arrives(run(r"-p first -p a\tb"), "<user:a\tb>");
+    arrives(run(r"-p a\tb --no-escape"), r"<user:a\tb>");
+    arrives(run("").with("-f", &file), "<user:C:\\new\n<html>>");
+    arrives(run("").piping("one\ntwo\n"), "<user:one\ntwo>");
+    arrives(run("-p Sum:").piping("1 2\n"), "<user:Sum:\n\n1 2>");
+    arrives(run("-p Sum: -f -").piping("1 2\n"), "<user:Sum:\n\n1 2>");
+    let template = written(folder.path(), "template.jinja", telling(2));
+    run("-sys -terse -p hi").with("--chat-template-file", &template).fails(1, &["<system,user:-terse|hi>"]);
+}
+
+#[test]
+fn template_variables_arrive() {
+    let template = "{{ raise_exception(enable_thinking ~ ' ' ~ reasoning_effort ~ ' ' ~ mood) }}";
+    let flags = r#"-p hi -rea off --reasoning-effort low --chat-template-kwargs {"mood":"calm"}"#;
+    run(flags).with("--chat-template", template).fails(1, &["alse low calm"]);
+}
+
+#[test]
+fn a_pipe_that_stays_silent_is_not_waited_for() {
+    let mut brisq = run(&format!("-p hi -n 2 {ALWAYS_H}"));
+    let (silent, _held_open) = std::io::pipe().unwrap();
+    brisq.command.stdin(silent);
+    let (reply, notice) = brisq.exits(0);
+    assert!(reply == "hh\n" && notice.contains("-f -"), "{notice}");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let mut brisq = run(&format!("-p hi {ALWAYS_H}"));
+    brisq.command.stdout(Stdio::from(std::io::pipe().unwrap().1));
+    assert_eq!(brisq.prints(), "");
+}
+
+#[test]
+fn a_chat_keeps_its_history_until_it_is_cleared() {
+    let chat = |input: &str| run(&format!("-cnv -n 2 {ALWAYS_H}")).with("--chat-template", telling(3)).piping(input);
+    let (_, told) = chat("lost\n/clear\n\none\\\r\nmore\n/help\n/no_think\n").exits(1);
+    assert!(told.contains("<user,assistant,user:one\nmore|hh|/no_think>") && told.contains("/clear "), "{told}");
+    assert_eq!(chat("one\n/exit\ntwo\n").prints(), "hh\n");
+}
+
+#[test]
+fn a_full_context_drops_the_oldest_turns() {
+    let (replies, notices) =
+        run(&format!("-cnv -c 96 -n 4 -sys Hi {ALWAYS_H}")).piping("A ferry\n".repeat(12)).exits(0);
+    assert_eq!(replies, "hhhh\n".repeat(12));
+    assert!(notices.lines().count() > 1 && notices.lines().all(|line| line.contains("oldest")), "{notices}");
+}
+
+#[test]
+fn a_model_without_a_template_continues_the_prompt_and_says_so() {
+    let mut model = brisq_formats::open_gguf(crate::support::models().join("llama.gguf")).unwrap();
+    model.metadata.remove("tokenizer.chat_template");
+    let folder = tempfile::tempdir().unwrap();
+    let base = crate::files::saved(&model, folder.path(), "base.gguf");
+    let (reply, notice) = run("-p A -n 1 --temp 0").with("-m", &base).exits(0);
+    assert!(reply == " o\n" && notice.contains("no chat template"), "{notice}");
+    run("-p A -sys B").with("-m", &base).fails(1, &["base.gguf has no chat template"]);
+}
