@@ -129,7 +129,8 @@ impl Backend for Cpu {
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Program> {
         let program = Program::new(graph, tensors)?;
-        self.pool.reserve_scratch(program.scratch_bytes())?;
+        let for_weights = tensors.iter().map(|tensor| tensor.scratch_bytes()).max().unwrap_or(0);
+        self.pool.reserve_scratch((program.scratch_bytes() + for_weights).next_multiple_of(LINE))?;
         Ok(program)
     }
 

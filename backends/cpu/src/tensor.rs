@@ -3,7 +3,7 @@
 
 use tensor_ir::{Bytes, DType, Result, Type};
 
-use crate::matmul::{Kernel, STRIP_ROWS};
+use crate::matmul::{KERNEL_SCRATCH, Kernel, STRIP_ROWS};
 use crate::memory::{Region, Scratch, Slabs};
 use crate::pool::Pool;
 
@@ -28,9 +28,13 @@ pub(crate) struct Matrices {
     /// The rows of each matrix.
     pub(crate) rows: usize,
     row_bytes: usize,
-    /// The rows as they came. If they are kept, each use packs its strip anew: slower, but with no memory of its own.
-    source: Option<Bytes>,
-    packed: Option<Region>,
+    form: Form,
+}
+
+enum Form {
+    Packed(Region),
+    /// The rows as they came. Each use packs its strip anew: slower, but with no memory of its own.
+    Borrowed(Bytes),
 }
 
 impl Storage {
@@ -46,25 +50,31 @@ impl Storage {
 
 impl Tensor {
     /// Writes one row of a weight as f32.
-    pub(crate) fn decode_row(&self, row: usize, values: &mut [f32], scratch: Scratch<'_>) {
+    pub(crate) fn decode_row(&self, row: usize, values: &mut [f32], mut scratch: Scratch<'_>) {
         match &self.storage {
             Storage::Words(words) => {
                 values.copy_from_slice(bytemuck::cast_slice(&words[row * values.len()..][..values.len()]))
             }
-            Storage::Table(bytes) | Storage::Matrices(Matrices { source: Some(bytes), .. }) => {
+            Storage::Table(bytes) => {
                 let row = &bytes[row * self.ty.row_bytes()..][..self.ty.row_bytes()];
                 brisq_quant::decode(self.ty.dtype, row, values).expect("a supported table has a decoder");
             }
             Storage::Matrices(matrices) => {
-                let strip = matrices.packed_strip(row / matrices.rows, row % matrices.rows / STRIP_ROWS);
-                matrices.kernel.decode(
-                    strip.expect("a matrix has one form"),
-                    row % matrices.rows % STRIP_ROWS,
-                    values,
-                    scratch,
-                );
+                let (matrix, row) = (row / matrices.rows, row % matrices.rows);
+                let strip = matrices.strip(matrix, row / STRIP_ROWS, &mut scratch);
+                matrices.kernel.decode(strip, row % STRIP_ROWS, values, scratch);
             }
             Storage::State(_) => unreachable!("the graph gathers from no state"),
+        }
+    }
+
+    /// The scratch that [`Tensor::decode_row`] takes, or a matmul's strip and kernel.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        match &self.storage {
+            Storage::Matrices(matrices @ Matrices { form: Form::Borrowed(_), .. }) => {
+                matrices.strip_bytes() + KERNEL_SCRATCH
+            }
+            _ => KERNEL_SCRATCH,
         }
     }
 
@@ -85,20 +95,20 @@ impl Tensor {
 
 impl Matrices {
     pub(crate) fn borrowing(kernel: Box<dyn Kernel>, ty: Type, count: usize, bytes: Bytes) -> Self {
-        Self { kernel, rows: ty.rows.bound() / count, row_bytes: ty.row_bytes(), source: Some(bytes), packed: None }
+        Self { kernel, rows: ty.rows.bound() / count, row_bytes: ty.row_bytes(), form: Form::Borrowed(bytes) }
     }
 
     /// Packs every strip, and lets the source go.
-    pub(crate) fn repack(mut self, slabs: &mut Slabs, pool: &mut Pool) -> Result<Self> {
-        let Some(source) = self.source.take() else { return Ok(self) };
+    pub(crate) fn repack(self, slabs: &mut Slabs, pool: &mut Pool) -> Result<Self> {
+        let Form::Borrowed(source) = &self.form else { return Ok(self) };
         let (strips, size) = (source.len() / (self.rows * self.row_bytes) * self.strips(), self.strip_bytes());
         let packed = slabs.take(strips * size)?;
         pool.run(strips, &|index, _| {
             // SAFETY: each task has a strip of its own.
             let strip = unsafe { packed.part_mut(index * size, size) };
-            self.kernel.pack(self.source_rows(&source, index / self.strips(), index % self.strips()), strip);
+            self.kernel.pack(self.source_rows(source, index / self.strips(), index % self.strips()), strip);
         });
-        Ok(Self { packed: Some(packed), ..self })
+        Ok(Self { form: Form::Packed(packed), ..self })
     }
 
     /// The strips of each matrix.
@@ -106,29 +116,21 @@ impl Matrices {
         self.rows.div_ceil(STRIP_ROWS)
     }
 
-    /// The scratch that [`Matrices::strip`] takes.
-    pub(crate) fn scratch_bytes(&self) -> usize {
-        if self.source.is_some() { self.strip_bytes() } else { 0 }
-    }
-
     pub(crate) fn strip<'a, 's: 'a>(&'a self, matrix: usize, index: usize, scratch: &mut Scratch<'s>) -> &'a [u8] {
-        self.packed_strip(matrix, index).unwrap_or_else(|| {
-            let (source, strip) =
-                (self.source.as_ref().expect("a matrix has one form"), scratch.take_slice(self.strip_bytes()));
-            self.kernel.pack(self.source_rows(source, matrix, index), strip);
-            strip
-        })
+        let size = self.strip_bytes();
+        match &self.form {
+            // SAFETY: nothing writes a matrix once it is packed.
+            Form::Packed(packed) => unsafe { packed.part((matrix * self.strips() + index) * size, size) },
+            Form::Borrowed(source) => {
+                let strip = scratch.take_slice(size);
+                self.kernel.pack(self.source_rows(source, matrix, index), strip);
+                strip
+            }
+        }
     }
 
     fn strip_bytes(&self) -> usize {
         STRIP_ROWS * self.row_bytes
-    }
-
-    fn packed_strip(&self, matrix: usize, index: usize) -> Option<&[u8]> {
-        // SAFETY: nothing writes a matrix once it is packed.
-        Some(unsafe {
-            self.packed.as_ref()?.part((matrix * self.strips() + index) * self.strip_bytes(), self.strip_bytes())
-        })
     }
 
     fn source_rows<'a>(&self, source: &'a [u8], matrix: usize, strip: usize) -> &'a [u8] {

@@ -75,13 +75,13 @@ impl Group {
     }
 }
 
-/// The factor that takes `largest` to 127, and the scale that undoes it.
+/// The factor that takes `largest` to `limit`, and the scale that undoes it.
 ///
 /// `probe` is any sum of the values. If it isn't finite the scale is NaN, so that rounding can't hide a broken input.
 #[inline(always)]
-pub(super) fn step(largest: f32, probe: f32) -> (f32, f32) {
-    let factor = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
-    (factor, largest * (1.0 / 127.0) + probe * 0.0)
+pub(super) fn step(largest: f32, limit: f32, probe: f32) -> (f32, f32) {
+    let factor = if largest > 1e-30 { limit / largest } else { 0.0 };
+    (factor, largest * (1.0 / limit) + probe * 0.0)
 }
 
 #[inline(always)]
@@ -96,7 +96,7 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
             largest = s.max(largest, s.abs(s.load(values)));
             probe = s.add(probe, s.load(values));
         }
-        let (factor, scale) = step(s.greatest(largest), s.sum(probe));
+        let (factor, scale) = step(s.greatest(largest), 127.0, s.sum(probe));
 
         let mut sums = s.splat_32(0);
         for (index, values) in values.as_chunks().0.iter().enumerate() {

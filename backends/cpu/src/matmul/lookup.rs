@@ -28,6 +28,8 @@ const BLOCK_BYTES: usize = ROW_BYTES * STRIP_ROWS;
 /// A record is a table for each quad, and their scale.
 const TABLES_BYTES: usize = 16 * QUADS;
 const RECORD_BYTES: usize = TABLES_BYTES + 16;
+/// Even, so that the sums of four values of one size are exact.
+const LARGEST_ENTRY: f32 = 126.0;
 /// What is added to a table's entries to make them unsigned.
 const ENTRY_OFFSET: u32 = 128;
 
@@ -150,7 +152,7 @@ fn tabulate<S: Simd>(s: S, values: &[f32; BLOCK_LEN], record: &mut [u8; RECORD_B
         *size = (quad[0].abs() + quad[1].abs()) + (quad[2].abs() + quad[3].abs());
     }
     let (low, high) = (s.load(at(&sizes, 0)), s.load(at(&sizes, LANES)));
-    let (factor, scale) = step(s.greatest(s.max(low, high)), s.sum(s.add(low, high)));
+    let (factor, scale) = step(s.greatest(s.max(low, high)), LARGEST_ENTRY, s.sum(s.add(low, high)));
 
     let mut signs = [s.splat(0.0); 4];
     for (scaled, signs) in signs.iter_mut().zip(&SIGNS) {

@@ -7,7 +7,7 @@ use tensor_ir::{Graph, Op, Result, Value};
 
 use super::values::Values;
 use super::{Context, Stage, check_ids};
-use crate::matmul::{Form, KERNEL_SCRATCH, PANELS, Records, STRIP_ROWS, Sums};
+use crate::matmul::{Form, PANELS, Records, STRIP_ROWS, Sums};
 use crate::memory::{LINE, Scratch};
 use crate::pool::Pool;
 use crate::simd::LANES;
@@ -220,8 +220,7 @@ impl Stage for MatMulStage {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let strip = self.products.iter().map(|product| product.weight.matrices().scratch_bytes()).max().unwrap_or(0);
-        self.batch_rows * size_of::<Sums>() + strip + KERNEL_SCRATCH
+        self.batch_rows * size_of::<Sums>()
     }
 
     fn prepared_bytes(&self) -> usize {

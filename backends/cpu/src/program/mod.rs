@@ -34,7 +34,7 @@ pub struct Program {
 trait Stage: Send {
     fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()>;
 
-    /// The scratch that one of its tasks takes.
+    /// The scratch that one of its tasks takes, beside that of a weight.
     fn scratch_bytes(&self) -> usize {
         0
     }

@@ -6,7 +6,6 @@ use tensor_ir::{Graph, Node, Op, PAGE_TOKENS, Result, Value};
 
 use super::matmul::Preparation;
 use super::{Context, Stage, check_ids};
-use crate::matmul::KERNEL_SCRATCH;
 use crate::memory::Scratch;
 use crate::ops::cache::Layout;
 use crate::ops::rows::RowTask;
@@ -35,7 +34,7 @@ impl RowStage {
         let nodes: Vec<(Value, Node)> = nodes.iter().map(|&value| (value, graph.node(value).clone())).collect();
         let stores = nodes.iter().filter(|(_, node)| matches!(node.op, Op::StoreKv(_)));
         let stored_row = stores.flat_map(|(_, node)| &node.operands[2..4]).map(|&row| graph.ty(row).row_bytes());
-        Self { scratch_bytes: stored_row.max().unwrap_or(0) + KERNEL_SCRATCH, nodes, preparation }
+        Self { scratch_bytes: stored_row.max().unwrap_or(0), nodes, preparation }
     }
 
     /// # Safety

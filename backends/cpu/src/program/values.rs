@@ -7,7 +7,6 @@ use bytemuck::Pod;
 use tensor_ir::backend::Frame;
 use tensor_ir::{Dim, Graph, MemoryPlan, Op, Result, Symbol, Value};
 
-use crate::matmul::KERNEL_SCRATCH;
 use crate::memory::{Region, Scratch};
 use crate::tensor::{Storage, Tensor};
 
@@ -51,7 +50,7 @@ impl Values {
             tensors[value.index()] = Some(Arc::clone(tensor));
         }
 
-        let (mut copies, mut scratch) = (Vec::new(), Region::sparse(KERNEL_SCRATCH)?);
+        let mut copies = Vec::new();
         for (_, node) in graph.nodes() {
             let table = match node.op {
                 Op::Gather => Some(0),
@@ -62,6 +61,7 @@ impl Values {
                 let place = &mut places[operand.index()];
                 let matrix = tensors[operand.index()].as_ref().filter(|t| matches!(t.storage, Storage::Matrices(_)));
                 if let Some(matrix) = matrix.filter(|_| place.start.is_null()) {
+                    let mut scratch = Region::sparse(matrix.scratch_bytes())?;
                     let copy = copies.push_mut(vec![0.0; place.rows.bound() * place.cols]);
                     copy.chunks_exact_mut(place.cols)
                         .enumerate()
