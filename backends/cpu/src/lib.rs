@@ -109,8 +109,7 @@ impl Backend for Cpu {
     }
 
     fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
-        // Attention reads whole vectors, so up to a line past the last head.
-        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::sparse(spec.ty().bytes() + LINE)?) })
+        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::sparse(spec.ty().bytes())?) })
     }
 
     #[allow(unsafe_code)]

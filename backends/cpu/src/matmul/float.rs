@@ -139,8 +139,9 @@ fn chunk_records(records: Records<'_>, chunk: usize, tokens: usize) -> &[Record]
 /// Fused multiply-adds need no temporary register, so six tokens fit on every instruction set.
 const TILE_TOKENS: usize = 6;
 
-fn sweep<S: Simd>(s: S, columns: &[Sums], records: &[Record], sums: &mut [Sums], mut ahead: Lookahead) {
+fn sweep<S: Simd>(s: S, columns: &[Sums], records: &[Record], sums: &mut [Sums], ahead: Lookahead) {
     kernel!(s, {
+        let mut ahead = ahead;
         tiles!(token, TOKENS in sums.len(), TILE_TOKENS => {
             for tile in 0..PANELS / S::TILE_PANELS {
                 ahead.step();

@@ -158,9 +158,10 @@ fn sweep<S: Simd, C: Codes>(
     groups: usize,
     records: &[u8],
     sums: &mut [Sums],
-    mut ahead: Lookahead,
+    ahead: Lookahead,
 ) {
     kernel!(s, {
+        let mut ahead = ahead;
         tiles!(token, TOKENS in sums.len(), S::TILE_TOKENS => {
             let records = &records[token * C::RECORD_BYTES..][..TOKENS * C::RECORD_BYTES];
             let sums = at_mut::<Sums, TOKENS>(sums, token);

@@ -88,24 +88,27 @@ pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
 }
 
 /// Prefetches the part of a strip that comes next, a little at each step, so that memory works beside the arithmetic.
+#[derive(Clone, Copy)]
 struct Lookahead {
     next: *const u8,
-    lines_per_step: usize,
+    step_bytes: usize,
 }
 
 impl Lookahead {
     /// Covers as many bytes after `current` as it has, in about `steps` steps.
     #[inline(always)]
     fn after(current: &[u8], steps: usize) -> Self {
-        Self { next: current.as_ptr_range().end, lines_per_step: current.len().div_ceil(64 * steps) }
+        Self { next: current.as_ptr_range().end, step_bytes: current.len().div_ceil(steps) }
     }
 
     #[inline(always)]
     fn step(&mut self) {
-        for _ in 0..self.lines_per_step {
-            crate::simd::prefetch(self.next);
-            self.next = self.next.wrapping_add(64);
+        let (mut line, end) = (self.next, self.next.wrapping_add(self.step_bytes));
+        while line < end {
+            crate::simd::prefetch(line);
+            line = line.wrapping_add(64);
         }
+        self.next = end;
     }
 }
 

@@ -15,8 +15,7 @@ use crate::simd::{LANES, Simd, at, at_mut, kernel, math, prefetch, tiles};
 pub(crate) const TASK_QUERIES: usize = 48;
 
 /// One number for each of a page's tokens, or for each of 32 dimensions.
-type Wide<S> = [<S as Simd>::F; 2];
-type PageScores = [f32; PAGE_TOKENS];
+type Line = [[f32; LANES]; 2];
 const _: () = assert!(PAGE_TOKENS == 2 * LANES && BLOCK == PAGE_TOKENS);
 
 /// One head of one token.
@@ -67,9 +66,10 @@ struct Head<'a> {
 }
 
 pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'_>) {
-    let (key_dim, width) = (task.keys.layout.head_dim, task.values.layout.head_dim.next_multiple_of(BLOCK));
+    let (key_dim, blocks) = (task.keys.layout.head_dim, task.values.layout.head_dim.div_ceil(BLOCK));
     let scaled: &mut [f32] = scratch.take_slice(TASK_QUERIES * key_dim);
-    let sums: &mut [f32] = scratch.take_slice(TASK_QUERIES * width);
+    // The weighted values, block by block and within that query by query.
+    let sums: &mut [Line] = scratch.take_slice(blocks * TASK_QUERIES);
     let running: &mut [Running; TASK_QUERIES] = scratch.take();
     let mut results: [&mut [f32]; TASK_QUERIES] = std::array::from_fn(|_| Default::default());
 
@@ -86,7 +86,7 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
         results[count] = query.result;
         (count, first, end) = (count + 1, first.min(query.span.start), end.max(query.span.end));
     }
-    sums[..count * width].fill(0.0);
+    sums.chunks_exact_mut(TASK_QUERIES).for_each(|sums| sums[..count].fill(Line::default()));
 
     let start_of = |pool: Pool<'_>, page: usize| pool.layout.head_start(task.pages[page] as usize, task.kv_head);
     let last = (end - 1) / PAGE_TOKENS;
@@ -99,95 +99,133 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
                 let next = task.keys.bytes.as_ptr().wrapping_add(start_of(task.keys, last.min(page + 1)));
                 let keys = Head { bytes: keys, layout: task.keys.layout, next: values.as_ptr() };
                 let values = Head { bytes: values, layout: task.values.layout, next };
-                let (queries, sums) = (&scaled[row * key_dim..], &mut sums[row * width..][..ROWS * width]);
-                let mut scores = [[0.0; PAGE_TOKENS]; ROWS];
-                kernel!(s, score(s, queries, keys, &mut scores));
-                soften(s, task.op.softcap, entry, &mut scores, running, sums);
-                kernel!(s, add_values(s, &scores, values, sums));
+                let mut scores = [Line::default(); ROWS];
+                score(s, &scaled[row * key_dim..], keys, &mut scores);
+                soften(s, task.op.softcap, entry, &mut scores, running, &mut sums[row..]);
+                add_values(s, &scores, values, &mut sums[row..]);
             }
         });
     }
 
-    for ((result, sums), running) in results.into_iter().zip(sums.chunks_exact(width)).zip(&running[..count]) {
+    for (row, (result, running)) in results.into_iter().zip(&running[..count]).enumerate() {
         let factor = 1.0 / running.total.iter().sum::<f32>();
-        result.iter_mut().zip(sums).for_each(|(result, sum)| *result = sum * factor);
+        for (result, sums) in result.chunks_mut(BLOCK).zip(sums[row..].iter().step_by(TASK_QUERIES)) {
+            result.iter_mut().zip(sums.as_flattened()).for_each(|(result, sum)| *result = sum * factor);
+        }
     }
 }
 
+/// Adds `Σ factors[row][line]·lines[line]` to each row's 32 sums. `lines(line, part)` gives half a line.
 #[inline(always)]
-fn load_f16<S: Simd>(s: S, bytes: &[u8; 2 * BLOCK]) -> Wide<S> {
-    [s.load_f16(at(bytes, 0)), s.load_f16(at(bytes, 2 * LANES))]
-}
-
-#[inline(always)]
-fn load_i8<S: Simd>(s: S, bytes: &[u8; BLOCK], scales: Wide<S>) -> Wide<S> {
-    [s.mul(s.to_float(s.load_i8(at(bytes, 0))), scales[0]), s.mul(s.to_float(s.load_i8(at(bytes, LANES))), scales[1])]
-}
-
-#[inline(always)]
-fn load<S: Simd>(s: S, values: &[f32; BLOCK]) -> Wide<S> {
-    [s.load(at(values, 0)), s.load(at(values, LANES))]
-}
-
-#[inline(always)]
-fn to_array<S: Simd>(s: S, wide: Wide<S>) -> [f32; BLOCK] {
-    bytemuck::cast([s.to_array(wide[0]), s.to_array(wide[1])])
-}
-
-/// `sums += factor·wide`.
-#[inline(always)]
-fn add_times<S: Simd>(s: S, sums: &mut Wide<S>, factor: f32, wide: Wide<S>) {
-    *sums = [s.mul_add(s.splat(factor), wide[0], sums[0]), s.mul_add(s.splat(factor), wide[1], sums[1])];
-}
-
-#[inline(always)]
-fn score<S: Simd, const ROWS: usize>(s: S, queries: &[f32], keys: Head<'_>, scores: &mut [PageScores; ROWS]) {
-    let dims = keys.layout.head_dim;
-    let mut rows = [&queries[..dims]; ROWS];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = &queries[index * dims..][..dims];
-    }
-    let mut sums = [[s.splat(0.0); 2]; ROWS];
-    if keys.layout.dtype == DType::F16 {
-        let lines = &keys.bytes.as_chunks().0[..dims];
-        for dim in 0..dims {
-            prefetch(keys.next.wrapping_add(2 * BLOCK * dim));
-            let keys = load_f16(s, &lines[dim]);
-            for (sums, query) in sums.iter_mut().zip(rows) {
-                add_times(s, sums, query[dim], keys);
+fn add_products<S: Simd, const ROWS: usize>(
+    s: S,
+    sums: &mut [Line; ROWS],
+    factors: [&[f32]; ROWS],
+    count: usize,
+    lines: impl Fn(usize, usize) -> S::F,
+) {
+    // A few rows take whole lines, to have enough sums in flight. More rows would run out of registers.
+    let parts = if ROWS <= S::WIDE_QUERIES { 2 } else { 1 };
+    for pass in 0..2 / parts {
+        let mut tile = [[s.splat(0.0); 2]; ROWS];
+        for (tile, sums) in tile.iter_mut().zip(&*sums) {
+            for part in 0..parts {
+                tile[part] = s.load(&sums[pass + part]);
             }
         }
-    } else {
-        for block in 0..dims / BLOCK {
-            let scales = load_f16(s, at(keys.bytes, keys.layout.scales_start(block)));
-            for dim in block * BLOCK..(block + 1) * BLOCK {
-                prefetch(keys.next.wrapping_add(BLOCK * dim));
-                let keys = load_i8(s, at(keys.bytes, BLOCK * dim), scales);
-                for (sums, query) in sums.iter_mut().zip(rows) {
-                    add_times(s, sums, query[dim], keys);
+        for line in 0..count {
+            for part in 0..parts {
+                let values = lines(line, pass + part);
+                for (tile, factors) in tile.iter_mut().zip(factors) {
+                    tile[part] = s.mul_add(s.splat(factors[line]), values, tile[part]);
                 }
             }
         }
-    }
-    for (scores, sums) in scores.iter_mut().zip(sums) {
-        *scores = to_array(s, sums);
+        for (tile, sums) in tile.iter().zip(&mut *sums) {
+            for part in 0..parts {
+                sums[pass + part] = s.to_array(tile[part]);
+            }
+        }
     }
 }
 
-/// Turns a page's scores into weights, and rescales what each query has summed if its highest score rises.
-fn soften<S: Simd>(
+/// The first `count` items of each row.
+#[inline(always)]
+fn rows<const ROWS: usize>(items: &[f32], stride: usize, count: usize) -> [&[f32]; ROWS] {
+    let mut rows = [&items[..count]; ROWS];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = &items[index * stride..][..count];
+    }
+    rows
+}
+
+/// `count` lines of F16, with `next` prefetched line for line.
+#[inline(always)]
+fn f16_lines<S: Simd>(s: S, bytes: &[u8], count: usize, next: *const u8) -> impl Fn(usize, usize) -> S::F {
+    let lines = &bytes.as_chunks::<{ 2 * BLOCK }>().0[..count];
+    #[inline(always)]
+    move |line, part| {
+        if part == 0 {
+            prefetch(next.wrapping_add(2 * BLOCK * line));
+        }
+        s.load_f16(at(&lines[line], 2 * LANES * part))
+    }
+}
+
+/// 32 lines of signed bytes, likewise, times `scale(line, part)`.
+#[inline(always)]
+fn i8_lines<S: Simd>(
     s: S,
-    softcap: f32,
-    entry: usize,
-    scores: &mut [PageScores],
-    running: &mut [Running],
-    sums: &mut [f32],
-) {
-    let width = sums.len() / running.len();
+    bytes: &[u8],
+    next: *const u8,
+    scale: impl Fn(usize, usize) -> S::F,
+) -> impl Fn(usize, usize) -> S::F {
+    let lines = &bytes.as_chunks::<BLOCK>().0[..BLOCK];
+    #[inline(always)]
+    move |line, part| {
+        if part == 0 {
+            prefetch(next.wrapping_add(BLOCK * line));
+        }
+        s.mul(s.to_float(s.load_i8(at(&lines[line], LANES * part))), scale(line, part))
+    }
+}
+
+/// The scales of a block of a Q8_0 head, token by token.
+#[inline(always)]
+fn scales<S: Simd>(s: S, head: Head<'_>, block: usize) -> Line {
+    let start = head.layout.scales_start(block);
+    [s.to_array(s.load_f16(at(head.bytes, start))), s.to_array(s.load_f16(at(head.bytes, start + 2 * LANES)))]
+}
+
+fn score<S: Simd, const ROWS: usize>(s: S, queries: &[f32], keys: Head<'_>, scores: &mut [Line; ROWS]) {
+    let dims = keys.layout.head_dim;
+    if keys.layout.dtype == DType::F16 {
+        return kernel!(
+            s,
+            add_products(s, scores, rows(queries, dims, dims), dims, f16_lines(s, keys.bytes, dims, keys.next))
+        );
+    }
     kernel!(s, {
-        for ((scores, running), sums) in scores.iter_mut().zip(running).zip(sums.chunks_exact_mut(width)) {
+        for block in 0..dims / BLOCK {
+            let (scales, start) = (scales(s, keys, block), block * BLOCK * PAGE_TOKENS);
+            let lines = i8_lines(
+                s,
+                &keys.bytes[start..],
+                keys.next.wrapping_add(start),
+                #[inline(always)]
+                |_, part| s.load(&scales[part]),
+            );
+            add_products(s, scores, rows(&queries[block * BLOCK..], dims, BLOCK), BLOCK, lines);
+        }
+    });
+}
+
+/// Turns a page's scores into weights, and rescales what each query has summed if its highest score rises.
+fn soften<S: Simd>(s: S, softcap: f32, entry: usize, scores: &mut [Line], running: &mut [Running], sums: &mut [Line]) {
+    kernel!(s, {
+        for (row, (scores, running)) in scores.iter_mut().zip(running).enumerate() {
             if softcap != 0.0 {
-                for scores in scores.as_chunks_mut().0 {
+                for scores in &mut *scores {
                     let capped = math::tanh(s, s.mul(s.load(scores), s.splat(1.0 / softcap)));
                     *scores = s.to_array(s.mul(capped, s.splat(softcap)));
                 }
@@ -195,55 +233,62 @@ fn soften<S: Simd>(
             let [start, end] =
                 [running.start, running.end].map(|edge| (edge as usize).saturating_sub(entry).min(PAGE_TOKENS));
             if end - start < PAGE_TOKENS {
-                scores[..start].fill(f32::NEG_INFINITY);
-                scores[end..].fill(f32::NEG_INFINITY);
+                scores.as_flattened_mut()[..start].fill(f32::NEG_INFINITY);
+                scores.as_flattened_mut()[end..].fill(f32::NEG_INFINITY);
             }
-            let [low, high] = load(s, scores);
-            let (highest, mut total) = (s.greatest(s.max(low, high)), s.load(&running.total));
+            let highest = s.greatest(s.max(s.load(&scores[0]), s.load(&scores[1])));
+            let mut total = s.load(&running.total);
             if highest > running.highest {
                 let shrink = math::exp(s, s.splat(running.highest - highest));
-                for sums in sums.as_chunks_mut().0 {
+                for sums in sums[row..].iter_mut().step_by(TASK_QUERIES).flatten() {
                     *sums = s.to_array(s.mul(s.load(sums), shrink));
                 }
                 (running.highest, total) = (highest, s.mul(total, shrink));
             }
-            let highest = s.splat(running.highest);
-            let weights = [math::exp(s, s.sub(low, highest)), math::exp(s, s.sub(high, highest))];
-            running.total = s.to_array(s.add(total, s.add(weights[0], weights[1])));
-            *scores = to_array(s, weights);
+            for scores in scores {
+                let weights = math::exp(s, s.sub(s.load(scores), s.splat(running.highest)));
+                (*scores, total) = (s.to_array(weights), s.add(total, weights));
+            }
+            running.total = s.to_array(total);
         }
     });
 }
 
-/// A head that 32 doesn't divide is read past its end, into lanes that the result leaves out.
-#[inline(always)]
-fn add_values<S: Simd, const ROWS: usize>(s: S, weights: &[PageScores; ROWS], values: Head<'_>, all_sums: &mut [f32]) {
-    let (dims, width) = (values.layout.head_dim, all_sums.len() / ROWS);
-    for block in 0..width / BLOCK {
-        let mut sums = [[s.splat(0.0); 2]; ROWS];
-        for (row, sums) in sums.iter_mut().enumerate() {
-            *sums = load(s, at(all_sums, row * width + block * BLOCK));
-        }
-        if values.layout.dtype == DType::F16 {
-            for token in 0..PAGE_TOKENS {
-                prefetch(values.next.wrapping_add(2 * BLOCK * (block * PAGE_TOKENS + token)));
-                let values = load_f16(s, at(values.bytes, 2 * (token * dims + block * BLOCK)));
-                for (sums, weights) in sums.iter_mut().zip(weights) {
-                    add_times(s, sums, weights[token], values);
+fn add_values<S: Simd, const ROWS: usize>(s: S, weights: &[Line; ROWS], values: Head<'_>, sums: &mut [Line]) {
+    let dims = values.layout.head_dim;
+    kernel!(s, {
+        let weights = rows::<ROWS>(weights.as_flattened().as_flattened(), PAGE_TOKENS, PAGE_TOKENS);
+        for block in 0..dims.div_ceil(BLOCK) {
+            let (sums, start) = (at_mut(sums, block * TASK_QUERIES), values.layout.block_start(block));
+            let (mut bytes, next) = (&values.bytes[start..], values.next.wrapping_add(start));
+            if values.layout.dtype == DType::F16 {
+                let padded;
+                if dims < (block + 1) * BLOCK {
+                    padded = pad_lines(bytes, 2 * (dims % BLOCK));
+                    bytes = padded.as_flattened();
                 }
-            }
-        } else {
-            let scales = to_array(s, load_f16(s, at(values.bytes, values.layout.scales_start(block))));
-            for (token, &scale) in scales.iter().enumerate() {
-                prefetch(values.next.wrapping_add(BLOCK * (block * PAGE_TOKENS + token)));
-                let values = load_i8(s, at(values.bytes, token * dims + block * BLOCK), [s.splat(scale); 2]);
-                for (sums, weights) in sums.iter_mut().zip(weights) {
-                    add_times(s, sums, weights[token], values);
-                }
+                add_products(s, sums, weights, PAGE_TOKENS, f16_lines(s, bytes, PAGE_TOKENS, next));
+            } else {
+                let scales = scales(s, values, block);
+                let lines = i8_lines(
+                    s,
+                    bytes,
+                    next,
+                    #[inline(always)]
+                    |token, _| s.splat(scales.as_flattened()[token]),
+                );
+                add_products(s, sums, weights, PAGE_TOKENS, lines);
             }
         }
-        for (row, sums) in sums.into_iter().enumerate() {
-            *at_mut(all_sums, row * width + block * BLOCK) = to_array(s, sums);
-        }
-    }
+    });
+}
+
+/// Widens the last block of a head that 32 doesn't divide.
+fn pad_lines(bytes: &[u8], line_bytes: usize) -> [[u8; 2 * BLOCK]; PAGE_TOKENS] {
+    let mut padded = [[0; 2 * BLOCK]; PAGE_TOKENS];
+    padded
+        .iter_mut()
+        .zip(bytes.chunks_exact(line_bytes))
+        .for_each(|(padded, line)| padded[..line_bytes].copy_from_slice(line));
+    padded
 }

@@ -1,7 +1,8 @@
 //! The layout of KV pages.
 //!
-//! A page holds its heads one after another. Within a head, keys lie dimension by dimension and values token by token,
-//! so that both of attention's products run along vectors with no horizontal sum. With Q8_0, a head's bytes are
+//! A page holds its heads one after another. Within a head, keys lie dimension by dimension. Values lie in blocks of
+//! 32 dimensions, token by token. So both of attention's products read lines of 32 in order, with no horizontal sum.
+//! With Q8_0, a head's bytes are
 //! followed by its f16 scales, block by block and within that token by token.
 
 use half::f16;
@@ -34,6 +35,17 @@ impl Layout {
         page * self.page_bytes + head * self.head_bytes
     }
 
+    #[inline(always)]
+    fn element_bytes(&self) -> usize {
+        if self.dtype == DType::F16 { 2 } else { 1 }
+    }
+
+    /// Where a block of a head's dimensions starts.
+    #[inline(always)]
+    pub(crate) fn block_start(&self, block: usize) -> usize {
+        block * BLOCK * PAGE_TOKENS * self.element_bytes()
+    }
+
     /// Where the scales of a block of a Q8_0 head start.
     #[inline(always)]
     pub(crate) fn scales_start(&self, block: usize) -> usize {
@@ -48,10 +60,14 @@ impl Layout {
     /// Calls `write` with the offset within the head, and the bytes, of each piece of an encoded key or value.
     #[inline(always)]
     pub(crate) fn scatter(&self, is_key: bool, token: usize, encoded: &[u8], mut write: impl FnMut(usize, &[u8])) {
-        let size = if self.dtype == DType::F16 { 2 } else { 1 };
+        let size = self.element_bytes();
         let (elements, scales) = encoded.split_at(self.head_dim * size);
         match (is_key, size) {
-            (false, _) => write(token * elements.len(), elements),
+            (false, _) => {
+                for (block, line) in elements.chunks(BLOCK * size).enumerate() {
+                    write(self.block_start(block) + token * line.len(), line);
+                }
+            }
             (true, 1) => (0..).zip(elements).for_each(|(dim, &byte)| write(dim * PAGE_TOKENS + token, &[byte])),
             (true, _) => {
                 (0..)

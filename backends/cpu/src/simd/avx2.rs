@@ -52,7 +52,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = if VNNI { 6 } else { 4 };
-    const TILE_QUERIES: usize = 3;
+    const TILE_QUERIES: usize = 6;
+    const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !VNNI;
     const SIGNED_OFFSET: i32 = if VNNI { 128 } else { 0 };
     const PREFERS_LOOKUP: bool = true;

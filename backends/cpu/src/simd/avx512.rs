@@ -33,6 +33,7 @@ impl Simd for Avx512 {
     const TILE_PANELS: usize = 4;
     const TILE_TOKENS: usize = 6;
     const TILE_QUERIES: usize = 8;
+    const WIDE_QUERIES: usize = 8;
     const SIGNED_OFFSET: i32 = 128;
     const PREFERS_LOOKUP: bool = true;
 

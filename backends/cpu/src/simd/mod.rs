@@ -28,8 +28,10 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const TILE_PANELS: usize;
     /// The tokens in that tile.
     const TILE_TOKENS: usize;
-    /// The queries in attention's register tile, which is two vectors wide.
+    /// The queries in attention's register tile.
     const TILE_QUERIES: usize;
+    /// The most queries for which that tile is two vectors wide rather than one.
+    const WIDE_QUERIES: usize;
     /// Whether [`Simd::dot`] keeps two 16-bit sums in each lane rather than one of 32 bits.
     const NARROW_SUMS: bool = false;
     /// What [`Simd::dot_signed`] adds to each code.

@@ -59,7 +59,8 @@ impl Simd for Portable {
     const IS_NATIVE: bool = false;
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = 2;
-    const TILE_QUERIES: usize = 1;
+    const TILE_QUERIES: usize = 2;
+    const WIDE_QUERIES: usize = 0;
     const PREFERS_LOOKUP: bool = false;
 
     #[inline(never)]
