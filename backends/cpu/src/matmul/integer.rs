@@ -7,7 +7,7 @@ use super::formats::Format;
 use super::panel::{self, Block};
 use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, prefetch_past};
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles};
+use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles, unroll};
 
 /// The most groups in a chunk.
 const GROUPS: usize = CHUNK / LANES;
@@ -40,6 +40,7 @@ impl<'a> Unpacked<'a> {
 }
 
 impl<S: Simd, F: Format> Integer<S, F> {
+    const STREAMS: bool = S::IS_NATIVE && F::STREAMS;
     const PANEL_BYTES: usize = LANES * F::DTYPE.block_bytes();
     const BLOCK_BYTES: usize = PANELS * Self::PANEL_BYTES;
     const BLOCKS: usize = CHUNK / F::DTYPE.block_len();
@@ -59,9 +60,9 @@ impl<S: Simd, F: Format> Integer<S, F> {
             let outer = index * Self::GROUPS + inner;
             let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
             let mut dots = s.splat_32(group.start);
-            for quad in 0..Self::QUADS {
+            unroll!(quad < Self::QUADS => {
                 dots = dot::<S, F::Codes>(s, dots, F::quad(block, inner * Self::QUADS + quad), at(bytes, 4 * quad));
-            }
+            });
             sum = add_group::<S, F::Codes>(s, sum, dots, F::scale(block, inner), F::min(block, inner), group);
         }
         sum
@@ -79,10 +80,10 @@ impl<S: Simd, F: Format> Integer<S, F> {
                         if const { F::Codes::HAS_MIN } {
                             into.mins[outer][panel] = s.to_array(F::min(block, inner));
                         }
-                        for quad in 0..Self::QUADS {
+                        unroll!(if Self::STREAMS, quad < Self::QUADS => {
                             let codes = F::quad(block, inner * Self::QUADS + quad);
                             into.codes[outer * Self::QUADS + quad][panel] = s.to_bytes(codes);
-                        }
+                        });
                     }
                 }
             }
@@ -131,7 +132,7 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>) {
-        if const { S::IS_NATIVE && F::STREAMS }
+        if const { Self::STREAMS }
             && let [sums] = sums
         {
             return self.stream(strip, records, sums);
@@ -189,14 +190,15 @@ fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
     for (token, dots) in dots.iter_mut().enumerate() {
         *dots = [s.splat_32(Group::read(&records[token * C::RECORD_BYTES..], group).start); PANELS];
     }
-    for quad in group * C::GROUP / 4..(group + 1) * C::GROUP / 4 {
+    let codes = &unpacked.codes[group * C::GROUP / 4..][..C::GROUP / 4];
+    unroll!(if S::IS_NATIVE && TOKENS == S::TILE_TOKENS && C::GROUP <= 64, quad < C::GROUP / 4 => {
         for (token, dots) in dots.iter_mut().enumerate() {
-            let activations = at(records, token * C::RECORD_BYTES + 4 * quad);
+            let activations = at(records, token * C::RECORD_BYTES + group * C::GROUP + 4 * quad);
             for (panel, dots) in dots.iter_mut().enumerate().take(S::TILE_PANELS) {
-                *dots = dot::<S, C>(s, *dots, s.load_bytes(&unpacked.codes[quad][first + panel]), activations);
+                *dots = dot::<S, C>(s, *dots, s.load_bytes(&codes[quad][first + panel]), activations);
             }
         }
-    }
+    });
     for (token, (dots, sums)) in dots.iter().zip(sums).enumerate() {
         let activations = Group::read(&records[token * C::RECORD_BYTES..], group);
         for (panel, &dots) in (first..).zip(dots).take(S::TILE_PANELS) {

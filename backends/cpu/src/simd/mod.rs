@@ -199,7 +199,17 @@ macro_rules! kernel {
 }
 
 /// Repeats `body` with `index` as each constant below `count`, at most 32, so that shifts and offsets are immediates.
+/// With a constant condition that doesn't hold, it is a plain loop, which is less to compile.
 macro_rules! unroll {
+    (if $condition:expr, $index:ident < $count:expr => $body:expr) => {
+        if const { $condition } {
+            unroll!($index < $count => $body)
+        } else {
+            for $index in 0..$count {
+                $body;
+            }
+        }
+    };
     ($index:ident < $count:expr => $body:expr) => {
         unroll!($index, $count, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31)
     };
