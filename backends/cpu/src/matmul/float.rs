@@ -64,7 +64,7 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
             for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
                 for (column, &value) in chunk.chunks_exact(STRIP_ROWS * SIZE).zip(&chunk_records(records, index, 1)[0])
                 {
-                    prefetch_past(column);
+                    prefetch_past(column.as_ptr(), column.len());
                     for (panel, sum) in sums.iter_mut().enumerate() {
                         *sum = s.mul_add(E::load(s, column, panel), s.splat(value), *sum);
                     }

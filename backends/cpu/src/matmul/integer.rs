@@ -57,6 +57,10 @@ impl<S: Simd, F: Format> Integer<S, F> {
     fn add_block(block: Block<'_, S>, record: &[u8], index: usize, mut sum: S::F) -> S::F {
         let s = block.s;
         for inner in 0..Self::GROUPS {
+            // A few lines at a time: a burst of prefetches would stall on the cache's few miss buffers.
+            // A block's fields are read out of order, so the distance counts from its end.
+            let share = Self::PANEL_BYTES / Self::GROUPS;
+            prefetch_past(block.bytes.as_ptr_range().end.wrapping_add(share * inner), share);
             let outer = index * Self::GROUPS + inner;
             let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
             let mut dots = s.splat_32(group.start);
@@ -98,7 +102,6 @@ impl<S: Simd, F: Format> Integer<S, F> {
                 let record = &records.chunk(index / Self::BLOCKS)[..F::Codes::RECORD_BYTES];
                 for (panel, sum) in sums.iter_mut().enumerate() {
                     let block = self.block(blocks, panel);
-                    prefetch_past(block.bytes);
                     *sum = s.to_array(Self::add_block(block, record, index % Self::BLOCKS, s.load(sum)));
                 }
             }

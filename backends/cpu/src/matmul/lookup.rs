@@ -85,7 +85,7 @@ impl<S: Simd> Kernel for Lookup<S> {
         if let [sums] = sums {
             return kernel!(s, {
                 for (index, block) in strip.as_chunks::<BLOCK_BYTES>().0.iter().enumerate() {
-                    prefetch_past(block);
+                    prefetch_past(block.as_ptr(), SCALES_BYTES);
                     add_block(s, block, &scales(s, block), at(records.chunk(index), 0), sums);
                 }
             });
@@ -114,7 +114,11 @@ trait Indices {
 impl Indices for [u8; BLOCK_BYTES] {
     #[inline(always)]
     fn quad<S: Simd>(&self, s: S, quad: usize) -> S::I {
-        s.and(s.shr(s.load_bytes(at(self, SCALES_BYTES + quad / 2 * 64)), quad % 2 * 4), s.splat_8(15))
+        let bytes: &[u8; 64] = at(self, SCALES_BYTES + quad / 2 * 64);
+        if quad.is_multiple_of(2) {
+            prefetch_past(bytes.as_ptr(), 64);
+        }
+        s.and(s.shr(s.load_bytes(bytes), quad % 2 * 4), s.splat_8(15))
     }
 }
 

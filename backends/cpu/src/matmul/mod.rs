@@ -112,10 +112,10 @@ impl Lookahead {
     }
 }
 
-/// Prefetches as many bytes as `current` has, [`PREFETCH_BYTES`] further on.
+/// Prefetches `len` bytes, from [`PREFETCH_BYTES`] past `start`.
 #[inline(always)]
-fn prefetch_past(current: &[u8]) {
-    for line in 0..current.len().div_ceil(64) {
-        crate::simd::prefetch(current.as_ptr().wrapping_add(PREFETCH_BYTES + 64 * line));
+fn prefetch_past(start: *const u8, len: usize) {
+    for line in 0..len.div_ceil(64) {
+        crate::simd::prefetch(start.wrapping_add(PREFETCH_BYTES + 64 * line));
     }
 }
