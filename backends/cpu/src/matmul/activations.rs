@@ -14,12 +14,17 @@ pub(super) const CHUNK: usize = 256;
 /// Formats that can't promise that use [`Signed`] codes.
 pub(super) trait Codes: 'static {
     const GROUP: usize;
-    const ZERO: i32;
+    const ZERO: u8;
     const SIGNED: bool;
     const HAS_MIN: bool;
 
     /// A record is a chunk's bytes, and then a [`Group`] for each of its groups.
     const RECORD_BYTES: usize = CHUNK + CHUNK / Self::GROUP * GROUP_BYTES;
+
+    /// The unpacked code of a weight of zero.
+    fn zero<S: Simd>() -> u8 {
+        if Self::SIGNED { S::SIGNED_OFFSET } else { Self::ZERO }
+    }
 
     fn form() -> Form {
         Form { chunk: CHUNK, record_bytes: Self::RECORD_BYTES, encoding: TypeId::of::<Self>() }
@@ -27,20 +32,20 @@ pub(super) trait Codes: 'static {
 }
 
 /// Codes from 0 to 63.
-pub(super) struct Small<const GROUP: usize, const ZERO: i32, const HAS_MIN: bool = false>;
+pub(super) struct Small<const GROUP: usize, const ZERO: u8, const HAS_MIN: bool = false>;
 /// Any signed byte.
 pub(super) struct Signed<const GROUP: usize>;
 
-impl<const GROUP: usize, const ZERO: i32, const HAS_MIN: bool> Codes for Small<GROUP, ZERO, HAS_MIN> {
+impl<const GROUP: usize, const ZERO: u8, const HAS_MIN: bool> Codes for Small<GROUP, ZERO, HAS_MIN> {
     const GROUP: usize = GROUP;
-    const ZERO: i32 = ZERO;
+    const ZERO: u8 = ZERO;
     const SIGNED: bool = false;
     const HAS_MIN: bool = HAS_MIN;
 }
 
 impl<const GROUP: usize> Codes for Signed<GROUP> {
     const GROUP: usize = GROUP;
-    const ZERO: i32 = 0;
+    const ZERO: u8 = 0;
     const SIGNED: bool = true;
     const HAS_MIN: bool = false;
 }
@@ -88,7 +93,7 @@ pub(super) fn step(largest: f32, limit: f32, probe: f32) -> (f32, f32) {
 pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8]) {
     /// Marks the products that go to a narrow sum's high half.
     const HIGH: [[f32; 4]; 4] = [[0.0, 0.0, 1.0, 1.0]; 4];
-    let zero = if C::SIGNED { S::SIGNED_OFFSET } else { C::ZERO };
+    let zero = i32::from(C::zero::<S>());
 
     for (group, values) in values.chunks_exact(C::GROUP).enumerate() {
         let (mut largest, mut probe) = (s.splat(0.0), s.splat(0.0));

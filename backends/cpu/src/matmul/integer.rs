@@ -27,14 +27,14 @@ impl<'a> Unpacked<'a> {
         Self { codes: scratch.take(), scales: scratch.take(), mins: scratch.take() }
     }
 
-    fn decode<C: Codes>(&self, row: usize, values: &mut [f32]) {
+    fn decode<S: Simd, C: Codes>(&self, row: usize, values: &mut [f32]) {
         let (panel, lane) = (row / LANES, row % LANES);
         for (quad, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             let group = 4 * quad / C::GROUP;
             let (scale, min) =
                 (self.scales[group][panel][lane], if C::HAS_MIN { self.mins[group][panel][lane] } else { 0.0 });
             *values = at(&self.codes[quad][panel], 4 * lane)
-                .map(|code| scale * (i32::from(code as i8) - C::ZERO) as f32 + min);
+                .map(|code| scale * f32::from(code.wrapping_sub(C::zero::<S>()) as i8) + min);
         }
     }
 }
@@ -52,6 +52,13 @@ impl<S: Simd, F: Format> Integer<S, F> {
         Block { s: self.0, bytes: &blocks[panel * Self::PANEL_BYTES..][..Self::PANEL_BYTES] }
     }
 
+    /// A quad's codes as the dot products take them.
+    #[inline(always)]
+    fn quad(block: Block<'_, S>, quad: usize) -> S::I {
+        let offset = if F::Codes::SIGNED { S::SIGNED_OFFSET } else { 0 };
+        block.s.add_8(F::quad(block, quad), block.s.splat_8(offset))
+    }
+
     /// Adds the products of one block, the `index`th of its chunk, straight from the packed form.
     #[inline(always)]
     fn add_block(block: Block<'_, S>, record: &[u8], index: usize, mut sum: S::F) -> S::F {
@@ -65,7 +72,7 @@ impl<S: Simd, F: Format> Integer<S, F> {
             let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
             let mut dots = s.splat_32(group.start);
             unroll!(quad < Self::QUADS => {
-                dots = dot::<S, F::Codes>(s, dots, F::quad(block, inner * Self::QUADS + quad), at(bytes, 4 * quad));
+                dots = dot::<S, F::Codes>(s, dots, Self::quad(block, inner * Self::QUADS + quad), at(bytes, 4 * quad));
             });
             sum = add_group::<S, F::Codes>(s, sum, dots, F::scale(block, inner), F::min(block, inner), group);
         }
@@ -85,7 +92,7 @@ impl<S: Simd, F: Format> Integer<S, F> {
                             into.mins[outer][panel] = s.to_array(F::min(block, inner));
                         }
                         unroll!(if Self::STREAMS, quad < Self::QUADS => {
-                            let codes = F::quad(block, inner * Self::QUADS + quad);
+                            let codes = Self::quad(block, inner * Self::QUADS + quad);
                             into.codes[outer * Self::QUADS + quad][panel] = s.to_bytes(codes);
                         });
                     }
@@ -126,7 +133,7 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
         let mut unpacked = Unpacked::new(scratch);
         for (chunk, values) in strip.chunks(Self::BLOCKS * Self::BLOCK_BYTES).zip(values.chunks_mut(CHUNK)) {
             self.unpack(chunk, &mut unpacked);
-            unpacked.decode::<F::Codes>(row, values);
+            unpacked.decode::<S, F::Codes>(row, values);
         }
     }
 

@@ -55,7 +55,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const TILE_QUERIES: usize = 6;
     const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !VNNI;
-    const SIGNED_OFFSET: i32 = if VNNI { 128 } else { 0 };
+    const SIGNED_OFFSET: u8 = if VNNI { 128 } else { 0 };
     const PREFERS_LOOKUP: bool = true;
 
     intrinsics! {
@@ -123,7 +123,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn dot_signed(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             let activations = _mm256_set1_epi32(i32::from_le_bytes(*activations));
             if VNNI {
-                return both!(_mm256_dpbusd_avx_epi32, sums, both!(_mm256_xor_si256, codes; _mm256_set1_epi8(-128)); activations);
+                return both!(_mm256_dpbusd_avx_epi32, sums, codes; activations);
             }
             // Two products of full unsigned bytes would saturate, so the codes' signs move to the activations.
             let signed = both!(_mm256_sign_epi8, [activations; 2], codes);

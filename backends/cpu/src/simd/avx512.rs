@@ -34,7 +34,7 @@ impl Simd for Avx512 {
     const TILE_TOKENS: usize = 6;
     const TILE_QUERIES: usize = 8;
     const WIDE_QUERIES: usize = 8;
-    const SIGNED_OFFSET: i32 = 128;
+    const SIGNED_OFFSET: u8 = 128;
     const PREFERS_LOOKUP: bool = true;
 
     intrinsics! {
@@ -83,10 +83,6 @@ impl Simd for Avx512 {
 
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
-        }
-        fn dot_signed(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
-            let unsigned = _mm512_xor_si512(codes, _mm512_set1_epi8(-128));
-            _mm512_dpbusd_epi32(sums, unsigned, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
         }
     }
 

@@ -34,8 +34,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const WIDE_QUERIES: usize;
     /// Whether [`Simd::dot`] keeps two 16-bit sums in each lane rather than one of 32 bits.
     const NARROW_SUMS: bool = false;
-    /// What [`Simd::dot_signed`] adds to each code.
-    const SIGNED_OFFSET: i32 = 0;
+    /// What is added to signed codes for [`Simd::dot_signed`], where the instruction takes unsigned ones.
+    const SIGNED_OFFSET: u8 = 0;
     /// Whether table lookups beat dot products on 1-bit weights.
     const PREFERS_LOOKUP: bool;
 
@@ -102,7 +102,10 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         sums
     }
     /// Like [`Simd::dot`], for any signed byte plus [`Simd::SIGNED_OFFSET`] as a code, and always with 32-bit sums.
-    fn dot_signed(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I;
+    #[inline(always)]
+    fn dot_signed(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+        self.dot(sums, codes, activations)
+    }
 
     /// `table[index]` for each 32-bit lane. Indices wrap around the table, whose length is a power of two.
     #[inline(always)]

@@ -203,12 +203,7 @@ impl Simd for Portable {
     }
 
     #[inline]
-    fn dot(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
-        self.dot_signed(sums, codes, activations)
-    }
-
-    #[inline]
-    fn dot_signed(self, mut sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
+    fn dot(self, mut sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
         for (byte, &activation) in activations.iter().enumerate() {
             let codes = self.sar(self.shl(codes, 24 - 8 * byte), 24);
             sums = lanes!(|i| sums[i].wrapping_add(codes[i].wrapping_mul(activation as i8 as u32)));
