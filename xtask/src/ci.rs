@@ -1,0 +1,126 @@
+//! `cargo xtask ci`: every check, the cheap ones first.
+
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::downloads::{cached, llama_cpp_data, python};
+use crate::shell::{Run, built_files, cargo, command, root, step};
+use crate::workspace::{Workspace, files};
+use crate::{plugin, tidy};
+
+const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
+const VARIANTS_SCRIPT: &str = "ci/make_model_variants.py";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tier {
+    Quick,
+    Full,
+}
+
+pub(crate) fn run(tier: Tier) -> Result<()> {
+    step("rustfmt", || cargo("fmt --all --check").run())?;
+    step("tidy", tidy::run)?;
+    step("ruff and mypy", lint_python)?;
+    step("clippy", || cargo("clippy --workspace --all-targets -- -D warnings").run())?;
+    step("rustdoc", || cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run())?;
+    step("tests", || strict_tests("")?.run())?;
+
+    // The tests built the command. Another build would choose other features, and compile the kernels again.
+    let scratch = tempfile::tempdir()?;
+    let built = Workspace::read()?.target_folder.join(format!("debug/brisq{EXE_SUFFIX}"));
+    let brisq = copy_into(&built, &scratch.path().join("default"))?;
+    step("a real model", || answers_a_question(&brisq))?;
+    step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
+
+    if tier == Tier::Full {
+        step("cargo install", || installs(&scratch.path().join("installed")))?;
+        step("slow tests", || strict_tests("--tests -- --ignored")?.env("BRISQ_TEST_VARIANTS", variants()?).run())?;
+    }
+    Ok(())
+}
+
+fn lint_python() -> Result<()> {
+    let mut files = files(&["py", "pyi"])?;
+    // Given no files, ruff would choose its own, and mypy would fail.
+    if !files.is_empty() {
+        python("lint")?.args(["-m", "ruff", "check", "--no-cache", "--config", "ci/ruff.toml"]).args(&files).run()?;
+    }
+    files.retain(|file| !file.contains("/tests/"));
+    if !files.is_empty() {
+        python("lint")?.args(["-m", "mypy", "--config-file", "ci/mypy.ini"]).args(&files).run()?;
+    }
+    Ok(())
+}
+
+/// The README's test command, with outside data at hand and no test allowed to skip.
+fn strict_tests(arguments: &str) -> Result<Command> {
+    let mut tests = cargo(&format!("test --workspace {arguments}"));
+    tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
+    Ok(tests)
+}
+
+fn variants() -> Result<PathBuf> {
+    let script = fs::read(root().join(VARIANTS_SCRIPT)).context(VARIANTS_SCRIPT)?;
+    let mut python = python("variants")?;
+    let recipe = (script, python.get_program().to_owned());
+    cached("model-variants", recipe, |folder| python.arg(VARIANTS_SCRIPT).arg(folder).run())
+}
+
+fn answers_a_question(brisq: &Path) -> Result<()> {
+    let question = "What is the capital of France?";
+    let reply = run_command(brisq).args(["-hf", REAL_MODEL, "-p", question, "-n", "64"]).read()?;
+    println!("{}", reply.trim());
+    ensure!(reply.contains("Paris"), "{REAL_MODEL} didn't say Paris");
+    Ok(())
+}
+
+/// A build with no backend says what to do, and with the plugin beside it says what the default build says.
+fn plugin_matches(default: &Path, scratch: &Path) -> Result<()> {
+    let generate = |brisq: &Path| {
+        let mut run = run_command(brisq);
+        run.arg("-m").arg(root().join(TINY_MODEL)).args(["--raw", "-p", "Once upon a time", "-n", "32"]);
+        run
+    };
+    let folder = scratch.join("bare");
+    let built = built_files(&mut cargo("build --package brisq-cli --no-default-features"))?;
+    let bare = copy_into(built.first().context("cargo built no program")?, &folder)?;
+
+    let refusal = generate(&bare).output()?;
+    let message = String::from_utf8_lossy(&refusal.stderr);
+    ensure!(refusal.status.code() == Some(1), "with no backend, brisq ended with {}: {message}", refusal.status);
+    ensure!(message.contains("BRISQ_BACKEND_DIR"), "with no backend, brisq doesn't say where to put one: {message}");
+
+    copy_into(&plugin::build("cpu", "dev")?, &folder)?;
+    let (linked, loaded) = (generate(default).read()?, generate(&bare).read()?);
+    ensure!(!linked.trim().is_empty(), "{TINY_MODEL} generated nothing");
+    ensure!(loaded == linked, "the plugin generated {loaded:?}, but the linked backend {linked:?}");
+    Ok(())
+}
+
+/// Installs the last commit as a user would.
+fn installs(prefix: &Path) -> Result<()> {
+    let url = format!("file://{}", root().display());
+    let commit = command("git").args(["rev-parse", "HEAD"]).read()?;
+    let mut install = cargo("install --locked brisq-cli");
+    install.args(["--git", &url, "--rev", commit.trim(), "--root"]).arg(prefix).run()?;
+    answers_a_question(&prefix.join(format!("bin/brisq{EXE_SUFFIX}")))
+}
+
+/// A greedy `brisq run`, away from the checkout and from any plugins of the user's.
+fn run_command(brisq: &Path) -> Command {
+    let mut run = command(brisq);
+    run.current_dir(std::env::temp_dir()).env_remove("BRISQ_BACKEND_DIR").args(["run", "--temp", "0"]);
+    run
+}
+
+fn copy_into(file: &Path, folder: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(folder)?;
+    let copy = folder.join(file.file_name().unwrap_or_default());
+    fs::copy(file, &copy).with_context(|| format!("can't copy {}", file.display()))?;
+    Ok(copy)
+}

@@ -1,0 +1,43 @@
+//! The repository's chores, one file for each command. `docs/development.md` describes them.
+
+mod ci;
+mod downloads;
+mod plugin;
+mod shell;
+mod tidy;
+mod workspace;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  ci [--full]              Runs every check; --full adds the slow ones
+  tidy                     Checks dependencies, links and the length of files
+  plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    match *arguments {
+        ["ci"] => ci::run(ci::Tier::Quick)?,
+        ["ci", "--full"] => ci::run(ci::Tier::Full)?,
+        ["tidy"] => tidy::run()?,
+        ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
+        ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),
+        [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
+        _ => bail!("`{}` is no command\n\n{USAGE}", arguments.join(" ")),
+    }
+    Ok(())
+}

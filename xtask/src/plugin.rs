@@ -1,0 +1,26 @@
+//! `cargo xtask plugin`: builds a backend as a plugin file.
+
+use std::env::consts::DLL_EXTENSION;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{built_files, cargo};
+use crate::workspace::Workspace;
+
+/// Builds `backends/NAME` with a cargo profile, and returns the file.
+pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
+    let workspace = Workspace::read()?;
+    let backends =
+        || workspace.packages.iter().filter_map(|package| Some((package.folder.strip_prefix("backends/")?, package)));
+    let (_, package) = backends().find(|(backend, _)| *backend == name).with_context(|| {
+        let names: Vec<&str> = backends().map(|(backend, _)| backend).collect();
+        format!("there is no backend {name:?}; name one of {}", names.join(", "))
+    })?;
+    let mut build = cargo("build --lib --features plugin");
+    build.args(["--package", &package.name, "--profile", profile]);
+    // An ordinary build writes a file of the same name with no entry point, so plugins get their own folder.
+    build.arg("--target-dir").arg(workspace.target_folder.join("plugins"));
+    let library = built_files(&mut build)?.into_iter().find(|file| file.extension() == Some(DLL_EXTENSION.as_ref()));
+    library.with_context(|| format!("{} makes no shared library; add \"cdylib\" to its crate-type", package.name))
+}

@@ -1,0 +1,79 @@
+//! What cargo and git know about the repository.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::shell::{Run, cargo, command, root};
+
+pub(crate) struct Workspace {
+    pub(crate) packages: Vec<Package>,
+    pub(crate) target_folder: PathBuf,
+}
+
+#[derive(Default)]
+pub(crate) struct Package {
+    pub(crate) name: String,
+    /// Relative to the top, with forward slashes: `backends/cpu`.
+    pub(crate) folder: String,
+    pub(crate) has_default_features: bool,
+    /// The programs among which a plain `cargo run` chooses.
+    pub(crate) default_programs: Vec<String>,
+    pub(crate) dependencies: Vec<Dependency>,
+}
+
+pub(crate) struct Dependency {
+    pub(crate) name: String,
+    pub(crate) only_for_tests: bool,
+    pub(crate) uses_default_features: bool,
+}
+
+impl Workspace {
+    pub(crate) fn read() -> Result<Self> {
+        let metadata: Value = serde_json::from_str(&cargo("metadata --no-deps --format-version 1").read()?)?;
+        let packages = items(&metadata["packages"]).map(|package| Package::parse(package, &metadata));
+        Ok(Self {
+            packages: packages.collect::<Result<_>>()?,
+            target_folder: text(&metadata["target_directory"])?.into(),
+        })
+    }
+}
+
+impl Package {
+    fn parse(package: &Value, metadata: &Value) -> Result<Self> {
+        let manifest = Path::new(text(&package["manifest_path"])?);
+        let folder = manifest.with_file_name("").strip_prefix(text(&metadata["workspace_root"])?)?.to_owned();
+        let is_default = items(&metadata["workspace_default_members"]).any(|id| *id == package["id"]);
+        let programs = items(&package["targets"]).filter(|target| is_default && target["kind"][0] == "bin");
+        let dependency = |dependency: &Value| {
+            Ok(Dependency {
+                name: text(&dependency["name"])?.into(),
+                only_for_tests: dependency["kind"] == "dev",
+                uses_default_features: dependency["uses_default_features"] == true,
+            })
+        };
+        Ok(Self {
+            name: text(&package["name"])?.into(),
+            folder: folder.to_string_lossy().replace('\\', "/"),
+            has_default_features: items(&package["features"]["default"]).next().is_some(),
+            default_programs: programs.map(|target| Ok(text(&target["name"])?.into())).collect::<Result<_>>()?,
+            dependencies: items(&package["dependencies"]).map(dependency).collect::<Result<_>>()?,
+        })
+    }
+}
+
+/// The files with one of these extensions that git doesn't ignore, relative to the top.
+pub(crate) fn files(extensions: &[&str]) -> Result<Vec<String>> {
+    let listing = command("git").args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]).read()?;
+    let wanted = |path: &&str| path.rsplit_once('.').is_some_and(|(_, extension)| extensions.contains(&extension));
+    Ok(listing.split('\0').filter(wanted).filter(|path| root().join(path).is_file()).map(String::from).collect())
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> Result<&str> {
+    value.as_str().with_context(|| format!("`cargo metadata` gave {value} in place of a string"))
+}
