@@ -53,6 +53,7 @@ fn import(i: &mut Importer) -> Result<()> {
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131072,
         "sliding_window": if is_unified { 1024 } else { 512 },
         "hidden_size_per_layer_input": if is_unified { 0 } else { 256 },
+        "moe_intermediate_size": i.config.get("expert_intermediate_size"),
         "rope_parameters": {
             "full_attention": { "rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6 },
         },

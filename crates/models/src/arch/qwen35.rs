@@ -68,6 +68,7 @@ fn import(i: &mut Importer) -> Result<()> {
         "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
         "linear_num_value_heads": 32,
     }));
+    i.config.allow_only("output_gate_type", "swish").or_else(|_| i.config.allow_only("output_gate_type", "silu"))?;
     i.decoder("silu")?;
     i.partial_rope()?;
     // The pairs that follow each axis of an image. In text, all axes have the same position.

@@ -45,7 +45,8 @@ pub(crate) fn import(folder: &Folder) -> Result<Source> {
     let mut importer = Importer { config, model_type, out: Source::new(folder.path()), architecture };
     importer.out.metadata.set("general.architecture", architecture.name);
     importer.out.metadata.set("general.type", "model");
-    importer.out.metadata.set("general.name", model_name(folder.path()));
+    let name = model_name(folder.path());
+    importer.out.metadata.set("general.name", name.as_str());
     importer.sampling_defaults()?;
     importer.rename_tensors(&folder.weights)?;
     importer.require_output(&outer)?;
@@ -59,6 +60,11 @@ pub(crate) fn import(folder: &Folder) -> Result<Source> {
         brisq_text::Error::File(error) => error,
         other => Error::new(other.to_string()),
     })?;
+    // llama.cpp takes such a name as a promise of Phi-3's SentencePiece tokens, and fails without them.
+    let is_named_phi3 = ["phi3", "phi-3"].iter().any(|word| name.to_lowercase().contains(word));
+    if is_named_phi3 && source.metadata.get("tokenizer.ggml.model")? != Some("llama") {
+        source.metadata.remove("general.name");
+    }
     Ok(source)
 }
 

@@ -4,6 +4,7 @@ use tensor_ir::{Op, Value, op};
 
 use super::Builder;
 use crate::Result;
+use crate::refusal::damaged;
 
 /// The experts that a router chose for each token.
 #[derive(Clone, Copy)]
@@ -86,6 +87,9 @@ impl Builder<'_> {
             let widths = parts.map(|(_, outputs)| outputs);
             let whole = self.project(x, fused, shape(widths.iter().sum()))?;
             results = self.split(whole, widths)?;
+        } else if !parts.iter().any(|(name, _)| self.has(&format!("{name}.weight"))) {
+            let [part, fused] = [parts[0].0, fused].map(|name| self.full_name(&format!("{name}.weight")));
+            return Err(damaged(format_args!("the tensor {part} is missing, and so is {fused}, which may hold it")));
         } else {
             // All the products come first, so that a backend finds them side by side.
             for (result, (name, outputs)) in results.iter_mut().zip(parts) {

@@ -134,8 +134,9 @@ impl Builder<'_> {
         }
 
         let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, number("log_multiplier")?.unwrap_or(0.0));
-        // Converters write two settings to this key: the magnitude itself, and a factor that tones it down.
-        number("attn_factor").map(|given| given.map_or(usual, |given| if given < 1.0 { given * usual } else { given }))
+        // llama.cpp's converter writes two settings to this key: the magnitude itself, and a factor below one that
+        // neither llama.cpp nor transformers heeds.
+        number("attn_factor").map(|given| given.filter(|&given| given >= 1.0).unwrap_or(usual))
     }
 
     fn angles(

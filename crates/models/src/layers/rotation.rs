@@ -77,7 +77,7 @@ impl Rotation {
         let tied = tables.contains_key(EMBEDDING) && source.get("output.weight").is_none();
         if metadata.get(&key("tied_output"))?.unwrap_or(false) != tied || (version == 2) != tied {
             return Err(damaged(format_args!(
-                "{PREFIX}tied_output and version 2 must be set just when a rotated {EMBEDDING} is also the output matrix"
+                "{PREFIX}tied_output and version 2 must be set just when a rotated {EMBEDDING} is also the output"
             )));
         }
         if matrices.contains_key(EMBEDDING) {

@@ -1,0 +1,156 @@
+//! Runs one sequence through a model, and compares logits.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use brisq_conformance::Interpreter;
+use brisq_formats::{Source, Tensor};
+use brisq_models::{Adapter, Limits, ModelGraph};
+use tempfile::TempDir;
+use tensor_ir::{Bytes, DType, PAGE_TOKENS, Plugin, Program, Usage, Value};
+
+/// The error that F16 keys and values explain, as a share of the logits' root mean square.
+pub(crate) const TOLERANCE: f32 = 0.004;
+
+/// Tokens in a batch: no multiple of a page, a window or the sequence.
+const BATCH: usize = 19;
+
+pub(crate) fn testdata(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
+}
+
+pub(crate) fn open(name: &str) -> Source {
+    brisq_models::open(testdata(name)).unwrap()
+}
+
+pub(crate) fn copy_folder(model: &str) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in fs::read_dir(testdata(model)).unwrap().map(Result::unwrap) {
+        fs::write(copy.path().join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap();
+    }
+    copy
+}
+
+/// qwen35 in the other spelling that its GGUF files have.
+pub(crate) fn fused_qwen35() -> Source {
+    let mut source = open("qwen35");
+    for layer in 0..3 {
+        for (fused, parts) in
+            [("attn_qkv_gate", ["attn_qkv", "attn_gate"]), ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"])]
+        {
+            let values =
+                parts.map(|part| floats(&source.remove(&format!("blk.{layer}.{part}.weight")).unwrap())).concat();
+            source.insert(format!("blk.{layer}.{fused}.weight"), tensor(&[64, values.len() / 64], values));
+        }
+    }
+    source
+}
+
+pub(crate) fn assert_refused<T>(result: brisq_models::Result<T>, words: &[&str]) {
+    let message = result.err().unwrap_or_else(|| panic!("no error with {words:?}")).to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
+}
+
+pub(crate) fn tensor(dims: &[usize], values: impl IntoIterator<Item = f32>) -> Tensor {
+    Tensor::from_bytes(DType::F32, dims, Bytes::from_f32(&values.into_iter().collect::<Vec<_>>())).unwrap()
+}
+
+pub(crate) fn floats(tensor: &Tensor) -> Vec<f32> {
+    brisq_quant::decode_to_vec(tensor.dtype(), &tensor.data().unwrap()).unwrap()
+}
+
+pub(crate) fn write_gguf(source: &Source, path: &Path) {
+    brisq_formats::write_gguf(source, path, |_| ControlFlow::Continue(())).unwrap();
+}
+
+/// Tokens, and each one's logits.
+pub(crate) struct Answer {
+    pub(crate) tokens: Vec<u32>,
+    pub(crate) logits: Vec<f32>,
+}
+
+impl Answer {
+    pub(crate) fn read(path: &Path) -> Self {
+        let file = brisq_formats::open_safetensors(path).unwrap();
+        let tokens = file.tensor("tokens").unwrap().raw_data().unwrap();
+        let tokens = tokens.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        Self { tokens, logits: floats(file.tensor("logits").unwrap()) }
+    }
+
+    /// How far the model's logits are off, as a share of their root mean square. To see that the right rows are
+    /// kept, it asks for those of every third token, and for none in the second batch.
+    pub(crate) fn error_of(&self, source: &Source, adapters: &[Adapter]) -> f32 {
+        let is_wanted = |position: usize| position.is_multiple_of(3) && position / BATCH != 1;
+        let rows = self.logits.chunks(self.logits.len() / self.tokens.len()).enumerate();
+        let expected: Vec<f32> = rows.filter(|&(at, _)| is_wanted(at)).flat_map(|(_, row)| row).copied().collect();
+        relative_error(&run(source, adapters, &self.tokens, is_wanted), &expected)
+    }
+}
+
+pub(crate) fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(actual.len(), expected.len());
+    let errors: f32 = actual.iter().zip(expected).map(|(a, b)| (a - b) * (a - b)).sum();
+    (errors / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
+}
+
+/// The logits of the wanted positions.
+pub(crate) fn run(
+    source: &Source,
+    adapters: &[Adapter],
+    tokens: &[u32],
+    is_wanted: impl Fn(usize) -> bool,
+) -> Vec<f32> {
+    let pages = tokens.len().div_ceil(PAGE_TOKENS);
+    let mut limits = Limits::default();
+    (limits.tokens, limits.outputs, limits.context, limits.page_list) = (BATCH, BATCH, tokens.len(), pages);
+    limits.pages = vec![pages; brisq_models::describe(source).unwrap().kv_groups.len()];
+    limits.adapters = adapters.to_vec();
+    let model = brisq_models::build(source, &limits).unwrap();
+    let mut program = compile(&model);
+
+    let mut logits = Vec::new();
+    for start in (0..tokens.len()).step_by(BATCH) {
+        let positions: Vec<usize> = (start..tokens.len().min(start + BATCH)).collect();
+        let wanted: Vec<usize> = positions.iter().copied().filter(|&position| is_wanted(position)).collect();
+        program.set(model.tokens, positions.len()).unwrap();
+        program.set(model.outputs, wanted.len()).unwrap();
+        fill(&mut program, model.token_ids, positions.iter().map(|&position| tokens[position] as usize));
+        fill(&mut program, model.positions, positions.iter().copied());
+        fill(&mut program, model.output_rows, wanted.iter().map(|position| position - start));
+        for group in &model.kv_groups {
+            let span = |&at: &usize| [0, (at + 1).saturating_sub(group.window.unwrap_or(usize::MAX)), at + 1];
+            program.set(group.page_list, pages).unwrap();
+            fill(&mut program, group.pages, 0..pages);
+            fill(&mut program, group.slots, positions.iter().copied());
+            fill(&mut program, group.spans, positions.iter().flat_map(span));
+            if let Some(spans) = group.output_spans {
+                fill(&mut program, spans, wanted.iter().flat_map(span));
+            }
+        }
+        if let Some(recurrent) = &model.recurrent {
+            fill(&mut program, recurrent.rows, positions.iter().map(|_| 0));
+        }
+        program.run().unwrap();
+        logits.extend_from_slice(program.output::<f32>(model.logits).unwrap());
+    }
+    logits
+}
+
+fn compile(model: &ModelGraph) -> Program {
+    let device = Plugin::linked::<Interpreter>().open(0, &[]).unwrap();
+    let mut weights = model.weights.iter();
+    let tensors = model.graph.tensors().map(|(value, spec)| {
+        if spec.usage() == Usage::State {
+            return device.allocate(&spec).unwrap();
+        }
+        let weight = weights.next().unwrap();
+        assert_eq!(weight.value, value, "{} is out of order", weight.name);
+        device.upload(&spec, weight.tensor.data().unwrap()).unwrap()
+    });
+    device.compile(&model.graph, &tensors.collect::<Vec<_>>()).unwrap()
+}
+
+fn fill(program: &mut Program, input: Value, ids: impl Iterator<Item = usize>) {
+    program.input::<u32>(input).unwrap().copy_from_slice(&ids.map(|id| id as u32).collect::<Vec<_>>());
+}

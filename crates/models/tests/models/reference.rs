@@ -1,0 +1,119 @@
+//! The reference models, in each container.
+
+use std::fs;
+
+use brisq_formats::Source;
+use brisq_models::Limits;
+use tensor_ir::{DType, Op};
+
+use crate::harness::{Answer, TOLERANCE, copy_folder, floats, open, relative_error, testdata, write_gguf};
+
+fn check(name: &str, source: &Source, tolerance: f32) {
+    let model = name.split('.').next().unwrap();
+    let error = Answer::read(&testdata(&format!("{model}.logits.safetensors"))).error_of(source, &[]);
+    assert!(error < tolerance, "{name} is off by {error}");
+}
+
+macro_rules! match_transformers {
+    ($($test:ident: $($name:literal),+;)*) => {
+        $(#[test]
+        fn $test() {
+            $(check($name, &open($name), TOLERANCE);)+
+        })*
+    };
+}
+
+match_transformers! {
+    llama: "llama", "llama.gguf";
+    qwen2: "qwen2";
+    qwen3: "qwen3";
+    qwen3_low_bit: "qwen3-q1_0.gguf", "qwen3-q2_0.gguf", "qwen3-q2_0.g128.gguf", "qwen3-q2_0.pq2_0.gguf";
+    qwen3moe: "qwen3moe";
+    qwen35: "qwen35";
+    qwen35moe: "qwen35moe";
+    gemma3: "gemma3";
+    gemma4: "gemma4";
+    phi3: "phi3";
+    gpt_oss: "gpt-oss";
+}
+
+#[test]
+fn qwen35_rotated() {
+    // Its rotated weights are rounded to F16. Noise of that size moves transformers' own logits by 0.003 to 0.007.
+    check("qwen35", &open("qwen35.hadamard.gguf"), 0.01);
+}
+
+#[test]
+fn qwen35_with_fused_matrices() {
+    check("qwen35", &crate::harness::fused_qwen35(), TOLERANCE);
+}
+
+#[test]
+fn a_folder_imports_as_llama_cpp_converts_it() {
+    let (imported, converted) = (open("llama"), open("llama.gguf"));
+    for (key, value) in converted.metadata.iter().filter(|(key, _)| key.starts_with("llama.")) {
+        assert_eq!(imported.metadata.value(key), Some(value), "{key}");
+    }
+    assert_eq!(imported.tensors().len(), converted.tensors().len());
+    for (name, expected) in converted.tensors() {
+        let tensor = imported.tensor(name).unwrap();
+        assert_eq!(tensor.dims(), expected.dims(), "{name}");
+        assert_eq!(tensor.dtype() == DType::F32, expected.dtype() == DType::F32, "{name}");
+        assert!(relative_error(&floats(tensor), &floats(expected)) < 1e-6, "{name}");
+    }
+    assert!(imported.tensor("blk.0.ffn_up.weight").unwrap().is_mapped());
+}
+
+#[test]
+fn an_imported_folder_survives_being_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("gemma4.gguf");
+    write_gguf(&open("gemma4"), &path);
+    check("gemma4", &brisq_models::open(path).unwrap(), TOLERANCE);
+}
+
+#[test]
+fn extra_prediction_layers_are_skipped() {
+    let mut source = open("qwen3");
+    source.metadata.set("qwen3.block_count", 3_u32);
+    source.metadata.set("qwen3.nextn_predict_layers", 1_u32);
+    source.insert("blk.2.nextn.enorm.weight", source.tensor("output_norm.weight").unwrap().clone());
+    check("qwen3", &source, TOLERANCE);
+}
+
+#[test]
+fn sampling_defaults_come_along() {
+    let folder = copy_folder("qwen2");
+    let defaults = r#"{"temperature": 0.7, "top_k": 20, "top_p": 0.8, "repetition_penalty": 1.05, "min_p": null}"#;
+    fs::write(folder.path().join("generation_config.json"), defaults).unwrap();
+    let metadata = brisq_models::open(folder.path()).unwrap().metadata;
+    let number = |name| metadata.get::<f32>(&format!("general.sampling.{name}")).unwrap();
+    let expected = [Some(0.7), Some(20.0), Some(0.8), Some(1.05), None];
+    assert_eq!(["temp", "top_k", "top_p", "penalty_repeat", "min_p"].map(number), expected);
+}
+
+#[test]
+fn the_description_counts_what_the_caches_take() {
+    // Layers 0 and 2 slide, with two heads of 32. Layers 1 and 3 don't, with two of 64. The last two store nothing.
+    let gemma4 = brisq_models::describe(&open("gemma4")).unwrap();
+    assert_eq!((gemma4.layers, gemma4.width, gemma4.vocabulary, gemma4.trained_context), (6, 64, 320, 512));
+    let groups = gemma4.kv_groups.iter().map(|group| (group.window, group.bytes_per_token(DType::F16, DType::Q8_0)));
+    assert_eq!(groups.collect::<Vec<_>>(), [(Some(24), 128 * 2 + 4 * 34), (None, 256 * 2 + 8 * 34)]);
+
+    // Three layers, each with three earlier rows of 256 for its convolution and four heads of 32 by 32.
+    assert_eq!(brisq_models::describe(&open("qwen35")).unwrap().recurrent_bytes, 3 * (3 * 256 + 4 * 32 * 32) * 4);
+}
+
+#[test]
+fn work_is_not_repeated() {
+    let count = |name, is_counted: &dyn Fn(Op, bool) -> bool| {
+        let model = brisq_models::build(&open(name), &Limits::default()).unwrap();
+        model.graph.nodes().filter(|(_, node)| is_counted(node.op, node.ty.rows == model.outputs.into())).count()
+    };
+    // The last layer's attention output and feed-forward network, and the logits.
+    assert_eq!(count("llama", &|op, is_narrow| op == Op::MatMul && is_narrow), 5);
+    assert_eq!(count("gemma4", &|op, is_narrow| matches!(op, Op::Attention(_)) && is_narrow), 2);
+    assert_eq!(count("gemma3", &|op, _| matches!(op, Op::Angles(_))), 2);
+    // Four inputs in each of four layers, the embedding and the output.
+    assert_eq!(count("qwen35.hadamard.gguf", &|op, _| matches!(op, Op::Hadamard(_))), 4 * 4 + 2);
+}

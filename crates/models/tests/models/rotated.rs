@@ -1,0 +1,60 @@
+//! Rotating a model's weights leaves its logits as they were.
+
+use brisq_formats::{Source, Strings};
+
+use crate::harness::{Answer, TOLERANCE, floats, open, tensor, testdata};
+
+const BLOCK: usize = 32;
+
+fn sign(width: usize, column: usize) -> f32 {
+    if (column * column + width / BLOCK * column / 3) % 5 < 2 { -1.0 } else { 1.0 }
+}
+
+/// Stores the embedding and all large matrices as `W·D·H`, straight from the definition.
+pub(crate) fn rotate(mut source: Source, has_signs: bool) -> Source {
+    let is_matrix = |(name, tensor): &(&str, &brisq_formats::Tensor)| {
+        tensor.dims().len() > 1 && name.ends_with(".weight") && !name.contains("gate_inp")
+    };
+    let names: Vec<String> = source.tensors().filter(is_matrix).map(|(name, _)| name.to_owned()).collect();
+    let mut widths = Vec::new();
+    for name in &names {
+        let original = source.tensor(name).unwrap();
+        let (values, width) = (floats(original), original.row_len());
+        let rotated = |index: usize| {
+            let term = |from: usize| {
+                let hadamard = if (from & index & (BLOCK - 1)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+                values[from] * hadamard * if has_signs { sign(width, from % width) } else { 1.0 }
+            };
+            (index / BLOCK * BLOCK..).take(BLOCK).map(term).sum::<f32>() / (BLOCK as f32).sqrt()
+        };
+        source.insert(name, tensor(original.dims(), (0..values.len()).map(rotated)));
+        widths.push(width);
+    }
+    widths.sort_unstable();
+    widths.dedup();
+
+    let is_tied = source.get("output.weight").is_none();
+    let (tables, matrices): (Vec<_>, Vec<_>) = names.iter().partition(|name| *name == "token_embd.weight");
+    let signs = widths.iter().flat_map(|&width| (0..width).map(move |column| sign(width, column) as i32));
+    let metadata = &mut source.metadata;
+    metadata.set("prism.hadamard.version", 1 + u32::from(is_tied));
+    metadata.set("prism.hadamard.tied_output", is_tied);
+    metadata.set("prism.hadamard.block_size", BLOCK);
+    metadata.set("prism.hadamard.transform", "normalized-sylvester-walsh-hadamard");
+    metadata.set("prism.hadamard.axis", "input-last-dimension");
+    metadata.set("prism.hadamard.sign_mode", if has_signs { "explicit" } else { "identity" });
+    metadata.set("prism.hadamard.sign_values", signs.collect::<Vec<_>>());
+    metadata.set("prism.hadamard.sign_widths", widths.iter().map(|&width| width as i32).collect::<Vec<_>>());
+    metadata.set("prism.hadamard.weight_names", matrices.into_iter().collect::<Strings>());
+    metadata.set("prism.hadamard.inverse_weight_names", tables.into_iter().collect::<Strings>());
+    source
+}
+
+#[test]
+fn with_a_tied_output_with_experts_and_without_signs() {
+    for (name, has_signs) in [("qwen3", true), ("qwen3moe", true), ("llama", false)] {
+        let answer = Answer::read(&testdata(&format!("{name}.logits.safetensors")));
+        let error = answer.error_of(&rotate(open(name), has_signs), &[]);
+        assert!(error < TOLERANCE, "{name} is off by {error}");
+    }
+}
