@@ -1,0 +1,122 @@
+//! The kinds of grammar, and their compilation for one vocabulary.
+
+use std::sync::{Arc, LazyLock};
+use std::thread;
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::{Matcher, regex_to_lark};
+
+use crate::error::{Error, Result, cause};
+use crate::token_classes::{TokenClasses, TokenSet};
+use crate::vocabulary::{Token, Vocabulary};
+use crate::{gbnf, schema};
+
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+/// Compilers recurse as deep as a grammar nests. Only the pages that they touch take memory.
+const COMPILER_STACK_BYTES: usize = 128 << 20;
+
+pub(crate) const GBNF: &str = "grammar";
+pub(crate) const SCHEMA: &str = "JSON schema";
+const REGEX: &str = "regular expression";
+
+/// Grammars are checked on this before any model is loaded.
+static SINGLE_BYTES: LazyLock<Result<Vocabulary>> =
+    LazyLock::new(|| Vocabulary::new((0..=u8::MAX).map(|byte| Token::text([byte])), &[]));
+
+/// A set of allowed outputs. It is checked when it is made, belongs to no model, and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Grammar {
+    kind: &'static str,
+    source: Arc<Source>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Schema(serde_json::Value),
+    /// Lark that lacks the rules for its sets of tokens, as those depend on the vocabulary.
+    Lark(String, Vec<TokenSet>),
+}
+
+impl Grammar {
+    /// Any JSON object.
+    pub fn json() -> Self {
+        Self { kind: SCHEMA, source: Arc::new(Source::Schema(schema::any_object())) }
+    }
+
+    /// JSON that is valid under the schema in this text.
+    pub fn json_schema(text: &str) -> Result<Self> {
+        let as_written = schema::parse(clean(SCHEMA, text)?)?;
+        let narrowed = schema::without_unlisted_properties(&as_written);
+        // Narrowing could hide that the branches of a `oneOf` overlap, so the schema is checked as written too.
+        let as_written = Self::checked(SCHEMA, Source::Schema(as_written))?;
+        Ok(narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok()).unwrap_or(as_written))
+    }
+
+    /// Text that the whole of `pattern` matches, in the syntax of the `regex` crate. `\d` and `\w` are ASCII only.
+    pub fn regex(pattern: &str) -> Result<Self> {
+        let pattern = clean(REGEX, pattern)?;
+        regex_syntax::ast::parse::Parser::new().parse(pattern).map_err(|error| Error::Invalid {
+            kind: REGEX,
+            problem: format!("{} at column {}", error.kind(), error.span().start.column),
+        })?;
+        let body = if pattern.is_empty() { "\"\"".to_owned() } else { format!("/{}/", regex_to_lark(pattern, "dw")) };
+        Self::checked(REGEX, Source::Lark(format!("start: {body}\n"), Vec::new()))
+    }
+
+    /// The language of a grammar in llama.cpp's GBNF, from its rule `root`.
+    pub fn gbnf(text: &str) -> Result<Self> {
+        let text = clean(GBNF, text)?;
+        let (lark, token_sets) = with_large_stack(GBNF, || gbnf::to_lark(text))?;
+        Self::checked(GBNF, Source::Lark(lark, token_sets))
+    }
+
+    pub(crate) fn token_sets(&self) -> &[TokenSet] {
+        match &*self.source {
+            Source::Schema(_) => &[],
+            Source::Lark(_, token_sets) => token_sets,
+        }
+    }
+
+    pub(crate) fn compile(&self, vocabulary: &Vocabulary, classes: &TokenClasses) -> Result<Matcher> {
+        with_large_stack(self.kind, || {
+            let grammar = match &*self.source {
+                Source::Schema(schema) => TopLevelGrammar::from_json_schema(schema.clone()),
+                Source::Lark(lark, _) => TopLevelGrammar::from_lark(format!("{lark}{}", classes.lark_rules())),
+            };
+            vocabulary.matcher(grammar).map_err(|problem| Error::Invalid { kind: self.kind, problem })
+        })
+    }
+
+    fn checked(kind: &'static str, source: Source) -> Result<Self> {
+        let grammar = Self { kind, source: Arc::new(source) };
+        let vocabulary = SINGLE_BYTES.as_ref().map_err(Clone::clone)?;
+        let classes = TokenClasses::placeholders(vocabulary, grammar.token_sets().len());
+        let mut matcher = grammar.compile(vocabulary, &classes)?;
+        matcher.grammar_warnings().iter().for_each(|warning| log::warn!("in the {kind}: {warning}"));
+        match matcher.compute_mask().map_err(cause) {
+            Ok(_) => Ok(grammar),
+            Err(cause) => Err(Error::Invalid { kind, problem: explain_failed_mask(cause) }),
+        }
+    }
+}
+
+pub(crate) fn explain_failed_mask(cause: String) -> String {
+    if cause.contains("NoExtension") { "no token fits it".to_owned() } else { cause }
+}
+
+fn clean<'a>(kind: &'static str, text: &'a str) -> Result<&'a str> {
+    if text.len() > MAX_SOURCE_BYTES {
+        return Err(Error::Invalid { kind, problem: format!("it is larger than {} MiB", MAX_SOURCE_BYTES >> 20) });
+    }
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+fn with_large_stack<T: Send>(kind: &'static str, compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let failed = |problem| Error::Invalid { kind, problem };
+    thread::scope(|scope| {
+        let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+        let compiler =
+            compiler.map_err(|error| failed(format!("no thread could be started to compile it: {error}")))?;
+        compiler.join().map_err(|_| failed("its compiler crashed".to_owned()))?
+    })
+}

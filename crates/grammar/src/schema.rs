@@ -1,0 +1,101 @@
+//! Prepares a JSON schema for llguidance, so that a small model can't ramble within it.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, Result};
+use crate::grammar::SCHEMA;
+
+/// At most one space, or one line break with its indentation, between two of JSON's tokens.
+const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,40}";
+/// llguidance follows references by recursion, so their number and depth decide how much stack it may need.
+const MAX_REFERENCE_LEVELS: usize = 10_000;
+/// llguidance's own keyword for its options.
+const OPTIONS: &str = "x-guidance";
+
+/// Keywords whose value is a schema or a list of schemas, for a part of the instance or for an alternative.
+const NESTED: [&str; 7] =
+    ["items", "prefixItems", "additionalItems", "additionalProperties", "anyOf", "oneOf", "allOf"];
+/// Keywords whose value maps names to schemas.
+const NAMED: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+
+pub(crate) fn any_object() -> Value {
+    json!({ "type": "object", OPTIONS: { "whitespace_pattern": WHITESPACE } })
+}
+
+pub(crate) fn parse(text: &str) -> Result<Value> {
+    let invalid = |problem: String| Error::Invalid { kind: SCHEMA, problem };
+    let mut schema = match serde_json::from_str(text).map_err(|error| invalid(format!("it is not JSON: {error}")))? {
+        Value::Object(schema) => schema,
+        Value::Bool(true) => Map::new(),
+        _ => return Err(invalid("it must be an object, such as {\"type\": \"string\"}".to_owned())),
+    };
+    let Value::Object(options) = schema.entry(OPTIONS).or_insert_with(|| json!({})) else {
+        return Err(invalid(format!("{OPTIONS} must be an object")));
+    };
+    // Whoever sets the whitespace explicitly keeps that setting.
+    if !options.contains_key("whitespace_flexible") {
+        options.entry("whitespace_pattern").or_insert(WHITESPACE.into());
+    }
+    let (schema, mut references) = (schema.into(), HashMap::new());
+    find_references(&schema, 0, &mut references);
+    if references.values().sum::<usize>() > MAX_REFERENCE_LEVELS {
+        return Err(invalid(format!("its $ref targets could nest more than {MAX_REFERENCE_LEVELS} deep; use fewer")));
+    }
+    Ok(schema)
+}
+
+/// Notes for each target of a `$ref` how deep in the document it is mentioned at most.
+fn find_references<'a>(value: &'a Value, depth: usize, deepest: &mut HashMap<&'a str, usize>) {
+    if let Some(target) = value.get("$ref").and_then(Value::as_str) {
+        let known = deepest.entry(target).or_default();
+        *known = depth.max(*known);
+    }
+    let (items, members) =
+        (value.as_array().into_iter().flatten(), value.as_object().into_iter().flat_map(Map::values));
+    items.chain(members).for_each(|inner| find_references(inner, depth + 1, deepest));
+}
+
+/// Forbids further properties in objects that list theirs and are silent about others, as llama.cpp does. Gives `None`
+/// if nothing changes, or if several schemas describe one object, so that none of them lists all its properties.
+pub(crate) fn without_unlisted_properties(schema: &Value) -> Option<Value> {
+    let mut narrowed = schema.clone();
+    close_objects(&mut narrowed)?;
+    (narrowed != *schema).then_some(narrowed)
+}
+
+fn close_objects(schema: &mut Value) -> Option<()> {
+    let schema = match schema {
+        Value::Array(schemas) => return schemas.iter_mut().try_for_each(close_objects),
+        Value::Object(schema) => schema,
+        _ => return Some(()),
+    };
+    if merges_schemas(schema) {
+        return None;
+    }
+    if lists_all_properties(schema) {
+        schema.insert("additionalProperties".to_owned(), false.into());
+    }
+    schema.iter_mut().try_for_each(|(keyword, value)| match value {
+        Value::Object(named) if NAMED.contains(&keyword.as_str()) => named.values_mut().try_for_each(close_objects),
+        _ if NESTED.contains(&keyword.as_str()) => close_objects(value),
+        _ => Some(()),
+    })
+}
+
+fn merges_schemas(schema: &Map<String, Value>) -> bool {
+    let has = |keyword: &&str| schema.contains_key(*keyword);
+    let own = usize::from(["properties", "required", "patternProperties", "minProperties"].iter().any(has));
+    let all_of = schema.get("allOf").and_then(Value::as_array).map_or(0, Vec::len);
+    own + all_of + ["$ref", "anyOf", "oneOf"].into_iter().filter(has).count() > 1
+}
+
+fn lists_all_properties(schema: &Map<String, Value>) -> bool {
+    let Some(Value::Object(listed)) = schema.get("properties") else { return false };
+    let speaks_of_others = ["additionalProperties", "patternProperties", "minProperties", "const", "enum"];
+    let mut required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
+    !listed.is_empty()
+        && !speaks_of_others.iter().any(|keyword| schema.contains_key(*keyword))
+        && required.all(|name| name.as_str().is_some_and(|name| listed.contains_key(name)))
+}

@@ -1,0 +1,8 @@
+//! Grammars as their users meet them: through masks on a small vocabulary.
+
+mod constraint;
+mod gbnf_errors;
+mod gbnf_language;
+mod json;
+mod oracle;
+mod support;
