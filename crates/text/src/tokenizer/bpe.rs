@@ -1,10 +1,16 @@
 //! Byte-pair encoding, over GPT-2's byte alphabet or over characters as SentencePiece does it.
 
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
 use super::alphabet::{SPACE, byte_to_char};
 use super::index::Index;
 use super::merge::Merger;
 use super::vocabulary::Vocabulary;
 use crate::pattern::Pattern;
+
+/// From this many bytes on, merging word by word saves more than finding out where words may be cut.
+const LONG_TEXT: usize = 8 << 10;
 
 /// What decides which pair merges first.
 pub(super) enum Ranks {
@@ -21,6 +27,8 @@ pub(super) struct Bpe {
     ignore_merges: bool,
     byte_tokens: Vec<Option<u32>>,
     unknown: Option<u32>,
+    /// The characters that some token has directly before a space.
+    before_space: OnceLock<BTreeSet<char>>,
 }
 
 impl Bpe {
@@ -31,12 +39,19 @@ impl Bpe {
         ignore_merges: bool,
     ) -> Self {
         let byte_tokens = (0..=255).map(|byte| vocabulary.find_text(&byte_to_char(byte).to_string())).collect();
-        Self { ranks: Ranks::Merges(merges), patterns: Some(patterns), ignore_merges, byte_tokens, unknown: None }
+        Self {
+            ranks: Ranks::Merges(merges),
+            patterns: Some(patterns),
+            ignore_merges,
+            byte_tokens,
+            unknown: None,
+            before_space: OnceLock::new(),
+        }
     }
 
     pub(super) fn sentence_piece(vocabulary: &Vocabulary, ranks: Ranks, unknown: Option<u32>) -> Self {
         let byte_tokens = (0..=255).map(|byte| vocabulary.find(&format!("<0x{byte:02X}>"))).collect();
-        Self { ranks, patterns: None, ignore_merges: false, byte_tokens, unknown }
+        Self { ranks, patterns: None, ignore_merges: false, byte_tokens, unknown, before_space: OnceLock::new() }
     }
 
     pub(super) fn is_byte_level(&self) -> bool {
@@ -59,7 +74,9 @@ impl Bpe {
                 }
             }
         };
-        let Some(patterns) = &self.patterns else { return encode_word(&text.replace(' ', SPACE)) };
+        let Some(patterns) = &self.patterns else {
+            return self.split_at_spaces(vocabulary, &text.replace(' ', SPACE), &mut encode_word);
+        };
         let mut spelled = String::new();
         split_words(patterns, text, &mut |word| {
             spelled.clear();
@@ -68,6 +85,21 @@ impl Bpe {
                 .extend(word.bytes().filter(|&byte| self.byte_tokens[usize::from(byte)].is_some()).map(byte_to_char));
             encode_word(&spelled);
         });
+    }
+
+    /// SentencePiece merges a text as a whole, but it comes to the same to cut it before spaces that no token spans.
+    fn split_at_spaces(&self, vocabulary: &Vocabulary, text: &str, emit: &mut impl FnMut(&str)) {
+        let mut done = 0;
+        if text.len() >= LONG_TEXT {
+            let spanned = self.before_space.get_or_init(|| {
+                let spellings = (0..vocabulary.len() as u32).map(|id| vocabulary.spelling(id));
+                spellings.flat_map(before_spaces).map(|(c, _)| c).collect()
+            });
+            for (_, cut) in before_spaces(text).filter(|(c, _)| !spanned.contains(c)) {
+                emit(&text[std::mem::replace(&mut done, cut)..cut]);
+            }
+        }
+        emit(&text[done..]);
     }
 
     fn rank(&self, vocabulary: &Vocabulary, joined: &str, middle: usize, pair: &mut String) -> Option<u32> {
@@ -94,6 +126,12 @@ impl Bpe {
             }
         }
     }
+}
+
+/// Each character that a space follows, and the offset of that space.
+fn before_spaces(text: &str) -> impl Iterator<Item = (char, usize)> {
+    let ends = text.char_indices().map(|(start, c)| (c, start + c.len_utf8()));
+    ends.filter(|&(_, end)| text[end..].starts_with(SPACE))
 }
 
 fn split_words<'t>(patterns: &[Pattern], text: &'t str, emit: &mut dyn FnMut(&'t str)) {

@@ -30,6 +30,17 @@ fn long_runs_round_trip() {
 }
 
 #[test]
+fn a_long_text_merges_as_its_parts_do() {
+    // No token holds the letter q, so nothing merges across it.
+    let part = "Hello  the ing. the\n 中 WORLD theq";
+    let tokenizer = tokenizer("gemma");
+    assert_eq!(
+        tokenizer.encode(&part.repeat(1000), EncodeOptions::PLAIN),
+        tokenizer.encode(part, EncodeOptions::PLAIN).repeat(1000)
+    );
+}
+
+#[test]
 fn a_stream_decodes_as_its_bytes_do() {
     let tokenizer = tokenizer("qwen2");
     proptest!(seeded(300), |(tokens in prop::collection::vec(3..480u32, 0..24))| {
