@@ -13,7 +13,7 @@ pub(crate) const CORPUS_LIMIT: u64 = 1 << 30;
 /// The name of standard input, where a file is asked for.
 pub(crate) const STDIN: &str = "-";
 
-/// A file's text as it was meant: UTF-8 or UTF-16, with no byte-order mark, LF for CRLF, and no final line break.
+/// A file's text as it was meant: UTF-8 or UTF-16, with no byte-order mark, LF between lines, and none at the end.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<String> {
     read_with(path, limit, as_meant)
 }
@@ -45,7 +45,8 @@ fn as_meant(bytes: Vec<u8>) -> Result<String> {
         _ => utf8(bytes)?,
     };
     ensure!(!text.contains('\0'), "it holds zero bytes, which text doesn't; save it as UTF-8 text");
-    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+    let line_break = if text.contains('\n') { "\r\n" } else { "\r" };
+    let text = text.trim_start_matches('\u{FEFF}').replace(line_break, "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }
 
@@ -116,7 +117,13 @@ mod tests {
     #[test]
     fn a_text_reads_the_same_however_it_was_saved() {
         let utf16 = |unit: fn(u16) -> [u8; 2]| "\u{FEFF}é\r\n\r\n".encode_utf16().flat_map(unit).collect();
-        for saved in ["é\n\n".into(), "\u{FEFF}é\r\n\r\n".into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        for saved in [
+            "é\n\n".into(),
+            "é\r\r".into(),
+            "\u{FEFF}é\r\n\r\n".into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ] {
             assert_eq!(as_meant(saved).unwrap(), "é\n");
         }
         for (damaged, cause) in [(&b"a\nb\xE9"[..], "line 2"), (b"a\0b\0", "zero bytes"), (b"\xFF\xFEa", "UTF-16")] {

@@ -34,7 +34,7 @@ pub(crate) struct Run {
     ctx_size: Auto,
     /// Continue the prompt as it is written, with no chat template
     #[arg(long, alias = "no-cnv", visible_alias = "no-conversation", overrides_with = "conversation")]
-    #[arg(conflicts_with_all = ["system_prompt", "system_prompt_file"])]
+    #[arg(conflicts_with_all = ["system_prompt", "system_prompt_file", "chat_template", "chat_template_file"])]
     raw: bool,
     /// Go on chatting after the first reply; piped lines are turns
     #[arg(long, alias = "cnv")]
