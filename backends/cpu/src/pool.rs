@@ -22,6 +22,8 @@ const SPINS: usize = 256;
 /// Longer than the gap between two tokens, and short enough that an idle engine uses no processor.
 const WAKEFUL: Duration = Duration::from_millis(3);
 
+const MOST_CLAIMED: usize = 8;
+
 type Job<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
 
 pub(crate) struct Pool {
@@ -176,11 +178,11 @@ impl Shared {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for Padded(share) in self.shares[index..].iter().chain(&self.shares[..index]) {
                 let end = share.end.load(Relaxed);
-                while share.next.load(Relaxed) < end {
-                    let task = share.next.fetch_add(1, Relaxed);
-                    if task < end {
-                        job(task, Scratch::new(scratch));
-                    }
+                while let left @ 1.. = end.saturating_sub(share.next.load(Relaxed)) {
+                    // Claiming waits for the thread's pending stores, so it takes several tasks while many are left.
+                    let count = (left / 4).clamp(1, MOST_CLAIMED);
+                    let first = share.next.fetch_add(count, Relaxed);
+                    (first..end).take(count).for_each(|task| job(task, Scratch::new(scratch)));
                 }
             }
         }));
