@@ -8,20 +8,23 @@ use std::any::Any;
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tensor_ir::{Error, ErrorKind, Result};
 
-use crate::memory::{Region, Scratch};
+use crate::memory::{LINE, Region, Scratch};
+use crate::simd::prefetch;
 
 /// Spins before a waiting thread starts to offer its core to others.
 const SPINS: usize = 256;
 /// Longer than the gap between two tokens, and short enough that an idle engine uses no processor.
 const WAKEFUL: Duration = Duration::from_millis(3);
 
+/// Fits the second-level cache.
+const IDLE_PREFETCH_BYTES: usize = 256 << 10;
 const MOST_CLAIMED: usize = 8;
 
 type Job<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
@@ -56,6 +59,8 @@ struct Share {
     next: AtomicUsize,
     end: AtomicUsize,
     scratch: UnsafeCell<Region>,
+    /// Where to prefetch after the job, or null.
+    upcoming: AtomicPtr<u8>,
 }
 
 // SAFETY: `Pool` changes the cells only while the gate is closed and nobody is inside. Workers use them only inside
@@ -64,8 +69,14 @@ unsafe impl Sync for Shared {}
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let share =
-            |_| Ok(Padded(Share { next: 0.into(), end: 0.into(), scratch: UnsafeCell::new(Region::sparse(0)?) }));
+        let share = |_| {
+            Ok(Padded(Share {
+                next: 0.into(),
+                end: 0.into(),
+                scratch: UnsafeCell::new(Region::sparse(0)?),
+                upcoming: AtomicPtr::default(),
+            }))
+        };
         let shared = Arc::new(Shared {
             gate: Padded(Gate { turns: 0.into(), job: UnsafeCell::new(None) }),
             inside: Padded::default(),
@@ -131,6 +142,13 @@ impl Pool {
         }
     }
 
+    /// Gives each worker an address from which to prefetch between the next jobs, while the caller works alone.
+    pub(crate) fn expect(&mut self, address: impl Fn(usize) -> *const u8) {
+        for (index, Padded(share)) in self.shared.shares.iter().enumerate().skip(1) {
+            share.upcoming.store(address(index).cast_mut(), Relaxed);
+        }
+    }
+
     fn wake(&self) {
         self.workers.iter().for_each(|worker| worker.thread().unpark());
     }
@@ -158,7 +176,9 @@ impl Shared {
                     // SAFETY: the gate was still open after this thread came in, so the job stays until it leaves.
                     self.work(index, unsafe { *gate.job.get() }.expect("an open gate has a job"));
                 }
+                let upcoming = self.shares[index].0.upcoming.load(Relaxed);
                 self.inside.0.fetch_sub(1, Release);
+                self.prefetch_until_next_job(upcoming, turn);
                 (served, patience) = (turn, Patience::default());
             } else if patience.wait() > WAKEFUL {
                 self.sleepers.fetch_add(1, SeqCst);
@@ -168,6 +188,15 @@ impl Shared {
                 self.sleepers.fetch_sub(1, SeqCst);
                 patience = Patience::default();
             }
+        }
+    }
+
+    fn prefetch_until_next_job(&self, start: *const u8, served: usize) {
+        for offset in (0..if start.is_null() { 0 } else { IDLE_PREFETCH_BYTES }).step_by(LINE) {
+            if self.gate.0.turns.load(Relaxed).wrapping_sub(served) > 1 {
+                return;
+            }
+            prefetch(start.wrapping_add(offset));
         }
     }
 

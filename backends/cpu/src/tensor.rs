@@ -129,6 +129,11 @@ impl Matrices {
         }
     }
 
+    pub(crate) fn packed_address(&self, strip: usize) -> Option<*const u8> {
+        let Form::Packed(packed) = &self.form else { return None };
+        Some(packed.start().wrapping_add(strip * self.strip_bytes()))
+    }
+
     fn strip_bytes(&self) -> usize {
         STRIP_ROWS * self.row_bytes
     }

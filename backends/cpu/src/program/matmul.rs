@@ -18,6 +18,8 @@ pub(super) struct MatMulStage {
     /// Whether the stage before this one does the preparation.
     is_prepared: bool,
     products: Vec<Product>,
+    /// Of all products together.
+    strips: usize,
     routing: Option<Routing>,
     batch_rows: usize,
     batches: Vec<Batch>,
@@ -132,7 +134,8 @@ impl MatMulStage {
             products.iter().map(|product| product.weight.matrices().kernel.sweep_tokens()).min().unwrap_or(1);
         let batches =
             Vec::with_capacity(places / batch_rows + routing.as_ref().map_or(1, |routing| routing.ends.len()));
-        Self { preparation, is_prepared: false, products, routing, batch_rows, batches }
+        let strips = products.iter().map(|product| product.weight.matrices().strips()).sum();
+        Self { preparation, is_prepared: false, products, strips, routing, batch_rows, batches }
     }
 
     /// Leaves the preparation to the stage before, which has each row in cache. The matmuls must have no routing.
@@ -150,6 +153,17 @@ impl MatMulStage {
                 .extend((start..end).step_by(size).map(|first| Batch { matrix, places: first..end.min(first + size) }));
             start = end;
         }
+    }
+
+    /// The product that has a strip of the stage, and the strip's index in it.
+    fn locate(&self, mut strip: usize) -> (&Product, usize) {
+        for product in &self.products {
+            match strip.checked_sub(product.weight.matrices().strips()) {
+                Some(later) => strip = later,
+                None => return (product, strip),
+            }
+        }
+        unreachable!("the stage has {} strips", self.strips)
     }
 
     /// The index of a place's choice among all rows' choices.
@@ -205,16 +219,10 @@ impl Stage for MatMulStage {
                 self.preparation.prepare(context, place, &context.values.all(input)[part * cols..][..cols]);
             });
         }
-        let strips: usize = self.products.iter().map(|product| product.weight.matrices().strips()).sum();
-        pool.run(self.batches.len() * strips, &|task, scratch| {
-            let (mut index, batch) = (task % strips, &self.batches[task / strips]);
-            for product in &self.products {
-                if index < product.weight.matrices().strips() {
-                    // SAFETY: each task has its own strip and batch.
-                    return unsafe { self.multiply(context, product, index, batch, scratch) };
-                }
-                index -= product.weight.matrices().strips();
-            }
+        pool.run(self.batches.len() * self.strips, &|task, scratch| {
+            let (product, index) = self.locate(task % self.strips);
+            // SAFETY: each task has its own strip and batch.
+            unsafe { self.multiply(context, product, index, &self.batches[task / self.strips], scratch) };
         });
         Ok(())
     }
@@ -225,5 +233,10 @@ impl Stage for MatMulStage {
 
     fn prepared_bytes(&self) -> usize {
         self.preparation.bytes
+    }
+
+    fn first_read(&self, thread: usize, threads: usize) -> Option<*const u8> {
+        let (product, index) = self.locate((self.strips * thread).div_ceil(threads).min(self.strips - 1));
+        product.weight.matrices().packed_address(index).filter(|_| self.routing.is_none())
     }
 }

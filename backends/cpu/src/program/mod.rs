@@ -42,6 +42,11 @@ trait Stage: Send {
     fn prepared_bytes(&self) -> usize {
         0
     }
+
+    /// Where each thread will start to read weights for one token, if that is known beforehand.
+    fn first_read(&self, _thread: usize, _threads: usize) -> Option<*const u8> {
+        None
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +76,16 @@ impl Program {
     pub(crate) fn run(&mut self, level: &dyn Level, pool: &mut Pool, frame: &mut Frame<'_>) -> Result<()> {
         self.values.bind(frame);
         let context = Context { level, values: &self.values, prepared: &self.prepared };
-        self.stages.iter_mut().try_for_each(|stage| stage.run(context, pool))
+        let (mut stages, threads) = (&mut self.stages[..], pool.threads());
+        while let [stage, later @ ..] = stages {
+            // One token's row stages run on one thread. The others keep the memory busy meanwhile.
+            pool.expect(|thread| {
+                later.iter().take(2).find_map(|next| next.first_read(thread, threads)).unwrap_or_default()
+            });
+            stage.run(context, pool)?;
+            stages = later;
+        }
+        Ok(())
     }
 }
 
