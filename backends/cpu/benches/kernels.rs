@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use tensor_ir::{Bytes, DType, Device, Graph, Op, PAGE_TOKENS, Plugin, Program, Result, Usage, op};
+use tensor_ir::{Bytes, DType, Device, Graph, Op, PAGE_TOKENS, Program, Result, Usage, op};
 
 const WIDTH: usize = 2048;
 const ROWS: usize = 4096;
@@ -12,7 +12,7 @@ const ROWS: usize = 4096;
 const STREAMED_BYTES: usize = 256 << 20;
 
 fn device() -> Device {
-    Plugin::linked::<brisq_cpu::Cpu>().open(0, &[]).expect("the CPU is there")
+    brisq_cpu::plugin().open(0, &[]).expect("the CPU is there")
 }
 
 /// Compiles a graph whose weights are bytes that read as ordinary, finite scales in every type.

@@ -1,6 +1,7 @@
 //! The CPU backend. One build holds kernels for several instruction sets and picks the best at run time.
 //!
-//! A row's results are bit-identical whatever the batch and the number of threads.
+//! A row's results are bit-identical whatever the batch and the number of threads, provided that the calling thread
+//! leaves the floating-point modes at their defaults.
 //!
 //! | Option | Meaning |
 //! | --- | --- |
@@ -22,7 +23,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use tensor_ir::backend::{Backend, Frame};
-use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Result, TensorSpec, Usage};
+use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Plugin, Result, TensorSpec, Usage};
 
 use crate::level::Level;
 use crate::matmul::Kernel;
@@ -35,8 +36,8 @@ use crate::tensor::{Matrices, Storage, Tensor};
 const BATCH_ROWS: usize = 128;
 const MAX_THREADS: usize = 1024;
 
-/// The backend, for [`tensor_ir::Plugin::linked`].
-pub struct Cpu {
+/// Private, because its kernels rely on the checks that a [`Plugin`]'s host makes.
+struct Cpu {
     level: Arc<dyn Level>,
     pool: Pool,
     slabs: Slabs,
@@ -44,6 +45,11 @@ pub struct Cpu {
 }
 
 tensor_ir::export_backend!(Cpu);
+
+/// The backend, linked in.
+pub fn plugin() -> Plugin {
+    Plugin::linked::<Cpu>()
+}
 
 /// The names of the instruction-set levels that this processor has, best first.
 pub fn levels() -> Vec<&'static str> {
@@ -62,7 +68,8 @@ impl Backend for Cpu {
     type Program = Program;
 
     fn devices() -> Result<Vec<DeviceInfo>> {
-        let (level, _) = level::choose(None)?;
+        // A wrong `BRISQ_CPU_LEVEL` is for `open` to report, where an option may override it.
+        let (level, _) = level::choose(None).or_else(|_| level::choose(Some("")))?;
         let mut info = DeviceInfo::new(format!("{} ({level})", machine::processor_name()), DeviceKind::Cpu);
         (info.memory, info.free_memory) = machine::memory();
         info.batch_rows = BATCH_ROWS;

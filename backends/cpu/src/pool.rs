@@ -1,7 +1,7 @@
 //! A persistent pool of threads that spin briefly between jobs and then sleep.
 //!
-//! The calling thread works too, and it never waits for a worker that hasn't taken a task. So a worker that is asleep
-//! or off its core costs only its share of the speed.
+//! The calling thread works too, and it never waits for a worker that hasn't joined the job. So a worker that is asleep
+//! or off its core between jobs costs only its share of the speed.
 #![allow(unsafe_code)]
 
 use std::any::Any;

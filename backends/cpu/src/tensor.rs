@@ -8,7 +8,7 @@ use crate::memory::{Region, Scratch, Slabs};
 use crate::pool::Pool;
 
 /// A weight or a state.
-pub struct Tensor {
+pub(crate) struct Tensor {
     pub(crate) ty: Type,
     pub(crate) storage: Storage,
 }

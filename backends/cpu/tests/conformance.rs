@@ -3,7 +3,7 @@
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 
 use brisq_conformance::{Report, check, check_invariance};
-use tensor_ir::{Device, Plugin};
+use tensor_ir::{DType, Device, Graph, PAGE_TOKENS, Plugin, op};
 
 fn open(options: &[(&str, &str)]) -> Device {
     let executable = std::env::current_exe().unwrap();
@@ -35,9 +35,32 @@ fn bits_depend_on_neither_batch_nor_threads_nor_repacking() {
 
 #[test]
 fn wrong_options_are_refused_with_the_choices() {
-    let plugin = Plugin::linked::<brisq_cpu::Cpu>();
+    let plugin = brisq_cpu::plugin();
     let message = |option| plugin.open(0, &[option]).unwrap_err().to_string();
     assert!(message(("level", "mmx")).contains("portable"));
     assert!(message(("threads", "0")).contains("from 1 to"));
     assert!(message(("repack", "maybe")).contains("true or false"));
+}
+
+#[test]
+fn a_nan_in_the_cache_reaches_only_the_queries_that_attend_to_it() -> tensor_ir::Result<()> {
+    let device = brisq_cpu::plugin().open(0, &[])?;
+    for (dtype, broken_side) in [(DType::F16, 0), (DType::F16, 1), (DType::Q8_0, 0), (DType::Q8_0, 1)] {
+        let mut graph = Graph::new();
+        let [keys, values, queries] = [(); 3].map(|()| graph.input(DType::F32, 2, 32).unwrap());
+        let [slots, pages, spans] = [1, 1, 3].map(|cols| graph.input(DType::I32, 2, cols).unwrap());
+        let pools = [(); 2].map(|()| graph.state(dtype, 1, PAGE_TOKENS * 32).unwrap());
+        graph.add(op::StoreKv::new(1), &[pools[0], pools[1], keys, values, slots])?;
+        let result = graph.add(op::Attention::new(1, 1, 1.0, 0.0), &[queries, pools[0], pools[1], pages, spans])?;
+        graph.output(result)?;
+        let states: Vec<_> = graph.tensors().map(|(_, spec)| device.allocate(&spec).unwrap()).collect();
+        let mut program = device.compile(&graph, &states)?;
+        program.input::<u32>(slots)?.copy_from_slice(&[0, 1]);
+        program.input::<u32>(spans)?.copy_from_slice(&[0, 0, 1, 0, 0, 2]);
+        program.input([keys, values][broken_side])?[32 + 5] = f32::NAN;
+        program.run()?;
+        let (first, second) = program.output::<f32>(result)?.split_at(32);
+        assert!(first == [0.0; 32] && second.iter().all(|value| value.is_nan()), "{dtype}: {first:?} {second:?}");
+    }
+    Ok(())
 }

@@ -24,7 +24,7 @@ pub use bytes::Bytes;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use graph::{Graph, Node, Value};
-pub use host::{Device, Plugin, Program, Tensor};
+pub use host::{Device, Element, Plugin, Program, Tensor};
 pub use op::Op;
 pub use plan::MemoryPlan;
 pub use shape::{Dim, Symbol, TensorSpec, Type, Usage};

@@ -6,7 +6,7 @@
 //! Activations are *prepared* once per input, in *chunks* along the row. Each chunk of each token becomes a *record*,
 //! and the records lie chunk by chunk, so that a sweep over the tokens reads memory in order.
 //!
-//! Each kernel has a path for one token, bound by memory, and a path for many, which unpacks a chunk of the strip once
+//! The common kernels have a path for one token, bound by memory, and a path for many, which unpacks a chunk of the strip once
 //! and then sweeps the tokens. Both do the same float operations in the same order, so they agree bit for bit.
 
 mod activations;

@@ -81,7 +81,7 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
             .for_each(|(scaled, value)| *scaled = value * task.op.scale);
         let mut total = [0.0; LANES];
         total[0] = query.sink.map_or(0.0, |_| 1.0);
-        let highest = query.sink.map_or(f32::MIN, |sink| sink.max(f32::MIN));
+        let highest = query.sink.map_or(f32::MIN, |sink| sink.clamp(f32::MIN, f32::MAX));
         running[count] = Running { total, highest, start: query.span.start as u32, end: query.span.end as u32 };
         results[count] = query.result;
         (count, first, end) = (count + 1, first.min(query.span.start), end.max(query.span.end));

@@ -2,8 +2,7 @@
 //!
 //! A page holds its heads one after another. Within a head, keys lie dimension by dimension. Values lie in blocks of
 //! 32 dimensions, token by token. So both of attention's products read lines of 32 in order, with no horizontal sum.
-//! With Q8_0, a head's bytes are
-//! followed by its f16 scales, block by block and within that token by token.
+//! With Q8_0, a head's bytes are followed by its f16 scales, block by block and within that token by token.
 
 use half::f16;
 use tensor_ir::{DType, PAGE_TOKENS, Type};
@@ -106,6 +105,12 @@ pub(crate) fn encode<S: Simd>(s: S, dtype: DType, values: &[f32], bytes: &mut [u
             *at_mut(scales, 2 * block) = f16::from_f32(largest / 127.0).to_le_bytes();
         }
     });
+}
+
+/// Makes an encoded key's scores NaN, so that a broken token shows in the queries that attend to it, and in no others.
+pub(crate) fn spoil(key: &mut [u8]) {
+    let last_half = key.len() - 2;
+    *at_mut(key, last_half) = f16::NAN.to_le_bytes();
 }
 
 #[inline(always)]

@@ -159,11 +159,11 @@ fn rope(op: op::Rope, x: &[f32], angles: &[f32], result: &mut [f32]) {
     }
 }
 
-/// An insertion sort of the few best. Whatever the scores, NaN included, the ids are valid and distinct.
+/// An insertion sort of the few best. NaN ranks highest, so that it shows in the result.
 fn top_k(scores: &[f32], ids: &mut [u32]) {
     for (id, &score) in scores.iter().enumerate() {
         let mut place = id.min(ids.len());
-        while place > 0 && score > scores[ids[place - 1] as usize] {
+        while place > 0 && (score.is_nan() || score > scores[ids[place - 1] as usize]) {
             if place < ids.len() {
                 ids[place] = ids[place - 1];
             }

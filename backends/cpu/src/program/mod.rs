@@ -24,7 +24,7 @@ use crate::pool::Pool;
 use crate::tensor::Tensor;
 
 /// A compiled graph with its working memory.
-pub struct Program {
+pub(crate) struct Program {
     stages: Vec<Box<dyn Stage>>,
     values: Values,
     /// The activations that the next matmuls take, in their kernels' forms.

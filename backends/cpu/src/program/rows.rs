@@ -2,12 +2,12 @@
 
 use std::sync::OnceLock;
 
-use tensor_ir::{Graph, Node, Op, PAGE_TOKENS, Result, Value};
+use tensor_ir::{Error, Graph, Node, Op, PAGE_TOKENS, Result, Value};
 
 use super::matmul::Preparation;
 use super::{Context, Stage, check_ids};
 use crate::memory::Scratch;
-use crate::ops::cache::Layout;
+use crate::ops::cache::{self, Layout};
 use crate::ops::rows::RowTask;
 use crate::pool::Pool;
 
@@ -18,6 +18,8 @@ pub(super) struct RowStage {
     nodes: Vec<(Value, Node)>,
     preparation: Option<Preparation>,
     scratch_bytes: usize,
+    /// Room to sort the slots of a store.
+    slots: Vec<u32>,
 }
 
 /// The operand, if any, of which an op reads other rows than its own.
@@ -25,6 +27,7 @@ pub(super) fn whole_operand(op: &Op) -> Option<usize> {
     match op {
         Op::Gather => Some(0),
         Op::Angles(_) => Some(1),
+        Op::StoreKv(_) => Some(4),
         _ => None,
     }
 }
@@ -34,11 +37,28 @@ impl RowStage {
         let nodes: Vec<(Value, Node)> = nodes.iter().map(|&value| (value, graph.node(value).clone())).collect();
         let stores = nodes.iter().filter(|(_, node)| matches!(node.op, Op::StoreKv(_)));
         let stored_row = stores.flat_map(|(_, node)| &node.operands[2..4]).map(|&row| graph.ty(row).row_bytes());
-        Self { scratch_bytes: stored_row.max().unwrap_or(0), nodes, preparation }
+        let scratch_bytes = stored_row.max().unwrap_or(0);
+        let slots = Vec::with_capacity(if scratch_bytes > 0 { nodes[0].1.ty.rows.bound() } else { 0 });
+        Self { nodes, preparation, scratch_bytes, slots }
+    }
+
+    /// Two tasks that stored into one slot would race.
+    fn check_slots(&mut self, context: Context<'_>) -> Result<()> {
+        for (_, node) in self.nodes.iter().filter(|(_, node)| matches!(node.op, Op::StoreKv(_))) {
+            self.slots.clear();
+            // SAFETY: an earlier stage computed the slots.
+            self.slots.extend(unsafe { context.values.all::<u32>(node.operands[4]) });
+            check_ids("StoreKv", &self.slots, context.values.rows(node.operands[0]) * PAGE_TOKENS)?;
+            self.slots.sort_unstable();
+            if let Some([slot, _]) = self.slots.array_windows().find(|[a, b]| a == b) {
+                return Err(Error::invalid(format!("StoreKv got id {slot} twice")));
+            }
+        }
+        Ok(())
     }
 
     /// # Safety
-    /// No other task has this row.
+    /// No other task has this row, and the slots have been checked.
     unsafe fn compute(&self, context: Context<'_>, row: usize, mut scratch: Scratch<'_>) -> Result<()> {
         let values = context.values;
         // SAFETY: this task alone writes this row of the stage's results, and reads each only after writing it. An
@@ -48,12 +68,7 @@ impl RowStage {
                 let own_row =
                     |operand: Value| values.row::<f32>(operand, if values.rows(operand) == 1 { 0 } else { row });
                 if let Op::StoreKv(op) = node.op {
-                    let slot = values.row::<u32>(node.operands[4], row);
-                    check_ids("StoreKv", slot, values.rows(node.operands[0]) * PAGE_TOKENS)?;
-                    for (side, &pool) in node.operands[..2].iter().enumerate() {
-                        let (slot, heads) = (slot[0] as usize, own_row(node.operands[2 + side]));
-                        store(context, pool, op.kv_heads, side == 0, slot, heads, scratch.lend());
-                    }
+                    store(context, op.kv_heads, &node.operands, row, scratch.lend());
                     continue;
                 }
                 let result = values.result(*value, row, 0..node.ty.cols);
@@ -80,6 +95,7 @@ impl RowStage {
 
 impl Stage for RowStage {
     fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
+        self.check_slots(context)?;
         let rows = context.values.rows(self.nodes[0].0);
         let task_rows = (rows / pool.threads()).clamp(1, TASK_ROWS);
         let failure = OnceLock::new();
@@ -120,26 +136,34 @@ unsafe fn gather(
     Ok(())
 }
 
+/// Stores one row's keys and values. The operands are those of [`Op::StoreKv`].
+///
 /// # Safety
-/// No other task stores into `slot`, and none reads the pool.
-unsafe fn store(
-    context: Context<'_>,
-    pool: Value,
-    heads: usize,
-    is_key: bool,
-    slot: usize,
-    row: &[f32],
-    mut scratch: Scratch<'_>,
-) {
-    let pool = context.values.held(pool);
-    let (layout, state) = (Layout::new(pool.ty, heads), pool.state());
-    let encoded = scratch.take_slice(layout.encoded_bytes());
-    for (head, values) in row.chunks_exact(layout.head_dim).enumerate() {
-        context.level.to_cache(layout.dtype, values, encoded);
-        let start = layout.head_start(slot / PAGE_TOKENS, head);
-        layout.scatter(is_key, slot % PAGE_TOKENS, encoded, |offset, bytes| {
-            // SAFETY: these bytes belong to this slot alone.
-            unsafe { state.part_mut(start + offset, bytes.len()) }.copy_from_slice(bytes);
-        });
+/// No other task has this row or its slot, and none reads the pools.
+unsafe fn store(context: Context<'_>, heads: usize, operands: &[Value], row: usize, mut scratch: Scratch<'_>) {
+    let values = context.values;
+    // SAFETY: the caller's promise.
+    let (entries, slot) = unsafe {
+        (
+            [values.row::<f32>(operands[2], row), values.row(operands[3], row)],
+            values.row::<u32>(operands[4], row)[0] as usize,
+        )
+    };
+    let is_broken = entries.iter().any(|entry| entry.iter().fold(false, |seen, value| seen | value.is_nan()));
+    for ((&pool, entry), is_key) in operands.iter().zip(entries).zip([true, false]) {
+        let pool = values.held(pool);
+        let (layout, state) = (Layout::new(pool.ty, heads), pool.state());
+        let encoded = scratch.take_slice(layout.encoded_bytes());
+        for (head, entry) in entry.chunks_exact(layout.head_dim).enumerate() {
+            context.level.to_cache(layout.dtype, entry, encoded);
+            if is_key && is_broken {
+                cache::spoil(encoded);
+            }
+            let start = layout.head_start(slot / PAGE_TOKENS, head);
+            layout.scatter(is_key, slot % PAGE_TOKENS, encoded, |offset, bytes| {
+                // SAFETY: these bytes belong to this slot alone.
+                unsafe { state.part_mut(start + offset, bytes.len()) }.copy_from_slice(bytes);
+            });
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Elementary functions on vectors, good to a few units in the last place.
+//! Elementary functions on vectors, to within about 10⁻⁶ of the larger of the result and one.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 

@@ -1,4 +1,8 @@
 //! The CPU backend behind the plugin's entry point.
 
 #[cfg(not(feature = "plugin"))]
-tensor_ir::export_backend!(always brisq_cpu::Cpu);
+#[allow(unsafe_code)]
+#[unsafe(no_mangle)]
+extern "C" fn tensor_ir_backend() -> *const tensor_ir::abi::Table {
+    brisq_cpu::plugin().table()
+}

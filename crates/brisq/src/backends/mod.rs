@@ -68,7 +68,7 @@ impl Backends {
             }
         }
         #[cfg(feature = "cpu")]
-        backends.add(Plugin::linked::<brisq_cpu::Cpu>(), None);
+        backends.add(brisq_cpu::plugin(), None);
         for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {
             if files::backend_name(&path).is_some_and(|name| backends.named(name).is_none()) {
                 backends.load(path);

@@ -18,7 +18,7 @@ pub(crate) fn options(change: impl FnOnce(&mut LoadOptions)) -> LoadOptions {
     let mut options = LoadOptions::default();
     (options.device, options.threads) = (Some("cpu".into()), Some(1));
     if cfg!(not(feature = "cpu")) {
-        options.plugins = vec![Plugin::linked::<brisq_cpu::Cpu>()];
+        options.plugins = vec![brisq_cpu::plugin()];
     }
     change(&mut options);
     options

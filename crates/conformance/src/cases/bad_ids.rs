@@ -82,6 +82,9 @@ fn attention(script: &mut Script) -> Result<()> {
         script.steps.push(Step::Refuse(run));
         paging.lens[0] = 0;
     }
+    let same_slot = paging.extend(script.batch(vec![0; 2]), Reach::Causal).with(paging.slots, &[1_u32, 1]);
+    script.steps.push(Step::Refuse(same_slot));
+    paging.lens[0] = 0;
     let run = paging.extend(script.batch(vec![0; 3]), Reach::Causal);
     script.run(run);
     script.graph.output(result)

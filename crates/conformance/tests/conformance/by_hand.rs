@@ -28,7 +28,7 @@ impl Sheet {
         self.bytes(DType::I32, cols, ids.iter().flat_map(|id| id.to_le_bytes()).collect())
     }
 
-    fn run<T: bytemuck::Pod>(&self, op: impl Into<Op>, operands: &[Value]) -> Vec<T> {
+    fn run<T: tensor_ir::Element>(&self, op: impl Into<Op>, operands: &[Value]) -> Vec<T> {
         let (device, mut graph) = (Plugin::linked::<Interpreter>().open(0, &[]).unwrap(), self.graph.clone());
         let result = graph.add(op, operands).unwrap();
         graph.output(result).unwrap();

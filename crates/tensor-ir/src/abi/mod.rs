@@ -7,7 +7,8 @@
 //! - Whoever allocates frees. Pointers in arguments are borrowed for the call, except a [`Loan`].
 //! - Calls on one device, its tensors and its programs never overlap, and the device is closed last.
 //! - A plugin is never unloaded.
-//! - Within a [`VERSION`], a struct that starts with a size only grows at its end, and the others never change. New
+//! - Within a [`VERSION`], a struct that starts with a size only grows at its end, and the others never change. A
+//!   reader may ignore the fields that it doesn't know, and a host does without the functions that a table lacks. New
 //!   ops, types and attributes may appear, and a plugin refuses those that it doesn't know.
 #![allow(unsafe_code)]
 

@@ -83,14 +83,17 @@ impl Device {
         })
     }
 
-    /// Compiles a graph, with one of this device's tensors for each of [`Graph::tensors`].
+    /// Compiles a graph, with one of this device's tensors for each of [`Graph::tensors`]. A weight that was
+    /// uploaded as matrices also serves a graph that makes only plain use of it.
     pub fn compile(&self, graph: &Graph, tensors: &[Tensor]) -> Result<Program> {
         let wanted = graph.tensors().count();
         ensure!(tensors.len() == wanted, "the graph takes {wanted} tensors, not {}", tensors.len());
         let mut states = std::collections::HashSet::new();
         for (index, ((_, spec), Tensor(tensor))) in graph.tensors().zip(tensors).enumerate() {
             ensure!(Arc::ptr_eq(&tensor.device.0, &self.0), "tensor {index} is on another device");
-            ensure!(tensor.spec == spec, "tensor {index} is {:?}, and the graph takes {spec:?}", tensor.spec);
+            let serves_plainly = matches!((tensor.spec.usage, spec.usage), (Usage::Matrices(_), Usage::Plain));
+            let fits = tensor.spec.ty == spec.ty && (tensor.spec.usage == spec.usage || serves_plainly);
+            ensure!(fits, "tensor {index} is {:?}, and the graph takes {spec:?}", tensor.spec);
             ensure!(spec.usage != Usage::State || states.insert(tensor.object.0), "state {index} is given twice");
         }
         let handles: Vec<Handle> = tensors.iter().map(|tensor| tensor.0.object.0).collect();

@@ -7,7 +7,7 @@ mod program;
 
 pub use device::{Device, Tensor};
 pub use plugin::Plugin;
-pub use program::Program;
+pub use program::{Element, Program};
 
 use crate::Result;
 use crate::abi::{self, Handle, Sink};

@@ -75,6 +75,11 @@ impl Plugin {
         self.name
     }
 
+    /// Its C table, for a library that exports it in its own way.
+    pub fn table(&self) -> &'static Table {
+        self.table
+    }
+
     /// The devices present, or why there can be none.
     pub fn devices(&self) -> Result<Vec<DeviceInfo>> {
         unsafe extern "C" fn collect(context: Handle, info: *const Info) {

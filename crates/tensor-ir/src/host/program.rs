@@ -1,7 +1,5 @@
 //! A compiled graph, with the host's buffers for its inputs and outputs.
 
-use bytemuck::Pod;
-
 use super::{Device, Object, Tensor};
 use crate::abi::{self, Span};
 use crate::error::ensure;
@@ -62,18 +60,18 @@ impl Program {
     }
 
     /// An input's rows under the present symbols, as `f32` or `u32`. They keep their values between runs.
-    pub fn input<T: Pod>(&mut self, value: Value) -> Result<&mut [T]> {
+    pub fn input<T: Element>(&mut self, value: Value) -> Result<&mut [T]> {
         let buffer = self.inputs.buffers.iter_mut().find(|buffer| buffer.value == value);
         let buffer = buffer.ok_or_else(|| Error::invalid(format!("value {} is no input", value.0)))?;
         let len = buffer.len(&self.sizes);
-        bytemuck::try_cast_slice_mut(&mut buffer.words[..len]).map_err(|_| wrong_element())
+        Ok(bytemuck::cast_slice_mut(&mut buffer.words[..len]))
     }
 
     /// An output's rows under the present symbols, as `f32` or `u32`.
-    pub fn output<T: Pod>(&self, value: Value) -> Result<&[T]> {
+    pub fn output<T: Element>(&self, value: Value) -> Result<&[T]> {
         let buffer = self.outputs.buffers.iter().find(|buffer| buffer.value == value);
         let buffer = buffer.ok_or_else(|| Error::invalid(format!("value {} is no output", value.0)))?;
-        bytemuck::try_cast_slice(&buffer.words[..buffer.len(&self.sizes)]).map_err(|_| wrong_element())
+        Ok(bytemuck::cast_slice(&buffer.words[..buffer.len(&self.sizes)]))
     }
 
     /// Runs the graph once. After a failure the outputs and the states are unspecified.
@@ -128,6 +126,14 @@ impl Buffer {
     }
 }
 
-fn wrong_element() -> Error {
-    Error::invalid("buffers hold 32-bit numbers")
+/// What a buffer can be seen as: `f32` for an F32 value, and `u32` for ids or for the bits of either.
+pub trait Element: bytemuck::Pod + sealed::Sealed {}
+
+impl Element for f32 {}
+impl Element for u32 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for f32 {}
+    impl Sealed for u32 {}
 }
