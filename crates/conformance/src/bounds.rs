@@ -111,9 +111,8 @@ impl Magnitudes {
 fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) -> f32 {
     let (mut magnitude, mut worst, mut squares) = (0.0, 0.0, 0.0);
     for (x, weights) in x.0.iter().zip(&weights.0) {
-        // Rounding moves an activation by half a step at most, and leaves zeros alone. A table of sums of four rounds
-        // a quarter as often, in steps up to four times as large: at worst twice the deviation.
-        let half_step = x.largest / if dtype == DType::Q1_0 { 126.0 } else { 254.0 };
+        // Rounding moves an activation by half a step at most, and leaves zeros alone.
+        let half_step = x.largest / 252.0;
         let lone = x.lone.map(|index| weights.values[index].abs());
         magnitude += x.sum * weights.largest;
         worst += half_step * lone.unwrap_or(weights.sum);
@@ -124,7 +123,9 @@ fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) 
         return summing;
     }
     // Rounding errors mostly cancel: this is seven standard deviations of their sum. Scales may be F16.
-    summing + f32::min(worst, 4.0 * f32::sqrt(squares)) + expected.abs() / 512.0
+    // A table of sums of four rounds a quarter as often, in steps up to four times as large: twice the deviation.
+    let deviations = if dtype == DType::Q1_0 { 8.0 } else { 4.0 };
+    summing + f32::min(worst, deviations * f32::sqrt(squares)) + expected.abs() / 512.0
 }
 
 fn largest(values: &[f32]) -> f32 {
