@@ -16,7 +16,7 @@
 //! A [`Model`] runs many requests in one batch and reuses the prefixes that they share; on the CPU neither changes
 //! any answer. Nothing is printed: notices go to the `log` crate.
 //!
-//! The cargo features `cpu` and `hub` are on by default.
+//! The cargo features `cpu`, `grammar` and `hub` are on by default.
 
 mod backends;
 mod cache;
@@ -24,6 +24,8 @@ mod engine;
 mod error;
 mod evaluator;
 mod event;
+#[cfg(feature = "grammar")]
+mod grammar;
 mod load;
 mod model;
 mod network;
@@ -40,6 +42,8 @@ pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};
 pub use event::{Event, Finish, Reply, Token, Usage};
+#[cfg(feature = "grammar")]
+pub use grammar::Grammar;
 pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate};
 pub use model::{Model, Status};
 pub use request::{Prompt, Request, RequestId};

@@ -18,6 +18,9 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// Texts that end the reply, and are left out of it.
     pub stop: Vec<String>,
+    /// The form that the answer must have. Reasoning that the prompt opens comes first, and is free.
+    #[cfg(feature = "grammar")]
+    pub grammar: Option<crate::Grammar>,
     /// Gives each token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<usize>,
     /// Requests reuse each other's prefixes only if this is equal. The default is the empty name, and `None`
@@ -56,6 +59,8 @@ impl Request {
             sampling: Sampling::default(),
             max_tokens: None,
             stop: Vec::new(),
+            #[cfg(feature = "grammar")]
+            grammar: None,
             logprobs: None,
             cache_namespace: Some(String::new()),
         }

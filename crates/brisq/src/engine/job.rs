@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use brisq_text::EncodeOptions;
 
+#[cfg(feature = "grammar")]
+use super::constraint::{Constraint, LazyVocabulary};
 use super::transcript::Transcript;
 use crate::cache::{Scope, common_prefix};
 use crate::error::ensure;
@@ -26,6 +28,8 @@ pub(crate) struct Profile {
     pub(crate) vocab_size: usize,
     /// Whether prefixes can be reused only where a checkpoint was taken.
     pub(crate) needs_checkpoints: bool,
+    #[cfg(feature = "grammar")]
+    pub(crate) vocabulary: LazyVocabulary,
 }
 
 pub(super) struct Job {
@@ -41,6 +45,8 @@ pub(super) struct Job {
     limit: (usize, Finish),
     logprobs: Option<usize>,
     sampler: Sampler,
+    #[cfg(feature = "grammar")]
+    constraint: Option<Constraint>,
     transcript: Transcript,
     tokenizer: Tokenizer,
     phase: Phase,
@@ -81,6 +87,8 @@ impl Job {
             },
             logprobs: request.logprobs,
             sampler,
+            #[cfg(feature = "grammar")]
+            constraint: Constraint::of(request, tokenizer, &profile.vocabulary)?,
             transcript: Transcript::new(request, &tokens, tokenizer)?,
             tokenizer: tokenizer.clone(),
             tokens,
@@ -120,7 +128,7 @@ impl Job {
         if self.phase == Phase::Prompt {
             self.enter(Phase::Generation);
         }
-        let id = self.sampler.sample(logits, &self.tokens, None, scratch)?;
+        let (id, completes_grammar) = self.choose(logits, scratch)?;
         self.tokens.push(id);
         self.usage.generated_tokens += 1;
         let (logprob, alternatives) =
@@ -131,7 +139,8 @@ impl Job {
             return Ok(Some(Finish::End));
         }
         let stop = self.transcript.push(id, &mut emit).map(|stop| Finish::Stop(stop.to_owned()));
-        Ok(stop.or_else(|| (self.remaining() == 0).then(|| self.limit.1.clone())))
+        let ending = stop.or(completes_grammar.then_some(Finish::End));
+        Ok(ending.or_else(|| (self.remaining() == 0).then(|| self.limit.1.clone())))
     }
 
     /// Gives out the last events.
@@ -141,6 +150,17 @@ impl Job {
             self.transcript.finish(&mut |event| events.push_back((self.id, Ok(event))));
         }
         events.push_back((self.id, outcome.map(|finish| Event::Done(finish, self.usage))));
+    }
+
+    /// The next token, and whether a grammar allows none after it.
+    fn choose(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<(u32, bool)> {
+        #[cfg(feature = "grammar")]
+        if let Some(constraint) = &mut self.constraint {
+            let mut mask = |logits: &mut [f32]| constraint.mask(logits, &self.transcript);
+            let token = self.sampler.sample(logits, &self.tokens, Some(&mut mask), scratch)?;
+            return Ok((token, constraint.accept(token)?));
+        }
+        Ok((self.sampler.sample(logits, &self.tokens, None, scratch)?, false))
     }
 
     fn enter(&mut self, next: Phase) {

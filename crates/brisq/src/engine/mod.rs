@@ -2,6 +2,8 @@
 
 mod admission;
 mod batching;
+#[cfg(feature = "grammar")]
+mod constraint;
 mod job;
 mod transcript;
 

@@ -28,6 +28,12 @@ impl Transcript {
         self.stops.matched()
     }
 
+    /// Whether text that came now would be part of the answer, and not of reasoning or markup.
+    #[cfg(feature = "grammar")]
+    pub(super) fn is_answering(&self) -> bool {
+        self.parser.clone().is_none_or(|mut parser| matches!(parser.push("x").last(), Some(ReplyEvent::Text(_))))
+    }
+
     /// Gives out what was held back.
     pub(super) fn finish(&mut self, emit: &mut impl FnMut(Event)) {
         let text = self.stops.push(&self.decoder.finish()) + &self.stops.finish();

@@ -76,6 +76,8 @@ fn assemble(
         context,
         vocab_size,
         needs_checkpoints: network.cache.memory().forgets() && options.prefix_cache_bytes > 0,
+        #[cfg(feature = "grammar")]
+        vocabulary: Default::default(),
     };
     Ok((Engine::new(profile, network, speculator), chosen))
 }

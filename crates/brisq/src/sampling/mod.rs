@@ -32,6 +32,9 @@ pub(crate) struct Scratch {
     candidates: Vec<Candidate>,
 }
 
+/// Bans tokens by setting their logits to minus infinity.
+type Mask<'a> = &'a mut dyn FnMut(&mut [f32]) -> Result<()>;
+
 /// One request's choices. Each token takes one random number, so the choices depend on the logits alone.
 pub(crate) struct Sampler {
     settings: Settings,
@@ -50,18 +53,18 @@ impl Sampler {
         Ok(Self { settings: defaults.with(options)?, bias, random: Random::new(options.seed) })
     }
 
-    /// Chooses the token after `history`, among those whose bit is set in `allowed`.
+    /// Chooses the token after `history`, among those that `mask` leaves.
     pub(crate) fn sample(
         &mut self,
         logits: &[f32],
         history: &[u32],
-        allowed: Option<&[u32]>,
+        mask: Option<Mask<'_>>,
         scratch: &mut Scratch,
     ) -> Result<u32> {
-        let logits = if allowed.is_some() || !self.bias.is_empty() || self.settings.penalizes() {
+        let logits = if mask.is_some() || !self.bias.is_empty() || self.settings.penalizes() {
             logits.clone_into(&mut scratch.logits);
             self.adjust(&mut scratch.logits, history, &mut scratch.recent);
-            allowed.into_iter().for_each(|allowed| ban_others(&mut scratch.logits, allowed));
+            mask.map_or(Ok(()), |mask| mask(&mut scratch.logits))?;
             &scratch.logits
         } else {
             logits
@@ -144,14 +147,6 @@ fn reaching(candidates: &[Candidate], goal: f64, weight: impl Fn(f32) -> f32) ->
         sum >= goal
     };
     candidates.iter().position(reaches).unwrap_or(candidates.len() - 1)
-}
-
-fn ban_others(logits: &mut [f32], allowed: &[u32]) {
-    for (run, &bits) in logits.chunks_mut(32).zip(allowed.iter().chain(std::iter::repeat(&0))) {
-        for (bit, logit) in run.iter_mut().enumerate() {
-            *logit = if bits & (1 << bit) == 0 { f32::NEG_INFINITY } else { *logit };
-        }
-    }
 }
 
 impl Scratch {

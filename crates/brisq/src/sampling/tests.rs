@@ -74,10 +74,16 @@ fn bans_come_from_the_bias_the_endings_and_the_mask() {
     let options =
         Sampling { temperature: Some(0.0), logit_bias: vec![(1, -9.0)], ignore_eos: true, ..Sampling::default() };
     let mut sampler = Sampler::new(PLAIN, &options, 4, &[0]).unwrap();
-    let mut sample = |allowed| sampler.sample(&[4.0, 3.0, 2.0, 1.0], &[], allowed, &mut Scratch::default());
-    assert_eq!(sample(None), Ok(2));
-    assert_eq!(sample(Some(&[0b1011])), Ok(3));
-    assert!(sample(Some(&[0b0001])).unwrap_err().to_string().contains("banned"));
+    let mut sample = |banned: &[usize]| {
+        let mut mask = |logits: &mut [f32]| {
+            banned.iter().for_each(|&token| logits[token] = f32::NEG_INFINITY);
+            Ok(())
+        };
+        sampler.sample(&[4.0, 3.0, 2.0, 1.0], &[], Some(&mut mask), &mut Scratch::default())
+    };
+    assert_eq!(sample(&[]), Ok(2));
+    assert_eq!(sample(&[2]), Ok(3));
+    assert!(sample(&[1, 2, 3]).unwrap_err().to_string().contains("banned"));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 mod batching;
 mod device;
+#[cfg(feature = "grammar")]
+mod grammars;
 mod loading;
 mod prefixes;
 mod reference;

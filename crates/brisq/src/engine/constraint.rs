@@ -1,0 +1,52 @@
+//! Holding a reply's answer to a grammar.
+
+use std::sync::OnceLock;
+
+use brisq_grammar::{Token, Vocabulary};
+
+use super::transcript::Transcript;
+use crate::{Error, Grammar, Request, Result, Tokenizer};
+
+/// A model's tokens in the form that grammars need, which takes a moment to build.
+#[derive(Default)]
+pub(crate) struct LazyVocabulary(OnceLock<Result<Vocabulary>>);
+
+pub(super) struct Constraint {
+    matcher: brisq_grammar::Constraint,
+    tokenizer: Tokenizer,
+    /// Reasoning is free, so the grammar starts only after it.
+    is_active: bool,
+}
+
+impl Constraint {
+    pub(super) fn of(request: &Request, tokenizer: &Tokenizer, vocabulary: &LazyVocabulary) -> Result<Option<Self>> {
+        let Some(Grammar(grammar)) = &request.grammar else { return Ok(None) };
+        let text = tokenizer.text();
+        let token = |id| if text.is_control(id) { Token::special } else { Token::text }(text.token_bytes(id));
+        let build = || Vocabulary::new((0..text.vocab_size() as u32).map(token), text.end_of_generation());
+        let vocabulary = vocabulary.0.get_or_init(|| build().map_err(Error::model)).as_ref().map_err(Error::clone)?;
+        let matcher = brisq_grammar::Constraint::new(vocabulary, grammar).map_err(Error::invalid)?;
+        Ok(Some(Self { matcher, tokenizer: tokenizer.clone(), is_active: false }))
+    }
+
+    /// Bans the tokens that can't come next.
+    pub(super) fn mask(&mut self, logits: &mut [f32], transcript: &Transcript) -> Result<()> {
+        self.is_active = self.is_active || transcript.is_answering();
+        if self.is_active {
+            return self.matcher.mask(logits).map_err(Error::invalid);
+        }
+        // A reply that ended here would have no answer.
+        for &ending in self.tokenizer.text().end_of_generation() {
+            logits.get_mut(ending as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+        }
+        Ok(())
+    }
+
+    /// Moves past a token, and says whether nothing can follow it.
+    pub(super) fn accept(&mut self, token: u32) -> Result<bool> {
+        if self.is_active {
+            self.matcher.accept(token).map_err(Error::invalid)?;
+        }
+        Ok(self.is_active && self.matcher.is_finished())
+    }
+}

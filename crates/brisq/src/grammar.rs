@@ -1,0 +1,30 @@
+//! The forms that an answer can be held to.
+
+use crate::{Error, Result};
+
+/// A set of allowed answers, for [`Request::grammar`](crate::Request::grammar). It is checked when it is made,
+/// belongs to no model, and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Grammar(pub(crate) brisq_grammar::Grammar);
+
+impl Grammar {
+    /// Any JSON object.
+    pub fn json() -> Self {
+        Self(brisq_grammar::Grammar::json())
+    }
+
+    /// JSON that is valid under the schema in this text.
+    pub fn json_schema(schema: &str) -> Result<Self> {
+        brisq_grammar::Grammar::json_schema(schema).map(Self).map_err(Error::invalid)
+    }
+
+    /// Text that `pattern` matches as a whole, in the syntax of the `regex` crate.
+    pub fn regex(pattern: &str) -> Result<Self> {
+        brisq_grammar::Grammar::regex(pattern).map(Self).map_err(Error::invalid)
+    }
+
+    /// The language of a grammar in llama.cpp's GBNF.
+    pub fn gbnf(grammar: &str) -> Result<Self> {
+        brisq_grammar::Grammar::gbnf(grammar).map(Self).map_err(Error::invalid)
+    }
+}
