@@ -85,6 +85,8 @@ struct Magnitudes(Vec<Group>);
 
 struct Group {
     largest: f32,
+    /// The largest sum of four neighbours' sizes.
+    largest_quad: f32,
     sum: f32,
     squares: f32,
     /// The place of its one value that isn't zero, if there is just one.
@@ -98,6 +100,10 @@ impl Magnitudes {
             let mut nonzero = (0..values.len()).filter(|&index| values[index] != 0.0);
             Group {
                 largest: largest(values),
+                largest_quad: values
+                    .chunks(4)
+                    .map(|quad| quad.iter().map(|value| value.abs()).sum())
+                    .fold(0.0, f32::max),
                 sum: values.iter().map(|value| value.abs()).sum(),
                 squares: values.iter().map(|value| value * value).sum(),
                 lone: nonzero.next().filter(|_| nonzero.next().is_none()),
@@ -112,7 +118,8 @@ fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) 
     let (mut magnitude, mut worst, mut squares) = (0.0, 0.0, 0.0);
     for (x, weights) in x.0.iter().zip(&weights.0) {
         // Rounding moves an activation by half a step at most, and leaves zeros alone.
-        let half_step = x.largest / 252.0;
+        // For 1-bit weights a backend may round sums of four instead, which errs as four roundings half that size do.
+        let half_step = f32::max(x.largest / 254.0, if dtype == DType::Q1_0 { x.largest_quad / 504.0 } else { 0.0 });
         let lone = x.lone.map(|index| weights.values[index].abs());
         magnitude += x.sum * weights.largest;
         worst += half_step * lone.unwrap_or(weights.sum);
@@ -123,9 +130,7 @@ fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) 
         return summing;
     }
     // Rounding errors mostly cancel: this is seven standard deviations of their sum. Scales may be F16.
-    // A table of sums of four rounds a quarter as often, in steps up to four times as large: twice the deviation.
-    let deviations = if dtype == DType::Q1_0 { 8.0 } else { 4.0 };
-    summing + f32::min(worst, deviations * f32::sqrt(squares)) + expected.abs() / 512.0
+    summing + f32::min(worst, 4.0 * f32::sqrt(squares)) + expected.abs() / 512.0
 }
 
 fn largest(values: &[f32]) -> f32 {
