@@ -33,9 +33,9 @@ pub(super) fn add(suite: &mut Suite<'_>) {
         }
         let cols = 1280;
         suite.case(format!("matmul/{dtype}/extremes"), |script| {
-            let mut kinds = (0..5).cycle();
+            let mut kinds = (0..6).cycle();
             let row = move |random: &mut Random| extreme_row(random, cols, kinds.next().unwrap_or_default());
-            product(script, (dtype, 17, cols), &[1, 1, 1, 1, 1, 5, 15], row)
+            product(script, (dtype, 17, cols), &[1, 1, 1, 1, 1, 1, 6, 18], row)
         });
         suite.case(format!("matmul/{dtype}/each-weight"), |script| each_weight(script, dtype));
         suite.case(format!("gather/{dtype}/table"), |script| gather(script, dtype, false));
@@ -74,6 +74,8 @@ fn extreme_row(random: &mut Random, cols: usize, kind: usize) -> Vec<f32> {
             }
             row
         }
+        // An outlier that is alone in its group loosens no bound, so a scale shared with other groups shows.
+        4 => [vec![300.0], vec![0.0; 127], random.floats(cols - 128, -1.0, 1.0)].concat(),
         _ => {
             let magnitudes = random.shuffled([0.0, 0.01, 1.0, 50.0].into_iter().cycle().take(cols / 128));
             magnitudes.into_iter().flat_map(|magnitude| random.floats(128, -magnitude, magnitude)).collect()
