@@ -70,6 +70,21 @@ fn template_variables_arrive() {
 }
 
 #[test]
+fn an_answer_takes_the_form_that_is_asked_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |text: &str| written(folder.path(), "form.txt", text);
+    let (schema, grammar) = (r#"{"const": 42}"#, r#"root ::= "a" "b"{2}"#);
+    assert_eq!(run("-p hi --regex x --regex -{3}").prints(), "---\n");
+    assert_eq!(run("-p hi").with("-j", schema).prints().trim(), "42");
+    assert_eq!(run("-p hi").with("-jf", file(&format!("\u{FEFF}{schema}\r\n"))).prints().trim(), "42");
+    assert_eq!(run("--raw -p hi").with("--grammar", grammar).prints(), "abb\n");
+    assert_eq!(run("-p hi").with("--grammar-file", file(grammar)).prints(), "abb\n");
+    run("-p hi").with("--grammar-file", file("\nroot ::= )")).fails(1, &["form.txt", "line 2"]);
+    run("-p hi --regex (").fails(2, &["--regex"]);
+    run("-p hi --regex a -j {}").fails(2, &["cannot be used with"]);
+}
+
+#[test]
 fn a_pipe_that_stays_silent_is_not_waited_for() {
     let mut brisq = run(&format!("-p hi -n 2 {ALWAYS_H}"));
     let (silent, _held_open) = std::io::pipe().unwrap();

@@ -1,6 +1,7 @@
 //! `brisq run`: one reply, or a chat.
 
 mod chat;
+mod form;
 mod prompt;
 mod reply;
 mod sampling;
@@ -13,6 +14,7 @@ use brisq::{Message, Request};
 use crate::args::values::{self, Auto};
 use crate::args::{EngineArgs, SourceArgs};
 use chat::Chat;
+use form::FormArgs;
 use prompt::PromptArgs;
 use sampling::SamplingArgs;
 use speculation::SpeculationArgs;
@@ -51,6 +53,8 @@ pub(crate) struct Run {
     template: TemplateArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
+    #[command(flatten)]
+    form: FormArgs,
     #[command(flatten)]
     speculation: SpeculationArgs,
     #[command(flatten)]
@@ -95,6 +99,7 @@ impl Run {
         request.stop = self.stop.iter().map(|stop| self.prompt.escapes.in_argument(stop)).collect::<Result<_>>()?;
         request.sampling = self.sampling.sampling();
         request.chat = self.template.chat_options();
+        request.grammar = self.form.grammar()?;
         Ok(request)
     }
 }

@@ -38,6 +38,7 @@ pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&In
         Finish::MaxTokens if reply.text.is_empty() && !reply.reasoning.is_empty() => {
             log::warn!("the model was still thinking; raise -n, or add --reasoning off");
         }
+        Finish::MaxTokens if request.grammar.is_some() => log::warn!("the answer may be unfinished; raise -n"),
         _ => {}
     }
     log_speed(&reply.usage);
