@@ -2,7 +2,7 @@
 """Makes tiny random models in the configurations that each family publishes, with transformers' logits.
 
     ci/make_model_variants.py FOLDER [NAME...]
-    BRISQ_TEST_VARIANTS=FOLDER cargo test -p brisq-models variants
+    BRISQ_TEST_VARIANTS=FOLDER cargo test -p brisq-models variants -- --ignored
 
 It needs torch, transformers 5 and peft. Each model is read back from its finished folder before it's scored, so the
 logits are what transformers makes of those very files. `BASE+NAME` is a PEFT adapter for the model `BASE`.

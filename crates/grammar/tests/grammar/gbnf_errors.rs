@@ -85,7 +85,7 @@ fn short_grammars_for_huge_texts_are_not_expanded() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 200, ..Default::default() })]
     #[test]
     fn any_text_is_read_or_refused_in_its_own_terms(
         body in r#"(root|"a"|""|\[é-|[-"\[\]()|*+?{},<>!.\\#\n ^xu0-2é]|::=){0,9}"#

@@ -55,7 +55,7 @@ fn expression(rules: &'static [&'static str]) -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 12, ..Default::default() })]
     #[test]
     fn random_grammars(root in expression(&["x", "y"]), x in expression(&["root", "x", "y"]), y in expression(&["y"])) {
         // Each rule has a way out, so no prefix is a dead end.

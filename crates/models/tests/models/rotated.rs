@@ -1,5 +1,7 @@
 //! Rotating a model's weights leaves its logits as they were.
 
+use std::f32::consts::SQRT_2;
+
 use brisq_formats::{Source, Strings};
 
 use crate::harness::{Answer, TOLERANCE, floats, open, tensor, testdata};
@@ -10,7 +12,19 @@ fn sign(width: usize, column: usize) -> f32 {
     if (column * column + width / BLOCK * column / 3) % 5 < 2 { -1.0 } else { 1.0 }
 }
 
-/// Stores the embedding and all large matrices as `W·D·H`, straight from the definition.
+/// Sylvester's definition: `H(2n)` is `[[H(n), H(n)], [H(n), -H(n)]] / √2`.
+fn hadamard(values: &mut [f32]) {
+    if values.len() > 1 {
+        let (left, right) = values.split_at_mut(values.len() / 2);
+        hadamard(left);
+        hadamard(right);
+        for (a, b) in left.iter_mut().zip(right) {
+            (*a, *b) = ((*a + *b) / SQRT_2, (*a - *b) / SQRT_2);
+        }
+    }
+}
+
+/// Stores the embedding and all large matrices as `W·D·H`.
 pub(crate) fn rotate(mut source: Source, has_signs: bool) -> Source {
     let is_matrix = |(name, tensor): &(&str, &brisq_formats::Tensor)| {
         tensor.dims().len() > 1 && name.ends_with(".weight") && !name.contains("gate_inp")
@@ -20,14 +34,10 @@ pub(crate) fn rotate(mut source: Source, has_signs: bool) -> Source {
     for name in &names {
         let original = source.tensor(name).unwrap();
         let (values, width) = (floats(original), original.row_len());
-        let rotated = |index: usize| {
-            let term = |from: usize| {
-                let hadamard = if (from & index & (BLOCK - 1)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
-                values[from] * hadamard * if has_signs { sign(width, from % width) } else { 1.0 }
-            };
-            (index / BLOCK * BLOCK..).take(BLOCK).map(term).sum::<f32>() / (BLOCK as f32).sqrt()
-        };
-        source.insert(name, tensor(original.dims(), (0..values.len()).map(rotated)));
+        let sign = |index: usize| if has_signs { sign(width, index % width) } else { 1.0 };
+        let mut values: Vec<f32> = values.iter().enumerate().map(|(index, value)| value * sign(index)).collect();
+        values.chunks_mut(BLOCK).for_each(hadamard);
+        source.insert(name, tensor(original.dims(), values));
         widths.push(width);
     }
     widths.sort_unstable();

@@ -21,6 +21,7 @@ fn cases(folder: &Path) -> Vec<(PathBuf, String, Answer)> {
 }
 
 #[test]
+#[ignore = "needs the output of ci/make_model_variants.py"]
 fn variants_match_transformers() {
     let Some(folder) = env::var_os("BRISQ_TEST_VARIANTS").map(PathBuf::from) else {
         assert!(env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "BRISQ_TEST_VARIANTS is not set");

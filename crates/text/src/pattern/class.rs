@@ -1,5 +1,7 @@
 //! Sets of characters.
 
+use std::sync::LazyLock;
+
 use unicode_general_category::{GeneralCategory as Category, get_general_category};
 
 /// The general categories that patterns may name.
@@ -27,6 +29,10 @@ const CATEGORIES: [Category; 22] = [
     Category::ModifierSymbol,
     Category::OtherSymbol,
 ];
+
+/// An import compiles every known pattern, and each class asks for all of these.
+static ASCII: LazyLock<[(char, Category); 128]> =
+    LazyLock::new(|| std::array::from_fn(|code| char::from(code as u8)).map(|c| (c, get_general_category(c))));
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Class {
@@ -66,7 +72,8 @@ impl Class {
             }
             overlaps
         });
-        self.ascii = (0..128u8).filter(|&byte| self.look_up(byte.into())).fold(0, |bits, byte| bits | 1 << byte);
+        let members = ASCII.iter().filter(|&&(c, category)| self.look_up(c, category));
+        self.ascii = members.fold(0, |bits, &(c, _)| bits | 1 << u32::from(c));
         self
     }
 
@@ -77,14 +84,14 @@ impl Class {
     }
 
     fn contains(&self, c: char) -> bool {
-        if c.is_ascii() { self.ascii >> c as u32 & 1 == 1 } else { self.look_up(c) }
+        if c.is_ascii() { self.ascii >> c as u32 & 1 == 1 } else { self.look_up(c, get_general_category(c)) }
     }
 
-    fn look_up(&self, c: char) -> bool {
+    fn look_up(&self, c: char, category: Category) -> bool {
         let range = self.ranges.get(self.ranges.partition_point(|range| range.1 < c));
         let listed = range.is_some_and(|range| range.0 <= c)
             || self.whitespace && c.is_whitespace()
-            || self.categories >> get_general_category(c) as u32 & 1 == 1;
+            || self.categories >> category as u32 & 1 == 1;
         listed != self.negated
     }
 }
