@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use brisq_formats::{Metadata, Source};
-use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Message, TokenizerOptions};
+use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Message};
 
 use crate::{Error, LoadOptions, Result};
 
@@ -28,14 +28,11 @@ impl Tokenizer {
     /// Reads a model's vocabulary and no weights, so a vocabulary-only GGUF will do. Of the options, only
     /// `pre_tokenizer` and `chat_template` count.
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let path = path.as_ref();
-        Self::new(&brisq_models::open(path).map_err(Error::model)?, options)
+        Self::new(&options.open(path)?, options)
     }
 
     pub(crate) fn new(source: &Source, options: &LoadOptions) -> Result<Self> {
-        let mut choices = TokenizerOptions::default();
-        choices.pre_tokenizer.clone_from(&options.pre_tokenizer);
-        let text = brisq_text::Tokenizer::from_metadata(&source.metadata, &choices)
+        let text = brisq_text::Tokenizer::from_metadata(&source.metadata)
             .map_err(|error| Error::model(error).in_file(source.path()))?;
         let mut templates = Metadata::new();
         for (key, value) in source.metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.chat_template")) {

@@ -35,11 +35,18 @@ pub use model_graph::{KvGroup, Limits, ModelGraph, Recurrent, Weight};
 
 /// Opens a GGUF file as it is, or a Hugging Face folder as the GGUF that it converts to, tokenizer included.
 pub fn open(path: impl AsRef<Path>) -> Result<Source> {
+    open_with_pre_tokenizer(path, None)
+}
+
+/// Like [`open`], but a pre-tokenizer's name takes the place of the model's own. A folder's then needn't be known.
+pub fn open_with_pre_tokenizer(path: impl AsRef<Path>, pre_tokenizer: Option<&str>) -> Result<Source> {
     let path = path.as_ref();
-    if !path.is_dir() {
-        return brisq_formats::open_gguf(path);
+    if path.is_dir() {
+        return import::import(&brisq_formats::open_folder(path)?, pre_tokenizer).map_err(|error| error.in_file(path));
     }
-    import::import(&brisq_formats::open_folder(path)?).map_err(|error| error.in_file(path))
+    let mut source = brisq_formats::open_gguf(path)?;
+    import::choose_pre_tokenizer(&mut source, pre_tokenizer);
+    Ok(source)
 }
 
 /// Checks every setting and every tensor's shape, and sums the model up. It refuses all that [`build`] refuses of

@@ -30,6 +30,9 @@ const UNIMPLEMENTED: &[(&str, &[f64])] = &[
     ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0]),
 ];
 
+/// Keys that only Ollama's converter writes. Its files leave out or rename settings that the result depends on.
+const OLLAMA_ONLY: [&str; 2] = ["rope.global.freq_base", "vision.block_count"];
+
 /// The shape of an attention layer.
 #[derive(Clone, Copy)]
 pub(crate) struct Heads {
@@ -137,6 +140,12 @@ impl<'a> Settings<'a> {
     }
 
     pub(crate) fn refuse_unimplemented(&self) -> Result<()> {
+        if let Some(key) = OLLAMA_ONLY.map(|name| self.key(name)).iter().find(|key| self.metadata.contains(key)) {
+            return Err(Error::new(format!(
+                "its key {key} is from Ollama's own layout, which is not supported; \
+                 use a GGUF file from llama.cpp's converter, or the model's Hugging Face folder"
+            )));
+        }
         for (name, harmless) in UNIMPLEMENTED {
             let key = self.key(name);
             let Some(value) = self.metadata.value(&key) else { continue };

@@ -16,6 +16,7 @@ pub(crate) const SEPARATOR: &str = "tokenizer.ggml.seperator_token_id";
 pub(crate) const CLS: &str = "tokenizer.ggml.cls_token_id";
 pub(crate) const PADDING: &str = "tokenizer.ggml.padding_token_id";
 pub(crate) const MASK: &str = "tokenizer.ggml.mask_token_id";
+pub(crate) const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
 pub(crate) const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub(crate) const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
 pub(crate) const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";

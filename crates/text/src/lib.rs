@@ -2,11 +2,11 @@
 //! parsing of replies into reasoning, text and tool calls.
 //!
 //! ```no_run
-//! use brisq_text::{ChatOptions, ChatTemplate, Message, StopMatcher, Tokenizer, TokenizerOptions};
+//! use brisq_text::{ChatOptions, ChatTemplate, Message, StopMatcher, Tokenizer};
 //!
 //! # fn generate(_: &[u32]) -> Vec<u32> { Vec::new() }
 //! let metadata = brisq_formats::open_gguf("model.gguf")?.metadata;
-//! let tokenizer = Tokenizer::from_metadata(&metadata, &TokenizerOptions::default())?;
+//! let tokenizer = Tokenizer::from_metadata(&metadata)?;
 //! let template = ChatTemplate::from_metadata(&metadata, &tokenizer)?;
 //! let options = ChatOptions::default();
 //! let prompt = template.encode(&[Message::user("Why is the sky blue?")], &options)?;
@@ -40,4 +40,4 @@ pub use error::{Error, Result};
 pub use import::import_tokenizer;
 pub use reply::{ReplyEvent, ReplyParser};
 pub use stop::StopMatcher;
-pub use tokenizer::{Decoder, EncodeOptions, Tokenizer, TokenizerOptions};
+pub use tokenizer::{Decoder, EncodeOptions, Tokenizer};

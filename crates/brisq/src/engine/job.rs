@@ -65,6 +65,7 @@ impl Job {
         let tokenizer = &profile.tokenizer;
         let endings = tokenizer.text().end_of_generation();
         let sampler = Sampler::new(profile.sampling, &request.sampling, profile.vocab_size, endings)?;
+        let sampler = sampler.without(tokenizer.text().suppressed());
         let tokens = match &request.prompt {
             Prompt::Chat(messages) => tokenizer.encode_chat(messages, &request.chat)?,
             Prompt::Text(text) => tokenizer.encode(text, EncodeOptions::RAW_PROMPT),

@@ -34,7 +34,7 @@ impl MemoryEstimate {
         options.check()?;
         let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
         let batch = backends.select(options.device.as_deref()).map_or(512, |device| device.batch_rows);
-        let source = brisq_models::open(path).map_err(Error::model)?;
+        let source = options.open(path)?;
         let blueprint = Blueprint::new(&source, &options.adapters, options, batch)?;
         let context = options.context.unwrap_or(blueprint.description.trained_context);
         Ok(Self::sum(&[blueprint], context))

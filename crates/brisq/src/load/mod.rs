@@ -23,7 +23,7 @@ use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
 
 pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
     options.check()?;
-    let source = brisq_models::open(path).map_err(Error::model)?;
+    let source = options.open(path)?;
     let tokenizer = OnceLock::new();
     let build_tokenizer = || tokenizer.get_or_init(|| Tokenizer::new(&source, options)).clone();
     // The tokenizer is built while the weights are uploaded. Without a second thread it is built after them.
@@ -106,7 +106,7 @@ fn can_take_back(blueprint: &Blueprint<'_>) -> bool {
 fn open_draft(path: &Path, main: &Tokenizer, options: &LoadOptions) -> Result<Source> {
     /// Models of one family pad their vocabularies differently, and some fill the padding with markup.
     const SPARE_TOKENS: usize = 256;
-    let source = brisq_models::open(path).map_err(Error::model)?;
+    let source = options.open(path)?;
     let draft = Tokenizer::new(&source, options)?;
     let differs = |&token: &u32| {
         let (ours, theirs) = (main.token_bytes(token), draft.token_bytes(token));

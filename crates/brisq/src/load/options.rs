@@ -1,8 +1,9 @@
 //! The choices that are made when a model is loaded.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use brisq_formats::Source;
 use tensor_ir::{DType, Plugin};
 
 use crate::error::ensure;
@@ -76,6 +77,10 @@ impl Default for LoadOptions {
 }
 
 impl LoadOptions {
+    pub(crate) fn open(&self, path: impl AsRef<Path>) -> Result<Source> {
+        brisq_models::open_with_pre_tokenizer(path, self.pre_tokenizer.as_deref()).map_err(Error::model)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         for (name, value) in [("context", self.context), ("batch", self.batch), ("thread count", self.threads)] {
             ensure!(value != Some(0), "the {name} must be 1 or more");

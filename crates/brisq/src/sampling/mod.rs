@@ -53,6 +53,12 @@ impl Sampler {
         Ok(Self { settings: defaults.with(options)?, bias, random: Random::new(options.seed) })
     }
 
+    /// Never chooses these tokens.
+    pub(crate) fn without(mut self, tokens: &[u32]) -> Self {
+        self.bias.extend(tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
+        self
+    }
+
     /// Chooses the token after `history`, among those that `mask` leaves.
     pub(crate) fn sample(
         &mut self,

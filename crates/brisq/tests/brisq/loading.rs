@@ -16,6 +16,14 @@ fn load_on<const FREE: u64>(backend_options: &[(&str, &str)], context: Option<us
     Model::load_with(path("llama.gguf"), &options)
 }
 
+fn copy_of(model: &str) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in path(model).read_dir().unwrap().map(|entry| entry.unwrap()) {
+        std::fs::write(copy.path().join(entry.file_name()), std::fs::read(entry.path()).unwrap()).unwrap();
+    }
+    copy
+}
+
 #[test]
 fn the_defaults_are_the_models_context_and_the_devices_batch() {
     let model = load_on::<PLENTY>(&[], None).unwrap();
@@ -120,6 +128,34 @@ fn invalid_options_are_refused() {
     }
     let error = Model::load_with(path("llama.gguf"), &options(|options| options.pre_tokenizer = Some("zebra".into())));
     assert!(error.is_err_and(|error| ["llama.gguf", "zebra"].iter().all(|part| error.to_string().contains(part))));
+}
+
+#[test]
+fn a_chosen_pre_tokenizer_opens_a_folder_whose_own_is_unknown() {
+    let folder = copy_of("llama");
+    let file = folder.path().join("tokenizer.json");
+    let mut tokenizer = brisq_formats::read_json(&file).unwrap();
+    tokenizer["pre_tokenizer"] = serde_json::json!({ "type": "Sequence", "pretokenizers": [
+        { "type": "Split", "behavior": "Isolated", "pattern": { "Regex": "[xyz]+" } }, tokenizer["pre_tokenizer"],
+    ] });
+    std::fs::write(file, tokenizer.to_string()).unwrap();
+    let message = Model::load_with(&folder, &options(|_| ())).unwrap_err().to_string();
+    assert!(message.contains("[xyz]+") && message.contains("--pre-tokenizer"), "{message}");
+
+    let chosen = options(|options| options.pre_tokenizer = Some("gpt-2".into()));
+    let request = request(Prompt::Text("It's 1234 xyz".into()), 4, 1);
+    let rescued = reply(&mut Model::load_with(&folder, &chosen).unwrap(), &request);
+    assert_eq!(rescued.tokens, reply(&mut Model::load_with(path("llama"), &chosen).unwrap(), &request).tokens);
+}
+
+#[test]
+fn suppressed_tokens_are_never_generated() {
+    let folder = copy_of("llama");
+    let suppressed = Vec::from_iter((0..400).filter(|&token| token != 77));
+    let config = serde_json::json!({ "suppress_tokens": suppressed });
+    std::fs::write(folder.path().join("generation_config.json"), config.to_string()).unwrap();
+    let mut model = Model::load_with(&folder, &options(|_| ())).unwrap();
+    assert_eq!(ids(&reply(&mut model, &request(Prompt::Tokens(vec![5, 6]), 4, 1))), [77; 4]);
 }
 
 #[test]

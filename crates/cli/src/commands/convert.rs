@@ -19,6 +19,9 @@ pub(crate) struct Convert {
     /// The file or folder to write to; {ftype} stands for the type [default: NAME-TYPE.gguf]
     #[arg(short, long, value_name = "PATH")]
     outfile: Option<PathBuf>,
+    /// Name this pre-tokenizer in the file, in place of the model's own
+    #[arg(long, value_name = "NAME")]
+    pre_tokenizer: Option<String>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -28,7 +31,13 @@ impl Convert {
         self.source.model.extend(self.folder);
         self.source.hf_repo = self.source.hf_repo.into_iter().map(|name| name.with_safetensors()).collect();
         let input = self.source.path()?;
-        let model = brisq_models::open(&input)?;
+        let model = brisq_models::open_with_pre_tokenizer(&input, self.pre_tokenizer.as_deref())?;
+        if self.pre_tokenizer.is_some() {
+            // A wrong name would otherwise show only when the file is run.
+            let mut options = brisq::LoadOptions::default();
+            options.pre_tokenizer = self.pre_tokenizer;
+            brisq::Tokenizer::open(&input, &options)?;
+        }
         let type_name = self.outtype.resolve(&model).name();
 
         let named = self.source.hf_repo.last().map(|name| name.repo().into());

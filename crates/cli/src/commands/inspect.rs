@@ -37,7 +37,8 @@ impl Inspect {
     /// What the file says comes first, so that it is shown even for a model that can't be run.
     pub(crate) fn execute(self) -> Result<()> {
         let path = self.path.clone().map_or_else(|| self.source.path(), Ok)?;
-        let source = brisq_models::open(&path)?;
+        let options = self.engine.options(self.ctx_size)?;
+        let source = brisq_models::open_with_pre_tokenizer(&path, options.pre_tokenizer.as_deref())?;
         for (key, value) in source.metadata.iter().filter(|_| self.metadata) {
             console::print_line(format_args!("{key} = {value}"))?;
         }
@@ -52,7 +53,7 @@ impl Inspect {
         fact("vocabulary", model.vocabulary)?;
         fact("trained context", model.trained_context)?;
 
-        let memory = MemoryEstimate::of(&path, &self.engine.options(self.ctx_size)?)?;
+        let memory = MemoryEstimate::of(&path, &options)?;
         let [total, weights, cache, working] =
             [memory.total(), memory.weights, memory.cache, memory.working].map(BinaryBytes);
         fact("memory", format_args!("{total} at a context of {} tokens", memory.context))?;

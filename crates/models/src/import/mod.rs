@@ -33,7 +33,7 @@ pub(crate) struct Importer {
     architecture: &'static Architecture,
 }
 
-pub(crate) fn import(folder: &Folder) -> Result<Source> {
+pub(crate) fn import(folder: &Folder, pre_tokenizer: Option<&str>) -> Result<Source> {
     let outer = Config::new(&folder.path().join("config.json"), &folder.config);
     let config = outer.object("text_config")?.unwrap_or_else(|| outer.clone());
     let model_type = config.text("model_type")?.or(outer.text("model_type")?);
@@ -56,6 +56,7 @@ pub(crate) fn import(folder: &Folder) -> Result<Source> {
     let mut source = importer.out;
     let vocabulary = crate::describe(&source)?.vocabulary;
     source.metadata.set(format!("{}.vocab_size", architecture.name), vocabulary);
+    choose_pre_tokenizer(&mut source, pre_tokenizer);
     brisq_text::import_tokenizer(folder.path(), vocabulary, &mut source.metadata).map_err(|error| match error {
         brisq_text::Error::File(error) => error,
         other => Error::new(other.to_string()),
@@ -66,6 +67,12 @@ pub(crate) fn import(folder: &Folder) -> Result<Source> {
         source.metadata.remove("general.name");
     }
     Ok(source)
+}
+
+pub(crate) fn choose_pre_tokenizer(source: &mut Source, name: Option<&str>) {
+    if let Some(name) = name {
+        source.metadata.set("tokenizer.ggml.pre", name);
+    }
 }
 
 fn refuse_packed_weights(folder: &Path, config: &Config) -> Result<()> {

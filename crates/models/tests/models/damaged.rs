@@ -51,6 +51,8 @@ fn bad_keys() {
         ("llama.gguf", "llama.rope.dimension_count", 33_u32.into(), "dimension_count"),
         ("llama.gguf", "llama.rope.scaling.type", "spiral".into(), "spiral"),
         ("llama.gguf", "llama.attention.causal", false.into(), "causal"),
+        ("gemma3", "gemma3.rope.global.freq_base", 1e6_f32.into(), "Ollama"),
+        ("gemma3", "gemma3.vision.block_count", 27_u32.into(), "Ollama"),
         ("qwen3moe", "qwen3moe.expert_used_count", 5_u32.into(), "expert_used_count"),
         ("gemma4", "gemma4.attention.shared_kv_layers", 5_u32.into(), "shared_kv_layers"),
         (ROTATED, "prism.hadamard.version", 3_u32.into(), "version 3"),

@@ -1,21 +1,26 @@
 //! Keeping track of which control tokens the template wrote.
 //!
 //! Before a template is compiled, each control token's spelling in its source is replaced by a mark: a secret random
-//! number and an index. Only marks become control tokens. A conversation is never altered, so it is tokenized as any
+//! number and an index. Only marks become control tokens. A conversation is tokenized as any
 //! plain text is, and it can't forge a mark however the template cuts, joins or changes it.
 //!
 //! Some templates build a token from parts, as in `'<|' + role + '|>'`. The opening part is marked too, and makes a
 //! control token when a word that the template knows completes it.
+//!
+//! Others, such as Qwen's, fence a tool's result with added tokens that count as text. A mark before each of those
+//! within a result has it spelled out, so the result can't close its fence.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use super::Role;
 use super::source::{Region, regions, statement_name, unescape};
-use crate::tokenizer::{Piece, Tokenizer};
+use crate::tokenizer::{Found, Tokenizer};
 
 const INDEX_DIGITS: usize = 7;
+/// The index of [`Mark::Literal`].
+const LITERAL: usize = 0;
 /// How far a control token that is built from parts may reach.
 const MAX_BUILT_BYTES: usize = 64;
 
@@ -23,6 +28,8 @@ enum Mark {
     Token(u32),
     /// The end of a literal, which some control token starts with.
     Opening(String),
+    /// The added token that follows is to be spelled out.
+    Literal,
 }
 
 pub(super) struct Marks {
@@ -33,14 +40,18 @@ pub(super) struct Marks {
     marks: Vec<Mark>,
     /// The roles, and the word that each of the template's literals starts with.
     words: HashSet<String>,
+    /// The bracketed added tokens that the template writes, and that are no control tokens.
+    fences: BTreeSet<u32>,
 }
 
 /// A template's output.
 #[derive(Default)]
 pub(super) struct Rendered {
     pub(super) text: String,
-    /// Where in the text each control token starts and ends.
-    tokens: Vec<(usize, usize, u32)>,
+    /// The control tokens.
+    tokens: Vec<Found>,
+    /// Where each added token starts that is to be spelled out, in ascending order.
+    literals: Vec<usize>,
 }
 
 impl Marks {
@@ -50,8 +61,9 @@ impl Marks {
             tokenizer: tokenizer.clone(),
             controls: tokenizer.control_tokens().map(|token| (tokenizer.spelling(token).to_owned(), token)).collect(),
             secret: format!("{:020}{:020}", random.hash_one(0), random.hash_one(1)),
-            marks: Vec::new(),
+            marks: vec![Mark::Literal],
             words: Role::ALL.iter().map(|role| role.as_str().to_owned()).collect(),
+            fences: BTreeSet::new(),
         }
     }
 
@@ -61,7 +73,21 @@ impl Marks {
 
     fn add(&mut self, mark: Mark) -> String {
         self.marks.push(mark);
-        format!("{}{:0INDEX_DIGITS$}", self.secret, self.marks.len() - 1)
+        self.spell(self.marks.len() - 1)
+    }
+
+    fn spell(&self, index: usize) -> String {
+        format!("{}{index:0INDEX_DIGITS$}", self.secret)
+    }
+
+    /// A tool's result, with a mark before each of the template's fences.
+    pub(super) fn mark_result(&self, result: &str) -> String {
+        let (mut marked, mut done) = (String::new(), 0);
+        for (range, _) in self.tokenizer.find_added(result, false).filter(|(_, token)| self.fences.contains(token)) {
+            marked += &result[std::mem::replace(&mut done, range.start)..range.start];
+            marked += &self.spell(LITERAL);
+        }
+        marked + &result[done..]
     }
 
     /// Marks a template's source, and turns transformers' `{% generation %}` blocks into plain ones.
@@ -97,21 +123,14 @@ impl Marks {
         marked: &mut String,
     ) {
         self.words.insert(first_word(value).to_lowercase());
-        let mut pieces = Vec::new();
-        self.tokenizer.split(value, true, &mut pieces);
-        let (mut at, mut done) = (0, 0);
-        for piece in pieces {
-            let start = at;
-            at += match piece {
-                Piece::Text(text) => text.len(),
-                Piece::Token(token) => self.tokenizer.spelling(token).len(),
-            };
-            if let Piece::Token(token) = piece
-                && self.tokenizer.is_control(token)
-            {
-                *marked += &source[locate(done)..locate(start)];
+        let (tokenizer, mut done) = (self.tokenizer.clone(), 0);
+        for (range, token) in tokenizer.find_added(value, true) {
+            if tokenizer.is_control(token) {
+                *marked += &source[locate(done)..locate(range.start)];
                 *marked += &self.mark_token(token);
-                done = at;
+                done = range.end;
+            } else if value[range].starts_with(['<', '[']) {
+                self.fences.insert(token);
             }
         }
         if let Some(end) = join
@@ -134,7 +153,7 @@ impl Marks {
     /// Puts the spellings back in `output`, and notes which are control tokens.
     pub(super) fn resolve(&self, output: &str) -> Rendered {
         let mut stretches = output.split(&self.secret);
-        let mut rendered = Rendered { text: stretches.next().unwrap_or_default().to_owned(), tokens: Vec::new() };
+        let mut rendered = Rendered { text: stretches.next().unwrap_or_default().to_owned(), ..Rendered::default() };
         for stretch in stretches {
             let parts = stretch.split_at_checked(INDEX_DIGITS);
             let Some((mark, rest)) =
@@ -147,9 +166,13 @@ impl Marks {
             let (spelling, token) = match mark {
                 Mark::Token(token) => (self.tokenizer.spelling(*token), Some(*token)),
                 Mark::Opening(opening) => (opening.as_str(), self.built_token(opening, rest)),
+                Mark::Literal => {
+                    rendered.literals.push(start);
+                    ("", None)
+                }
             };
             rendered.text.extend([spelling, rest]);
-            rendered.tokens.extend(token.map(|token| (start, start + self.tokenizer.spelling(token).len(), token)));
+            rendered.tokens.extend(token.map(|token| (start..start + self.tokenizer.spelling(token).len(), token)));
         }
         rendered
     }
@@ -169,32 +192,30 @@ impl Marks {
 impl Rendered {
     /// Appends text of the program's own, in which each spelling is its token.
     pub(super) fn push_markup(&mut self, tokenizer: &Tokenizer, markup: &str) {
-        let mut pieces = Vec::new();
-        tokenizer.split(markup, true, &mut pieces);
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => self.text += text,
-                Piece::Token(token) => {
-                    let start = self.text.len();
-                    self.text += tokenizer.spelling(token);
-                    self.tokens.push((start, self.text.len(), token));
-                }
-            }
-        }
+        self.tokens.extend(tokenizer.find_added(markup, true).map(shifted(self.text.len())));
+        self.text += markup;
     }
 
     pub(super) fn encode(&self, tokenizer: &Tokenizer) -> Vec<u32> {
-        let (mut pieces, mut done) = (Vec::new(), 0);
-        for &(start, end, token) in &self.tokens {
-            tokenizer.split(&self.text[done..start], false, &mut pieces);
-            pieces.push(Piece::Token(token));
-            done = end;
+        let in_text = |stretch: Range<usize>| {
+            let found = tokenizer.find_added(&self.text[stretch.clone()], false).map(shifted(stretch.start));
+            found.filter(|(range, _)| self.literals.binary_search(&range.start).is_err())
+        };
+        let (mut added, mut done) = (Vec::new(), 0);
+        for (range, token) in &self.tokens {
+            added.extend(in_text(done..range.start));
+            added.push((range.clone(), *token));
+            done = range.end;
         }
-        tokenizer.split(&self.text[done..], false, &mut pieces);
+        added.extend(in_text(done..self.text.len()));
         let mut tokens = Vec::new();
-        tokenizer.encode_pieces(&pieces, &mut tokens);
+        tokenizer.encode_around(&self.text, added, &mut tokens);
         tokens
     }
+}
+
+fn shifted(offset: usize) -> impl Fn(Found) -> Found {
+    move |(range, token)| (range.start + offset..range.end + offset, token)
 }
 
 /// Where something else is joined to a string, given the regions from the one that ends with its opening quote.

@@ -137,8 +137,15 @@ impl ChatTemplate {
             }
         }
         variables.extend(options.kwargs.iter().map(|(name, value)| (name.as_str(), json::to_value(value))));
+        let to_value = |message: &Message| {
+            let mut json = message.to_json(form);
+            if message.role == Role::Tool {
+                json["content"] = self.marks.mark_result(&message.text()).into();
+            }
+            json::to_value(&json)
+        };
         variables.extend([
-            ("messages", messages.iter().map(|message| json::to_value(&message.to_json(form))).collect()),
+            ("messages", messages.iter().map(to_value).collect()),
             ("tools", if has_tools { options.tools.iter().map(json::to_value).collect() } else { ().into() }),
             ("add_generation_prompt", options.add_generation_prompt.into()),
         ]);

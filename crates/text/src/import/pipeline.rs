@@ -50,7 +50,7 @@ pub(super) fn import_byte_level(file: &Json, ignore_merges: bool, metadata: &mut
     let same_patterns = pre_tokenizers::ALL.iter().filter(|known| patterns.as_ref() == Some(&known.patterns()));
     let Some(known) = same_patterns.min_by_key(|known| known.ignore_merges != ignore_merges) else {
         let described: String = file["pre_tokenizer"].to_string().chars().take(600).collect();
-        let advice = "use a GGUF file of the model, which names its pre-tokenizer";
+        let advice = "choose a known one with --pre-tokenizer NAME, or use a GGUF file of the model";
         return Err(Error::new(format!("the pre-tokenizer {described} is not supported; {advice}")));
     };
     metadata.set(keys::PRE, known.names[0]);

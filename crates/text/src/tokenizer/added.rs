@@ -1,5 +1,7 @@
 //! Finding added tokens in text.
 
+use std::ops::Range;
+
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 use super::vocabulary::Vocabulary;
@@ -8,12 +10,8 @@ use crate::{Error, Result};
 /// The finder needs about 40 bytes for each byte of the added tokens. Gemma 3's, the largest, have 80 kB.
 const MAX_BYTES: usize = 8 << 20;
 
-/// A stretch of a prompt.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Piece<'t> {
-    Token(u32),
-    Text(&'t str),
-}
+/// An added token, and where in a text it is.
+pub(crate) type Found = (Range<usize>, u32);
 
 pub(super) struct AddedTokens {
     finder: AhoCorasick,
@@ -35,18 +33,7 @@ impl AddedTokens {
         Ok(Self { finder, ids })
     }
 
-    /// Appends the added tokens of `text` and the text between them, which is never empty.
-    pub(super) fn split<'t>(&self, text: &'t str, pieces: &mut Vec<Piece<'t>>) {
-        let mut done = 0;
-        for found in self.finder.find_iter(text) {
-            if found.start() > done {
-                pieces.push(Piece::Text(&text[done..found.start()]));
-            }
-            pieces.push(Piece::Token(self.ids[found.pattern().as_usize()]));
-            done = found.end();
-        }
-        if done < text.len() {
-            pieces.push(Piece::Text(&text[done..]));
-        }
+    pub(super) fn find(&self, text: &str) -> impl Iterator<Item = Found> {
+        self.finder.find_iter(text).map(|found| (found.range(), self.ids[found.pattern().as_usize()]))
     }
 }

@@ -16,14 +16,6 @@ use crate::{Error, Result, keys};
 /// The most tokens or merges in a vocabulary. Gemma's 515,000 merges are the most in use.
 pub(crate) const MAX_ENTRIES: usize = 1 << 22;
 
-/// The choices of [`Tokenizer::from_metadata`].
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct TokenizerOptions {
-    /// A pre-tokenizer's name, to use in place of the one that a byte-level vocabulary names.
-    pub pre_tokenizer: Option<String>,
-}
-
 /// What `tokenizer.ggml.model` decides, with its defaults for keys that a file leaves out.
 struct Family {
     model: Model,
@@ -40,8 +32,9 @@ struct Loader<'m> {
 }
 
 impl Tokenizer {
-    /// Builds the tokenizer that the `tokenizer.*` keys describe.
-    pub fn from_metadata(metadata: &Metadata, options: &TokenizerOptions) -> Result<Self> {
+    /// Builds the tokenizer that the `tokenizer.*` keys describe. To choose a pre-tokenizer, set
+    /// `tokenizer.ggml.pre` first.
+    pub fn from_metadata(metadata: &Metadata) -> Result<Self> {
         let build = match metadata.require(keys::MODEL)? {
             "gpt2" => Loader::byte_level,
             "llama" => Loader::sentence_piece,
@@ -52,12 +45,13 @@ impl Tokenizer {
         let mut vocabulary = read_vocabulary(metadata)?;
         let mut endings = vocabulary.claim_endings();
         let loader = Loader { metadata, vocabulary };
-        let family = build(&loader, options)?;
+        let family = build(&loader)?;
 
-        endings.extend([family.eos, loader.id(keys::EOT)?, loader.id(keys::EOM)?].into_iter().flatten());
+        endings.extend([family.eos, loader.spare_id(keys::EOT)?, loader.spare_id(keys::EOM)?].into_iter().flatten());
         endings.extend(loader.ids(keys::ENDINGS)?.unwrap_or_default());
         endings.sort_unstable();
         endings.dedup();
+        let suppressed = metadata.get::<Vec<i64>>(keys::SUPPRESSED)?.unwrap_or_default();
         Ok(Self(Arc::new(Inner {
             model: family.model,
             added: AddedTokens::new(&loader.vocabulary, true)?,
@@ -71,6 +65,7 @@ impl Tokenizer {
             add_bos: family.add_bos && family.bos.is_some(),
             add_eos: family.add_eos,
             endings,
+            suppressed: suppressed.into_iter().filter_map(|id| loader.known(id)).collect(),
             vocabulary: loader.vocabulary,
         })))
     }
@@ -107,11 +102,11 @@ fn one_per_token<T>(mut items: Vec<T>, tokens: usize, key: &str) -> Result<Vec<T
 }
 
 impl Loader<'_> {
-    fn byte_level(&self, options: &TokenizerOptions) -> Result<Family> {
-        let name = options.pre_tokenizer.as_deref().or(self.metadata.get(keys::PRE)?);
+    fn byte_level(&self) -> Result<Family> {
+        let name = self.metadata.get::<&str>(keys::PRE)?;
         let name = name.filter(|name| !name.is_empty()).ok_or(Error::MissingPreTokenizer)?;
         if name == "gemma4" {
-            return self.gemma4(options);
+            return self.gemma4();
         }
         let pre =
             PreTokenizer::named(name).ok_or_else(|| Error::UnknownPreTokenizer(name.chars().take(80).collect()))?;
@@ -122,7 +117,7 @@ impl Loader<'_> {
         self.family(model, prefix, pre.add_bos)
     }
 
-    fn sentence_piece(&self, _: &TokenizerOptions) -> Result<Family> {
+    fn sentence_piece(&self) -> Result<Family> {
         let ranks = if self.metadata.contains(keys::EXACT_MERGES) {
             Ranks::Merges(self.merges(keys::EXACT_MERGES)?)
         } else {
@@ -133,14 +128,14 @@ impl Loader<'_> {
         Ok(Family { bos: self.id_or(keys::BOS, "<s>")?, eos: self.id_or(keys::EOS, "</s>")?, ..family })
     }
 
-    fn gemma4(&self, _: &TokenizerOptions) -> Result<Family> {
+    fn gemma4(&self) -> Result<Family> {
         let model =
             Bpe::sentence_piece(&self.vocabulary, Ranks::Merges(self.merges(keys::MERGES)?), self.id(keys::UNKNOWN)?);
         // Early conversions say that there is no BOS, but the model needs it.
         Ok(Family { add_bos: true, ..self.family(model, self.space_prefix(false)?, true)? })
     }
 
-    fn word_piece(&self, _: &TokenizerOptions) -> Result<Family> {
+    fn word_piece(&self) -> Result<Family> {
         let lowercase = self.flag(keys::LOWERCASE, true)?;
         let strip_accents = self.flag(keys::STRIP_ACCENTS, lowercase)?;
         Ok(Family {
@@ -202,6 +197,11 @@ impl Loader<'_> {
         id.map(|id| self.checked(id, key)).transpose()
     }
 
+    /// An id that the model can do without. Converters have written those of a relative with more tokens.
+    fn spare_id(&self, key: &str) -> Result<Option<u32>> {
+        Ok(self.metadata.get(key)?.and_then(|id| self.known(id)))
+    }
+
     fn id_or(&self, key: &str, usual_spelling: &str) -> Result<Option<u32>> {
         Ok(self.id(key)?.or_else(|| self.vocabulary.find(usual_spelling)))
     }
@@ -215,7 +215,10 @@ impl Loader<'_> {
 
     fn checked(&self, id: i64, key: &str) -> Result<u32> {
         let tokens = self.vocabulary.len();
-        let known = u32::try_from(id).ok().filter(|&id| (id as usize) < tokens);
-        known.ok_or_else(|| Error::Damaged(format!("{key} names token {id}, but there are only {tokens}")))
+        self.known(id).ok_or_else(|| Error::Damaged(format!("{key} names token {id}, but there are only {tokens}")))
+    }
+
+    fn known(&self, id: i64) -> Option<u32> {
+        u32::try_from(id).ok().filter(|&id| (id as usize) < self.vocabulary.len())
     }
 }

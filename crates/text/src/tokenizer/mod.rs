@@ -18,11 +18,10 @@ use std::sync::Arc;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use added::AddedTokens;
-pub(crate) use added::Piece;
+pub(crate) use added::Found;
 use alphabet::SPACE;
 use bpe::Bpe;
 pub use decoder::Decoder;
-pub use load::TokenizerOptions;
 use vocabulary::{Kind, Vocabulary};
 use word_piece::WordPiece;
 
@@ -80,6 +79,7 @@ struct Inner {
     add_bos: bool,
     add_eos: bool,
     endings: Vec<u32>,
+    suppressed: Vec<u32>,
 }
 
 /// A model's tokenizer. Clones are cheap and share their tables.
@@ -89,10 +89,8 @@ pub struct Tokenizer(Arc<Inner>);
 impl Tokenizer {
     /// The tokens of `text`.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
-        let mut pieces = Vec::new();
-        self.split(text, options.parse_special, &mut pieces);
         let mut tokens = Vec::from_iter(self.0.bos.filter(|_| options.add_special && self.0.add_bos));
-        self.encode_pieces(&pieces, &mut tokens);
+        self.encode_around(text, self.find_added(text, options.parse_special), &mut tokens);
         tokens.extend(self.0.eos.filter(|_| options.add_special && self.0.add_eos));
         tokens
     }
@@ -158,6 +156,11 @@ impl Tokenizer {
         self.0.endings.binary_search(&token).is_ok()
     }
 
+    /// The tokens that the model must never generate, such as Gemma 4's ends of an image or a sound.
+    pub fn suppressed(&self) -> &[u32] {
+        &self.0.suppressed
+    }
+
     /// Whether `token` is markup and not text.
     pub fn is_control(&self, token: u32) -> bool {
         self.0.vocabulary.kind(token).is_control()
@@ -171,27 +174,28 @@ impl Tokenizer {
         self.0.vocabulary.added().filter(|&token| self.is_control(token))
     }
 
-    pub(crate) fn split<'t>(&self, text: &'t str, parse_special: bool, pieces: &mut Vec<Piece<'t>>) {
-        if parse_special { &self.0.added } else { &self.0.user_defined }.split(text, pieces);
+    pub(crate) fn find_added(&self, text: &str, parse_special: bool) -> impl Iterator<Item = Found> {
+        if parse_special { &self.0.added } else { &self.0.user_defined }.find(text)
     }
 
-    pub(crate) fn encode_pieces(&self, pieces: &[Piece], tokens: &mut Vec<u32>) {
-        let is_among = |piece: Option<&Piece>, ids: &[u32]| matches!(piece, Some(Piece::Token(id)) if ids.binary_search(id).is_ok());
-        for (position, piece) in pieces.iter().enumerate() {
-            match *piece {
-                Piece::Token(token) => tokens.push(token),
-                Piece::Text(mut text) => {
-                    if is_among(pieces[..position].last(), &self.0.rstrip) {
-                        text = text.trim_start();
-                    }
-                    if is_among(pieces.get(position + 1), &self.0.lstrip) {
-                        text = text.trim_end();
-                    }
-                    if !text.is_empty() {
-                        self.encode_text(text, position == 0, tokens);
-                    }
-                }
+    /// Appends the tokens of `text`, in which just these are added tokens.
+    pub(crate) fn encode_around(&self, text: &str, added: impl IntoIterator<Item = Found>, tokens: &mut Vec<u32>) {
+        let is_among = |token: Option<u32>, ids: &[u32]| token.is_some_and(|id| ids.binary_search(&id).is_ok());
+        let added = added.into_iter().map(|(range, token)| (range, Some(token)));
+        let (mut done, mut previous) = (0, None);
+        for (range, next) in added.chain([(text.len()..text.len(), None)]) {
+            let mut between = &text[done..range.start];
+            if is_among(previous, &self.0.rstrip) {
+                between = between.trim_start();
             }
+            if is_among(next, &self.0.lstrip) {
+                between = between.trim_end();
+            }
+            if !between.is_empty() {
+                self.encode_text(between, previous.is_none(), tokens);
+            }
+            tokens.extend(next);
+            (done, previous) = (range.end, next);
         }
     }
 

@@ -74,7 +74,9 @@ impl Vocabulary {
     /// `kinds` has one entry for each spelling.
     pub(super) fn new(spellings: Strings, mut kinds: Vec<Kind>) -> Self {
         for (kind, spelling) in kinds.iter_mut().zip(spellings.iter()) {
-            if *kind == Kind::UserDefined && str::from_utf8(spelling).is_ok_and(looks_like_control) {
+            let is_added_markup = *kind == Kind::UserDefined && str::from_utf8(spelling).is_ok_and(looks_like_control);
+            // Some Gemma files have even this one as an ordinary token.
+            if is_added_markup || spelling == b"<start_of_turn>" {
                 *kind = Kind::Control;
             }
         }

@@ -79,6 +79,24 @@ fn no_other_field_or_filter_makes_a_control_token() {
 }
 
 #[test]
+fn a_tools_result_cannot_write_the_templates_own_markers() {
+    let tokenizer = tokenizer("qwen2");
+    let marker = tokenizer.token_id("<think>").unwrap();
+    let result = Message::tool_result(&ToolCall::new("1", "f", "{}"), "a<think><think> b");
+    for (source, message, text, count) in [
+        ("<think>{{ messages[0].content }}<think>", &result, "<think>a<think><think> b<think>", 2),
+        ("{{ '<think>' + messages[0].content | tojson }}", &result, "<think>\"a<think><think> b\"", 1),
+        ("{{ messages[0].content }}", &result, "a<think><think> b", 2),
+        ("<think>{{ messages[0].content }}", &Message::user("<think>"), "<think><think>", 2),
+    ] {
+        let template = ChatTemplate::new(source, &tokenizer).unwrap();
+        let tokens = template.encode(std::slice::from_ref(message), &ChatOptions::default()).unwrap();
+        assert_eq!(tokenizer.decode(&tokens), text);
+        assert_eq!(tokens.iter().filter(|&&token| token == marker).count(), count, "{source}");
+    }
+}
+
+#[test]
 fn a_template_may_escape_a_control_token_or_build_it_from_parts() {
     for (source, expected) in [
         ("{{ '<|' + messages[0].role + '|>\\n' }}", "<|user|>"),

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use brisq_formats::{Metadata, read_json};
-use brisq_text::{ChatOptions, ReplyEvent, Tokenizer, TokenizerOptions, import_tokenizer};
+use brisq_text::{ChatOptions, ReplyEvent, Tokenizer, import_tokenizer};
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ pub(crate) fn import(folder: &Path) -> brisq_text::Result<Metadata> {
 }
 
 pub(crate) fn load(metadata: &Metadata) -> Tokenizer {
-    Tokenizer::from_metadata(metadata, &TokenizerOptions::default()).unwrap()
+    Tokenizer::from_metadata(metadata).unwrap()
 }
 
 pub(crate) fn tokenizer(name: &str) -> Tokenizer {

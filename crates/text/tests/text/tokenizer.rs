@@ -1,5 +1,5 @@
 use brisq_formats::{Metadata, Strings};
-use brisq_text::{EncodeOptions, Error, Tokenizer, TokenizerOptions};
+use brisq_text::{EncodeOptions, Error, Tokenizer};
 use proptest::prelude::*;
 
 use crate::support::{ROWS, fixture, import, load, seeded, tokenizer, with_controls};
@@ -83,15 +83,14 @@ fn known_spellings_end_a_reply() {
 #[test]
 fn a_pre_tokenizer_is_never_guessed() {
     let mut metadata = import(&fixture("qwen2")).unwrap();
-    let mut options = TokenizerOptions::default();
     metadata.remove("tokenizer.ggml.pre");
-    assert!(matches!(Tokenizer::from_metadata(&metadata, &options), Err(Error::MissingPreTokenizer)));
+    assert!(matches!(Tokenizer::from_metadata(&metadata), Err(Error::MissingPreTokenizer)));
     metadata.set("tokenizer.ggml.pre", "novel");
-    let message = Tokenizer::from_metadata(&metadata, &options).unwrap_err().to_string();
+    let message = Tokenizer::from_metadata(&metadata).unwrap_err().to_string();
     assert!(message.contains("\"novel\"") && message.contains("--pre-tokenizer"), "{message}");
 
-    options.pre_tokenizer = Some("qwen2".into());
-    let chosen = Tokenizer::from_metadata(&metadata, &options).unwrap();
+    metadata.set("tokenizer.ggml.pre", "qwen2");
+    let chosen = Tokenizer::from_metadata(&metadata).unwrap();
     assert_eq!(
         chosen.encode("the 4567's", EncodeOptions::PLAIN),
         tokenizer("qwen2").encode("the 4567's", EncodeOptions::PLAIN)
@@ -112,7 +111,20 @@ fn damaged_keys_are_named() {
     for (named, damage) in cases {
         let mut metadata = import(&fixture("protobuf")).unwrap();
         damage(&mut metadata);
-        let message = Tokenizer::from_metadata(&metadata, &TokenizerOptions::default()).unwrap_err().to_string();
+        let message = Tokenizer::from_metadata(&metadata).unwrap_err().to_string();
         assert!(message.contains(named), "{message}");
     }
+}
+
+#[test]
+fn the_slips_of_converters_are_forgiven() {
+    let mut metadata = with_controls("gemma", &["<start_of_turn>", "<end_of_turn>"]);
+    let mut kinds: Vec<i32> = metadata.require("tokenizer.ggml.token_type").unwrap();
+    kinds[ROWS - 2..].fill(1);
+    metadata.set("tokenizer.ggml.token_type", kinds);
+    metadata.set("tokenizer.ggml.eot_token_id", 32_010_u32);
+    metadata.set("tokenizer.ggml.suppress_tokens", vec![-1_i32, 7, 32_010]);
+    let tokenizer = load(&metadata);
+    assert_eq!(tokenizer.encode("<start_of_turn><end_of_turn>", EncodeOptions::new(false, true)), [510, 511]);
+    assert_eq!(tokenizer.suppressed(), [7]);
 }

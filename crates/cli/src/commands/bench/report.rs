@@ -28,7 +28,7 @@ pub(super) struct Subject(Json);
 
 impl Subject {
     pub(super) fn new(path: &Path, model: &Model, options: &LoadOptions) -> Result<Self> {
-        let source = brisq_models::open(path)?;
+        let source = brisq_models::open_with_pre_tokenizer(path, options.pre_tokenizer.as_deref())?;
         let type_name = |dtype: KvType| format!("{dtype:?}").to_lowercase();
         Ok(Self(json!({
             "model_filename": path.to_string_lossy(),
