@@ -59,6 +59,8 @@ impl Group {
             let Some(copy) = self.pool.take() else { return Ok(false) };
             let shared = std::mem::replace(last, copy);
             self.pool.release(shared);
+            // The copied tokens count even if the pool runs out below.
+            self.pool.claim(copy, len % PAGE_TOKENS);
             self.pool.fill(copy, Some(shared))?;
         }
         while table.pages.len() < needed {

@@ -150,7 +150,8 @@ impl Cache {
     /// Cuts a sequence to `len` tokens, or to none if it has forgotten what it takes to go on from there.
     pub(crate) fn truncate(&mut self, id: SequenceId, len: usize) -> Result<()> {
         let sequence = &mut entry_mut(&mut self.entries, id.0).sequence;
-        if self.memory.can_resume(sequence, len) {
+        // A failed run can have changed the state of a sequence that has no tokens.
+        if len > 0 && self.memory.can_resume(sequence, len) {
             self.memory.cut(sequence, len);
             return Ok(());
         }

@@ -99,3 +99,23 @@ impl Pool {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Pool;
+    use crate::cache::{Group, PageTable};
+
+    #[test]
+    fn a_page_that_was_copied_as_the_pool_ran_out_is_not_written_over() {
+        let mut group = Group { pool: Pool { capacity: 2, ..Pool::new(Vec::new()) }, window: None };
+        let mut first = PageTable::default();
+        assert!(group.grow(&mut first, 0, 30).unwrap());
+        let mut paused = group.fork(&first, 20);
+        assert!(!group.grow(&mut paused, 20, 100).unwrap());
+        group.cut(&mut first, 0);
+
+        let mut later = group.fork(&paused, 5);
+        assert!(group.grow(&mut later, 5, 10).unwrap());
+        assert_ne!(later.pages, paused.pages);
+    }
+}

@@ -15,7 +15,7 @@ pub(crate) struct TestDevice<const FREE: u64> {
     interpreter: Interpreter,
     /// The option `refuse`: an op's name.
     refused: String,
-    /// The option `fail`: the number of a run, from one.
+    /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
     runs: usize,
     last_upload: usize,
@@ -68,10 +68,11 @@ impl<const FREE: u64> Backend for TestDevice<FREE> {
     }
 
     fn run(&mut self, program: &mut Self::Program, frame: &mut Frame<'_>) -> Result<()> {
+        self.interpreter.run(program, frame)?;
         self.runs += 1;
         if self.runs == self.failing_run {
             return Err(Error::new(ErrorKind::Failed, "the device was lost"));
         }
-        self.interpreter.run(program, frame)
+        Ok(())
     }
 }

@@ -86,6 +86,21 @@ fn a_failed_run_ends_its_requests_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_failed_evaluation_leaves_no_recurrent_state_behind() {
+    let mut model = load("qwen35", |options| {
+        (options.device, options.plugins) = (Some("test".into()), vec![Plugin::linked::<TestDevice<PLENTY>>()]);
+        options.backend_options = vec![("fail".into(), "1".into())];
+    });
+    let mut evaluator = model.evaluator().unwrap();
+    let mut logits = |sequence| {
+        let (input, mut row) = (brisq::Input::new(sequence, &[5, 6]).with_last_logits(), Vec::new());
+        evaluator.evaluate(&[input], |_, _, logits| row = logits.to_vec()).map(|()| row)
+    };
+    assert_eq!(logits(0).unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(logits(0).unwrap(), logits(1).unwrap());
+}
+
+#[test]
 fn a_software_device_runs_only_when_it_is_named() {
     let mut options = LoadOptions::default();
     options.plugins = vec![Plugin::linked::<Interpreter>()];
