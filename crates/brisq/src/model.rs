@@ -59,7 +59,7 @@ impl Model {
     /// Answers requests together, which is faster than one by one and gives the same replies.
     pub fn generate_all(&mut self, requests: &[Request]) -> Vec<Result<Reply>> {
         let ids: Vec<_> = requests.iter().map(|request| self.submit(request)).collect();
-        ids.into_iter().map(|id| Stream::new(&mut self.engine, id?).into_reply()).collect()
+        crate::stream::gather(&mut self.engine, ids)
     }
 
     /// Checks and tokenizes a request, and queues it for [`Model::step`].

@@ -1,5 +1,6 @@
-//! One request's events as a blocking iterator.
+//! Waiting for replies: one request's events as an iterator, or those of many gathered.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use crate::engine::Engine;
@@ -41,7 +42,7 @@ impl Iterator for Stream<'_> {
             // Other requests' events stay queued for their own readers.
             let index = self.engine.events.iter().position(|(id, _)| *id == self.id);
             if let Some((_, event)) = index.and_then(|index| self.engine.events.remove(index)) {
-                self.ended = matches!(event, Ok(Event::Done(..)) | Err(_));
+                self.ended = is_last(&event);
                 return Some(event);
             }
             self.engine.step();
@@ -61,4 +62,29 @@ impl fmt::Debug for Stream<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Stream").field("id", &self.id).finish_non_exhaustive()
     }
+}
+
+/// Runs until the submitted requests have ended. Each event is looked at once, however many requests there are.
+pub(crate) fn gather(engine: &mut Engine, ids: Vec<Result<RequestId>>) -> Vec<Result<Reply>> {
+    let mut places: HashMap<_, _> =
+        ids.iter().enumerate().filter_map(|(place, id)| Some((*id.as_ref().ok()?, place))).collect();
+    let mut replies: Vec<_> = ids.into_iter().map(|id| id.map(|_| Reply::default())).collect();
+    let mut for_others = std::mem::take(&mut engine.events);
+    while !places.is_empty() {
+        engine.step();
+        for (id, event) in engine.events.drain(..) {
+            let place = if is_last(&event) { places.remove(&id) } else { places.get(&id).copied() };
+            match (place.map(|place| &mut replies[place]), event) {
+                (Some(Ok(reply)), Ok(event)) => reply.push(event),
+                (Some(reply), Err(error)) => *reply = Err(error),
+                (_, event) => for_others.push_back((id, event)),
+            }
+        }
+    }
+    engine.events = for_others;
+    replies
+}
+
+fn is_last(event: &Result<Event>) -> bool {
+    matches!(event, Ok(Event::Done(..)) | Err(_))
 }

@@ -117,6 +117,16 @@ fn a_batch_keeps_its_order_and_its_errors_apart() {
 }
 
 #[test]
+fn a_batch_leaves_the_events_of_other_requests() {
+    let (mut model, other) = (load("llama", |_| {}), request(Prompt::Text("A".into()), 3, 0));
+    let id = model.submit(&other).unwrap();
+    assert_eq!(model.generate_all(&[request(Prompt::Text("B".into()), 9, 0)])[0].as_ref().unwrap().tokens.len(), 9);
+    let mut left = Reply::default();
+    model.step().filter(|event| event.0 == id).for_each(|(_, event)| left.push(event.unwrap()));
+    assert_eq!((left.tokens, left.finish), (fresh_reply(&mut model, &other).tokens, Finish::MaxTokens));
+}
+
+#[test]
 fn a_dropped_stream_frees_its_place() {
     let mut model = load("llama", |options| options.prefix_cache_bytes = 0);
     assert_eq!(model.generate(&request(Prompt::Text("A".into()), 50, 0)).unwrap().take(3).count(), 3);
