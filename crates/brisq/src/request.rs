@@ -18,7 +18,8 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// Texts that end the reply, and are left out of it.
     pub stop: Vec<String>,
-    /// The form that the answer must have. Reasoning that the prompt opens comes first, and is free.
+    /// The form that the answer must have. Reasoning that the prompt opens comes first, and is free. A model that
+    /// opens its reasoning itself, as Qwen3 does, is held to the form from its first token and so doesn't think.
     #[cfg(feature = "grammar")]
     pub grammar: Option<crate::Grammar>,
     /// Gives each token's log-probability, with this many of the likeliest tokens.

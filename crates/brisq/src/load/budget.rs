@@ -30,6 +30,7 @@ pub struct MemoryEstimate {
 
 impl MemoryEstimate {
     /// Checks a model and sums it up, without reading its weights. The default context is the model's full one.
+    /// A draft model isn't counted.
     pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         options.check()?;
         let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());

@@ -36,3 +36,18 @@ fn the_grammar_waits_for_the_end_of_open_reasoning() {
     assert_eq!((&*reply.reasoning, &reply.finish), ("?", &Finish::End));
     assert!(reply.text.len() == 3 && reply.text.bytes().all(|byte| byte.is_ascii_digit()), "{reply:?}");
 }
+
+#[test]
+fn a_call_of_a_tool_is_an_event_and_no_text() {
+    let template = "Write calls in <tool_call> tags. {{ messages[0].content }}";
+    let mut model = load("llama", |options| options.chat_template = Some(template.into()));
+    let mut request = request(Prompt::Chat(vec![Message::user("When?")]), 200, 0);
+    request.chat.tools = vec![serde_json::json!({"type": "function", "function": {"name": "tide"}})];
+    let script = r#"Wait\.<tool_call>\{"name": "tide", "arguments": \{"pier": 7\}\}</tool_call>"#;
+    request.grammar = Some(Grammar::regex(script).unwrap());
+    let reply = reply(&mut model, &request);
+    let [call] = &reply.tool_calls[..] else { panic!("{reply:?}") };
+    let arguments: serde_json::Value = serde_json::from_str(&call.arguments).unwrap();
+    assert_eq!((&*reply.text, &*call.name, arguments), ("Wait.", "tide", serde_json::json!({"pier": 7})));
+    assert_eq!(reply.to_message().tool_calls, reply.tool_calls);
+}

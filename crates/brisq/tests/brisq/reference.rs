@@ -1,6 +1,7 @@
 //! The evaluator, against transformers' answers.
 
-use brisq::{EncodeOptions, ErrorKind, Evaluator, Input, KvType, Prompt};
+use brisq::{Adapter, EncodeOptions, ErrorKind, Evaluator, Input, KvType, Model, Prompt};
+use brisq_formats::{Source, Tensor};
 
 use crate::support::*;
 
@@ -40,6 +41,38 @@ fn a_q8_0_cache_stays_close() {
     let mut model = load("qwen3", |options| (options.key_type, options.value_type) = (KvType::Q8_0, KvType::Q8_0));
     let error = relative_error(&logits(&mut model.evaluator().unwrap(), &tokens), &expected);
     assert!(error < 0.05, "{error}");
+}
+
+#[test]
+fn a_lora_equals_its_product_written_into_the_weights() {
+    const MATRIX: &str = "blk.0.attn_output.weight";
+    const WIDTH: usize = 128;
+    let folder = tempfile::tempdir().unwrap();
+    let save = |source: &Source, name: &str| {
+        let file = folder.path().join(name);
+        brisq_formats::write_gguf(source, &file, |_| std::ops::ControlFlow::Continue(())).unwrap();
+        file
+    };
+    let tensor = |values: &[f32], dims: [usize; 2]| Tensor::from_f32(values).reshape(&dims).unwrap();
+    let [a, b] = [7, 5].map(|period| Vec::from_iter((0..WIDTH).map(|index| (index % period) as f32 / 8.0 - 0.3)));
+    let mut lora = Source::new("an adapter");
+    for (key, value) in [("general.architecture", "llama"), ("general.type", "adapter"), ("adapter.type", "lora")] {
+        lora.metadata.set(key, value);
+    }
+    lora.insert(format!("{MATRIX}.lora_a"), tensor(&a, [WIDTH, 1]));
+    lora.insert(format!("{MATRIX}.lora_b"), tensor(&b, [1, WIDTH]));
+    let lora = Adapter::lora(save(&lora, "lora.gguf"), 0.5).unwrap();
+
+    let logits_with = |name, share: f32, adapters| {
+        let product = Vec::from_iter(b.iter().flat_map(|b| a.iter().map(move |a| share * b * a)));
+        let mut source = brisq_models::open(path("llama.gguf")).unwrap();
+        source.insert(MATRIX, tensor(&product, [WIDTH, WIDTH]));
+        let mut model = Model::load_with(save(&source, name), &options(|options| options.adapters = adapters)).unwrap();
+        logits(&mut model.evaluator().unwrap(), &Dice(1).tokens(8))
+    };
+    let merged = logits_with("merged.gguf", 0.75, vec![]);
+    assert!(relative_error(&logits_with("adapted.gguf", 0.25, vec![lora]), &merged) < 0.002);
+    assert!(relative_error(&logits_with("base.gguf", 0.25, vec![]), &merged) > 0.02);
 }
 
 #[test]

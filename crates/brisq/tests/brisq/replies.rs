@@ -72,6 +72,25 @@ fn the_context_bounds_prompt_and_reply() {
 }
 
 #[test]
+fn the_smallest_contexts_and_replies_work() {
+    for name in MEMORY_KINDS {
+        for (context, most, expected) in
+            [(1, 0, Finish::MaxTokens), (1, 9, Finish::ContextFull), (2, 1, Finish::MaxTokens)]
+        {
+            let mut model = load(name, |options| options.context = Some(context));
+            let reply = reply(&mut model, &request(Prompt::Tokens(vec![5]), most, 0));
+            assert_eq!((reply.tokens.len(), reply.finish), (context - 1, expected), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_token_past_the_tokenizers_end_has_no_text() {
+    let tokenizer = brisq::Tokenizer::open(path("llama"), &Default::default()).unwrap();
+    assert!(tokenizer.decode(&[320, u32::MAX]).is_empty() && tokenizer.token_bytes(320).is_empty());
+}
+
+#[test]
 fn a_cancelled_stream_still_tells_its_usage() {
     let mut model = load("llama", |_| {});
     let mut stream = model.generate(&text_request(50, 0)).unwrap();

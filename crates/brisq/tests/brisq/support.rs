@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use brisq::{LoadOptions, Model, Plugin, Prompt, Reply, Request};
+use brisq::{LoadOptions, Model, Prompt, Reply, Request};
 
 /// Full attention, sliding windows, windows whose pools later layers share, and recurrent state.
 pub(crate) const MEMORY_KINDS: [&str; 4] = ["llama", "gemma3", "gemma4", "qwen35"];
