@@ -10,6 +10,8 @@ use crate::ops::attention::{self, AttentionTask};
 use crate::ops::recurrent::{self, ConvolutionTask, DeltaTask};
 use crate::ops::rows::{self, RowTask};
 use crate::simd::Simd;
+#[cfg(target_arch = "aarch64")]
+use crate::simd::neon::Neon;
 use crate::simd::portable::Portable;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{avx2::Avx2, avx512::Avx512};
@@ -62,6 +64,12 @@ pub(crate) fn available() -> Vec<(&'static str, Arc<dyn Level>)> {
         named("avx-vnni", Avx2::<true>::detect()),
         #[cfg(target_arch = "x86_64")]
         named("avx2", Avx2::<false>::detect()),
+        #[cfg(target_arch = "aarch64")]
+        named("i8mm", Neon::detect_i8mm()),
+        #[cfg(target_arch = "aarch64")]
+        named("dotprod", Neon::<true>::detect()),
+        #[cfg(target_arch = "aarch64")]
+        named("neon", Neon::<false>::detect()),
         named("portable", Some(Portable)),
     ];
     levels.into_iter().flatten().collect()

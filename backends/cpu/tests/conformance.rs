@@ -12,21 +12,32 @@ fn open(options: &[(&str, &str)]) -> Device {
     plugin.open(0, options).unwrap()
 }
 
+/// All of this processor's levels. An emulator is slow, so there `BRISQ_TEST_BEST_LEVEL` names the one that must come
+/// first, and the others are left out.
+fn levels() -> Vec<&'static str> {
+    let mut levels = brisq_cpu::levels();
+    if let Ok(best) = std::env::var("BRISQ_TEST_BEST_LEVEL") {
+        assert_eq!(levels[0], best, "of {levels:?}");
+        levels.truncate(1);
+    }
+    levels
+}
+
 fn assert_all_passed(level: &str, report: &Report) {
     assert!(report.passed_in_full(), "{level}: {report}");
 }
 
 #[test]
 fn every_level_agrees_with_the_interpreter() {
-    println!("levels: {:?}", brisq_cpu::levels());
-    for level in brisq_cpu::levels() {
+    println!("levels: {:?}", levels());
+    for level in levels() {
         assert_all_passed(level, &check(&open(&[("level", level), ("threads", "3")]), ""));
     }
 }
 
 #[test]
 fn bits_depend_on_neither_batch_nor_threads_nor_repacking() {
-    for level in brisq_cpu::levels() {
+    for level in levels() {
         let packed = open(&[("level", level), ("threads", "1")]);
         let mapped = open(&[("level", level), ("threads", "5"), ("repack", "false")]);
         assert_all_passed(level, &check_invariance(&packed, &mapped, ""));

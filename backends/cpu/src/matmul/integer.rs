@@ -15,11 +15,11 @@ const GROUPS: usize = CHUNK / LANES;
 pub(super) struct Integer<S, F>(pub(super) S, pub(super) PhantomData<F>);
 
 /// One chunk of a strip, in the one form that the sweep knows.
-struct Unpacked<'a> {
+pub(super) struct Unpacked<'a> {
     /// Four codes of each row of a panel, by quad and panel.
-    codes: &'a mut [[[u8; 64]; PANELS]; CHUNK / 4],
-    scales: &'a mut [Sums; GROUPS],
-    mins: &'a mut [Sums; GROUPS],
+    pub(super) codes: &'a mut [[[u8; 64]; PANELS]; CHUNK / 4],
+    pub(super) scales: &'a mut [Sums; GROUPS],
+    pub(super) mins: &'a mut [Sums; GROUPS],
 }
 
 impl<'a> Unpacked<'a> {
@@ -72,7 +72,12 @@ impl<S: Simd, F: Format> Integer<S, F> {
             let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
             let mut dots = s.splat_32(group.start);
             unroll!(quad < Self::QUADS => {
-                dots = dot::<S, F::Codes>(s, dots, Self::quad(block, inner * Self::QUADS + quad), at(bytes, 4 * quad));
+                let codes = Self::quad(block, inner * Self::QUADS + quad);
+                dots = if const { S::HAS_SDOT } {
+                    s.dot_quad(dots, codes, at(bytes, quad / 4 * 16), quad % 4)
+                } else {
+                    dot::<S, F::Codes>(s, dots, codes, at(bytes, 4 * quad))
+                };
             });
             sum = add_group::<S, F::Codes>(s, sum, dots, F::scale(block, inner), F::min(block, inner), group);
         }
@@ -151,6 +156,11 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
         for (index, chunk) in strip.chunks(Self::BLOCKS * Self::BLOCK_BYTES).enumerate() {
             self.unpack(chunk, &mut unpacked);
             let groups = chunk.len() / Self::BLOCK_BYTES * Self::GROUPS;
+            #[cfg(target_arch = "aarch64")]
+            if const { S::IS_NATIVE } {
+                super::arm::sweep::<S, F::Codes>(self.0, &mut unpacked, groups, records.chunk(index), sums, chunk);
+                continue;
+            }
             let steps = groups * PANELS / S::TILE_PANELS * sums.len().div_ceil(S::TILE_TOKENS);
             let ahead = Lookahead::after(chunk, steps);
             sweep::<S, F::Codes>(self.0, &unpacked, groups, records.chunk(index), sums, ahead);
@@ -219,13 +229,13 @@ fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
 }
 
 #[inline(always)]
-fn dot<S: Simd, C: Codes>(s: S, dots: S::I, codes: S::I, activations: &[u8; 4]) -> S::I {
+pub(super) fn dot<S: Simd, C: Codes>(s: S, dots: S::I, codes: S::I, activations: &[u8; 4]) -> S::I {
     if const { C::SIGNED } { s.dot_signed(dots, codes, activations) } else { s.dot(dots, codes, activations) }
 }
 
 /// The only float arithmetic of both paths.
 #[inline(always)]
-fn add_group<S: Simd, C: Codes>(s: S, sum: S::F, dots: S::I, scale: S::F, min: S::F, group: Group) -> S::F {
+pub(super) fn add_group<S: Simd, C: Codes>(s: S, sum: S::F, dots: S::I, scale: S::F, min: S::F, group: Group) -> S::F {
     let dots = s.to_float(if C::SIGNED { dots } else { s.widen(dots) });
     let sum = s.mul_add(dots, s.mul(scale, s.splat(group.scale)), sum);
     if C::HAS_MIN { s.mul_add(min, s.splat(group.total), sum) } else { sum }

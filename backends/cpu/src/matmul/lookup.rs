@@ -118,7 +118,7 @@ impl Indices for [u8; BLOCK_BYTES] {
         if quad.is_multiple_of(2) {
             prefetch_past(bytes.as_ptr(), 64);
         }
-        s.and(s.shr(s.load_bytes(bytes), quad % 2 * 4), s.splat_8(15))
+        s.field_8(s.load_bytes(bytes), quad % 2 * 4, 4)
     }
 }
 

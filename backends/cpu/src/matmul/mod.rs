@@ -10,6 +10,8 @@
 //! and then sweeps the tokens. Both do the same float operations in the same order, so they agree bit for bit.
 
 mod activations;
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod float;
 mod formats;
 mod integer;

@@ -24,7 +24,7 @@ impl<S: Simd> Block<'_, S> {
     /// `bits` bits, from bit `shift` on, of each of a word's bytes.
     #[inline(always)]
     pub(super) fn codes(self, offset: usize, shift: usize, bits: usize) -> S::I {
-        self.s.and(self.s.shr(self.word(offset), shift), self.s.splat_8((1 << bits) - 1))
+        self.s.field_8(self.word(offset), shift, bits)
     }
 
     /// `bits` bits, from bit `shift` on, of the byte at `offset`, among the words that start at `base`.

@@ -10,7 +10,11 @@ pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod math;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 pub(crate) mod portable;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod sdot;
 
 /// The 32-bit lanes of a vector.
 pub(crate) const LANES: usize = 16;
@@ -38,6 +42,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const SIGNED_OFFSET: u8 = 0;
     /// Whether table lookups beat dot products on 1-bit weights.
     const PREFERS_LOOKUP: bool;
+    /// Whether [`Simd::dot_quad`] is one instruction, and as good as [`Simd::dot`] for any codes.
+    const HAS_SDOT: bool = false;
 
     /// Runs `kernel` with this instruction set's features, in a function of its own.
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -105,6 +111,22 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn dot_signed(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
         self.dot(sums, codes, activations)
+    }
+    /// [`Simd::dot_signed`] with one of four quads of activations, which can then share a load.
+    #[inline(always)]
+    fn dot_quad(self, sums: Self::I, codes: Self::I, activations: &[u8; 16], quad: usize) -> Self::I {
+        self.dot_signed(sums, codes, at(activations, 4 * quad))
+    }
+    /// Arm's matrix products, if this level has them.
+    #[cfg(target_arch = "aarch64")]
+    fn i8mm(self) -> Option<sdot::I8mm> {
+        None
+    }
+
+    /// `bits` bits, from bit `shift` on, of each byte. They lie within the byte.
+    #[inline(always)]
+    fn field_8(self, a: Self::I, shift: usize, bits: usize) -> Self::I {
+        self.and(self.shr(a, shift), self.splat_8((1 << bits) - 1))
     }
 
     /// `table[index]` for each 32-bit lane. Indices wrap around the table, whose length is a power of two.
@@ -179,10 +201,11 @@ pub(crate) fn at_mut<T, const N: usize>(items: &mut [T], start: usize) -> &mut [
 /// Implements methods of [`Simd`] whose bodies are intrinsics.
 #[allow(unused_macros, reason = "some architectures have portable code alone")]
 macro_rules! intrinsics {
-    ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
+    ($($(#[$doc:meta])* $vis:vis fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty $body:block)*) => {$(
+        $(#[$doc])*
         #[inline(always)]
         #[allow(unused_unsafe)]
-        fn $name(self, $($argument: $ty),*) -> $result {
+        $vis fn $name(self, $($argument: $ty),*) -> $result {
             // SAFETY: `self` proves that the features are present, and loads stay within their array arguments.
             unsafe { $body }
         }
