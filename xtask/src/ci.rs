@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{plugin, tidy};
+use crate::{arm, plugin, tidy};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -36,6 +36,9 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     let brisq = copy_into(&built, &scratch.path().join("default"))?;
     step("a real model", || answers_a_question(&brisq))?;
     step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        step("Arm under qemu", arm::run)?;
+    }
 
     if tier == Tier::Full {
         step("cargo install", || installs(&scratch.path().join("installed")))?;

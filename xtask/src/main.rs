@@ -1,5 +1,6 @@
 //! The repository's chores, one file for each command. `docs/development.md` describes them.
 
+mod arm;
 mod ci;
 mod downloads;
 mod plugin;
@@ -16,6 +17,7 @@ usage: cargo xtask COMMAND
 
   ci [--full]              Runs every check; --full adds the slow ones
   tidy                     Checks dependencies, links and the length of files
+  arm                      Tests the CPU backend's Arm kernels under qemu
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn run(arguments: &[&str]) -> Result<()> {
     match *arguments {
         ["ci"] => ci::run(ci::Tier::Quick)?,
         ["ci", "--full"] => ci::run(ci::Tier::Full)?,
+        ["arm"] => arm::run()?,
         ["tidy"] => tidy::run()?,
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),
