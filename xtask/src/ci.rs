@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, plugin, tidy};
+use crate::{arm, avx512, plugin, tidy};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -42,6 +42,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
 
     if tier == Tier::Full {
         step("cargo install", || installs(&scratch.path().join("installed")))?;
+        step("AVX-512", || avx512::run(""))?;
         step("slow tests", || strict_tests("--tests -- --ignored")?.env("BRISQ_TEST_VARIANTS", variants()?).run())?;
     }
     Ok(())

@@ -1,7 +1,10 @@
 //! The repository's chores, one file for each command. `docs/development.md` describes them.
 
 mod arm;
+mod avx512;
+mod bochs;
 mod ci;
+mod debian;
 mod downloads;
 mod plugin;
 mod shell;
@@ -18,6 +21,7 @@ usage: cargo xtask COMMAND
   ci [--full]              Runs every check; --full adds the slow ones
   tidy                     Checks dependencies, links and the length of files
   arm                      Tests the CPU backend's Arm kernels under qemu
+  avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
 fn main() -> ExitCode {
@@ -36,6 +40,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["ci"] => ci::run(ci::Tier::Quick)?,
         ["ci", "--full"] => ci::run(ci::Tier::Full)?,
         ["arm"] => arm::run()?,
+        ["avx512"] => avx512::run("")?,
+        ["avx512", filter] => avx512::run(filter)?,
         ["tidy"] => tidy::run()?,
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),
