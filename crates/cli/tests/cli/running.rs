@@ -109,6 +109,21 @@ fn a_chat_keeps_its_history_until_it_is_cleared() {
 }
 
 #[test]
+fn a_prompt_is_never_a_chat_command() {
+    assert_eq!(run(&format!("-cnv -p /exit -n 2 {ALWAYS_H}")).piping("").prints(), "hh\n");
+}
+
+#[test]
+fn a_reasoning_budget_of_zero_switches_thinking_off() {
+    let template = "{{ raise_exception('thinking is ' ~ ('off' if enable_thinking is false else 'left alone')) }}";
+    let tells =
+        |flags: &str, state: &str| run(&format!("-p hi {flags}")).with("--chat-template", template).fails(1, &[state]);
+    tells("--reasoning-budget 0", "thinking is off");
+    tells("--reasoning-budget -1 --keep -1", "thinking is left alone");
+    run("-p hi --reasoning-budget 100").fails(2, &["--reasoning-budget"]);
+}
+
+#[test]
 fn a_full_context_drops_the_oldest_turns() {
     let (replies, notices) =
         run(&format!("-cnv -c 96 -n 4 -sys Hi {ALWAYS_H}")).piping("A ferry\n".repeat(12)).exits(0);

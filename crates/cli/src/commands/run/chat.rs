@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use brisq::{ErrorKind, Message, Model, Prompt, Request};
+use brisq::{Message, Model, Prompt, Request};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
@@ -32,9 +32,27 @@ impl Chat {
         Self { model, request, system, turns: Vec::new(), raw }
     }
 
-    pub(super) fn run(mut self, mut first: Option<String>, single_turn: bool) -> Result<()> {
+    /// `first` is a message, even if it looks like a command.
+    pub(super) fn run(mut self, first: Option<String>, single_turn: bool) -> Result<()> {
         let mut input = Input::open()?;
-        while let Some(text) = first.take().map_or_else(|| input.message(), |text| Ok(Some(text)))? {
+        let mut next = first.map_or_else(|| self.next_question(&mut input), |text| Ok(Some(text)))?;
+        while let Some(text) = next {
+            match self.answer(text) {
+                answered if single_turn => return answered,
+                // At a terminal, one failed reply shouldn't cost the conversation.
+                Err(error) if input.editor.is_some() && error.is::<brisq::Error>() => {
+                    console::note(&format!("error: {error}"));
+                }
+                answered => answered?,
+            }
+            next = self.next_question(&mut input)?;
+        }
+        Ok(())
+    }
+
+    /// Carries out commands until a message comes, or the end.
+    fn next_question(&mut self, input: &mut Input) -> Result<Option<String>> {
+        while let Some(text) = input.message()? {
             match text.trim() {
                 "" => {}
                 "/exit" | "/quit" | "/bye" => break,
@@ -43,16 +61,10 @@ impl Chat {
                     self.turns.clear();
                     console::note("The conversation is forgotten.");
                 }
-                _ if single_turn => return self.answer(text),
-                _ => match self.answer(text) {
-                    Err(error) if input.editor.is_some() && is_about_one_message(&error) => {
-                        console::note(&format!("error: {error}"));
-                    }
-                    answered => answered?,
-                },
+                _ => return Ok(Some(text)),
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn answer(&mut self, text: String) -> Result<()> {
@@ -99,10 +111,6 @@ impl Chat {
     fn messages(&self, skipped_turns: usize, question: &Message) -> Vec<Message> {
         self.system.iter().chain(self.turns[skipped_turns..].as_flattened()).chain([question]).cloned().collect()
     }
-}
-
-fn is_about_one_message(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|error: &brisq::Error| error.kind() == ErrorKind::ContextExceeded)
 }
 
 /// A terminal with editing and history, or else plain lines.

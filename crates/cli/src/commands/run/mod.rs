@@ -68,9 +68,9 @@ impl Run {
         options.chat_template = self.template.source()?;
         let system = self.template.system_prompt()?.map(Message::system);
         let mut request = self.request()?;
+        self.speculation.apply(&mut options, &self.source.hub)?;
         let path = self.source.path()?;
         let prompt = self.prompt.read(!keeps_chatting)?;
-        self.speculation.apply(&mut options, &self.source.hub)?;
         let mut model = self.engine.device.load(&path, &options)?;
 
         let raw = self.raw || !model.tokenizer().has_chat_template();

@@ -36,14 +36,14 @@ enum Kind {
 
 impl SpeculationArgs {
     pub(super) fn apply(&self, options: &mut LoadOptions, hub: &HubArgs) -> Result<()> {
-        let draft = self.hf_repo_draft.as_ref().map(|name| hub.fetch(name)).transpose()?.or(self.model_draft.clone());
         let wrong = |message: &str| Err(WrongUsage(message.into()).into());
-        options.speculation = match (self.spec_type, draft) {
-            (Some(Kind::None), _) | (None, None) => Speculation::Off,
-            (Some(Kind::NgramSimple), None) => Speculation::Lookup,
-            (Some(Kind::DraftSimple) | None, Some(path)) => Speculation::Draft(path),
-            (Some(Kind::NgramSimple), Some(_)) => return wrong("lookup takes no draft model; leave one of them out"),
-            (Some(Kind::DraftSimple), None) => return wrong("draft-simple needs a draft model; add -md PATH"),
+        options.speculation = match (self.spec_type, &self.model_draft, &self.hf_repo_draft) {
+            (Some(Kind::None), ..) | (None, None, None) => Speculation::Off,
+            (Some(Kind::NgramSimple), None, None) => Speculation::Lookup,
+            (Some(Kind::NgramSimple), ..) => return wrong("lookup takes no draft model; leave one of them out"),
+            (_, Some(path), _) => Speculation::Draft(path.clone()),
+            (_, None, Some(name)) => Speculation::Draft(hub.fetch(name)?),
+            (Some(Kind::DraftSimple), None, None) => return wrong("draft-simple needs a draft model; add -md PATH"),
         };
         options.max_draft_tokens = self.spec_draft_n_max.unwrap_or(options.max_draft_tokens);
         Ok(())

@@ -30,6 +30,9 @@ pub(super) struct TemplateArgs {
     #[arg(long, alias = "rea", value_name = "on|off|auto", default_value = "auto", value_parser = switch)]
     #[arg(num_args = 0..=1, default_missing_value = "on")]
     reasoning: Switch,
+    /// 0 is --reasoning off, and -1 sets no limit
+    #[arg(long, value_name = "0|-1", value_parser = ["0", "-1"], hide_possible_values = true)]
+    reasoning_budget: Option<String>,
     /// How hard it thinks, if its template asks: low, medium or high, say
     #[arg(long, value_name = "LEVEL")]
     reasoning_effort: Option<String>,
@@ -66,7 +69,7 @@ impl TemplateArgs {
 
     pub(super) fn chat_options(&self) -> ChatOptions {
         let mut options = ChatOptions::default();
-        options.thinking = self.reasoning;
+        options.thinking = if self.reasoning_budget.as_deref() == Some("0") { Some(false) } else { self.reasoning };
         options.kwargs = self.chat_template_kwargs.iter().flat_map(Map::clone).collect();
         let effort = self.reasoning_effort.as_deref().filter(|&level| level != "default");
         options.kwargs.extend(effort.map(|level| ("reasoning_effort".into(), level.into())));
