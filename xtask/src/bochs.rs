@@ -64,7 +64,11 @@ fn make_disc(debian: &Unpacked, folder: &Path, program: &Path, arguments: &[&str
     let quoted: Vec<String> =
         arguments.iter().map(|argument| format!("'{}'", argument.replace('\'', r"'\''"))).collect();
     // The script stays alive, since Linux panics when its first process ends, and would cut the output short.
-    fs::write(folder.join("script"), format!("/program {}\necho {LAST_WORDS}$?\nread never\n", quoted.join(" ")))?;
+    // `dmesg` has Linux print the address of a crash.
+    fs::write(
+        folder.join("script"),
+        format!("/busybox dmesg -n 7\n/program {}\necho {LAST_WORDS}$?\nread never\n", quoted.join(" ")),
+    )?;
     fs::write(folder.join("files"), "busybox\nprogram\nscript\n")?;
     let mut cpio = command(busybox);
     cpio.current_dir(folder).args(["cpio", "-o", "-H", "newc", "-F", "disc/initrd"]);

@@ -26,6 +26,30 @@ fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
+/// `_mm512_i32gather_epi32`, with the indices in a fixed register. Bochs, which tests these kernels, takes a gather
+/// for an illegal instruction if they lie in `zmm16` or above.
+///
+/// # Safety
+/// Every index must lie within the table.
+#[target_feature(enable = "avx512f")]
+#[inline]
+unsafe fn gather_words(table: *const [u8; 4], indices: __m512i) -> __m512i {
+    let words;
+    // SAFETY: this reads only the table's entries at the indices, for which the caller vouches.
+    unsafe {
+        std::arch::asm!(
+            "vpxord {words}, {words}, {words}",
+            "vpgatherdd {words} {{{mask}}}, [{table} + zmm15 * 4]",
+            words = out(zmm_reg) words,
+            mask = inout(kreg) u16::MAX => _,
+            table = in(reg) table,
+            in("zmm15") indices,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    words
+}
+
 impl Simd for Avx512 {
     type F = __m512;
     type I = __m512i;
@@ -78,7 +102,7 @@ impl Simd for Avx512 {
         }
         fn gather(table: &[[u8; 4]], indices: Self::I) -> Self::I {
             let last = table.len().checked_sub(1).expect("a table has entries") as i32 & i32::MAX;
-            _mm512_i32gather_epi32::<4>(_mm512_and_si512(indices, _mm512_set1_epi32(last)), table.as_ptr().cast())
+            gather_words(table.as_ptr(), _mm512_and_si512(indices, _mm512_set1_epi32(last)))
         }
 
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
