@@ -98,8 +98,13 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
     for (group, values) in values.chunks_exact(C::GROUP).enumerate() {
         let (mut largest, mut probe) = (s.splat(0.0), s.splat(0.0));
         for values in values.as_chunks().0 {
-            largest = s.max(largest, s.abs(s.load(values)));
-            probe = s.add(probe, s.load(values));
+            let values = s.load(values);
+            largest = s.max(largest, s.abs(values));
+            if const { S::SATURATES_PAIRS && C::SIGNED } {
+                // This costs a third of a bit on even values, and next to nothing beside an outlier.
+                largest = s.max(largest, s.abs(s.add(values, s.swap_pairs(values))));
+            }
+            probe = s.add(probe, values);
         }
         let (factor, scale) = step(s.greatest(largest), 127.0, s.sum(probe));
 

@@ -55,7 +55,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const TILE_QUERIES: usize = 6;
     const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !VNNI;
-    const SIGNED_OFFSET: u8 = if VNNI { 128 } else { 0 };
+    const SIGNED_OFFSET: u8 = 128;
+    const SATURATES_PAIRS: bool = !VNNI;
     const PREFERS_LOOKUP: bool = true;
 
     intrinsics! {
@@ -71,6 +72,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { both!(_mm256_fmadd_ps, a, b, c) }
         fn max(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_max_ps, a, b) }
         fn min(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_min_ps, a, b) }
+        fn swap_pairs(a: Self::F) -> Self::F { both!(_mm256_permute_ps::<0b10_11_00_01>, a) }
         fn sum(a: Self::F) -> f32 { fold!(_mm256_add_ps(a[0], a[1]), _mm_add_ps) }
         fn greatest(a: Self::F) -> f32 { fold!(_mm256_max_ps(a[0], a[1]), _mm_max_ps) }
         fn round(a: Self::F) -> Self::I { both!(_mm256_cvtps_epi32, a) }
@@ -125,9 +127,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             if VNNI {
                 return both!(_mm256_dpbusd_avx_epi32, sums, codes; activations);
             }
-            // Two products of full unsigned bytes would saturate, so the codes' signs move to the activations.
-            let signed = both!(_mm256_sign_epi8, [activations; 2], codes);
-            let pairs = both!(_mm256_maddubs_epi16, both!(_mm256_abs_epi8, codes), signed);
+            let pairs = both!(_mm256_maddubs_epi16, codes; activations);
             both!(_mm256_add_epi32, sums, both!(_mm256_madd_epi16, pairs; _mm256_set1_epi16(1)))
         }
     }

@@ -40,6 +40,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const NARROW_SUMS: bool = false;
     /// What is added to signed codes for [`Simd::dot_signed`], where the instruction takes unsigned ones.
     const SIGNED_OFFSET: u8 = 0;
+    /// Whether [`Simd::dot_signed`] needs each two neighbouring activations to sum to at most 128 in size.
+    const SATURATES_PAIRS: bool = false;
     /// Whether table lookups beat dot products on 1-bit weights.
     const PREFERS_LOOKUP: bool;
     /// Whether [`Simd::dot_quad`] is one instruction, and as good as [`Simd::dot`] for any codes.
@@ -147,6 +149,14 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn abs(self, a: Self::F) -> Self::F {
         self.with_bits(self.and(self.to_bits(a), self.splat_32(u32::MAX >> 1)))
+    }
+
+    /// Exchanges each even lane with the next.
+    #[inline(always)]
+    fn swap_pairs(self, a: Self::F) -> Self::F {
+        let mut lanes = self.to_array(a);
+        lanes.as_chunks_mut::<2>().0.iter_mut().for_each(|pair| pair.swap(0, 1));
+        self.load(&lanes)
     }
 
     /// Up to 16 values, and zeros after them.
