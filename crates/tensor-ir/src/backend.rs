@@ -28,6 +28,11 @@ pub trait Backend: Sized + Send + 'static {
     /// Says why this device can't run a node, if it can't. What it accepts must compile and run.
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()>;
 
+    /// The memory that a weight would take here, if that isn't its size in the file: after a conversion, say.
+    fn footprint(&self, spec: &TensorSpec) -> u64 {
+        spec.ty().bytes() as u64
+    }
+
     /// Takes a weight, in GGUF's layout. The backend either keeps `bytes`, or copies and drops them.
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Self::Tensor>;
 

@@ -42,6 +42,7 @@ pub fn table<B: Backend>() -> &'static Table {
             open: open::<B>,
             close: free::<B>,
             supports: supports::<B>,
+            footprint: footprint::<B>,
             upload: upload::<B>,
             allocate: allocate::<B>,
             free_tensor: free::<Arc<B::Tensor>>,
@@ -138,6 +139,14 @@ unsafe extern "C" fn supports<B: Backend>(device: Handle, graph: *const super::G
     guard(error, || unsafe {
         let graph = decode_graph(&*graph)?;
         graph.nodes().last().map_or(Ok(()), |(_, node)| (*device.cast::<B>()).supports(&graph, node))
+    })
+}
+
+unsafe extern "C" fn footprint<B: Backend>(device: Handle, spec: *const Spec, bytes: *mut u64, error: Sink) -> u32 {
+    // SAFETY: the host's rules.
+    guard(error, || unsafe {
+        *bytes = (*device.cast::<B>()).footprint(&decode_spec(&*spec, Usage::Plain)?);
+        Ok(())
     })
 }
 

@@ -59,6 +59,8 @@ pub struct Table {
     pub close: unsafe extern "C" fn(device: Handle),
     /// Fails unless the device can run the graph's last node. The other nodes are its operands.
     pub supports: unsafe extern "C" fn(device: Handle, graph: *const Graph, error: Sink) -> u32,
+    /// Gives the bytes of the device's memory that a weight would take.
+    pub footprint: unsafe extern "C" fn(device: Handle, spec: *const Spec, bytes: *mut u64, error: Sink) -> u32,
     /// Makes a weight. The plugin ends the loan, also when it fails.
     pub upload:
         unsafe extern "C" fn(device: Handle, spec: *const Spec, bytes: Loan, tensor: *mut Handle, error: Sink) -> u32,

@@ -59,6 +59,15 @@ impl Device {
         })
     }
 
+    /// The memory that a weight would take on this device, which may store it in a wider type.
+    pub fn footprint(&self, spec: &TensorSpec) -> Result<u64> {
+        ensure!(spec.usage != Usage::State, "a state takes the size of its type");
+        let mut bytes = 0;
+        // SAFETY: the spec and the result outlive the call.
+        self.call(|table, device, error| unsafe { (table.footprint)(device, &encode_spec(spec), &mut bytes, error) })?;
+        Ok(bytes)
+    }
+
     /// Gives the device a weight, in GGUF's layout.
     pub fn upload(&self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
         unsafe extern "C" fn end(context: Handle) {

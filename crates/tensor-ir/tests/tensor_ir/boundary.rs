@@ -36,6 +36,10 @@ impl Backend for Echo {
         Err(Error::unsupported(describe(graph, node)))
     }
 
+    fn footprint(&self, spec: &TensorSpec) -> u64 {
+        2 * (spec.ty().rows.bound() * spec.ty().cols) as u64
+    }
+
     fn upload(&mut self, spec: &TensorSpec, _: Bytes) -> Result<TensorSpec> {
         Ok(*spec)
     }
@@ -191,4 +195,11 @@ fn buffers_hold_exactly_the_rows_of_the_run() {
     invalid(program.set(Graph::new().symbol(7).unwrap(), 1), "another graph");
     invalid(program.input::<f32>(y), "no input");
     invalid(program.output::<f32>(x), "no output");
+}
+
+#[test]
+fn a_device_tells_what_a_weight_would_take() {
+    let mut graph = Graph::new();
+    graph.weight(DType::Q4_0, 3, 64).unwrap();
+    assert_eq!(open().footprint(&graph.tensors().next().unwrap().1).unwrap(), 384);
 }
