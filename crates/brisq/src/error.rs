@@ -68,6 +68,12 @@ impl From<tensor_ir::Error> for Error {
     }
 }
 
+impl From<brisq_image::Error> for Error {
+    fn from(error: brisq_image::Error) -> Self {
+        Self::invalid(error)
+    }
+}
+
 /// Returns an [`ErrorKind::Invalid`] error unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)*) => {

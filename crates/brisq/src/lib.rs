@@ -38,6 +38,7 @@ mod tokenizer;
 pub use backends::{Backends, Device, Skipped};
 #[cfg(feature = "hub")]
 pub use brisq_hub as hub;
+pub use brisq_image::{Error as ImageError, Image};
 pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};

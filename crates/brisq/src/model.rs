@@ -122,6 +122,11 @@ impl Model {
         self.engine.profile.vocab_size
     }
 
+    /// Whether messages may hold images. No model takes them yet.
+    pub fn accepts_images(&self) -> bool {
+        false
+    }
+
     /// The device that runs the model.
     pub fn device(&self) -> &Device {
         &self.device

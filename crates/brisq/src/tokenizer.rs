@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use brisq_formats::{Metadata, Source};
 use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Message};
 
+use crate::error::ensure;
 use crate::{Error, LoadOptions, Result};
 
 /// Turns text and conversations into tokens, and tokens into text. Clones are cheap, and work on any thread.
@@ -49,6 +50,7 @@ impl Tokenizer {
 
     /// The prompt for a conversation. Only the template makes control tokens.
     pub fn encode_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
+        ensure!(messages.iter().all(|message| message.images().next().is_none()), "this model takes no images");
         self.template()?.encode(messages, options).map_err(Error::invalid)
     }
 

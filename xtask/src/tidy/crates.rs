@@ -12,6 +12,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/conformance"],
     &[BACKENDS],
     &["crates/formats"],
+    &["crates/image"],
     &["crates/text"],
     &["crates/grammar"],
     &["crates/models"],

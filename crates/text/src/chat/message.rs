@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use brisq_image::Image;
 use serde_json::{Value as Json, json};
 
 /// Who speaks in a [`Message`].
@@ -48,6 +49,8 @@ impl FromStr for Role {
 pub enum Part {
     /// Text, which never becomes a control token.
     Text(String),
+    /// An image, for a model that has a projector.
+    Image(Image),
 }
 
 /// A model's request to run a tool.
@@ -121,9 +124,22 @@ impl Message {
         Self { tool_call_id: Some(call.id.clone()), name: Some(call.name.clone()), ..Self::new(Role::Tool, text) }
     }
 
+    /// Adds an image after those that the message starts with, and so before its text, where models expect it.
+    #[must_use]
+    pub fn with_image(mut self, image: Image) -> Self {
+        let place = self.content.iter().take_while(|part| matches!(part, Part::Image(_))).count();
+        self.content.insert(place, Part::Image(image));
+        self
+    }
+
     /// The text of all parts, joined.
     pub fn text(&self) -> String {
-        self.content.iter().map(|Part::Text(text)| text.as_str()).collect()
+        self.content.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None }).collect()
+    }
+
+    /// The images among the parts.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
     }
 
     /// The message as transformers hands it to a template.
