@@ -20,6 +20,7 @@
 
 mod backends;
 mod cache;
+mod disk;
 mod engine;
 mod error;
 mod evaluator;

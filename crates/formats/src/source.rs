@@ -30,6 +30,11 @@ impl Source {
         &self.path
     }
 
+    /// [`path`](Self::path), and the later files of a split GGUF model.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        std::iter::once(&self.path).chain(&self.later_shards).map(PathBuf::as_path)
+    }
+
     /// The tensor of this name, if there is one.
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.tensors.get(name)

@@ -24,6 +24,11 @@ impl Memory {
         self.states.is_some() || self.groups.iter().any(|group| group.window.is_some())
     }
 
+    /// The groups' pools count from zero, and that of the states follows them.
+    pub(crate) fn pool(&self, number: usize) -> &Pool {
+        self.groups.iter().map(|group| &group.pool).chain(&self.states).nth(number).expect("no such pool")
+    }
+
     /// Whether `sequence` still holds what it takes to go on from its first `len` tokens.
     pub(super) fn can_resume(&self, sequence: &Sequence, len: usize) -> bool {
         let has_window = |(group, table): (&Group, &PageTable)| table.start <= group.first_visible(len);

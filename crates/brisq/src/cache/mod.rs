@@ -3,6 +3,7 @@
 //! A checkpoint is a kept sequence like any other, forked from a live one. It holds the pages of its last window and
 //! a copy of the recurrent state, which the live sequence goes on to change.
 
+mod extend;
 mod group;
 mod memory;
 mod pool;

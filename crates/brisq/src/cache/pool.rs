@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
 use tensor_ir::Tensor;
 
@@ -84,6 +85,25 @@ impl Pool {
 
     pub(super) fn claim(&mut self, page: u32, places: usize) {
         self.rows[page as usize].claimed = places;
+    }
+
+    /// A row of each tensor in turn, in the backend's own layout.
+    pub(crate) fn export(&self, row: u32) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.row_bytes() as usize];
+        self.parts().try_for_each(|(tensor, part)| tensor.read_row(row as usize, &mut bytes[part]))?;
+        Ok(bytes)
+    }
+
+    /// Overwrites a row with what [`Pool::export`] gave.
+    pub(super) fn import(&self, row: u32, bytes: &[u8]) -> Result<()> {
+        Ok(self.parts().try_for_each(|(tensor, part)| tensor.write_row(row as usize, &bytes[part]))?)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (&Tensor, Range<usize>)> {
+        self.tensors.iter().scan(0, |end, tensor| {
+            let start = std::mem::replace(end, *end + tensor.spec().ty().row_bytes());
+            Some((tensor, start..*end))
+        })
     }
 
     /// Overwrites a row with another, or with zeros.

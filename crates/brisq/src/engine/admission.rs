@@ -57,6 +57,7 @@ impl Engine {
             Err(error) => return job.finish(Err(error), &mut self.events),
         };
         job.start(hit.len);
+        self.open_trail(&mut job);
         self.running.push(Running { job, sequence, chunk: 0, draft: Draft::default() });
         // Two prompts part here, as after a system prompt, and a third is likely to.
         if hit.common >= hit.len + WORTH_SHARING {

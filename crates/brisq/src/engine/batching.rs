@@ -13,10 +13,12 @@ impl Engine {
             rows -= *chunk;
             draft.tokens.clear();
         }
-        for Running { job, sequence, chunk, .. } in self.running.iter_mut().filter(|running| running.chunk == 0) {
+        let has_prompt = |running: &&mut Running| running.chunk == 0 && !running.job.trail.is_restoring;
+        for Running { job, sequence, chunk, .. } in self.running.iter_mut().filter(has_prompt) {
             let done = cache.len(*sequence);
             // A recurrent state can be copied only between runs.
-            let stops = job.checkpoints.iter().copied().filter(|&len| len > done && cache.memory().states.is_some());
+            let stops = job.checkpoints.iter().chain(&job.trail.stops).copied();
+            let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
             *chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
             rows -= *chunk;
         }

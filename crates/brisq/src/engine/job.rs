@@ -10,6 +10,7 @@ use brisq_text::EncodeOptions;
 use super::constraint::{Constraint, LazyVocabulary};
 use super::transcript::Transcript;
 use crate::cache::{Scope, common_prefix};
+use crate::disk::Trail;
 use crate::error::ensure;
 use crate::sampling::{Sampler, Scratch, Settings};
 use crate::speculation::Pace;
@@ -40,6 +41,7 @@ pub(super) struct Job {
     /// The lengths at which a later request is likely to go another way.
     pub(super) checkpoints: Vec<usize>,
     pub(super) pace: Pace,
+    pub(super) trail: Trail,
     pub(super) usage: Usage,
     /// The most tokens to generate, and why there can't be more.
     limit: (usize, Finish),
@@ -81,6 +83,7 @@ impl Job {
             scope: request.cache_namespace.as_deref().map(Arc::from),
             checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, tokenizer))),
             pace: Pace::default(),
+            trail: Trail::default(),
             usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
             limit: match request.max_tokens {
                 Some(most) if most <= room => (most, Finish::MaxTokens),

@@ -5,6 +5,7 @@ mod batching;
 #[cfg(feature = "grammar")]
 mod constraint;
 mod job;
+mod persistence;
 mod transcript;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use job::Job;
 pub(crate) use job::{Events, Profile};
 
 use crate::cache::SequenceId;
+use crate::disk::Disk;
 use crate::network::Network;
 use crate::sampling::Scratch;
 use crate::speculation::{Draft, Speculator};
@@ -22,6 +24,7 @@ pub(crate) struct Engine {
     pub(crate) profile: Profile,
     pub(crate) network: Network,
     pub(crate) events: Events,
+    pub(crate) disk: Option<Disk>,
     speculator: Option<Speculator>,
     waiting: VecDeque<Job>,
     /// In the order of admission. The last is paused first, so the first always gets on.
@@ -41,8 +44,8 @@ struct Running {
 
 impl Engine {
     pub(crate) fn new(profile: Profile, network: Network, speculator: Option<Speculator>) -> Self {
-        let (events, waiting, running, scratch) = Default::default();
-        Self { profile, network, events, speculator, waiting, running, scratch, submitted: 0 }
+        let (disk, events, waiting, running, scratch) = Default::default();
+        Self { profile, network, events, disk, speculator, waiting, running, scratch, submitted: 0 }
     }
 
     pub(crate) fn submit(&mut self, request: &Request) -> Result<RequestId> {
@@ -82,6 +85,7 @@ impl Engine {
     }
 
     fn run(&mut self) -> Result<()> {
+        self.restore()?;
         self.plan()?;
         self.reserve()?;
         for Running { job, sequence, chunk, draft } in self.running.iter().filter(|running| running.chunk > 0) {
@@ -110,10 +114,11 @@ impl Engine {
         for &len in job.checkpoints.iter().filter(|&&len| start < len && len <= end) {
             cache.checkpoint(*sequence, len)?;
         }
-        cache.slide(*sequence);
         if *chunk > 0 && end < job.tokens.len() {
             self.events.push_back((job.id, Ok(Event::Progress { done: end, total: job.tokens.len() })));
         }
+        self.save(index)?;
+        self.network.cache.slide(self.running[index].sequence);
         Ok(())
     }
 
@@ -143,7 +148,8 @@ impl Engine {
 
     /// Takes a job off the running list. What it computed stays in the prefix cache.
     fn stop(&mut self, index: usize) -> Job {
-        let Running { job, sequence, draft, .. } = self.running.remove(index);
+        let Running { mut job, sequence, draft, .. } = self.running.remove(index);
+        self.close_trail(&mut job);
         self.network.cache.keep(sequence);
         if let Some(speculator) = &mut self.speculator {
             speculator.finish(draft);

@@ -35,7 +35,7 @@ impl<'a> Blueprint<'a> {
         base.tokens = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
         base.outputs = base.tokens.min(OUTPUT_ROWS.max(options.sequences));
         (base.key_type, base.value_type) = (options.key_type.dtype(), options.value_type.dtype());
-        base.adapters = adapters.iter().map(|adapter| adapter.0.clone()).collect();
+        base.adapters = adapters.iter().map(|adapter| adapter.opened.clone()).collect();
         let ModelGraph { description, graph, weights, logits, .. } =
             brisq_models::build(source, &base).map_err(Error::model)?;
         let weight_bytes = weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum();

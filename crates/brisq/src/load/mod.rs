@@ -3,6 +3,7 @@
 mod adapter;
 mod blueprint;
 mod budget;
+mod identity;
 mod options;
 mod place;
 
@@ -16,6 +17,7 @@ pub use budget::MemoryEstimate;
 pub use options::{KvType, LoadOptions};
 use place::place;
 
+use crate::disk::Disk;
 use crate::engine::{Engine, Profile};
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
@@ -79,7 +81,12 @@ fn assemble(
         #[cfg(feature = "grammar")]
         vocabulary: Default::default(),
     };
-    Ok((Engine::new(profile, network, speculator), chosen))
+    let mut engine = Engine::new(profile, network, speculator);
+    if let Some(folder) = &options.cache_dir {
+        let model = identity::identify(main, &chosen, &mut engine.network)?;
+        engine.disk = Some(Disk::open(folder, options.cache_dir_bytes, model)?);
+    }
+    Ok((engine, chosen))
 }
 
 fn open_device(device: &Device, options: &LoadOptions, mapped: bool) -> Result<tensor_ir::Device> {

@@ -41,6 +41,10 @@ pub struct LoadOptions {
     /// How much memory finished requests may keep for their prefixes, besides the latest one. Zero keeps none at
     /// all. Default 1 GiB.
     pub prefix_cache_bytes: u64,
+    /// A folder in which computed prompts are kept for later runs. Dropping the model waits for the last writes.
+    pub cache_dir: Option<PathBuf>,
+    /// The most that the prompts of all models take in that folder. Default 8 GiB.
+    pub cache_dir_bytes: u64,
     /// The source of a Jinja chat template, to use in place of the model's.
     pub chat_template: Option<String>,
     /// The name of a pre-tokenizer, to use in place of the one that the model names.
@@ -67,6 +71,8 @@ impl Default for LoadOptions {
             key_type: KvType::F16,
             value_type: KvType::F16,
             prefix_cache_bytes: 1 << 30,
+            cache_dir: None,
+            cache_dir_bytes: 8 << 30,
             chat_template: None,
             pre_tokenizer: None,
             adapters: Vec::new(),

@@ -72,6 +72,14 @@ fn run_random_schedules(name: &str) {
     };
     let run = |seed| run_random_schedule(name, seed, |options| options.speculation = speculation(seed));
     assert!((0..seeds).map(run).sum::<usize>() > 0, "the pool was never full");
+
+    // The second run finds the first one's prompts on disk.
+    for seed in 0..seeds.div_ceil(3) {
+        let folder = tempfile::tempdir().unwrap();
+        for _ in 0..2 {
+            run_random_schedule(name, seed, |options| options.cache_dir = Some(folder.path().into()));
+        }
+    }
 }
 
 #[test]

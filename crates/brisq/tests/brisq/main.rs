@@ -2,6 +2,7 @@
 
 mod batching;
 mod device;
+mod disk;
 #[cfg(feature = "grammar")]
 mod grammars;
 mod loading;

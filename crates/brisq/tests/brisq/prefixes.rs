@@ -1,23 +1,8 @@
 //! What is not computed twice.
 
-use brisq::{ChatOptions, Message, Model, Prompt, Request};
+use brisq::{ChatOptions, Message, Prompt};
 
 use crate::support::*;
-
-/// It opens a reasoning block for the reply, and drops that from earlier turns.
-const REWRITING: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
-                         {% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
-
-/// The tokens that came from the cache, which must not change the reply.
-fn cached(model: &mut Model, request: &Request) -> usize {
-    let reply = reply(model, request);
-    assert_eq!(reply.tokens, fresh_reply(model, request).tokens);
-    reply.usage.cached_tokens
-}
-
-fn of_tokens(parts: &[&[u32]]) -> Request {
-    request(Prompt::Tokens(parts.concat()), 3, 0)
-}
 
 #[test]
 fn a_rewritten_turn_resumes_after_the_last_message() {

@@ -8,6 +8,9 @@ use brisq::{LoadOptions, Model, Prompt, Reply, Request};
 pub(crate) const MEMORY_KINDS: [&str; 4] = ["llama", "gemma3", "gemma4", "qwen35"];
 /// Ids from here to the end are ordinary text in the reference models.
 pub(crate) const TEXT_TOKENS: std::ops::Range<usize> = 4..320;
+/// A chat template that opens a reasoning block for the reply, and drops that from earlier turns.
+pub(crate) const REWRITING: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
+                                    {% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
 
 pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
@@ -47,6 +50,17 @@ pub(crate) fn fresh_reply(model: &mut Model, request: &Request) -> Reply {
     let reply = reply(model, &request);
     assert_eq!(reply.usage.cached_tokens, 0);
     reply
+}
+
+/// The tokens that came from the cache, which must not change the reply.
+pub(crate) fn cached(model: &mut Model, request: &Request) -> usize {
+    let reply = reply(model, request);
+    assert_eq!(reply.tokens, fresh_reply(model, request).tokens);
+    reply.usage.cached_tokens
+}
+
+pub(crate) fn of_tokens(parts: &[&[u32]]) -> Request {
+    request(Prompt::Tokens(parts.concat()), 3, 0)
 }
 
 pub(crate) fn ids(reply: &Reply) -> Vec<u32> {

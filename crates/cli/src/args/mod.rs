@@ -5,6 +5,7 @@
 
 mod adapters;
 mod device;
+mod disk;
 mod inert;
 mod source;
 mod spellings;
@@ -17,6 +18,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size};
+pub(crate) use disk::DiskArgs;
 pub(crate) use source::{HubArgs, SourceArgs};
 
 use crate::commands::{Bench, Convert, Devices, Inspect, Perplexity, Pull, Quantize, Run, Tokenize};

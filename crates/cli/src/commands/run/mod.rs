@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use brisq::{Message, Request};
 
 use crate::args::values::{self, Auto};
-use crate::args::{EngineArgs, SourceArgs};
+use crate::args::{DiskArgs, EngineArgs, SourceArgs};
 use chat::Chat;
 use form::FormArgs;
 use prompt::PromptArgs;
@@ -59,6 +59,8 @@ pub(crate) struct Run {
     speculation: SpeculationArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    disk: DiskArgs,
 }
 
 impl Run {
@@ -69,6 +71,7 @@ impl Run {
         let system = self.template.system_prompt()?.map(Message::system);
         let mut request = self.request()?;
         self.speculation.apply(&mut options, &self.source.hub)?;
+        self.disk.apply(&mut options);
         let path = self.source.path()?;
         let prompt = self.prompt.read(!keeps_chatting)?;
         let mut model = self.engine.device.load(&path, &options)?;

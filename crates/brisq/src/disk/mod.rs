@@ -1,0 +1,49 @@
+//! The prompt cache on disk.
+//!
+//! An entry is one row of a pool: a page of keys and values, or a recurrent state at a page's end. It is named by a
+//! digest of the model, the namespace and every token up to there. So prompts share the entries of a shared prefix,
+//! and finding one takes no index.
+
+mod entry;
+mod folder;
+mod key;
+mod restore;
+mod save;
+mod trail;
+mod writer;
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use self::folder::Folder;
+pub(crate) use self::key::Key;
+pub(crate) use self::trail::Trail;
+use self::writer::Writer;
+use crate::cache::Scope;
+use crate::{Error, Result};
+
+pub(crate) struct Disk {
+    folder: Folder,
+    writer: Writer,
+    model: Key,
+    /// The trails of finished requests that aren't wholly saved.
+    unfinished: VecDeque<Trail>,
+}
+
+impl Disk {
+    /// `model` stands for all besides the prompt that decides a row's bytes.
+    pub(crate) fn open(path: &Path, limit: u64, model: Key) -> Result<Self> {
+        let unusable = |error| {
+            let message = format!("it can't hold the prompt cache: {error}; name a folder that you can write to");
+            Error::invalid(message).in_file(path)
+        };
+        let folder = Folder::open(path, limit).map_err(unusable)?;
+        let writer = Writer::start(folder.clone()).map_err(unusable)?;
+        Ok(Self { folder, writer, model: model.and(entry::VERSION.to_le_bytes()), unfinished: VecDeque::new() })
+    }
+
+    /// The trail of a prompt whose rows depend on `tokens` alone.
+    pub(crate) fn trail(&self, tokens: &[u32], scope: &Scope) -> Trail {
+        Trail::new(self.model, tokens, scope)
+    }
+}

@@ -1,0 +1,85 @@
+//! The thread that does all writing, so that no step waits for the disk.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
+
+use super::Key;
+use super::folder::Folder;
+
+/// An entry to write, or without a row one that was used.
+pub(super) struct Task {
+    pub(super) key: Key,
+    pub(super) used: SystemTime,
+    pub(super) row: Option<Vec<u8>>,
+}
+
+impl Task {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.row.as_ref().map_or(0, Vec::len)
+    }
+}
+
+/// Dropping it waits for what is queued.
+pub(super) struct Writer {
+    thread: Option<(Sender<Task>, JoinHandle<()>)>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+impl Writer {
+    pub(super) fn start(folder: Folder) -> io::Result<Self> {
+        let ((sender, tasks), queued_bytes) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+        let queued = Arc::clone(&queued_bytes);
+        let thread =
+            thread::Builder::new().name("prompt cache".into()).spawn(move || work(&folder, &tasks, &queued))?;
+        Ok(Self { thread: Some((sender, thread)), queued_bytes })
+    }
+
+    pub(super) fn queued_bytes(&self) -> usize {
+        self.queued_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn send(&self, task: Task) {
+        self.queued_bytes.fetch_add(task.bytes(), Ordering::Relaxed);
+        if let Some((sender, _)) = &self.thread {
+            let _ = sender.send(task);
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.thread.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn work(folder: &Folder, tasks: &Receiver<Task>, queued_bytes: &AtomicUsize) {
+    let retire = |task: Task| {
+        queued_bytes.fetch_sub(task.bytes(), Ordering::Relaxed);
+    };
+    let mut was_failing = false;
+    let mut report = |outcome: io::Result<()>| {
+        if let Err(error) = &outcome {
+            if !was_failing {
+                log::warn!("{}: prompts aren't being saved: {error}; replies are unaffected", folder.path.display());
+            }
+            // What waits behind would fail too, perhaps slowly, and hold up a stop.
+            tasks.try_iter().for_each(retire);
+        }
+        was_failing = outcome.is_err();
+    };
+    report(folder.tidy());
+    for task in tasks {
+        match &task.row {
+            Some(row) => report(folder.write(task.key, row, task.used)),
+            None => folder.touch(task.key, task.used),
+        }
+        retire(task);
+    }
+}
