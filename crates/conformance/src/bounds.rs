@@ -85,6 +85,8 @@ struct Magnitudes(Vec<Group>);
 
 struct Group {
     largest: f32,
+    /// The size of the largest sum of two neighbours.
+    largest_pair: f32,
     /// The largest sum of four neighbours' sizes.
     largest_quad: f32,
     sum: f32,
@@ -100,6 +102,7 @@ impl Magnitudes {
             let mut nonzero = (0..values.len()).filter(|&index| values[index] != 0.0);
             Group {
                 largest: largest(values),
+                largest_pair: values.chunks(2).map(|pair| pair.iter().sum::<f32>().abs()).fold(0.0, f32::max),
                 largest_quad: values
                     .chunks(4)
                     .map(|quad| quad.iter().map(|value| value.abs()).sum())
@@ -118,8 +121,14 @@ fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) 
     let (mut magnitude, mut worst, mut squares) = (0.0, 0.0, 0.0);
     for (x, weights) in x.0.iter().zip(&weights.0) {
         // Rounding moves an activation by half a step at most, and leaves zeros alone.
-        // For 1-bit weights a backend may round sums of four instead, which errs as four roundings half that size do.
-        let half_step = f32::max(x.largest / 254.0, if dtype == DType::Q1_0 { x.largest_quad / 504.0 } else { 0.0 });
+        let coarser = match dtype {
+            // A backend may round sums of four instead, which errs as four roundings half that size do.
+            DType::Q1_0 => x.largest_quad / 504.0,
+            // Where codes fill a byte, it may keep the sum of two products within 16 bits.
+            _ if dtype == DType::Q8_0 || dtype.name().starts_with("IQ") => x.largest_pair / 252.0,
+            _ => 0.0,
+        };
+        let half_step = f32::max(x.largest / 254.0, coarser);
         let lone = x.lone.map(|index| weights.values[index].abs());
         magnitude += x.sum * weights.largest;
         worst += half_step * lone.unwrap_or(weights.sum);

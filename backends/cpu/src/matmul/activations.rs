@@ -96,17 +96,19 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
     let zero = i32::from(C::zero::<S>());
 
     for (group, values) in values.chunks_exact(C::GROUP).enumerate() {
-        let (mut largest, mut probe) = (s.splat(0.0), s.splat(0.0));
+        let [mut largest, mut largest_pair, mut probe] = [s.splat(0.0); 3];
         for values in values.as_chunks().0 {
             let values = s.load(values);
             largest = s.max(largest, s.abs(values));
-            if const { S::SATURATES_PAIRS && C::SIGNED } {
-                // This costs a third of a bit on even values, and next to nothing beside an outlier.
-                largest = s.max(largest, s.abs(s.add(values, s.swap_pairs(values))));
-            }
+            largest_pair = s.max(largest_pair, s.abs(s.add(values, s.swap_pairs(values))));
             probe = s.add(probe, values);
         }
-        let (factor, scale) = step(s.greatest(largest), 127.0, s.sum(probe));
+        let (largest, mut limit) = (s.greatest(largest), 127.0);
+        if const { S::SATURATES_PAIRS && C::SIGNED } {
+            // This costs a third of a bit on even values, and next to nothing beside an outlier, which stays exact.
+            limit = f32::max(63.0, (limit * (largest / s.greatest(largest_pair))).floor().min(limit));
+        }
+        let (factor, scale) = step(largest, limit, s.sum(probe));
 
         let mut sums = s.splat_32(0);
         for (index, values) in values.as_chunks().0.iter().enumerate() {
