@@ -64,7 +64,7 @@ fn lint_python() -> Result<()> {
 /// The README's test command, with outside data at hand and no test allowed to skip.
 fn strict_tests(arguments: &str) -> Result<Command> {
     let mut tests = cargo(&format!("test --workspace {arguments}"));
-    tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
+    tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_DOWNLOADS", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
     Ok(tests)
 }
 

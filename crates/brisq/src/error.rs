@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// An option or a request is invalid. The model stays usable.
     Invalid,
-    /// A prompt doesn't fit the context. The model stays usable.
+    /// A prompt doesn't fit the context, or a text an embedder's window. The model stays usable.
     ContextExceeded,
     /// A model's file is missing, damaged or of an unsupported kind.
     Model,
@@ -51,7 +51,11 @@ impl Error {
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Self {
-        Self::new(self.kind, format_args!("{}: {self}", path.display()))
+        self.about(path.display())
+    }
+
+    pub(crate) fn about(self, subject: impl Display) -> Self {
+        Self::new(self.kind, format_args!("{subject}: {self}"))
     }
 
     pub(crate) fn context_exceeded(tokens: usize, context: usize) -> Self {

@@ -16,11 +16,14 @@
 //! A [`Model`] runs many requests in one batch and reuses the prefixes that they share; on the CPU neither changes
 //! any answer. Nothing is printed: notices go to the `log` crate.
 //!
+//! An [`Embedder`] turns texts into vectors, and ranks documents for a query.
+//!
 //! The cargo features `cpu`, `grammar` and `hub` are on by default.
 
 mod backends;
 mod cache;
 mod disk;
+mod embed;
 mod engine;
 mod error;
 mod evaluator;
@@ -41,6 +44,7 @@ pub use backends::{Backends, Device, Skipped};
 pub use brisq_hub as hub;
 pub use brisq_image::{Error as ImageError, Image};
 pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
+pub use embed::{EmbedOptions, Embedder, Embedding, ModelKind, Normalization, Pooling, Ranked};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};
 pub use event::{Event, Finish, Reply, Token, Usage};

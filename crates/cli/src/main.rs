@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod console;
 mod interrupt;
+mod lines;
 mod text;
 
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ fn main() -> ExitCode {
     console::start_logging(cli.log_level());
     let result = match cli.command {
         Command::Run(run) => run.execute(),
+        Command::Embed(embed) => embed.execute(),
         Command::Pull(pull) => pull.execute(),
         Command::Tokenize(tokenize) => tokenize.execute(),
         Command::Perplexity(perplexity) => perplexity.execute(),

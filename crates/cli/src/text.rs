@@ -57,7 +57,7 @@ fn utf8(bytes: Vec<u8>) -> Result<String> {
     })
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+pub(crate) fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
     let units: Option<Vec<u16>> = bytes.chunks(2).map(|pair| pair.try_into().ok().map(unit)).collect();
     units.and_then(|units| String::from_utf16(&units).ok()).context("its UTF-16 is damaged; save it as UTF-8 text")
 }

@@ -20,6 +20,8 @@ const SETTINGS: [&str; 9] = [
     "chat_template.jinja",
     "chat_template.json",
 ];
+/// sentence-transformers' settings. Its modules have folders such as `1_Pooling` and `2_Dense`.
+const SENTENCE_SETTINGS: [&str; 3] = ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
 /// Older forms of what `tokenizer.json` holds.
 const LOOSE_VOCABULARY: [&str; 3] = ["vocab.json", "merges.txt", "vocab.txt"];
 
@@ -85,6 +87,7 @@ impl<'a> Plan<'a> {
         }
         let is_setting = |path: &&str| {
             SETTINGS.contains(path)
+                || is_sentence_file(path)
                 || LOOSE_VOCABULARY.contains(path) && !paths.contains(&TOKENIZER)
                 || path.starts_with("additional_chat_templates/") && path.ends_with(".jinja")
         };
@@ -99,6 +102,12 @@ impl<'a> Plan<'a> {
         let has_weights = has(SINGLE_WEIGHTS) || indexed_shards.is_some_and(|all| all.iter().all(|shard| has(shard)));
         has_vocabulary && has(TOKENIZER_CONFIG) && has_weights
     }
+}
+
+fn is_sentence_file(path: &str) -> bool {
+    let Some((folder, file)) = path.split_once('/') else { return SENTENCE_SETTINGS.contains(&path) };
+    let is_module = folder.split_once('_').is_some_and(|(number, _)| number.parse::<u8>().is_ok());
+    is_module && [CONFIG, SINGLE_WEIGHTS].contains(&file)
 }
 
 #[cfg(test)]
@@ -164,6 +173,13 @@ mod tests {
         assert_eq!(plan(":d/m-Q8_0-00002-of-00002.gguf", both), both);
         assert_eq!(plan(":Q8_0", &format!("{both} d/m-Q8_0.gguf")), "d/m-Q8_0.gguf");
         assert!(plan("", "m-00002-of-00002.gguf").contains("m-00001-of-00002.gguf is missing"));
+    }
+
+    #[test]
+    fn an_embedder_comes_with_its_modules() {
+        let needed = "config.json modules.json sentence_bert_config.json config_sentence_transformers.json \
+            1_Pooling/config.json 2_Dense/config.json 2_Dense/model.safetensors model.safetensors";
+        assert_eq!(plan("", &format!("{needed} 2_Dense/pytorch_model.bin onnx_int8/config.json")), needed);
     }
 
     #[test]

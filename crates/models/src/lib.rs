@@ -17,6 +17,7 @@
 mod adapter;
 mod arch;
 mod description;
+mod embedding;
 mod import;
 mod layers;
 mod model_graph;
@@ -31,6 +32,7 @@ pub use brisq_formats::{Error, Result};
 
 pub use adapter::Adapter;
 pub use description::{Description, KvLayout};
+pub use embedding::{Head, Pooling, Recipe};
 pub use model_graph::{KvGroup, Limits, ModelGraph, Recurrent, Weight};
 
 /// Opens a GGUF file as it is, or a Hugging Face folder as the GGUF that it converts to, tokenizer included.
@@ -47,6 +49,15 @@ pub fn open_with_pre_tokenizer(path: impl AsRef<Path>, pre_tokenizer: Option<&st
     let mut source = brisq_formats::open_gguf(path)?;
     import::choose_pre_tokenizer(&mut source, pre_tokenizer);
     Ok(source)
+}
+
+/// Like [`open`], but a folder's tokenizer isn't read, which is most of the work.
+pub fn open_without_tokenizer(path: impl AsRef<Path>) -> Result<Source> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        return import::import_model(&brisq_formats::open_folder(path)?).map_err(|error| error.in_file(path));
+    }
+    brisq_formats::open_gguf(path)
 }
 
 /// Checks every setting and every tensor's shape, and sums the model up. It refuses all that [`build`] refuses of

@@ -25,6 +25,8 @@ pub struct Limits {
     pub key_type: DType,
     /// How values are stored: F16 or Q8_0.
     pub value_type: DType,
+    /// Whether the graph ends at the last states and not at logits. An embedding model's always does.
+    pub states: bool,
     /// The adapters to apply.
     pub adapters: Vec<Adapter>,
 }
@@ -40,6 +42,7 @@ impl Default for Limits {
             state_rows: 1,
             key_type: DType::F16,
             value_type: DType::F16,
+            states: false,
             adapters: Vec::new(),
         }
     }
@@ -63,9 +66,11 @@ pub struct ModelGraph {
     pub token_ids: Value,
     /// Input `[tokens, 1]`: each token's place in its sequence, from zero.
     pub positions: Value,
+    /// Input `[tokens, 1]`, for encoders that tell two texts apart: zero in the first, and one in the second.
+    pub token_types: Option<Value>,
     /// Input `[outputs, 1]`: the places in the batch of the tokens that get logits.
     pub output_rows: Value,
-    /// Output `[outputs, vocabulary]`.
+    /// Output `[outputs, vocabulary]`, or `[outputs, width]` if the graph ends at [states](Limits::states).
     pub logits: Value,
     /// One for each of [`Description::kv_groups`].
     pub kv_groups: Vec<KvGroup>,
@@ -102,7 +107,7 @@ pub struct KvGroup {
     pub pages: Value,
     /// The number of entries in `pages`.
     pub page_list: Symbol,
-    /// States with one page in a row: the keys and then the values of each layer.
+    /// States with one page in a row: the keys and then the values of each layer. An encoder's layers share them.
     pub pools: Vec<Value>,
 }
 

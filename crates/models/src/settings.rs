@@ -15,7 +15,6 @@ pub(crate) const MAX_HEAD: usize = 1 << 14;
 
 /// Keys that would change the result and that no architecture here implements, with their harmless values.
 const UNIMPLEMENTED: &[(&str, &[f64])] = &[
-    ("attention.causal", &[1.0]),
     ("attention.max_alibi_bias", &[0.0]),
     ("attention.clamp_kqv", &[0.0]),
     ("attention.rope_pattern", &[]),
@@ -93,6 +92,12 @@ impl<'a> Settings<'a> {
         }
     }
 
+    /// What keeps the divisor of a norm above zero.
+    pub(crate) fn eps(&self, of_layer_norm: bool) -> Result<f32> {
+        let name = if of_layer_norm { "attention.layer_norm_epsilon" } else { "attention.layer_norm_rms_epsilon" };
+        self.positive(name)?.ok_or_else(|| self.invalid(name, "above zero"))
+    }
+
     /// A number for which zero means the same as no key.
     pub(crate) fn optional_number(&self, name: &str) -> Result<Option<f32>> {
         if self.get(name)? == Some(0.0_f32) { Ok(None) } else { self.positive(name) }
@@ -139,14 +144,15 @@ impl<'a> Settings<'a> {
         Ok(self.optional_count("attention.sliding_window")?.filter(|_| slides))
     }
 
-    pub(crate) fn refuse_unimplemented(&self) -> Result<()> {
+    pub(crate) fn refuse_unimplemented(&self, is_causal: bool) -> Result<()> {
         if let Some(key) = OLLAMA_ONLY.map(|name| self.key(name)).iter().find(|key| self.metadata.contains(key)) {
             return Err(Error::new(format!(
                 "its key {key} is from Ollama's own layout, which is not supported; \
                  use a GGUF file from llama.cpp's converter, or the model's Hugging Face folder"
             )));
         }
-        for (name, harmless) in UNIMPLEMENTED {
+        let causal = [f64::from(is_causal)];
+        for (name, harmless) in UNIMPLEMENTED.iter().chain(&[("attention.causal", &causal[..])]) {
             let key = self.key(name);
             let Some(value) = self.metadata.value(&key) else { continue };
             let number = f64::from_value(value).or_else(|| bool::from_value(value).map(f64::from));

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("the tokenizer is damaged: {0}; download or convert the model again")]
     Damaged(String),
     /// `tokenizer.ggml.model` names an algorithm that is not implemented.
-    #[error("the tokenizer type {0:?} is not supported; use a model whose type is gpt2, llama, gemma4 or bert")]
+    #[error("the tokenizer type {0:?} is not supported; use a model whose type is gpt2, llama, gemma4, bert or t5")]
     UnknownTokenizer(String),
     /// The pre-tokenizer's name is not known.
     #[error("the pre-tokenizer {0:?} is not supported; choose one with --pre-tokenizer NAME: {names}", names = usual_names())]

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// A row of logits can take a megabyte, so a run gives no more than this, unless more sequences need one each.
 const OUTPUT_ROWS: usize = 64;
 /// No device gains from larger runs.
-const MAX_BATCH: usize = 1 << 14;
+pub(super) const MAX_BATCH: usize = 1 << 14;
 
 pub(super) struct Blueprint<'a> {
     pub(super) source: &'a Source,
@@ -33,7 +33,8 @@ impl<'a> Blueprint<'a> {
     ) -> Result<Self> {
         let mut base = brisq_models::Limits::default();
         base.tokens = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
-        base.outputs = base.tokens.min(OUTPUT_ROWS.max(options.sequences));
+        base.states = options.pooling.is_some();
+        base.outputs = if base.states { base.tokens } else { base.tokens.min(OUTPUT_ROWS.max(options.sequences)) };
         (base.key_type, base.value_type) = (options.key_type.dtype(), options.value_type.dtype());
         base.adapters = adapters.iter().map(|adapter| adapter.opened.clone()).collect();
         let ModelGraph { description, graph, weights, logits, .. } =

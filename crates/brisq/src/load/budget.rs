@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use brisq_models::Recipe;
 use tensor_ir::{DeviceKind, PAGE_TOKENS};
 
+use super::embedder::Sizes;
 use super::options::MAX_CONTEXT;
 use super::{Blueprint, LoadOptions};
 use crate::error::ensure;
@@ -36,9 +38,14 @@ impl MemoryEstimate {
         let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
         let batch = backends.select(options.device.as_deref()).map_or(512, |device| device.batch_rows);
         let source = options.open(path)?;
+        let recipe = Recipe::of(&source).map_err(Error::model)?;
+        let embedder = options.pooling.or(recipe.pooling).map(|_| Sizes::new(&source, &recipe, options, batch));
+        let embedder = embedder.transpose()?;
+        let options = embedder.as_ref().map_or(options, |embedder| &embedder.options);
         let blueprint = Blueprint::new(&source, &options.adapters, options, batch)?;
         let context = options.context.unwrap_or(blueprint.description.trained_context);
-        Ok(Self::sum(&[blueprint], context))
+        let sum = Self::sum(&[blueprint], context);
+        Ok(Self { context: embedder.as_ref().map_or(context, |embedder| embedder.window), ..sum })
     }
 
     /// All three parts.

@@ -3,6 +3,7 @@
 mod adapter;
 mod blueprint;
 mod budget;
+mod embedder;
 mod identity;
 mod options;
 mod place;
@@ -14,6 +15,7 @@ pub use adapter::Adapter;
 use blueprint::Blueprint;
 use brisq_formats::Source;
 pub use budget::MemoryEstimate;
+pub(crate) use embedder::load_embedder;
 pub use options::{KvType, LoadOptions};
 use place::place;
 
@@ -23,7 +25,14 @@ use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
 use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
 
+/// Makes a `T` of a model. It is given the tokenizer, and a check that fails once building that has.
+type Assemble<T> = fn(&Source, &LoadOptions, &dyn Fn() -> Result<Tokenizer>, &dyn Fn() -> Result<()>) -> Result<T>;
+
 pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
+    with_tokenizer(path, options, assemble)
+}
+
+fn with_tokenizer<T>(path: &Path, options: &LoadOptions, assemble: Assemble<T>) -> Result<T> {
     options.check()?;
     let source = options.open(path)?;
     let tokenizer = OnceLock::new();
@@ -42,9 +51,8 @@ fn assemble(
     tokenizer: &dyn Fn() -> Result<Tokenizer>,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<(Engine, Device)> {
-    let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-    let chosen = backends.select(options.device.as_deref())?;
-    backends.log_skipped();
+    embedder::require_generator(source, options)?;
+    let chosen = choose_device(options)?;
 
     let mut blueprints = vec![Blueprint::new(source, &options.adapters, options, chosen.batch_rows)?];
     let speculates = options.speculation != Speculation::Off && can_take_back(&blueprints[0]);
@@ -87,6 +95,13 @@ fn assemble(
         engine.disk = Some(Disk::open(folder, options.cache_dir_bytes, model)?);
     }
     Ok((engine, chosen))
+}
+
+fn choose_device(options: &LoadOptions) -> Result<Device> {
+    let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
+    let chosen = backends.select(options.device.as_deref())?;
+    backends.log_skipped();
+    Ok(chosen)
 }
 
 fn open_device(device: &Device, options: &LoadOptions, mapped: bool) -> Result<tensor_ir::Device> {

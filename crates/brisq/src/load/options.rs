@@ -7,7 +7,7 @@ use brisq_formats::Source;
 use tensor_ir::{DType, Plugin};
 
 use crate::error::ensure;
-use crate::{Adapter, Error, Result, Speculation};
+use crate::{Adapter, Error, Pooling, Result, Speculation};
 
 pub(super) const MAX_CONTEXT: usize = 1 << 24;
 const MAX_SEQUENCES: usize = 1024;
@@ -55,6 +55,8 @@ pub struct LoadOptions {
     pub speculation: Speculation,
     /// The most tokens that are guessed at once. Default 16.
     pub max_draft_tokens: usize,
+    /// An [`Embedder`](crate::Embedder)'s pooling, in place of the model's own.
+    pub pooling: Option<Pooling>,
 }
 
 impl Default for LoadOptions {
@@ -78,6 +80,7 @@ impl Default for LoadOptions {
             adapters: Vec::new(),
             speculation: Speculation::Off,
             max_draft_tokens: 16,
+            pooling: None,
         }
     }
 }

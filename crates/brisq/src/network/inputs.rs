@@ -55,6 +55,6 @@ fn slot(table: &PageTable, position: usize) -> usize {
     table.pages[(position - table.start) / PAGE_TOKENS] as usize * PAGE_TOKENS + position % PAGE_TOKENS
 }
 
-fn fill(input: &mut [u32], values: impl Iterator<Item = usize>) {
+pub(super) fn fill(input: &mut [u32], values: impl Iterator<Item = usize>) {
     input.iter_mut().zip(values).for_each(|(word, value)| *word = value as u32);
 }

@@ -1,12 +1,14 @@
 //! A compiled model with its memory: tokens of any sequences go in, and logits come out.
 
 mod inputs;
+mod states;
 
 use std::ops::Range;
 
 use brisq_models::ModelGraph;
 use tensor_ir::Program;
 
+pub(crate) use self::states::Text;
 use crate::cache::{Cache, SequenceId};
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Input, Result};
@@ -70,9 +72,10 @@ impl Network {
         Ok(outcome?)
     }
 
-    /// A row of the last run's logits, in the order in which they were asked for.
+    /// A row of the last run's logits or states, in the order in which they were asked for.
     pub(crate) fn logits(&self, row: usize) -> Result<&[f32]> {
-        Ok(&self.program.output(self.model.logits)?[row * self.vocab_size..][..self.vocab_size])
+        let len = self.model.graph.ty(self.model.logits).cols;
+        Ok(&self.program.output(self.model.logits)?[row * len..][..len])
     }
 
     /// Appends inputs of any length to their sequences, which they name by their place in `sequences`.

@@ -3,6 +3,9 @@
 mod batching;
 mod device;
 mod disk;
+mod embedding;
+#[cfg(feature = "hub")]
+mod examples;
 #[cfg(feature = "grammar")]
 mod grammars;
 mod loading;

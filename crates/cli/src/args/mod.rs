@@ -7,6 +7,7 @@ mod adapters;
 mod device;
 mod disk;
 mod inert;
+mod pooling;
 mod source;
 mod spellings;
 pub(crate) mod values;
@@ -19,9 +20,10 @@ use log::LevelFilter;
 
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size};
 pub(crate) use disk::DiskArgs;
+pub(crate) use pooling::PoolingArgs;
 pub(crate) use source::{HubArgs, SourceArgs};
 
-use crate::commands::{Bench, Convert, Devices, Inspect, Perplexity, Pull, Quantize, Run, Tokenize};
+use crate::commands::{Bench, Convert, Devices, Embed, Inspect, Perplexity, Pull, Quantize, Run, Tokenize};
 
 /// Runs GGUF and safetensors language models.
 #[derive(Parser)]
@@ -41,6 +43,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Answer a prompt, or chat
     Run(Box<Run>),
+    /// Turn texts into vectors, or rank them for a query
+    Embed(Box<Embed>),
     /// Download a model from Hugging Face, and print its path
     Pull(Pull),
     /// Print a text's tokens

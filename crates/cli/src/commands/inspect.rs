@@ -52,6 +52,9 @@ impl Inspect {
         fact("width", model.width)?;
         fact("vocabulary", model.vocabulary)?;
         fact("trained context", model.trained_context)?;
+        if let Some(pooling) = brisq_models::Recipe::of(&source)?.pooling {
+            fact("pooling", pooling.name())?;
+        }
 
         let memory = MemoryEstimate::of(&path, &options)?;
         let [total, weights, cache, working] =

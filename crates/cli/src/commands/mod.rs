@@ -3,6 +3,7 @@
 mod bench;
 mod convert;
 mod devices;
+mod embed;
 mod inspect;
 mod perplexity;
 mod pull;
@@ -14,6 +15,7 @@ mod writing;
 pub(crate) use bench::Bench;
 pub(crate) use convert::Convert;
 pub(crate) use devices::Devices;
+pub(crate) use embed::Embed;
 pub(crate) use inspect::Inspect;
 pub(crate) use perplexity::Perplexity;
 pub(crate) use pull::Pull;

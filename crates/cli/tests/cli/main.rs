@@ -1,6 +1,7 @@
 //! The real binary, on the tiny reference models.
 
 mod adapters;
+mod embedding;
 mod files;
 mod measuring;
 mod running;

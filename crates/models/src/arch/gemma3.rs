@@ -23,6 +23,17 @@ pub(super) const GEMMA3: Architecture = Architecture {
     build,
 };
 
+/// EmbeddingGemma: the same layers, with attention in both directions.
+pub(super) const GEMMA_EMBEDDING: Architecture = Architecture {
+    name: "gemma-embedding",
+    model_types: &[],
+    import: |i| {
+        i.set("attention.causal", false);
+        import(i)
+    },
+    ..GEMMA3
+};
+
 const PERIOD: usize = 6;
 
 /// The 27B model scales its scores by its width and not its heads' length. Its GGUF files don't say so.

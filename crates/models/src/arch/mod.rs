@@ -1,10 +1,12 @@
 //! The architectures, one to a file.
 
+mod bert;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
 mod llama;
 mod mistral3;
+mod nomic_bert;
 mod phi3;
 mod qwen2;
 mod qwen3;
@@ -14,7 +16,7 @@ mod qwen3moe;
 use brisq_formats::Source;
 use tensor_ir::Value;
 
-use crate::import::{Importer, Reorder};
+use crate::import::{Config, Importer, Reorder};
 use crate::layers::Builder;
 use crate::refusal::printable;
 use crate::settings::Settings;
@@ -32,6 +34,9 @@ const ALL: &[Architecture] = &[
     gemma4::GEMMA4,
     phi3::PHI3,
     gpt_oss::GPT_OSS,
+    bert::BERT,
+    nomic_bert::NOMIC_BERT,
+    gemma3::GEMMA_EMBEDDING,
 ];
 
 pub(crate) struct Architecture {
@@ -46,8 +51,25 @@ pub(crate) struct Architecture {
     pub(crate) reorder: fn(Settings, &str) -> Result<Option<Reorder>>,
     /// Writes the keys for a `config.json`, and changes the tensors that need more than a name and an order.
     pub(crate) import: fn(&mut Importer) -> Result<()>,
-    /// Goes from tokens to logits.
+    /// Goes from tokens to logits, or to an encoder's last states.
     pub(crate) build: fn(&mut Builder) -> Result<Value>,
+}
+
+impl Architecture {
+    /// Whether each token attends to the later ones too.
+    pub(crate) fn is_encoder(&self) -> bool {
+        self.has_layer_norms() || self.name == gemma3::GEMMA_EMBEDDING.name
+    }
+
+    pub(crate) fn has_layer_norms(&self) -> bool {
+        [bert::BERT.name, nomic_bert::NOMIC_BERT.name].contains(&self.name)
+    }
+
+    /// The encoder that has this decoder's `model_type`, if `config` calls for it.
+    pub(crate) fn or_encoder(&'static self, config: &Config) -> &'static Self {
+        let is_bidirectional = config.get("use_bidirectional_attention").is_some_and(|value| value == true);
+        if is_bidirectional && self.name == gemma3::GEMMA3.name { &gemma3::GEMMA_EMBEDDING } else { self }
+    }
 }
 
 fn same_order(_: Settings, _: &str) -> Result<Option<Reorder>> {

@@ -33,6 +33,15 @@ impl Config {
         }
     }
 
+    /// Lets the first key of each pair stand in for the second.
+    pub(crate) fn synonyms(&mut self, pairs: &[(&str, &str)]) {
+        for &(other, usual) in pairs {
+            if let Some(value) = self.get(other).cloned() {
+                self.values.entry(usual).or_insert(value);
+            }
+        }
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Json> {
         self.values.get(key).filter(|value| !value.is_null())
     }

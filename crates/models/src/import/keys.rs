@@ -23,11 +23,13 @@ impl Importer {
         let config = &self.config;
         let key = if config.get("hidden_activation").is_some() { "hidden_activation" } else { "hidden_act" };
         config.allow_only(key, activation)?;
-        config.allow_only("is_causal", true)?;
         config.allow_only("attn_logit_softcapping", 0)?;
-        // With "vision", only an image's tokens see ahead.
-        let bidirectional = "use_bidirectional_attention";
-        config.allow_only(bidirectional, false).or_else(|_| config.allow_only(bidirectional, "vision"))?;
+        if !self.architecture.is_encoder() {
+            config.allow_only("is_causal", true)?;
+            // With "vision", only an image's tokens see ahead.
+            let bidirectional = "use_bidirectional_attention";
+            config.allow_only(bidirectional, false).or_else(|_| config.allow_only(bidirectional, "vision"))?;
+        }
 
         let heads = config.count("num_attention_heads")?;
         let kv_heads = config.count_or("num_key_value_heads", heads)?;

@@ -8,6 +8,7 @@ mod keys;
 mod layout;
 pub(crate) mod names;
 mod rope;
+mod sentence;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,7 +20,7 @@ pub(crate) use self::layout::{Every, Reorder, transposed};
 use crate::arch::{self, Architecture};
 use crate::refusal::{damaged, printable, unsupported};
 use crate::settings::Settings;
-use crate::{Error, Result, values};
+use crate::{Description, Error, Recipe, Result, values};
 
 /// The tensors, besides vectors and biases, that GGUF always holds as F32.
 const PRECISE: [&str; 2] = ["ffn_gate_inp", "ssm_conv1d"];
@@ -33,36 +34,42 @@ pub(crate) struct Importer {
     architecture: &'static Architecture,
 }
 
-pub(crate) fn import(folder: &Folder, pre_tokenizer: Option<&str>) -> Result<Source> {
+/// All but the tokenizer.
+pub(crate) fn import_model(folder: &Folder) -> Result<Source> {
     let outer = Config::new(&folder.path().join("config.json"), &folder.config);
     let config = outer.object("text_config")?.unwrap_or_else(|| outer.clone());
     let model_type = config.text("model_type")?.or(outer.text("model_type")?);
     let (architecture, model_type) =
         arch::for_model_type(model_type.ok_or_else(|| outer.invalid("model_type", "text"))?)?;
+    let architecture = architecture.or_encoder(&config);
     refuse_packed_weights(folder.path(), &outer)?;
     refuse_packed_weights(folder.path(), &config)?;
 
     let mut importer = Importer { config, model_type, out: Source::new(folder.path()), architecture };
     importer.out.metadata.set("general.architecture", architecture.name);
     importer.out.metadata.set("general.type", "model");
-    let name = model_name(folder.path());
-    importer.out.metadata.set("general.name", name.as_str());
+    importer.out.metadata.set("general.name", model_name(folder.path()));
     importer.sampling_defaults()?;
     importer.rename_tensors(&folder.weights)?;
+    importer.sentence_modules()?;
     importer.require_output(&outer)?;
     (architecture.import)(&mut importer)?;
     importer.settle_tensors()?;
+    Ok(importer.out)
+}
 
-    let mut source = importer.out;
-    let vocabulary = crate::describe(&source)?.vocabulary;
-    source.metadata.set(format!("{}.vocab_size", architecture.name), vocabulary);
+pub(crate) fn import(folder: &Folder, pre_tokenizer: Option<&str>) -> Result<Source> {
+    let mut source = import_model(folder)?;
+    let Description { architecture, vocabulary, .. } = crate::describe(&source)?;
+    source.metadata.set(format!("{architecture}.vocab_size"), vocabulary);
     choose_pre_tokenizer(&mut source, pre_tokenizer);
     brisq_text::import_tokenizer(folder.path(), vocabulary, &mut source.metadata).map_err(|error| match error {
         brisq_text::Error::File(error) => error,
         other => Error::new(other.to_string()),
     })?;
     // llama.cpp takes such a name as a promise of Phi-3's SentencePiece tokens, and fails without them.
-    let is_named_phi3 = ["phi3", "phi-3"].iter().any(|word| name.to_lowercase().contains(word));
+    let name = model_name(folder.path()).to_lowercase();
+    let is_named_phi3 = ["phi3", "phi-3"].iter().any(|word| name.contains(word));
     if is_named_phi3 && source.metadata.get("tokenizer.ggml.model")? != Some("llama") {
         source.metadata.remove("general.name");
     }
@@ -155,6 +162,9 @@ impl Importer {
         for (name, tensor) in names::text_tensors(weights) {
             let renamed = names::rename(self.architecture, name)
                 .ok_or_else(|| unsupported(format_args!("a {} model with the tensor {name}", self.model_type)))?;
+            if renamed.name == names::DROPPED {
+                continue;
+            }
             let is_packed = renamed.name.ends_with(".blocks") || renamed.name.ends_with(".scales");
             if let Some(foreign) = tensor.foreign_type().filter(|_| !is_packed) {
                 return Err(unsupported(format_args!("the type {foreign} of the tensor {name}")));
@@ -174,6 +184,9 @@ impl Importer {
 
     /// GGUF ties the output to the embedding by leaving it out, so a lost one would go unnoticed later.
     fn require_output(&self, outer: &Config) -> Result<()> {
+        if Recipe::of(&self.out)?.pooling.is_some() {
+            return Ok(());
+        }
         let tied = [outer.flag("tie_word_embeddings")?, self.config.flag("tie_word_embeddings")?];
         if self.out.get("output.weight").is_none() && tied.contains(&Some(false)) && !tied.contains(&Some(true)) {
             return Err(damaged("the tensor lm_head.weight is missing, though tie_word_embeddings is false"));

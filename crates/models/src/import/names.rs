@@ -40,6 +40,14 @@ const IN_LAYER: &[(&str, &str)] = &[
 /// What holds the text model in a multimodal checkpoint.
 const TEXT_MODULES: [&str; 2] = ["language_model.", "text_model."];
 
+/// What else may hold it.
+const WRAPPERS: [&str; 4] = ["model.", "bert.", "roberta.", "distilbert."];
+/// What holds the layers.
+const LAYER_LISTS: [&str; 4] = ["layers.", "encoder.layer.", "encoder.layers.", "transformer.layer."];
+
+/// In place of a GGUF name: the tensors whose names start so have no bearing on the results.
+pub(crate) const DROPPED: &str = "";
+
 /// A tensor's place in GGUF.
 pub(crate) struct Renamed {
     pub(crate) name: String,
@@ -60,7 +68,7 @@ pub(crate) fn text_tensors(weights: &Source) -> impl Iterator<Item = (&str, &Ten
 
 /// A name without the modules that wrap the text model.
 fn unwrapped(mut name: &str) -> &str {
-    while let Some(rest) = TEXT_MODULES.iter().chain(&["model."]).find_map(|module| name.strip_prefix(module)) {
+    while let Some(rest) = TEXT_MODULES.iter().chain(&WRAPPERS).find_map(|module| name.strip_prefix(module)) {
         name = rest;
     }
     name
@@ -68,8 +76,8 @@ fn unwrapped(mut name: &str) -> &str {
 
 pub(crate) fn rename(architecture: &Architecture, name: &str) -> Option<Renamed> {
     let name = unwrapped(name);
-    let Some(in_layers) = name.strip_prefix("layers.") else {
-        return Some(Renamed { name: translate(GLOBAL.iter().copied(), name)?, expert: None });
+    let Some(in_layers) = LAYER_LISTS.iter().find_map(|list| name.strip_prefix(list)) else {
+        return Some(Renamed { name: translate(global(architecture), name)?, expert: None });
     };
     let (layer, name) = in_layers.split_once('.')?;
     let expert = name.split('.').find_map(|part| part.parse::<usize>().ok());
@@ -83,7 +91,7 @@ pub(crate) fn original_name(architecture: &Architecture, name: &str) -> Option<S
     let swap = |(original, renamed)| (renamed, original);
     match name.strip_prefix("blk.").and_then(|name| name.split_once('.')) {
         Some((layer, name)) => Some(format!("layers.{layer}.{}", translate(in_layer(architecture).map(swap), name)?)),
-        None => translate(GLOBAL.iter().copied().map(swap), name),
+        None => translate(global(architecture).map(swap), name),
     }
 }
 
@@ -92,13 +100,24 @@ pub(crate) fn stem(name: &str) -> &str {
     name.split('.').nth(if name.starts_with("blk.") { 2 } else { 0 }).unwrap_or(name)
 }
 
+fn global(architecture: &Architecture) -> impl Iterator<Item = (&'static str, &'static str)> {
+    architecture.tensor_names.iter().chain(GLOBAL).copied()
+}
+
 fn in_layer(architecture: &Architecture) -> impl Iterator<Item = (&'static str, &'static str)> {
     architecture.tensor_names.iter().chain(IN_LAYER).copied()
 }
 
 fn translate<'a>(mut table: impl Iterator<Item = (&'a str, &'a str)>, name: &str) -> Option<String> {
     table.find_map(|(from, to)| {
-        let suffix = name.strip_prefix(from).filter(|suffix| matches!(*suffix, "" | ".weight" | ".bias"))?;
+        let suffix = match name.strip_prefix(from)? {
+            _ if to == DROPPED => "",
+            suffix @ ("" | ".weight" | ".bias") => suffix,
+            // The first BERT checkpoints have TensorFlow's names.
+            ".gamma" => ".weight",
+            ".beta" => ".bias",
+            _ => return None,
+        };
         Some(format!("{to}{}", if to.contains('.') { "" } else { suffix }))
     })
 }

@@ -56,7 +56,13 @@ impl Builder<'_> {
 
     pub(crate) fn store(&mut self, qkv: Qkv, window: Option<usize>) -> Result<Cache> {
         let heads = qkv.heads;
-        let group = self.kv_group(window.filter(|&window| window < self.description.trained_context))?;
+        let is_encoder = self.architecture.is_encoder();
+        let group = self.kv_group(window.filter(|&window| is_encoder || window < self.description.trained_context))?;
+        // An encoder runs each text whole, so a layer's keys and values are of no use after it.
+        if let (true, &[keys, values]) = (is_encoder, &self.kv_groups[group].pools[..]) {
+            self.op(op::StoreKv::new(heads.kv), &[keys, values, qkv.k, qkv.v, self.kv_groups[group].slots])?;
+            return Ok(Cache { group, keys, values, heads });
+        }
         let keys = self.pool(group, self.limits.key_type, heads.kv, heads.key_dim)?;
         let values = self.pool(group, self.limits.value_type, heads.kv, heads.value_dim)?;
         self.op(op::StoreKv::new(heads.kv), &[keys, values, qkv.k, qkv.v, self.kv_groups[group].slots])?;

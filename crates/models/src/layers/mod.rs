@@ -2,6 +2,7 @@
 
 mod adapted;
 mod attention;
+mod encoder;
 mod feed_forward;
 mod linear;
 mod recurrent;
@@ -24,7 +25,7 @@ use crate::adapter::{self, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;
 use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
-use crate::{Description, Error, KvGroup, Limits, ModelGraph, Recurrent, Result, Weight};
+use crate::{Description, Error, KvGroup, Limits, ModelGraph, Recipe, Recurrent, Result, Weight};
 
 /// A graph in the making. Inside [`layers`](Self::layers), tensor names are those after `blk.N.`.
 ///
@@ -47,6 +48,7 @@ pub(crate) struct Builder<'a> {
     outputs: Symbol,
     token_ids: Value,
     positions: Value,
+    token_types: Option<Value>,
     output_rows: Value,
     narrowed: HashMap<Value, Value>,
     kv_groups: Vec<KvGroup>,
@@ -68,10 +70,9 @@ fn graph_error(error: tensor_ir::Error) -> Error {
 
 impl<'a> Builder<'a> {
     fn new(architecture: &'static Architecture, source: &'a Source, limits: &'a Limits) -> Result<Self> {
-        const EPS: &str = "attention.layer_norm_rms_epsilon";
         const EXTRA_LAYERS: &str = "nextn_predict_layers";
         let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
-        settings.refuse_unimplemented()?;
+        settings.refuse_unimplemented(!architecture.is_encoder())?;
         let blocks = settings.bounded("block_count", settings.get("block_count")?, MAX_LAYERS)?;
         let layers = blocks.saturating_sub(settings.get(EXTRA_LAYERS)?.unwrap_or(0));
         if layers == 0 {
@@ -99,8 +100,9 @@ impl<'a> Builder<'a> {
         Ok(Self {
             token_ids: ids(tokens)?,
             positions: ids(tokens)?,
+            token_types: None,
             output_rows: ids(outputs)?,
-            eps: settings.positive(EPS)?.ok_or_else(|| settings.invalid(EPS, "above zero"))?,
+            eps: settings.eps(architecture.has_layer_norms())?,
             used: source.tensors().map(|(name, _)| name).filter(is_extra).map(str::to_owned).collect(),
             rotation: Rotation::read(source)?,
             adapters: adapter::fit(&limits.adapters, architecture, settings, &description)?,
@@ -134,6 +136,7 @@ impl<'a> Builder<'a> {
             outputs: self.outputs,
             token_ids: self.token_ids,
             positions: self.positions,
+            token_types: self.token_types,
             output_rows: self.output_rows,
             logits,
             kv_groups: self.kv_groups,
@@ -156,10 +159,13 @@ impl<'a> Builder<'a> {
         Ok(x)
     }
 
-    /// The final norm and the output matrix, with the model's soft cap if it has one.
+    /// The final norm and the output matrix, with the model's soft cap if it has one. An embedder stops at the norm.
     pub(crate) fn logits(&mut self, x: Value) -> Result<Value> {
         let x = self.output_rows(x)?;
         let x = self.rms_norm(x, "output_norm")?;
+        if self.limits.states || Recipe::of(self.source)?.pooling.is_some() {
+            return self.states(x);
+        }
         let logits = self.unembed(x)?;
         let Some(cap) = self.settings.optional_number("final_logit_softcapping")? else { return Ok(logits) };
         let logits = self.scale(logits, cap.recip())?;

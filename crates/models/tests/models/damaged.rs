@@ -108,7 +108,7 @@ fn bad_configs() {
         ("llama", "num_hidden_layers", json!(3), "layers.2.input_layernorm.weight"),
         ("llama", "hidden_size", json!("128"), "hidden_size"),
         ("qwen2", "tie_word_embeddings", json!(false), "lm_head.weight"),
-        ("gemma3", "use_bidirectional_attention", json!(true), "use_bidirectional_attention"),
+        ("gemma4", "use_bidirectional_attention", json!("all"), "use_bidirectional_attention"),
         ("gemma3", "attn_logit_softcapping", json!(50.0), "attn_logit_softcapping"),
         ("gemma3", "model_type", json!("llama"), "feedforward_layernorm"),
         ("gemma4", "per_layer_config", json!({ "1": { "sliding_window": 8 } }), "sliding_window"),

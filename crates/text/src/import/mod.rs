@@ -5,6 +5,7 @@ mod sentence_piece;
 mod settings;
 mod table;
 mod tokenizer_json;
+mod vocab_txt;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -22,11 +23,13 @@ pub fn import_tokenizer(folder: impl AsRef<Path>, vocab_size: usize, metadata: &
     let folder = folder.as_ref();
     let settings = Settings::read(folder)?;
     let mut table = Table::new(vocab_size).map_err(|error| error.in_file(folder))?;
-    let (json, model) = (folder.join("tokenizer.json"), folder.join("tokenizer.model"));
+    let [json, model, list] = ["tokenizer.json", "tokenizer.model", "vocab.txt"].map(|name| folder.join(name));
     if json.exists() {
         tokenizer_json::import(&json, &settings, &mut table, metadata).map_err(|error| error.in_file(json))?;
     } else if model.exists() {
         sentence_piece::import(&model, &settings, &mut table, metadata).map_err(|error| error.in_file(model))?;
+    } else if list.exists() {
+        vocab_txt::import(&list, &settings, &mut table, metadata).map_err(|error| error.in_file(list))?;
     } else {
         let error = Error::new("it has neither tokenizer.json nor tokenizer.model; download the model's tokenizer too");
         return Err(error.in_file(folder).into());
@@ -39,7 +42,7 @@ pub fn import_tokenizer(folder: impl AsRef<Path>, vocab_size: usize, metadata: &
 fn unsupported(what: impl Display) -> Error {
     let what: String = what.to_string().chars().take(400).collect();
     Error::new(format!(
-        "{what} is not supported; use a model with a byte-level BPE, SentencePiece BPE or WordPiece tokenizer"
+        "{what} is not supported; use a model with a byte-level BPE, SentencePiece or WordPiece tokenizer"
     ))
 }
 

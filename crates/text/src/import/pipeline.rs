@@ -1,9 +1,10 @@
 //! The steps that `tokenizer.json` puts around its model: normalizers, pre-tokenizers and post-processors.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use brisq_formats::{Error, Metadata, Result};
 use serde_json::Value as Json;
 
-use super::{items, unsupported};
+use super::{damaged, items, unsupported};
 use crate::keys;
 use crate::pattern::Pattern;
 use crate::tokenizer::alphabet::SPACE;
@@ -109,14 +110,53 @@ pub(super) fn import_word_piece(file: &Json, metadata: &mut Metadata) -> Result<
     }
     match steps(&file["normalizer"])[..] {
         [("BertNormalizer", step)] if step["clean_text"] != false && step["handle_chinese_chars"] != false => {
-            let lowercase = step["lowercase"] != false;
-            metadata.set(keys::PRE, "bert-bge");
-            metadata.set(keys::LOWERCASE, lowercase);
-            metadata.set(keys::STRIP_ACCENTS, step["strip_accents"].as_bool().unwrap_or(lowercase));
+            set_word_piece_case(step["lowercase"] != false, step["strip_accents"].as_bool(), metadata);
             Ok(())
         }
         _ => Err(unsupported_step("normalizer", &file["normalizer"])),
     }
+}
+
+pub(super) fn set_word_piece_case(lowercase: bool, strip_accents: Option<bool>, metadata: &mut Metadata) {
+    metadata.set(keys::PRE, "bert-bge");
+    metadata.set(keys::LOWERCASE, lowercase);
+    metadata.set(keys::STRIP_ACCENTS, strip_accents.unwrap_or(lowercase));
+}
+
+/// Converters have spelt SentencePiece's `remove_extra_whitespaces` in several ways.
+pub(super) fn import_unigram(file: &Json, metadata: &mut Metadata) -> Result<()> {
+    let mut merges_spaces = false;
+    for (name, step) in steps(&file["normalizer"]) {
+        let is_space = step["content"] == " " || step["content"] == SPACE;
+        match name {
+            "Precompiled" => {
+                let rules = BASE64_STANDARD.decode(step["precompiled_charsmap"].as_str().unwrap_or_default());
+                let rules = rules.map_err(|_| damaged("its precompiled_charsmap is not Base64"))?;
+                if !rules.is_empty() {
+                    metadata.set(keys::CHAR_MAP, rules);
+                }
+            }
+            "Replace" if step["pattern"]["Regex"] == " {2,}" && is_space => merges_spaces = true,
+            "Strip" => merges_spaces = true,
+            _ => return Err(unsupported_step("normalizer", step)),
+        }
+    }
+    let metaspace = match steps(&file["pre_tokenizer"])[..] {
+        [("Metaspace", step)] => step,
+        [("WhitespaceSplit", _), ("Metaspace", step)] => {
+            merges_spaces = true;
+            step
+        }
+        _ => &Json::Null,
+    };
+    if metaspace["replacement"] != SPACE || metaspace["split"] == false {
+        return Err(unsupported_step("pre-tokenizer", &file["pre_tokenizer"]));
+    }
+    metadata.set(keys::PRE, "default");
+    metadata
+        .set(keys::ADD_SPACE_PREFIX, metaspace["prepend_scheme"] != "never" && metaspace["add_prefix_space"] != false);
+    metadata.set(keys::MERGE_SPACES, merges_spaces);
+    Ok(())
 }
 
 /// Finds the tokens that are put before and after a text.
@@ -145,8 +185,14 @@ pub(super) fn import_post_processor(file: &Json, metadata: &mut Metadata) -> Res
     if before.len() > 1 || after.len() > 1 || is_word_piece && before.len() + after.len() < 2 {
         return Err(unsupported_step("post-processor", &file["post_processor"]));
     }
-    let closing_key = if is_word_piece { keys::SEPARATOR } else { keys::EOS };
-    for (added, add_key, id_key) in [(before, keys::ADD_BOS, keys::BOS), (after, keys::ADD_EOS, closing_key)] {
+    // Between a pair of texts llama.cpp puts the EOS, and then perhaps a separator. RoBERTa's kind wants both.
+    if let ([_], [closing]) = (&before[..], &after[..])
+        && let Some(id) = closing.as_u64()
+    {
+        metadata.set(keys::ADD_SEPARATOR, !is_word_piece);
+        metadata.set(keys::SEPARATOR, id as usize);
+    }
+    for (added, add_key, id_key) in [(before, keys::ADD_BOS, keys::BOS), (after, keys::ADD_EOS, keys::EOS)] {
         let id = added.first().and_then(|id| id.as_u64());
         metadata.set(add_key, id.is_some());
         if let Some(id) = id {

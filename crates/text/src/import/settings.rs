@@ -58,6 +58,10 @@ impl Settings {
         self.tokenizer[name].as_bool()
     }
 
+    pub(super) fn class(&self) -> Option<&str> {
+        self.tokenizer["tokenizer_class"].as_str()
+    }
+
     pub(super) fn is_gemma4(&self) -> bool {
         self.model["model_type"].as_str().is_some_and(|name| name.starts_with("gemma4"))
     }

@@ -105,7 +105,7 @@ impl Table {
         metadata.set(keys::RSTRIP, Vec::from_iter(self.ids(|entry| entry.rstrip)));
         let is_model = |name: &str| metadata.value(keys::MODEL) == Some(&name.into());
         let is_gemma4 = is_model("gemma4");
-        let is_sentence_piece = is_gemma4 || is_model("llama");
+        let is_sentence_piece = is_gemma4 || is_model("llama") || is_model("t5");
 
         let (mut spellings, mut kinds, mut scores) = (Strings::new(), Vec::new(), Vec::new());
         for (id, slot) in self.0.into_iter().enumerate() {

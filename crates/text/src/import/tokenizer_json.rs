@@ -22,6 +22,7 @@ pub(super) fn import(path: &Path, settings: &Settings, table: &mut Table, metada
         "BPE" if pipeline::is_byte_level(&file) => byte_level(&file, table, metadata)?,
         "BPE" => sentence_piece(&file, settings, table, metadata)?,
         "WordPiece" => word_piece(&file, table, metadata)?,
+        "Unigram" => unigram(&file, table, metadata)?,
         other => return Err(unsupported(format_args!("the tokenizer model {other}"))),
     }
     for token in items(&file["added_tokens"]) {
@@ -76,10 +77,32 @@ fn word_piece(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result
     pipeline::import_word_piece(file, metadata)?;
     set_unknown(model, metadata);
     let prefix = model["continuing_subword_prefix"].as_str().unwrap_or("##");
-    read_vocabulary(file, table, |spelling| {
-        let continuation = spelling.strip_prefix(prefix).filter(|rest| !rest.is_empty());
-        Entry::new(continuation.map_or_else(|| [SPACE, spelling].concat(), str::to_owned), Kind::Normal)
-    })
+    read_vocabulary(file, table, |spelling| word_piece_entry(spelling, prefix))
+}
+
+/// GGUF marks the pieces that start a word, where BERT gives the others a `prefix`.
+pub(super) fn word_piece_entry(spelling: &str, prefix: &str) -> Entry {
+    let continuation = spelling.strip_prefix(prefix).filter(|rest| !rest.is_empty());
+    Entry::new(continuation.map_or_else(|| [SPACE, spelling].concat(), str::to_owned), Kind::Normal)
+}
+
+fn unigram(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<()> {
+    let model = &file["model"];
+    if model["byte_fallback"] == true {
+        return Err(unsupported("Unigram with byte_fallback"));
+    }
+    let unknown = model["unk_id"].as_u64().ok_or_else(|| unsupported("Unigram without an unk_id"))?;
+    metadata.set(keys::MODEL, "t5");
+    metadata.set(keys::UNKNOWN, unknown as usize);
+    pipeline::import_unigram(file, metadata)?;
+    for (id, piece) in (0..).zip(model["vocab"].as_array().ok_or_else(|| damaged("it has no vocabulary"))?) {
+        let piece = piece[0].as_str().zip(piece[1].as_f64());
+        let (spelling, score) = piece.ok_or_else(|| damaged("a piece lacks its spelling or its score"))?;
+        let mut entry = Entry::new(spelling, if id == unknown { Kind::Unknown } else { Kind::Normal });
+        entry.score = score as f32;
+        table.insert(id, entry)?;
+    }
+    Ok(())
 }
 
 fn read_vocabulary(file: &Json, table: &mut Table, entry: impl Fn(&str) -> Entry) -> Result<()> {

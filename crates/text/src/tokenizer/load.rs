@@ -6,8 +6,10 @@ use brisq_formats::{Metadata, Strings};
 
 use super::added::AddedTokens;
 use super::bpe::{Bpe, Ranks};
+use super::char_map::CharMap;
 use super::index::Index;
 use super::pre_tokenizers::PreTokenizer;
+use super::unigram::{Spaces, Unigram};
 use super::vocabulary::{Kind, Vocabulary};
 use super::word_piece::WordPiece;
 use super::{Inner, Model, SpacePrefix, Tokenizer};
@@ -40,6 +42,7 @@ impl Tokenizer {
             "llama" => Loader::sentence_piece,
             "gemma4" => Loader::gemma4,
             "bert" => Loader::word_piece,
+            "t5" => Loader::unigram,
             other => return Err(Error::UnknownTokenizer(other.chars().take(80).collect())),
         };
         let mut vocabulary = read_vocabulary(metadata)?;
@@ -149,6 +152,28 @@ impl Loader<'_> {
             eos: self.id_or(keys::SEPARATOR, "[SEP]")?,
             add_bos: true,
             add_eos: true,
+        })
+    }
+
+    fn unigram(&self) -> Result<Family> {
+        let scores = one_per_token(self.metadata.require(keys::SCORES)?, self.vocabulary.len(), keys::SCORES)?;
+        // Writers differ on whether the bytes are signed.
+        let rules = self.metadata.get::<Vec<i16>>(keys::CHAR_MAP)?.unwrap_or_default();
+        let char_map = CharMap::new(&Vec::from_iter(rules.into_iter().map(|byte| byte as u8)))?;
+        let spaces = Spaces {
+            prefixed: self.flag(keys::ADD_SPACE_PREFIX, true)?,
+            merged: self.flag(keys::MERGE_SPACES, false)?,
+        };
+        let unknown =
+            self.id_or(keys::UNKNOWN, "<unk>")?.ok_or_else(|| Error::Damaged("it has no unknown token".into()))?;
+        let bos = self.id_or(keys::BOS, "<s>")?;
+        Ok(Family {
+            model: Model::Unigram(Unigram::new(&self.vocabulary, scores, char_map, spaces, unknown)),
+            space_prefix: SpacePrefix::Never,
+            bos,
+            eos: self.id_or(keys::EOS, "</s>")?,
+            add_bos: self.flag(keys::ADD_BOS, bos.is_some())?,
+            add_eos: self.flag(keys::ADD_EOS, true)?,
         })
     }
 

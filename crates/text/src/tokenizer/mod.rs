@@ -3,11 +3,13 @@
 mod added;
 pub(crate) mod alphabet;
 mod bpe;
+mod char_map;
 mod decoder;
 mod index;
 pub(crate) mod load;
 mod merge;
 pub(crate) mod pre_tokenizers;
+mod unigram;
 pub(crate) mod vocabulary;
 pub(crate) mod word_piece;
 
@@ -22,6 +24,7 @@ pub(crate) use added::Found;
 use alphabet::SPACE;
 use bpe::Bpe;
 pub use decoder::Decoder;
+use unigram::Unigram;
 use vocabulary::{Kind, Vocabulary};
 use word_piece::WordPiece;
 
@@ -50,6 +53,7 @@ impl EncodeOptions {
 enum Model {
     Bpe(Bpe),
     WordPiece(WordPiece),
+    Unigram(Unigram),
 }
 
 /// Which stretches of text between added tokens get a space put before them.
@@ -146,6 +150,16 @@ impl Tokenizer {
         self.0.add_bos
     }
 
+    /// Whether the model expects [`Tokenizer::eos`] after every text.
+    pub fn adds_eos(&self) -> bool {
+        self.0.add_eos
+    }
+
+    /// Whether the vocabulary is of BERT's kind, WordPiece.
+    pub fn is_word_piece(&self) -> bool {
+        matches!(self.0.model, Model::WordPiece(_))
+    }
+
     /// The tokens that end a reply, in ascending order.
     pub fn end_of_generation(&self) -> &[u32] {
         &self.0.endings
@@ -213,6 +227,7 @@ impl Tokenizer {
         }
         match &self.0.model {
             Model::Bpe(model) => model.encode(&self.0.vocabulary, &text, tokens),
+            Model::Unigram(model) => model.encode(&self.0.vocabulary, &text, tokens),
             Model::WordPiece(model) => model.encode(&self.0.vocabulary, &text, tokens),
         }
     }
@@ -223,7 +238,11 @@ impl Tokenizer {
 
     /// Whether a text's first token carries a space that the text didn't have.
     fn prefixes_space(&self) -> bool {
-        self.0.space_prefix != SpacePrefix::Never || matches!(self.0.model, Model::WordPiece(_))
+        match &self.0.model {
+            Model::Bpe(_) => self.0.space_prefix != SpacePrefix::Never,
+            Model::WordPiece(_) => true,
+            Model::Unigram(model) => model.prefixes_space(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use brisq_formats::{Metadata, Strings, open_gguf};
-use brisq_text::{EncodeOptions, import_tokenizer};
+use brisq_text::{EncodeOptions, Tokenizer, import_tokenizer};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -10,14 +10,14 @@ use crate::support::{ROWS, fixture, import, import_files, load, read_fixture, se
 #[test]
 fn ids_are_those_of_the_original_libraries() {
     let cases: Vec<String> = read_fixture("cases.json");
-    for name in ["qwen2", "gpt-4o", "llama2", "mistral", "gemma", "bert", "protobuf"] {
+    for name in ["qwen2", "gpt-4o", "llama2", "mistral", "gemma", "bert", "protobuf", "unigram"] {
         let tokenizer = tokenizer(name);
         let expected: Vec<Vec<u32>> = read_fixture(&format!("{name}/expected.json"));
         assert_eq!((tokenizer.vocab_size(), expected.len()), (ROWS, cases.len()));
         for (text, expected) in cases.iter().zip(expected) {
             // The sentencepiece library never parses control tokens.
             assert_eq!(
-                tokenizer.encode(text, EncodeOptions::new(true, name != "protobuf")),
+                tokenizer.encode(text, EncodeOptions::new(true, !["protobuf", "unigram"].contains(&name))),
                 expected,
                 "{name}: {text:?}"
             );
@@ -33,6 +33,16 @@ fn keys_are_those_of_llama_cpps_converter() {
     let converted = open_gguf(models.join("llama.gguf")).unwrap().metadata;
     for (key, value) in converted.iter().filter(|(key, _)| key.starts_with("tokenizer.")) {
         assert_eq!(imported.value(key), Some(value), "{key}");
+    }
+}
+
+#[test]
+fn the_token_between_two_texts_is_named_as_llama_cpp_needs_it() {
+    for (name, is_doubled) in [("bert", false), ("unigram", true)] {
+        let metadata = import(&fixture(name)).unwrap();
+        let key = |name| metadata.value(&format!("tokenizer.ggml.{name}")).cloned();
+        assert_eq!(["eos_token_id", "seperator_token_id"].map(key), [Some(2_u32.into()), Some(2_u32.into())]);
+        assert_eq!(["add_eos_token", "add_sep_token"].map(key), [Some(true.into()), Some(is_doubled.into())]);
     }
 }
 
@@ -75,7 +85,11 @@ fn gemma4_gets_its_own_model_type() {
 #[test]
 fn what_is_unsupported_is_refused_by_name() {
     let cases = [
-        ("qwen2", "/model/type", json!("Unigram"), "Unigram"),
+        ("qwen2", "/model/type", json!("WordLevel"), "WordLevel"),
+        ("unigram", "/model/byte_fallback", json!(true), "byte_fallback"),
+        ("unigram", "/model/vocab/9", json!(["a"]), "score"),
+        ("unigram", "/normalizer/normalizers/0/precompiled_charsmap", json!("?"), "Base64"),
+        ("unigram", "/normalizer/normalizers/1/type", json!("NFKC"), "NFKC"),
         ("qwen2", "/model/dropout", json!(0.1), "dropout"),
         ("qwen2", "/model/merges", json!([1]), "merges"),
         ("qwen2", "/model/vocab/a", json!(4_000_000_000u64), "4000000000"),
@@ -94,6 +108,37 @@ fn what_is_unsupported_is_refused_by_name() {
     }
     assert!(import_files(&[]).unwrap_err().to_string().contains("neither tokenizer.json nor tokenizer.model"));
     assert!(import_tokenizer(fixture("qwen2"), usize::MAX, &mut Metadata::new()).is_err());
+}
+
+#[test]
+fn a_list_of_word_pieces_does_for_tokenizer_json() {
+    let file: Value = read_fixture("bert/tokenizer.json");
+    let mut pieces = Vec::from_iter(file["model"]["vocab"].as_object().unwrap());
+    pieces.sort_by_key(|(_, id)| id.as_u64());
+    let list: String = pieces.iter().map(|(spelling, _)| format!("{spelling}\r\n")).collect();
+    let tokenizer = load(&import_files(&[("vocab.txt", json!(list))]).unwrap());
+    let expected: Vec<Vec<u32>> = read_fixture("bert/expected.json");
+    // The list has no place for the added tokens, which start with `<`.
+    let cases = read_fixture::<Vec<String>>("cases.json").into_iter().zip(expected);
+    for (text, expected) in cases.filter(|(text, _)| !text.contains('<')) {
+        assert_eq!(tokenizer.encode(&text, EncodeOptions::RAW_PROMPT), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn damaged_normalization_rules_are_refused_or_harmless() {
+    const KEY: &str = "tokenizer.ggml.precompiled_charsmap";
+    let whole = import(&fixture("unigram")).unwrap();
+    let (rules, text) = (whole.require::<Vec<u8>>(KEY).unwrap(), read_fixture::<Vec<String>>("cases.json").concat());
+    proptest!(seeded(50), |(changes in prop::collection::vec((0..rules.len(), any::<u8>()), 1..200))| {
+        let (mut metadata, mut rules) = (whole.clone(), rules.clone());
+        changes.into_iter().for_each(|(place, byte)| rules[place] = byte);
+        metadata.set(KEY, rules);
+        match Tokenizer::from_metadata(&metadata) {
+            Ok(tokenizer) => prop_assert!(!tokenizer.encode(&text, EncodeOptions::PLAIN).is_empty()),
+            Err(error) => prop_assert!(error.to_string().contains("precompiled_charsmap")),
+        }
+    });
 }
 
 #[test]

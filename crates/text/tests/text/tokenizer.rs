@@ -101,7 +101,7 @@ fn a_pre_tokenizer_is_never_guessed() {
 fn damaged_keys_are_named() {
     type Damage = fn(&mut Metadata);
     let cases: [(&str, Damage); 6] = [
-        ("t5", |keys| keys.set("tokenizer.ggml.model", "t5")),
+        ("rwkv", |keys| keys.set("tokenizer.ggml.model", "rwkv")),
         ("no tokens", |keys| keys.set("tokenizer.ggml.tokens", Strings::new())),
         ("token_type", |keys| keys.set("tokenizer.ggml.token_type", vec![1i32])),
         ("scores", |keys| keys.set("tokenizer.ggml.scores", vec![0f32])),

@@ -1,0 +1,71 @@
+//! Nomic's BERT, which has rotary positions and gated feed-forward layers.
+
+use serde_json::json;
+use tensor_ir::Value;
+use tensor_ir::op::{Function, Pairing};
+
+use super::{Architecture, bert, same_order};
+use crate::Result;
+use crate::import::Importer;
+use crate::layers::Builder;
+
+pub(super) const NOMIC_BERT: Architecture = Architecture {
+    name: "nomic-bert",
+    model_types: &["nomic_bert"],
+    tensor_names: &[
+        ("embeddings.word_embeddings", "token_embd"),
+        ("embeddings.token_type_embeddings", "token_types"),
+        ("emb_ln", "token_embd_norm"),
+        ("attn.Wqkv", "attn_qkv"),
+        ("attn.out_proj", "attn_output"),
+        ("norm1", "attn_output_norm"),
+        ("mlp.fc11", "ffn_up"),
+        ("mlp.fc12", "ffn_gate"),
+        ("mlp.fc2", "ffn_down"),
+        ("norm2", "layer_output_norm"),
+    ],
+    reorder: same_order,
+    import,
+    build,
+};
+
+fn import(i: &mut Importer) -> Result<()> {
+    // The published folders have the names of Nomic's own code.
+    i.config.synonyms(&[
+        ("n_embd", "hidden_size"),
+        ("n_inner", "intermediate_size"),
+        ("n_layer", "num_hidden_layers"),
+        ("n_head", "num_attention_heads"),
+        ("layer_norm_epsilon", "layer_norm_eps"),
+        ("max_trained_positions", "max_position_embeddings"),
+        ("rotary_emb_base", "rope_theta"),
+    ]);
+    i.config.defaults(json!({ "max_position_embeddings": 2048, "rope_theta": 1000 }));
+    i.config.allow_only("activation_function", "swiglu")?;
+    i.config.allow_only("hidden_act", "silu")?;
+    i.config.allow_only("rotary_emb_fraction", 1)?;
+    for switch in ["causal", "prenorm", "parallel_block", "use_rms_norm", "rotary_emb_interleaved"] {
+        i.config.allow_only(switch, false)?;
+    }
+    bert::encoder(i)?;
+    i.rope()
+}
+
+fn build(m: &mut Builder) -> Result<Value> {
+    let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
+    let x = m.embed()?;
+    let x = m.add_token_types(x)?;
+    let x = m.layer_norm(x, "token_embd_norm")?;
+    let x = m.layers(x, |m, layer, x| {
+        let qkv = m.qkv(x, m.settings.heads(layer)?)?;
+        let qkv = m.turn_qk(qkv, rope)?;
+        let h = m.attention(qkv, None)?;
+        let x = m.add(x, h)?;
+        let x = m.layer_norm(x, "attn_output_norm")?;
+
+        let h = m.feed_forward(x, Function::Silu)?;
+        let x = m.add(x, h)?;
+        m.layer_norm(x, "layer_output_norm")
+    })?;
+    m.states(x)
+}

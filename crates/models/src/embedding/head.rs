@@ -1,0 +1,112 @@
+//! The layers after pooling. They run once for a text and not for each token, so the host computes them.
+
+use brisq_formats::Source;
+
+use super::{Pooling, keys};
+use crate::layers::same_shape;
+use crate::refusal::{damaged, unsupported};
+use crate::settings::Settings;
+use crate::{Error, Result, arch, values};
+
+/// The layer before a cross-encoder's classifier.
+pub(crate) const POOLER: &str = "cls";
+pub(crate) const CLASSIFIER: &str = "cls.output";
+/// sentence-transformers' Dense modules, under the names that llama.cpp gives them.
+pub(crate) const DENSE: [&str; 2] = ["dense_2", "dense_3"];
+pub(crate) const HEAD_MODULES: [&str; 4] = [POOLER, CLASSIFIER, DENSE[0], DENSE[1]];
+
+/// Goes from a pooled state to an embedding, or to a score.
+#[derive(Clone, Debug)]
+pub struct Head {
+    layers: Vec<Layer>,
+    width: usize,
+    /// Whether the last layer gives the logits of "yes" and "no", and the score is the probability of the first.
+    is_verdict: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Layer {
+    matrix: Vec<f32>,
+    bias: Vec<f32>,
+    has_tanh: bool,
+}
+
+impl Head {
+    /// Reads the layers that follow `pooling`, if there are any.
+    pub fn load(source: &Source, pooling: Pooling) -> Result<Self> {
+        Self::read(source, pooling).map_err(|error| error.in_file(source.path()))
+    }
+
+    fn read(source: &Source, pooling: Pooling) -> Result<Self> {
+        let architecture = arch::of(source)?;
+        let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
+        let mut head = Self { layers: Vec::new(), width: settings.count("embedding_length")?, is_verdict: false };
+        if pooling != Pooling::Rank {
+            for name in DENSE {
+                head.push(source, name, settings.get(&keys::tanh_after(name))?.unwrap_or(false))?;
+            }
+            return Ok(head);
+        }
+        head.push(source, POOLER, true)?;
+        if !head.push(source, CLASSIFIER, false)? {
+            return Err(Error::new(
+                "it has no classifier to rank with; use a cross-encoder, or the model's own pooling",
+            ));
+        }
+        head.is_verdict = head.width == 2 && !architecture.is_encoder();
+        if head.dimensions() != 1 {
+            return Err(unsupported(format_args!("ranking with a classifier of {} labels", head.width)));
+        }
+        Ok(head)
+    }
+
+    /// Appends the layer of this name, and tells whether the model has it.
+    fn push(&mut self, source: &Source, name: &str, has_tanh: bool) -> Result<bool> {
+        let Some(matrix) = source.get(&format!("{name}.weight")) else { return Ok(false) };
+        let (inputs, bias) = (self.width, source.get(&format!("{name}.bias")));
+        let outputs = matrix.value_count() / inputs;
+        if matrix.row_len() != inputs || outputs == 0 || bias.is_some_and(|bias| !same_shape(bias.dims(), &[outputs])) {
+            return Err(damaged(format_args!(
+                "the layer {name} is {matrix:?}, which doesn't fit its bias or {inputs} inputs"
+            )));
+        }
+        let bias = bias.map_or_else(|| Ok(vec![0.0; outputs]), values::decode)?;
+        self.layers.push(Layer { matrix: values::decode(matrix)?, bias, has_tanh });
+        self.width = outputs;
+        Ok(true)
+    }
+
+    /// The numbers in a result.
+    pub fn dimensions(&self) -> usize {
+        if self.is_verdict { 1 } else { self.width }
+    }
+
+    /// The number of layers.
+    pub fn depth(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// The result for a pooled state.
+    pub fn apply(&self, state: Vec<f32>) -> Vec<f32> {
+        let result = self.layers.iter().fold(state, |x, layer| layer.apply(&x));
+        match result[..] {
+            [yes, no] if self.is_verdict => vec![(1.0 + (no - yes).exp()).recip()],
+            _ => result,
+        }
+    }
+}
+
+impl Layer {
+    fn apply(&self, x: &[f32]) -> Vec<f32> {
+        let sums = self.matrix.chunks_exact(x.len()).zip(&self.bias).map(|(row, bias)| dot(row, x) + bias);
+        sums.map(|sum| if self.has_tanh { sum.tanh() } else { sum }).collect()
+    }
+}
+
+/// Keeps several sums side by side, which lets the compiler use vector instructions.
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
+    let sums =
+        a.iter().zip(b).fold([0.0; 16], |sums, (a, b)| std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]));
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}

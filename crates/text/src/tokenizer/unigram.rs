@@ -1,0 +1,94 @@
+//! SentencePiece's unigram model: each normalized word is cut into the pieces whose scores have the highest sum.
+
+use super::alphabet::SPACE;
+use super::char_map::CharMap;
+use super::vocabulary::{Kind, Vocabulary};
+
+/// How far below the rarest piece an unknown character scores.
+const UNKNOWN_PENALTY: f64 = 10.0;
+/// Bounds the work for each character. SentencePiece makes pieces of up to 16.
+const MAX_PIECE_CHARS: usize = 128;
+
+pub(super) struct Unigram {
+    scores: Vec<f32>,
+    char_map: CharMap,
+    spaces: Spaces,
+    unknown: u32,
+    unknown_score: f64,
+    longest_piece: usize,
+}
+
+pub(super) struct Spaces {
+    /// Whether the first word gets a space before it, as the others have.
+    pub(super) prefixed: bool,
+    /// Whether runs of spaces count as one, and those at the ends as none.
+    pub(super) merged: bool,
+}
+
+/// The best cut of a word's start, by its last piece.
+#[derive(Clone, Copy)]
+struct Cut {
+    score: f64,
+    token: u32,
+    start: usize,
+}
+
+impl Unigram {
+    /// `scores` has one entry for each token.
+    pub(super) fn new(
+        vocabulary: &Vocabulary,
+        scores: Vec<f32>,
+        char_map: CharMap,
+        spaces: Spaces,
+        unknown: u32,
+    ) -> Self {
+        let pieces = || (0..vocabulary.len() as u32).filter(|&id| vocabulary.kind(id) == Kind::Normal);
+        let lowest = pieces().map(|id| scores[id as usize]).fold(0.0, f32::min);
+        let longest_piece = pieces().map(|id| vocabulary.spelling(id).chars().count()).max().unwrap_or(0);
+        let (unknown_score, longest_piece) =
+            (f64::from(lowest) - UNKNOWN_PENALTY, longest_piece.clamp(1, MAX_PIECE_CHARS));
+        Self { scores, char_map, spaces, unknown, unknown_score, longest_piece }
+    }
+
+    pub(super) fn prefixes_space(&self) -> bool {
+        self.spaces.prefixed
+    }
+
+    pub(super) fn encode(&self, vocabulary: &Vocabulary, text: &str, tokens: &mut Vec<u32>) {
+        let text = self.char_map.normalize(text);
+        let words = text.split(' ').filter(|word| !(self.spaces.merged && word.is_empty()));
+        for (index, word) in words.enumerate() {
+            let has_space = index > 0 || self.spaces.prefixed && !word.is_empty();
+            self.encode_word(vocabulary, &[if has_space { SPACE } else { "" }, word].concat(), tokens);
+        }
+    }
+
+    fn encode_word(&self, vocabulary: &Vocabulary, word: &str, tokens: &mut Vec<u32>) {
+        let bounds: Vec<usize> = word.char_indices().map(|(offset, _)| offset).chain([word.len()]).collect();
+        let mut cuts = vec![Cut { score: 0.0, token: self.unknown, start: 0 }];
+        for end in 1..bounds.len() {
+            let cut = |start: usize| {
+                let (token, score) = match vocabulary.find_text(&word[bounds[start]..bounds[end]]) {
+                    Some(token) => (token, self.scores[token as usize].into()),
+                    None if start + 1 == end => (self.unknown, self.unknown_score),
+                    None => return None,
+                };
+                Some(Cut { score: cuts[start].score + score, token, start })
+            };
+            // Of equal cuts, the one with the longest last piece wins.
+            let candidates = (end.saturating_sub(self.longest_piece)..end).filter_map(cut);
+            let best = candidates.reduce(|best, other| if other.score > best.score { other } else { best });
+            cuts.push(best.expect("a single character always has a token"));
+        }
+        let (first, mut end) = (tokens.len(), cuts.len() - 1);
+        while end > 0 {
+            let Cut { token, start, .. } = cuts[end];
+            // A run of unknown characters is one token.
+            if token != self.unknown || tokens[first..].last() != Some(&token) {
+                tokens.push(token);
+            }
+            end = start;
+        }
+        tokens[first..].reverse();
+    }
+}
