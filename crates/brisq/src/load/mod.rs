@@ -129,6 +129,7 @@ fn open_draft(path: &Path, main: &Tokenizer, options: &LoadOptions) -> Result<So
     /// Models of one family pad their vocabularies differently, and some fill the padding with markup.
     const SPARE_TOKENS: usize = 256;
     let source = options.open(path)?;
+    embedder::require_generator(&source, options)?;
     let draft = Tokenizer::new(&source, options)?;
     let differs = |&token: &u32| {
         let (ours, theirs) = (main.token_bytes(token), draft.token_bytes(token));

@@ -5,7 +5,10 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use brisq::{EmbedOptions, Embedder, EncodeOptions, Error, ErrorKind, Input, Model, ModelKind, Normalization, Pooling};
+use brisq::{
+    EmbedOptions, Embedder, EncodeOptions, Error, ErrorKind, Input, Model, ModelKind, Normalization, Pooling,
+    Speculation,
+};
 use brisq_formats::{Source, Tensor};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
@@ -219,6 +222,8 @@ fn each_kind_of_model_says_what_it_is_for() {
     assert_refused(Model::load(bert.path()).unwrap_err(), ErrorKind::Model, &["embedding model", "brisq embed"]);
     assert_refused(Model::load(reranker.path()).unwrap_err(), ErrorKind::Model, &["reranking model", "--query"]);
     assert_refused(embedder(reranker.path()).embed(&["a"]).unwrap_err(), ErrorKind::Invalid, &["rank"]);
+    let drafting = options(|options| options.speculation = Speculation::Draft(bert.path().into()));
+    assert_refused(Model::load_with(path("llama"), &drafting).unwrap_err(), ErrorKind::Model, &["embedding model"]);
     let ranking = options(|options| options.pooling = Some(Pooling::Rank));
     assert_refused(Embedder::load_with(bert.path(), &ranking).unwrap_err(), ErrorKind::Model, &["no classifier"]);
 }

@@ -86,6 +86,7 @@ fn bad_input_is_refused_with_its_line() {
     assert_eq!(embed("-c 16 --truncate").piping(long).prints().lines().count(), 2);
     embed("").piping("{\"text\": \"a\"}\n{\"text\": \n").fails(1, &["line 2", "JSON"]);
     embed("").piping("{\"body\": \"a\"}\n").fails(1, &["line 1", "--field"]);
+    embed("").piping("{\"text\": \"a\n").fails(1, &["line 1", "JSON"]);
     embed("").piping("\n").fails(1, &["no text"]);
     embed("-f missing.txt").fails(1, &["missing.txt"]);
     embed("--dimensions 9999 -p a").fails(1, &["9999"]);

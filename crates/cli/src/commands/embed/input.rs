@@ -76,8 +76,9 @@ impl InputArgs {
         let has_input = self.file.is_some() || !io::stdin().is_terminal();
         ensure!(has_input, WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe lines in".into()));
         let path = self.file.as_deref().unwrap_or(Path::new(STDIN));
-        let is_named_json =
-            path.extension().is_some_and(|own| ["jsonl", "ndjson"].iter().any(|json| own.eq_ignore_ascii_case(json)));
+        let is_named_json = path
+            .extension()
+            .is_some_and(|own| ["jsonl", "ndjson", "json"].iter().any(|json| own.eq_ignore_ascii_case(json)));
         input.format = self.input_format.or((is_named_json || self.field.is_some()).then_some(Format::Jsonl));
         input.lines = Some(Lines::open(path)?);
         Ok(input)
@@ -112,7 +113,8 @@ impl Input<'_> {
 
     fn item(&mut self, Line { number, text }: Line) -> Result<Item> {
         self.texts += 1;
-        let is_object = || serde_json::from_str::<Json>(&text).is_ok_and(|json| json.is_object());
+        // Its start is enough, so that damaged JSON is reported and not embedded.
+        let is_object = || text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
         if *self.format.get_or_insert_with(|| if is_object() { Format::Jsonl } else { Format::Lines }) == Format::Lines
         {
             if number != self.texts && !std::mem::replace(&mut self.has_warned, true) {
@@ -121,7 +123,10 @@ impl Input<'_> {
             return Ok(Item { line: Some(number), text: self.args.escapes.in_file(text)?, record: None });
         }
         let json = serde_json::from_str(&text).map_err(|error| {
-            anyhow!("its JSON is invalid at column {}; correct it, or add --input-format lines", error.column())
+            anyhow!(
+                "its JSON is invalid at column {}; put one whole value on each line, or add --input-format lines",
+                error.column()
+            )
         })?;
         let (text, record) = match json {
             Json::String(text) => (text, None),

@@ -84,6 +84,8 @@ impl Embed {
     pub(crate) fn execute(self) -> Result<()> {
         let mut input = self.input.open()?;
         let mut work = self.load()?;
+        // A fault in the options is about no line, and shows with no texts at all.
+        work.run(&[])?;
         let (start, mut output, mut best, mut count) =
             (Instant::now(), Output::new(self.embd_output_format), Vec::new(), 0);
         loop {
@@ -141,8 +143,6 @@ fn sort_best_first(records: &mut [(f32, String)]) {
 impl Work {
     /// Each item's vector, or a list of its score. An error names the line that it is about.
     fn results(&mut self, items: &[Item], input: &Input<'_>) -> Result<Vec<Vec<f32>>> {
-        // A fault in the options is about no line, and shows with no texts at all.
-        self.run(&[])?;
         self.run(items).map_err(|error| {
             let alone = |item| self.run(slice::from_ref(item)).err().map(|error| input.locate(error, item.line));
             items.iter().find_map(alone).unwrap_or(error)
