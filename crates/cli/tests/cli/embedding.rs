@@ -32,7 +32,7 @@ fn texts_give_the_same_vectors_however_they_come() {
     let folder = tempfile::tempdir().unwrap();
     let utf16: Vec<u8> = "\u{FEFF}one\r\ntw\"o é\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (flags, name, content) in [
-        ("", "plain.txt", &b"one\n\n  \ntw\"o \xC3\xA9"[..]),
+        ("", "plain.txt", &b"one \n\n  \ntw\"o \xC3\xA9"[..]),
         ("", "wide.txt", &utf16),
         ("", "strings.JSONL", b"\"one\"\n\"tw\\\"o \\u00e9\"\n\n"),
         ("", "objects", b"\xEF\xBB\xBF{\"id\": 1, \"text\": \"one\"}\r\n{\"input\": \"tw\\\"o \\u00e9\"}"),

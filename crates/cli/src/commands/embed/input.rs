@@ -120,7 +120,7 @@ impl Input<'_> {
             if number != self.texts && !std::mem::replace(&mut self.has_warned, true) {
                 log::warn!("blank lines are skipped, and get no result");
             }
-            return Ok(Item { line: Some(number), text: self.args.escapes.in_file(text)?, record: None });
+            return Ok(Item { line: Some(number), text: self.args.escapes.in_file(text.trim().into())?, record: None });
         }
         let json = serde_json::from_str(&text).map_err(|error| {
             anyhow!(
