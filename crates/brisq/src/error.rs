@@ -30,6 +30,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    overflow: Option<(usize, usize)>,
 }
 
 impl Error {
@@ -38,8 +39,13 @@ impl Error {
         self.kind
     }
 
+    /// The tokens of a prompt that is too long, and those that the context holds.
+    pub fn overflow(&self) -> Option<(usize, usize)> {
+        self.overflow
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), overflow: None }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -61,7 +67,7 @@ impl Error {
     pub(crate) fn context_exceeded(tokens: usize, context: usize) -> Self {
         let message =
             format!("the prompt has {tokens} tokens, but the context holds {context}; shorten it or raise the context");
-        Self::new(ErrorKind::ContextExceeded, message)
+        Self { overflow: Some((tokens, context)), ..Self::new(ErrorKind::ContextExceeded, message) }
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Usage {
     pub cached_tokens: usize,
     /// The reply's tokens, including one that ended it.
     pub generated_tokens: usize,
+    /// The reply's tokens up to the end of its reasoning.
+    pub reasoning_tokens: usize,
     /// The tokens that speculation proposed.
     pub drafted_tokens: usize,
     /// The proposed tokens that were right.

@@ -7,6 +7,19 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub struct Grammar(pub(crate) brisq_grammar::Grammar);
 
+/// Whether a chat's reply has to call a tool. A demanded call has arguments that follow the tool's schema.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides. If a tool has `"strict": true`, calls are held to the schemas.
+    #[default]
+    Auto,
+    /// It calls some tool.
+    Required,
+    /// It calls one of the tools with these names.
+    Among(Vec<String>),
+}
+
 impl Grammar {
     /// Any JSON object.
     pub fn json() -> Self {

@@ -29,10 +29,13 @@ mod error;
 mod evaluator;
 mod event;
 #[cfg(feature = "grammar")]
+mod form;
+#[cfg(feature = "grammar")]
 mod grammar;
 mod load;
 mod model;
 mod network;
+mod prepare;
 mod request;
 mod sampling;
 mod speculation;
@@ -49,9 +52,10 @@ pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};
 pub use event::{Event, Finish, Reply, Token, Usage};
 #[cfg(feature = "grammar")]
-pub use grammar::Grammar;
+pub use grammar::{Grammar, ToolChoice};
 pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate};
 pub use model::{Model, Status};
+pub use prepare::{Prepared, Preparer};
 pub use request::{Prompt, Request, RequestId};
 pub use sampling::{Logprob, Sampling};
 pub use speculation::Speculation;

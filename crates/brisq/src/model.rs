@@ -2,10 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::ensure;
-use crate::{Device, Evaluator, Event, LoadOptions, Message, Reply, Request, RequestId, Result, Stream, Tokenizer};
+use crate::{
+    Device, Evaluator, Event, LoadOptions, Message, Prepared, Preparer, Reply, Request, RequestId, Result, Sampling,
+    Stream, Tokenizer,
+};
 
 /// A model on a device, with the memory of its conversations.
 ///
@@ -64,7 +68,18 @@ impl Model {
 
     /// Checks and tokenizes a request, and queues it for [`Model::step`].
     pub fn submit(&mut self, request: &Request) -> Result<RequestId> {
-        self.engine.submit(request)
+        self.enqueue(self.preparer().prepare(request)?)
+    }
+
+    /// The first half of [`Model::submit`], for other threads: a long prompt or a large grammar then holds up no step.
+    pub fn preparer(&self) -> Preparer {
+        Preparer(Arc::clone(&self.engine.profile))
+    }
+
+    /// The second half of [`Model::submit`]. It fails only for a request that was prepared for another model.
+    pub fn enqueue(&mut self, request: Prepared) -> Result<RequestId> {
+        ensure!(Arc::ptr_eq(&request.profile, &self.engine.profile), "the request was prepared for another model");
+        Ok(self.engine.enqueue(*request.job))
     }
 
     /// Runs one batch, in which each stream gains a token and prompts are read a part at a time, and gives the
@@ -110,6 +125,16 @@ impl Model {
     /// The most tokens of a prompt and its reply, and of all running requests together.
     pub fn context(&self) -> usize {
         self.engine.profile.context
+    }
+
+    /// The most requests that run at once.
+    pub fn sequences(&self) -> usize {
+        self.engine.network.limits.sequences
+    }
+
+    /// `options`, with this model's defaults for the numbers that they leave out.
+    pub fn sampling(&self, options: &Sampling) -> Result<Sampling> {
+        self.engine.profile.sampling.complete(options)
     }
 
     /// The most tokens in one run.

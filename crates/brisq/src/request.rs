@@ -18,10 +18,15 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     /// Texts that end the reply, and are left out of it.
     pub stop: Vec<String>,
-    /// The form that the answer must have. Reasoning that the prompt opens comes first, and is free. A model that
-    /// opens its reasoning itself, as Qwen3 does, is held to the form from its first token and so doesn't think.
+    /// The form that the answer must have. Before JSON, a model may reason or call a tool. Other grammars leave only
+    /// the reasoning that the prompt opens free.
     #[cfg(feature = "grammar")]
     pub grammar: Option<crate::Grammar>,
+    /// Whether a tool has to be called.
+    #[cfg(feature = "grammar")]
+    pub tool_choice: crate::ToolChoice,
+    /// Whether the reply goes on after its first call. On by default.
+    pub parallel_tool_calls: bool,
     /// Gives each token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<usize>,
     /// Requests reuse each other's prefixes only if this is equal. The default is the empty name, and `None`
@@ -62,6 +67,9 @@ impl Request {
             stop: Vec::new(),
             #[cfg(feature = "grammar")]
             grammar: None,
+            #[cfg(feature = "grammar")]
+            tool_choice: crate::ToolChoice::Auto,
+            parallel_tool_calls: true,
             logprobs: None,
             cache_namespace: Some(String::new()),
         }

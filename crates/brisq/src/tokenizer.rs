@@ -79,6 +79,21 @@ impl Tokenizer {
         self.0.text.bos().filter(|_| self.0.text.adds_bos())
     }
 
+    /// The token that ends a text, if the model names one.
+    pub fn eos(&self) -> Option<u32> {
+        self.0.text.eos()
+    }
+
+    /// Whether a token ends a reply.
+    pub fn is_ending(&self, token: u32) -> bool {
+        self.0.text.is_end_of_generation(token)
+    }
+
+    /// The source of the chat template.
+    pub fn chat_template(&self) -> Option<&str> {
+        self.0.custom_template.as_deref().or_else(|| self.0.templates.get("tokenizer.chat_template").ok().flatten())
+    }
+
     /// Whether there is a chat template. Base models have none.
     pub fn has_chat_template(&self) -> bool {
         self.0.custom_template.is_some() || self.0.templates.iter().len() > 0

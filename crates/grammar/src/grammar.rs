@@ -70,6 +70,14 @@ impl Grammar {
         Self::checked(GBNF, Source::Lark(lark, token_sets))
     }
 
+    pub(crate) fn composed(lark: String, token_sets: Vec<TokenSet>) -> Self {
+        Self { kind: SCHEMA, source: Arc::new(Source::Lark(lark, token_sets)) }
+    }
+
+    pub(crate) fn schema(&self) -> Option<&serde_json::Value> {
+        if let Source::Schema(schema) = &*self.source { Some(schema) } else { None }
+    }
+
     pub(crate) fn token_sets(&self) -> &[TokenSet] {
         match &*self.source {
             Source::Schema(_) => &[],

@@ -17,6 +17,7 @@
 //! # Ok::<(), brisq_grammar::Error>(())
 //! ```
 
+mod composer;
 mod constraint;
 mod error;
 mod gbnf;
@@ -25,6 +26,7 @@ mod schema;
 mod token_classes;
 mod vocabulary;
 
+pub use composer::{Composer, Rule};
 pub use constraint::Constraint;
 pub use error::Error;
 pub use grammar::Grammar;

@@ -46,6 +46,11 @@ pub(crate) fn parse(text: &str) -> Result<Value> {
     Ok(schema)
 }
 
+/// Has a parsed schema's keywords passed over if they can't be enforced.
+pub(crate) fn make_lenient(schema: &mut Value) {
+    (schema[OPTIONS]["lenient"], schema[OPTIONS]["coerce_one_of"]) = (true.into(), true.into());
+}
+
 /// Notes for each target of a `$ref` how deep in the document it is mentioned at most.
 fn find_references<'a>(value: &'a Value, depth: usize, deepest: &mut HashMap<&'a str, usize>) {
     if let Some(target) = value.get("$ref").and_then(Value::as_str) {

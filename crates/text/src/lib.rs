@@ -38,6 +38,6 @@ mod tokenizer;
 pub use chat::{ChatOptions, ChatTemplate, Message, Part, Role, ToolCall};
 pub use error::{Error, Result};
 pub use import::import_tokenizer;
-pub use reply::{ReplyEvent, ReplyParser};
+pub use reply::{CallStyle, Markup, ReplyEvent, ReplyParser, Thoughts};
 pub use stop::StopMatcher;
 pub use tokenizer::{Decoder, EncodeOptions, Tokenizer};

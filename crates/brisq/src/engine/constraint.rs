@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use brisq_grammar::{Token, Vocabulary};
 
 use super::transcript::Transcript;
-use crate::{Error, Grammar, Request, Result, Tokenizer};
+use crate::{Error, Request, Result, Tokenizer};
 
 /// A model's tokens in the form that grammars need, which takes a moment to build.
 #[derive(Default)]
@@ -14,19 +14,25 @@ pub(crate) struct LazyVocabulary(OnceLock<Result<Vocabulary>>);
 pub(super) struct Constraint {
     matcher: brisq_grammar::Constraint,
     tokenizer: Tokenizer,
-    /// Reasoning is free, so the grammar starts only after it.
+    /// A grammar for the answer alone starts only after the reasoning.
     is_active: bool,
 }
 
 impl Constraint {
-    pub(super) fn of(request: &Request, tokenizer: &Tokenizer, vocabulary: &LazyVocabulary) -> Result<Option<Self>> {
-        let Some(Grammar(grammar)) = &request.grammar else { return Ok(None) };
+    pub(super) fn of(
+        request: &Request,
+        prompt: &[u32],
+        tokenizer: &Tokenizer,
+        vocabulary: &LazyVocabulary,
+    ) -> Result<Option<Self>> {
+        let whole = crate::form::of_reply(request, prompt, tokenizer)?;
+        let Some(grammar) = whole.as_ref().or(request.grammar.as_ref().map(|own| &own.0)) else { return Ok(None) };
         let text = tokenizer.text();
         let token = |id| if text.is_control(id) { Token::special } else { Token::text }(text.token_bytes(id));
         let build = || Vocabulary::new((0..text.vocab_size() as u32).map(token), text.end_of_generation());
         let vocabulary = vocabulary.0.get_or_init(|| build().map_err(Error::model)).as_ref().map_err(Error::clone)?;
         let matcher = brisq_grammar::Constraint::new(vocabulary, grammar).map_err(Error::invalid)?;
-        Ok(Some(Self { matcher, tokenizer: tokenizer.clone(), is_active: false }))
+        Ok(Some(Self { matcher, tokenizer: tokenizer.clone(), is_active: whole.is_some() }))
     }
 
     /// Bans the tokens that can't come next.

@@ -33,7 +33,7 @@ pub(crate) struct Profile {
     pub(crate) vocabulary: LazyVocabulary,
 }
 
-pub(super) struct Job {
+pub(crate) struct Job {
     pub(super) id: RequestId,
     /// The prompt, and the reply so far.
     pub(super) tokens: Vec<u32>,
@@ -42,7 +42,7 @@ pub(super) struct Job {
     pub(super) checkpoints: Vec<usize>,
     pub(super) pace: Pace,
     pub(super) trail: Trail,
-    pub(super) usage: Usage,
+    pub(crate) usage: Usage,
     /// The most tokens to generate, and why there can't be more.
     limit: (usize, Finish),
     logprobs: Option<usize>,
@@ -63,7 +63,7 @@ enum Phase {
 }
 
 impl Job {
-    pub(super) fn new(id: RequestId, request: &Request, profile: &Profile) -> Result<Self> {
+    pub(crate) fn new(id: RequestId, request: &Request, profile: &Profile) -> Result<Self> {
         let tokenizer = &profile.tokenizer;
         let endings = tokenizer.text().end_of_generation();
         let sampler = Sampler::new(profile.sampling, &request.sampling, profile.vocab_size, endings)?;
@@ -92,7 +92,7 @@ impl Job {
             logprobs: request.logprobs,
             sampler,
             #[cfg(feature = "grammar")]
-            constraint: Constraint::of(request, tokenizer, &profile.vocabulary)?,
+            constraint: Constraint::of(request, &tokens, tokenizer, &profile.vocabulary)?,
             transcript: Transcript::new(request, &tokens, tokenizer)?,
             tokenizer: tokenizer.clone(),
             tokens,
@@ -137,13 +137,18 @@ impl Job {
         self.usage.generated_tokens += 1;
         let (logprob, alternatives) =
             self.logprobs.map(|count| scratch.logprobs(logits, id, count)).transpose()?.unzip();
-        let mut emit = |event| events.push_back((self.id, Ok(event)));
+        let mut emit = |event| {
+            if let Event::Reasoning(_) = event {
+                self.usage.reasoning_tokens = self.usage.generated_tokens;
+            }
+            events.push_back((self.id, Ok(event)));
+        };
         emit(Event::Token(Token { id, logprob, alternatives: alternatives.unwrap_or_default() }));
         if self.tokenizer.text().is_end_of_generation(id) {
             return Ok(Some(Finish::End));
         }
         let stop = self.transcript.push(id, &mut emit).map(|stop| Finish::Stop(stop.to_owned()));
-        let ending = stop.or(completes_grammar.then_some(Finish::End));
+        let ending = stop.or((completes_grammar || self.transcript.is_over()).then_some(Finish::End));
         Ok(ending.or_else(|| (self.remaining() == 0).then(|| self.limit.1.clone())))
     }
 

@@ -9,19 +9,19 @@ mod persistence;
 mod transcript;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use job::Job;
-pub(crate) use job::{Events, Profile};
+pub(crate) use job::{Events, Job, Profile};
 
 use crate::cache::SequenceId;
 use crate::disk::Disk;
 use crate::network::Network;
 use crate::sampling::Scratch;
 use crate::speculation::{Draft, Speculator};
-use crate::{Event, Finish, Request, RequestId, Result};
+use crate::{Event, Finish, RequestId, Result};
 
 pub(crate) struct Engine {
-    pub(crate) profile: Profile,
+    pub(crate) profile: Arc<Profile>,
     pub(crate) network: Network,
     pub(crate) events: Events,
     pub(crate) disk: Option<Disk>,
@@ -45,14 +45,15 @@ struct Running {
 impl Engine {
     pub(crate) fn new(profile: Profile, network: Network, speculator: Option<Speculator>) -> Self {
         let (disk, events, waiting, running, scratch) = Default::default();
-        Self { profile, network, events, disk, speculator, waiting, running, scratch, submitted: 0 }
+        Self { profile: Arc::new(profile), network, events, disk, speculator, waiting, running, scratch, submitted: 0 }
     }
 
-    pub(crate) fn submit(&mut self, request: &Request) -> Result<RequestId> {
+    pub(crate) fn enqueue(&mut self, mut job: Job) -> RequestId {
         let id = RequestId(self.submitted);
-        self.waiting.push_back(Job::new(id, request, &self.profile)?);
+        job.id = id;
+        self.waiting.push_back(job);
         self.submitted += 1;
-        Ok(id)
+        id
     }
 
     pub(crate) fn cancel(&mut self, id: RequestId) {

@@ -9,16 +9,19 @@ pub(super) struct Transcript {
     stops: StopMatcher,
     /// Only a chat's reply has markup.
     parser: Option<ReplyParser>,
+    calls_left: usize,
 }
 
 impl Transcript {
     pub(super) fn new(request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Result<Self> {
         let (decoder, stops) = (tokenizer.text().decoder(), StopMatcher::new(&request.stop));
+        let calls_left = if request.parallel_tool_calls { usize::MAX } else { 1 };
         if !matches!(request.prompt, Prompt::Chat(_)) {
-            return Ok(Self { decoder: decoder.continuing(), stops, parser: None });
+            return Ok(Self { decoder: decoder.continuing(), stops, parser: None, calls_left });
         }
         let parser = tokenizer.template()?.reply_parser(prompt, &request.chat);
-        Ok(Self { decoder: decoder.showing(parser.markers()), stops, parser: Some(parser) })
+        let decoder = if request.chat.prefill.is_empty() { decoder } else { decoder.continuing() };
+        Ok(Self { decoder: decoder.showing(parser.markers()), stops, parser: Some(parser), calls_left })
     }
 
     /// Takes a token, and gives the stop string that it completes.
@@ -34,18 +37,33 @@ impl Transcript {
         self.parser.clone().is_none_or(|mut parser| matches!(parser.push("x").last(), Some(ReplyEvent::Text(_))))
     }
 
+    /// Whether the reply has made the one call that it may.
+    pub(super) fn is_over(&self) -> bool {
+        self.calls_left == 0
+    }
+
     /// Gives out what was held back.
     pub(super) fn finish(&mut self, emit: &mut impl FnMut(Event)) {
         let text = self.stops.push(&self.decoder.finish()) + &self.stops.finish();
         self.parse(text, emit);
-        self.parser.iter_mut().flat_map(ReplyParser::finish).filter_map(to_event).for_each(emit);
+        let events = self.parser.as_mut().map(ReplyParser::finish);
+        self.give(events.unwrap_or_default(), emit);
     }
 
     fn parse(&mut self, text: String, emit: &mut impl FnMut(Event)) {
-        match &mut self.parser {
-            _ if text.is_empty() => {}
-            Some(parser) => parser.push(&text).into_iter().filter_map(to_event).for_each(emit),
+        match self.parser.as_mut().map(|parser| parser.push(&text)) {
+            Some(events) => self.give(events, emit),
+            None if text.is_empty() => {}
             None => emit(Event::Text(text)),
+        }
+    }
+
+    fn give(&mut self, events: Vec<ReplyEvent>, emit: &mut impl FnMut(Event)) {
+        for event in events.into_iter().filter_map(to_event) {
+            if self.calls_left > 0 {
+                self.calls_left -= usize::from(matches!(event, Event::ToolCall(_)));
+                emit(event);
+            }
         }
     }
 }

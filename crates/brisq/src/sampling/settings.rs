@@ -108,6 +108,22 @@ impl Settings {
         })
     }
 
+    /// `options`, with these settings for what they leave out.
+    pub(crate) fn complete(self, options: &Sampling) -> Result<Sampling> {
+        let settings = self.with(options)?;
+        Ok(Sampling {
+            temperature: Some(settings.temperature),
+            top_k: Some(settings.top_k),
+            top_p: Some(settings.top_p),
+            min_p: Some(settings.min_p),
+            repeat_penalty: Some(settings.repeat_penalty),
+            presence_penalty: Some(settings.presence_penalty),
+            frequency_penalty: Some(settings.frequency_penalty),
+            repeat_last_n: Some(settings.repeat_last_n),
+            ..options.clone()
+        })
+    }
+
     pub(super) fn penalizes(&self) -> bool {
         self.repeat_penalty != 1.0 || self.presence_penalty != 0.0 || self.frequency_penalty != 0.0
     }

@@ -14,3 +14,5 @@ mod reference;
 mod replies;
 mod speculation;
 mod support;
+#[cfg(feature = "grammar")]
+mod tool_choice;

@@ -166,8 +166,12 @@ impl Message {
 }
 
 impl ToolCall {
+    pub(super) fn arguments_or_empty(&self) -> &str {
+        if self.arguments.trim().is_empty() { "{}" } else { &self.arguments }
+    }
+
     fn to_json(&self, form: Arguments) -> Json {
-        let text = if self.arguments.trim().is_empty() { "{}" } else { &self.arguments };
+        let text = self.arguments_or_empty();
         let parsed = serde_json::from_str(text).ok().filter(|_| form == Arguments::Parsed);
         let arguments = parsed.unwrap_or_else(|| Json::from(text));
         json!({ "id": self.id, "type": "function", "function": { "name": self.name, "arguments": arguments } })

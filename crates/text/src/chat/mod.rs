@@ -7,15 +7,18 @@ mod marks;
 mod message;
 mod python;
 mod source;
+mod tools;
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::OnceLock;
 
 use brisq_formats::Metadata;
 use minijinja::{Environment, ErrorKind, Value};
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 
 use crate::reply::Format;
-use crate::{Error, ReplyParser, Result, Tokenizer, keys};
+use crate::{Error, Markup, ReplyParser, Result, Tokenizer, keys};
 use marks::{Marks, Rendered};
 use message::Arguments;
 pub use message::{Message, Part, Role, ToolCall};
@@ -36,11 +39,25 @@ pub struct ChatOptions {
     pub thinking: Option<bool>,
     /// More variables for the template, such as `reasoning_effort`.
     pub kwargs: Map<String, Json>,
+    /// Text that the model's answer is taken to start with. The reply is the rest of it, and has no reasoning.
+    pub prefill: String,
 }
 
 impl Default for ChatOptions {
     fn default() -> Self {
-        Self { tools: Vec::new(), add_generation_prompt: true, thinking: None, kwargs: Map::new() }
+        Self {
+            tools: Vec::new(),
+            add_generation_prompt: true,
+            thinking: None,
+            kwargs: Map::new(),
+            prefill: String::new(),
+        }
+    }
+}
+
+impl ChatOptions {
+    fn thinking(&self) -> Option<bool> {
+        if self.prefill.is_empty() { self.thinking } else { Some(false) }
     }
 }
 
@@ -50,6 +67,7 @@ pub struct ChatTemplate {
     tokenizer: Tokenizer,
     marks: Marks,
     format: Format,
+    knows_tools: OnceLock<bool>,
 }
 
 impl ChatTemplate {
@@ -85,7 +103,7 @@ impl ChatTemplate {
             environment.add_global(name, token.map(|token| marks.mark_token(token)).unwrap_or_default());
         }
         let format = Format::of_template(tool_use.unwrap_or(default), tokenizer);
-        Ok(Self { environment, tokenizer: tokenizer.clone(), marks, format })
+        Ok(Self { environment, tokenizer: tokenizer.clone(), marks, format, knows_tools: OnceLock::new() })
     }
 
     /// The prompt for a conversation. Only the template makes control tokens, and a model that expects a BOS token
@@ -106,23 +124,53 @@ impl ChatTemplate {
 
     /// A parser for the reply to `prompt`, which [`ChatTemplate::encode`] made with `options`.
     pub fn reply_parser(&self, prompt: &[u32], options: &ChatOptions) -> ReplyParser {
+        ReplyParser::new(self.format, &self.ending(prompt, options), &options.tools)
+    }
+
+    /// How the reply to such a prompt is written.
+    pub fn markup(&self, prompt: &[u32], options: &ChatOptions) -> Markup {
+        self.format.markup(&self.ending(prompt, options), options.thinking() != Some(false))
+    }
+
+    /// The markup that a reply continues.
+    fn ending(&self, prompt: &[u32], options: &ChatOptions) -> String {
+        if self.format.is_harmony() && !options.prefill.is_empty() {
+            return self.format.skip_reasoning("<|start|>assistant", false).to_owned();
+        }
         // Enough for any marker, even if it is spelled out byte by byte.
         let ending = &prompt[prompt.len().saturating_sub(48)..];
-        let ending = self.tokenizer.decoder().showing_control().decode(ending);
-        ReplyParser::new(self.format, &ending, &options.tools)
+        self.tokenizer.decoder().showing_control().decode(ending)
+    }
+
+    /// Whether the template shows the model its tools.
+    fn knows_tools(&self) -> bool {
+        *self.knows_tools.get_or_init(|| {
+            let parameters = json!({ "type": "object", "properties": {} });
+            let function = json!({ "name": "tool_probe", "description": "", "parameters": parameters });
+            let tools = vec![json!({ "type": "function", "function": function })];
+            let prompt =
+                self.run(&[Message::user("?")], &ChatOptions { tools, ..Default::default() }, Arguments::Parsed);
+            prompt.ok().is_none_or(|prompt| prompt.contains("tool_probe"))
+        })
     }
 
     fn rendered(&self, messages: &[Message], options: &ChatOptions) -> Result<Rendered> {
+        let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
+        let messages = &if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
+            Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.1))
+        } else {
+            Cow::Borrowed(messages)
+        };
         let mut output = self.run(messages, options, Arguments::Parsed);
         // Templates disagree on whether a call's arguments are an object or its text.
-        let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
         if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
             output = self.run(messages, options, Arguments::AsText).or(output);
         }
         let mut rendered = self.marks.resolve(&output.map_err(|error| failure(&error, &self.marks))?);
-        if options.thinking == Some(false) && options.add_generation_prompt {
-            let markup = self.format.skip_reasoning(&rendered.text, !options.tools.is_empty());
-            rendered.push_markup(&self.tokenizer, markup);
+        if options.thinking() == Some(false) && options.add_generation_prompt {
+            let may_call = !options.tools.is_empty() && options.prefill.is_empty();
+            rendered.push_markup(&self.tokenizer, self.format.skip_reasoning(&rendered.text, may_call));
+            rendered.text += &options.prefill;
         }
         Ok(rendered)
     }
@@ -130,7 +178,7 @@ impl ChatTemplate {
     fn run(&self, messages: &[Message], options: &ChatOptions, form: Arguments) -> Result<String, minijinja::Error> {
         let has_tools = !options.tools.is_empty();
         let mut variables = vec![("documents", Value::from(()))];
-        if let Some(thinking) = options.thinking {
+        if let Some(thinking) = options.thinking() {
             variables.extend([("enable_thinking", thinking.into()), ("thinking", thinking.into())]);
             if !thinking && self.format.is_harmony() {
                 variables.push(("reasoning_effort", "low".into()));

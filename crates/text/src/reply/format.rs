@@ -1,7 +1,7 @@
 //! How each family of models marks reasoning and tool calls.
 
 use super::calls::Syntax;
-use super::harmony;
+use super::{CallStyle, Markup, Thoughts, harmony};
 use crate::Tokenizer;
 
 /// The markers around reasoning.
@@ -23,7 +23,7 @@ pub(super) struct CallBlock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Format(pub(super) Layout);
+pub(crate) struct Format(pub(super) Layout, pub(crate) CallStyle);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Layout {
@@ -44,6 +44,9 @@ const fn block(open: &'static str, close: Option<&'static str>, syntax: Syntax) 
 /// Llama 3 answers with a call's JSON alone, so its block has no marker and can only start a reply.
 pub(super) const BARE_JSON: CallBlock = block("", None, Syntax::BareJson);
 
+/// The commonest way to call a tool, which also serves the families that have none.
+const TAGGED: &[CallBlock] = &[block("<tool_call>", Some("</tool_call>"), Syntax::JsonOrXml)];
+
 /// A sign in a template's source, and the blocks of the family that it belongs to. The first match counts.
 const CALLS: &[(&str, &[CallBlock])] = &[
     ("<|tool_call>", &[block("<|tool_call>", Some("<tool_call|>"), Syntax::Gemma { quote: "<|\"|>" })]),
@@ -51,7 +54,7 @@ const CALLS: &[(&str, &[CallBlock])] = &[
         "<start_function_call>",
         &[block("<start_function_call>", Some("<end_function_call>"), Syntax::Gemma { quote: "<escape>" })],
     ),
-    ("<tool_call>", &[block("<tool_call>", Some("</tool_call>"), Syntax::JsonOrXml)]),
+    ("<tool_call>", TAGGED),
     ("[TOOL_CALLS]", &[block("[TOOL_CALLS]", None, Syntax::Mistral)]),
     (
         "<|start_header_id|>",
@@ -73,13 +76,25 @@ const CALLS: &[(&str, &[CallBlock])] = &[
 impl Format {
     pub(crate) fn of_template(source: &str, tokenizer: &Tokenizer) -> Self {
         if source.contains(harmony::CHANNEL) && source.contains(harmony::MESSAGE) {
-            return Self(Layout::Harmony);
+            return Self(Layout::Harmony, CallStyle::Harmony);
         }
         let kinds = [GEMMA4_THINK, MISTRAL_THINK, THINK];
         let named = kinds.into_iter().find(|kind| source.contains(kind.open) || source.contains(kind.close));
         let reasoning = named.or_else(|| kinds.into_iter().find(|kind| tokenizer.token_id(kind.close).is_some()));
-        let blocks = CALLS.iter().find(|(sign, _)| source.contains(sign)).map_or(&[][..], |(_, blocks)| blocks);
-        Self(Layout::Marked { reasoning, blocks })
+        let blocks = CALLS.iter().find(|(sign, _)| source.contains(sign)).map_or(TAGGED, |(_, blocks)| blocks);
+        Self(Layout::Marked { reasoning, blocks }, call_style(blocks, source))
+    }
+
+    /// What may follow `prompt`.
+    pub(crate) fn markup(self, prompt: &str, may_think: bool) -> Markup {
+        let thoughts = match self.0 {
+            Layout::Marked { reasoning: Some(kind), .. } if kind.is_open_after(prompt) => Thoughts::Open(kind.close),
+            Layout::Marked { reasoning: Some(kind), .. } if may_think && !prompt.trim_end().ends_with(kind.close) => {
+                Thoughts::Optional(kind.open, kind.close)
+            }
+            _ => Thoughts::None,
+        };
+        Markup { thoughts, calls: self.1 }
     }
 
     pub(crate) fn is_harmony(self) -> bool {
@@ -94,6 +109,19 @@ impl Format {
             Layout::Marked { reasoning: Some(reasoning), .. } if reasoning.is_open_after(prompt) => reasoning.skip,
             _ => "",
         }
+    }
+}
+
+/// Of the notations that `blocks` can hold, the one that a template writes.
+fn call_style(blocks: &[CallBlock], source: &str) -> CallStyle {
+    let Some(block) = blocks.last().filter(|_| !blocks.contains(&BARE_JSON)) else { return CallStyle::Bare };
+    let (open, close) = (block.open, block.close.unwrap_or_default());
+    match block.syntax {
+        Syntax::Gemma { quote } => CallStyle::Gemma { open, close, quote },
+        Syntax::Mistral if source.contains("[ARGS]") => CallStyle::Mistral { has_id: source.contains("[CALL_ID]") },
+        Syntax::Mistral => CallStyle::MistralList,
+        _ if source.contains("<parameter=") => CallStyle::Xml(open, close),
+        _ => CallStyle::Json(open, close),
     }
 }
 

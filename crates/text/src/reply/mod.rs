@@ -5,6 +5,7 @@ mod format;
 mod harmony;
 mod literal;
 mod marked;
+mod markup;
 mod stream;
 
 use serde_json::Value as Json;
@@ -14,6 +15,7 @@ pub(crate) use format::Format;
 use format::Layout;
 use harmony::Harmony;
 use marked::Marked;
+pub use markup::{CallStyle, Markup, Thoughts};
 use stream::{Input, Output};
 
 /// The next part of a reply.

@@ -1,0 +1,107 @@
+//! Grammars that are put together from markup, free text and JSON, as a reply with reasoning and tool calls is.
+
+use llguidance::regex_to_lark;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::grammar::Grammar;
+use crate::schema;
+use crate::token_classes::{Named, TokenSet, rule_name};
+
+/// Builds a [`Grammar`] from the bottom up.
+///
+/// Text is matched greedily and never read again. So where one part may be the start of another, the shorter one
+/// must not be followed by what would continue the longer.
+#[derive(Debug, Default)]
+pub struct Composer {
+    lark: String,
+    rules: usize,
+    token_sets: Vec<TokenSet>,
+}
+
+/// A part of the grammar that one [`Composer`] builds. It may be used many times.
+#[derive(Clone, Copy, Debug)]
+pub struct Rule(usize);
+
+impl Composer {
+    /// Exactly this text.
+    pub fn text(&mut self, text: &str) -> Rule {
+        self.add(&Value::from(text).to_string())
+    }
+
+    /// One token, which may be a control token.
+    pub fn token(&mut self, id: u32) -> Rule {
+        let set = TokenSet { named: Named::Ids(vec![id..=id]), is_negated: false };
+        let index = self.token_sets.iter().position(|known| *known == set).unwrap_or_else(|| {
+            self.token_sets.push(set);
+            self.token_sets.len() - 1
+        });
+        self.add(&rule_name(index))
+    }
+
+    /// Text that a regular expression matches.
+    pub fn regex(&mut self, pattern: &str) -> Rule {
+        self.add(&lark_regex(pattern))
+    }
+
+    /// Text that `pattern` matches and that doesn't hold `banned`, and then `ending`.
+    pub fn text_without(&mut self, pattern: &str, banned: &str, ending: &str) -> Rule {
+        let holding = lark_regex(&format!("(?s:.*){}(?s:.*)", regex_syntax::escape(banned)));
+        let terminal = format!("TEXT{}", self.rules);
+        self.lark += &format!("{terminal}: ({} & ~{holding}) {}\n", lark_regex(pattern), Value::from(ending));
+        self.add(&terminal)
+    }
+
+    /// JSON under a schema. Keywords that can't be enforced are an error if `is_strict`, and are otherwise passed over.
+    pub fn json(&mut self, schema: &Value, is_strict: bool) -> Result<Rule> {
+        let mut schema = schema::parse(&schema.to_string())?;
+        if !is_strict {
+            schema::make_lenient(&mut schema);
+        }
+        Ok(self.add(&format!("%json {}", schema::without_unlisted_properties(&schema).unwrap_or(schema))))
+    }
+
+    /// What a grammar for JSON allows. `None` for a grammar of another kind.
+    pub fn json_of(&mut self, grammar: &Grammar) -> Option<Rule> {
+        grammar.schema().map(|schema| self.add(&format!("%json {schema}")))
+    }
+
+    /// The parts, one after another.
+    pub fn sequence(&mut self, parts: &[Rule]) -> Rule {
+        if parts.is_empty() { self.text("") } else { self.add(&names(parts).join(" ")) }
+    }
+
+    /// One of the parts, of which there must be at least one.
+    pub fn choice(&mut self, parts: &[Rule]) -> Rule {
+        self.add(&names(parts).join(" | "))
+    }
+
+    /// The part, or nothing.
+    pub fn optional(&mut self, part: Rule) -> Rule {
+        self.add(&format!("part{}?", part.0))
+    }
+
+    /// The part, from `least` to `most` times.
+    pub fn repeated(&mut self, part: Rule, least: usize, most: Option<usize>) -> Rule {
+        self.add(&format!("part{}{{{least},{}}}", part.0, most.map(|most| most.to_string()).unwrap_or_default()))
+    }
+
+    /// The grammar of all that `start` matches. It is checked when a [`Constraint`](crate::Constraint) is made.
+    pub fn finish(self, start: Rule) -> Grammar {
+        Grammar::composed(format!("start: part{}\n{}", start.0, self.lark), self.token_sets)
+    }
+
+    fn add(&mut self, body: &str) -> Rule {
+        self.lark += &format!("part{}: {body}\n", self.rules);
+        self.rules += 1;
+        Rule(self.rules - 1)
+    }
+}
+
+fn names(parts: &[Rule]) -> Vec<String> {
+    parts.iter().map(|part| format!("part{}", part.0)).collect()
+}
+
+fn lark_regex(pattern: &str) -> String {
+    format!("/{}/", regex_to_lark(pattern, "dw"))
+}

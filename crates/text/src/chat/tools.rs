@@ -1,0 +1,52 @@
+//! Tools for models whose templates know none: they are explained in the messages themselves.
+
+use serde_json::Value as Json;
+
+use super::{Message, Part, Role, ToolCall};
+use crate::CallStyle;
+
+/// The conversation with its tools, calls and results written out as text.
+pub(super) fn spelled_out(messages: &[Message], tools: &[Json], style: CallStyle) -> Vec<Message> {
+    let mut plain: Vec<Message> = Vec::new();
+    let mut follows_result = false;
+    for message in messages {
+        let mut message = message.clone();
+        for call in std::mem::take(&mut message.tool_calls) {
+            let gap = if message.text().is_empty() { "" } else { "\n" };
+            message.content.push(Part::Text(format!("{gap}{}", written(&call, style))));
+        }
+        let is_result = message.role == Role::Tool;
+        if is_result {
+            message.content.insert(0, Part::Text("<tool_response>\n".into()));
+            message.content.push(Part::Text("\n</tool_response>".into()));
+            message = Message { content: message.content, ..Message::user("") };
+        }
+        // Many templates insist that the speakers take turns.
+        match plain.last_mut().filter(|_| follows_result && message.role == Role::User) {
+            Some(last) => last.content.extend([Part::Text("\n".into())].into_iter().chain(message.content)),
+            None => plain.push(message),
+        }
+        follows_result = is_result;
+    }
+    // Not every template takes a system message, so the first message carries the tools, whoever speaks it.
+    if let Some(first) = plain.first_mut().filter(|_| !tools.is_empty()) {
+        first.content.insert(0, Part::Text(instructions(tools, style)));
+    }
+    plain
+}
+
+fn instructions(tools: &[Json], style: CallStyle) -> String {
+    let list: String = tools.iter().map(|tool| format!("{}\n", tool.get("function").unwrap_or(tool))).collect();
+    let example = written(&ToolCall::new("", "TOOL_NAME", r#"{"PARAMETER": "VALUE"}"#), style);
+    format!(
+        "These tools are available:\n{list}\nTo use one, reply in this form and wait for its result:\n{example}\n\n"
+    )
+}
+
+fn written(call: &ToolCall, style: CallStyle) -> String {
+    let (name, arguments) = (Json::from(&*call.name), call.arguments_or_empty());
+    match style {
+        CallStyle::Json(open, close) => format!("{open}\n{{\"name\": {name}, \"arguments\": {arguments}}}\n{close}"),
+        _ => format!("{{\"name\": {name}, \"parameters\": {arguments}}}"),
+    }
+}
