@@ -35,6 +35,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     let built = Workspace::read()?.target_folder.join(format!("debug/brisq{EXE_SUFFIX}"));
     let brisq = copy_into(&built, &scratch.path().join("default"))?;
     step("a real model", || answers_a_question(&brisq))?;
+    step("the server's clients", || serves_clients(&brisq))?;
     step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         step("Arm under qemu", arm::run)?;
@@ -81,6 +82,10 @@ fn answers_a_question(brisq: &Path) -> Result<()> {
     println!("{}", reply.trim());
     ensure!(reply.contains("Paris"), "{REAL_MODEL} didn't say Paris");
     Ok(())
+}
+
+fn serves_clients(brisq: &Path) -> Result<()> {
+    python("clients")?.arg("ci/check_server.py").arg(brisq).args(["-hf", REAL_MODEL]).run()
 }
 
 /// A build with no backend says what to do, and with the plugin beside it says what the default build says.

@@ -14,9 +14,12 @@ use args::{Cli, Command};
 fn main() -> ExitCode {
     let cli = Cli::from_args(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
     console::start_logging(cli.log_level());
+    cli.unread_variables.iter().for_each(|name| log::warn!("{name} is ignored: brisq has no such setting"));
     let result = match cli.command {
         Command::Run(run) => run.execute(),
         Command::Embed(embed) => embed.execute(),
+        #[cfg(feature = "server")]
+        Command::Serve(serve) => serve.execute(),
         Command::Pull(pull) => pull.execute(),
         Command::Tokenize(tokenize) => tokenize.execute(),
         Command::Perplexity(perplexity) => perplexity.execute(),

@@ -8,7 +8,6 @@ use ureq::{Agent, Body};
 use crate::error::{Error, Result};
 use crate::hub::Hub;
 use crate::retry::Failure;
-use crate::tls;
 use crate::url::Url;
 
 const MAX_REDIRECTS: usize = 10;
@@ -51,7 +50,7 @@ impl<'a> Client<'a> {
             .max_redirects(0)
             .proxy(None)
             .user_agent(concat!("brisq/", env!("CARGO_PKG_VERSION")))
-            .tls_config(tls::config(&hub.extra_roots));
+            .tls_config(hub.tls_config());
         let authorization = hub.token.as_deref().map(bearer).transpose()?;
         Ok(Self { hub, agent: config.build().new_agent(), endpoint, authorization })
     }

@@ -31,6 +31,12 @@ pub struct Hub {
 }
 
 impl Hub {
+    /// The certificate authorities that downloads trust, for brisq's other HTTP clients. It isn't a stable API.
+    #[doc(hidden)]
+    pub fn tls_config(&self) -> ureq::tls::TlsConfig {
+        crate::tls::config(&self.extra_roots)
+    }
+
     /// Takes its settings from the environment: `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `XDG_CACHE_HOME`, `HF_TOKEN`
     /// or the token file, `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, the proxy variables, `SSL_CERT_FILE` and
     /// `SSL_CERT_DIR`.

@@ -79,7 +79,7 @@ pub(crate) struct EngineArgs {
     batch_size: Option<usize>,
     /// Sequences to reserve memory for
     #[arg(long, alias = "np", value_name = "N", default_value = "1", value_parser = values::auto)]
-    parallel: Auto,
+    pub(crate) parallel: Auto,
     /// How keys are stored: f16 or q8_0
     #[arg(long, alias = "ctk", value_name = "TYPE", default_value = "f16")]
     cache_type_k: KvType,

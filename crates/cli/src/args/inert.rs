@@ -9,6 +9,8 @@ enum Takes {
     AnyValue,
     /// The number that turns the feature off. Any other would be ignored wrongly.
     Only(f64),
+    /// The values that name what brisq does.
+    OneOf(&'static [&'static str]),
 }
 use Takes::*;
 
@@ -50,10 +52,34 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["ppl-stride"], Only(0.0)),
 ];
 
+/// Those of llama-server alone.
+const SERVER_FLAGS: &[(&[&str], Takes)] = &[
+    (&["metrics"], Nothing),
+    (&["slots"], Nothing),
+    (&["no-slots"], Nothing),
+    (&["props"], Nothing),
+    (&["ui", "webui"], Nothing),
+    (&["warmup"], Nothing),
+    (&["cache-prompt"], Nothing),
+    (&["prefill-assistant"], Nothing),
+    (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
+    // How llama-server shares its cache among slots, where brisq has one pool.
+    (&["no-kv-unified", "no-kvu"], Nothing),
+    (&["cache-reuse"], AnyValue),
+    (&["slot-prompt-similarity", "sps"], AnyValue),
+    (&["ctx-checkpoints", "ctxcp", "swa-checkpoints"], AnyValue),
+    (&["defrag-thold", "dt"], AnyValue),
+    (&["threads-http"], AnyValue),
+    (&["threads-batch", "tb"], AnyValue),
+    (&["log-prefix"], Nothing),
+    (&["log-timestamps"], Nothing),
+];
+
 /// Adds the flags to a command that opens a model, except those that it gives a meaning.
 pub(super) fn add_to(command: Command) -> Command {
     let has = |long: &str| command.get_arguments().any(|arg| arg.get_long() == Some(long));
-    let flags = FLAGS.iter().filter(|(names, _)| has("hf-repo") && !has(names[0]));
+    let flags = FLAGS.iter().chain(SERVER_FLAGS.iter().filter(|_| command.get_name() == super::SERVE));
+    let flags = flags.filter(|(names, _)| has("hf-repo") && !has(names[0]));
     let args: Vec<Arg> = flags.map(|&(names, takes)| arg(names, takes)).collect();
     command.args(args)
 }
@@ -64,6 +90,7 @@ fn arg(names: &'static [&'static str], takes: Takes) -> Arg {
         Nothing => arg.action(ArgAction::SetTrue),
         OptionalValue => arg.num_args(0..=1),
         AnyValue => arg.num_args(1),
+        OneOf(values) => arg.value_parser(values.to_vec()),
         Only(off) => arg.value_name("N").value_parser(move |text: &str| {
             if text.parse() == Ok(off) {
                 Ok(())

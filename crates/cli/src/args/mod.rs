@@ -6,10 +6,15 @@
 mod adapters;
 mod device;
 mod disk;
+mod environment;
+mod form;
 mod inert;
 mod pooling;
+mod sampling;
 mod source;
+mod speculation;
 mod spellings;
+mod template;
 pub(crate) mod values;
 
 use std::ffi::OsString;
@@ -20,10 +25,16 @@ use log::LevelFilter;
 
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size};
 pub(crate) use disk::DiskArgs;
+pub(crate) use form::FormArgs;
 pub(crate) use pooling::PoolingArgs;
+pub(crate) use sampling::SamplingArgs;
 pub(crate) use source::{HubArgs, SourceArgs};
+pub(crate) use speculation::SpeculationArgs;
+pub(crate) use template::TemplateArgs;
 
 use crate::commands::{Bench, Convert, Devices, Embed, Inspect, Perplexity, Pull, Quantize, Run, Tokenize};
+
+const SERVE: &str = "serve";
 
 /// Runs GGUF and safetensors language models.
 #[derive(Parser)]
@@ -37,6 +48,9 @@ pub(crate) struct Cli {
     /// Print no notices, only errors
     #[arg(long, global = true, overrides_with = "verbose", help_heading = "Messages")]
     log_disable: bool,
+    /// llama-server's variables that are set and have no meaning here.
+    #[arg(skip)]
+    pub(crate) unread_variables: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -45,6 +59,9 @@ pub(crate) enum Command {
     Run(Box<Run>),
     /// Turn texts into vectors, or rank them for a query
     Embed(Box<Embed>),
+    /// Answer over HTTP, as llama-server does
+    #[cfg(feature = "server")]
+    Serve(Box<crate::commands::Serve>),
     /// Download a model from Hugging Face, and print its path
     Pull(Pull),
     /// Print a text's tokens
@@ -65,10 +82,16 @@ pub(crate) enum Command {
 
 impl Cli {
     pub(crate) fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
-        let mut command = Self::command().mut_subcommands(|command| inert::add_to(command).mut_args(adapt));
+        let mut command = Self::command().mut_subcommands(|command| {
+            let command = inert::add_to(command).mut_args(adapt);
+            if command.get_name() == SERVE { environment::add_to(command) } else { command }
+        });
         command.build();
         let args = spellings::for_clap(&command, args)?;
-        Self::from_arg_matches(&command.try_get_matches_from(args)?)
+        let matches = command.try_get_matches_from_mut(args)?;
+        let serve = command.find_subcommand(SERVE).filter(|_| matches.subcommand_name() == Some(SERVE));
+        let unread_variables = serve.map(environment::unread).unwrap_or_default();
+        Ok(Self { unread_variables, ..Self::from_arg_matches(&matches)? })
     }
 
     pub(crate) fn log_level(&self) -> LevelFilter {

@@ -9,6 +9,8 @@ mod perplexity;
 mod pull;
 mod quantize;
 mod run;
+#[cfg(feature = "server")]
+mod serve;
 mod tokenize;
 mod writing;
 
@@ -21,4 +23,6 @@ pub(crate) use perplexity::Perplexity;
 pub(crate) use pull::Pull;
 pub(crate) use quantize::Quantize;
 pub(crate) use run::Run;
+#[cfg(feature = "server")]
+pub(crate) use serve::Serve;
 pub(crate) use tokenize::Tokenize;

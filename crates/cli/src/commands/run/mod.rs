@@ -1,24 +1,18 @@
 //! `brisq run`: one reply, or a chat.
 
 mod chat;
-mod form;
 mod prompt;
 mod reply;
-mod sampling;
-mod speculation;
-mod template;
+mod system;
 
 use anyhow::{Result, ensure};
 use brisq::{Message, Request};
 
 use crate::args::values::{self, Auto};
-use crate::args::{DiskArgs, EngineArgs, SourceArgs};
+use crate::args::{DiskArgs, EngineArgs, FormArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs};
 use chat::Chat;
-use form::FormArgs;
 use prompt::PromptArgs;
-use sampling::SamplingArgs;
-use speculation::SpeculationArgs;
-use template::TemplateArgs;
+use system::SystemArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
@@ -50,6 +44,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
+    system: SystemArgs,
+    #[command(flatten)]
     template: TemplateArgs,
     #[command(flatten)]
     sampling: SamplingArgs,
@@ -68,7 +64,7 @@ impl Run {
         let keeps_chatting = (self.conversation || self.interactive) && !self.single_turn;
         let mut options = self.engine.options(self.ctx_size)?;
         options.chat_template = self.template.source()?;
-        let system = self.template.system_prompt()?.map(Message::system);
+        let system = self.system.prompt()?.map(Message::system);
         let mut request = self.request()?;
         self.speculation.apply(&mut options, &self.source.hub)?;
         self.disk.apply(&mut options);

@@ -2,11 +2,11 @@
 
 use brisq::Sampling;
 
-use crate::args::values::{self, number, number_in};
+use super::values::{self, number, number_in};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling (the model's own settings replace these defaults)")]
-pub(super) struct SamplingArgs {
+pub(crate) struct SamplingArgs {
     /// What divides the logits; 0 always takes the likeliest token [default: 0.8]
     #[arg(long, visible_alias = "temperature", value_name = "X", value_parser = number)]
     temp: Option<f32>,
@@ -61,7 +61,7 @@ fn bias(text: &str) -> Result<(u32, f32), &'static str> {
 }
 
 impl SamplingArgs {
-    pub(super) fn sampling(&self) -> Sampling {
+    pub(crate) fn sampling(&self) -> Sampling {
         let mut sampling = Sampling::default();
         sampling.temperature = self.temp.map(|temperature| temperature.max(0.0));
         sampling.top_k = self.top_k;

@@ -10,7 +10,7 @@ use crate::text;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Form of the answer (one at most)")]
 #[group(multiple = false)]
-pub(super) struct FormArgs {
+pub(crate) struct FormArgs {
     /// A JSON schema; {} allows any JSON
     #[arg(short, long, value_name = "SCHEMA", value_parser = |text: &str| Grammar::json_schema(text))]
     json_schema: Option<Grammar>,
@@ -29,7 +29,7 @@ pub(super) struct FormArgs {
 }
 
 impl FormArgs {
-    pub(super) fn grammar(&self) -> Result<Option<Grammar>> {
+    pub(crate) fn grammar(&self) -> Result<Option<Grammar>> {
         let read = |file: &PathBuf, parse: fn(&str) -> brisq::Result<Grammar>| {
             parse(&text::read(file, text::PROMPT_LIMIT)?).map(Some).with_context(|| file.display().to_string())
         };

@@ -10,13 +10,7 @@ use crate::text;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Chat")]
-pub(super) struct TemplateArgs {
-    /// The system message
-    #[arg(long, alias = "sys", value_name = "TEXT", overrides_with = "system_prompt_file")]
-    system_prompt: Option<String>,
-    /// A file with the system message
-    #[arg(long, alias = "sysf", value_name = "FILE")]
-    system_prompt_file: Option<PathBuf>,
+pub(crate) struct TemplateArgs {
     /// A Jinja template, in place of the model's
     #[arg(long, value_name = "JINJA", overrides_with = "chat_template_file", value_parser = jinja)]
     chat_template: Option<String>,
@@ -56,18 +50,13 @@ fn jinja(text: &str) -> Result<String, &'static str> {
 }
 
 impl TemplateArgs {
-    pub(super) fn system_prompt(&self) -> Result<Option<String>> {
-        let read = self.system_prompt_file.as_ref().map(|file| text::read(file, text::PROMPT_LIMIT));
-        Ok(read.transpose()?.or(self.system_prompt.clone()))
-    }
-
-    pub(super) fn source(&self) -> Result<Option<String>> {
+    pub(crate) fn source(&self) -> Result<Option<String>> {
         let Some(file) = &self.chat_template_file else { return Ok(self.chat_template.clone()) };
         let source = jinja(&text::read(file, text::PROMPT_LIMIT)?);
         source.map(Some).map_err(|reason| anyhow::anyhow!("{}: {reason}", file.display()))
     }
 
-    pub(super) fn chat_options(&self) -> ChatOptions {
+    pub(crate) fn chat_options(&self) -> ChatOptions {
         let mut options = ChatOptions::default();
         options.thinking = if self.reasoning_budget.as_deref() == Some("0") { Some(false) } else { self.reasoning };
         options.kwargs = self.chat_template_kwargs.iter().flat_map(Map::clone).collect();

@@ -6,11 +6,11 @@ use anyhow::Result;
 use brisq::hub::ModelRef;
 use brisq::{LoadOptions, Speculation};
 
-use crate::args::{HubArgs, WrongUsage, values};
+use super::{HubArgs, WrongUsage, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Speculation (the reply stays the same)")]
-pub(super) struct SpeculationArgs {
+pub(crate) struct SpeculationArgs {
     /// Where guesses come from [default: draft-simple if there is a draft model]
     #[arg(long, value_name = "TYPE")]
     spec_type: Option<Kind>,
@@ -35,7 +35,7 @@ enum Kind {
 }
 
 impl SpeculationArgs {
-    pub(super) fn apply(&self, options: &mut LoadOptions, hub: &HubArgs) -> Result<()> {
+    pub(crate) fn apply(&self, options: &mut LoadOptions, hub: &HubArgs) -> Result<()> {
         let wrong = |message: &str| Err(WrongUsage(message.into()).into());
         options.speculation = match (self.spec_type, &self.model_draft, &self.hf_repo_draft) {
             (Some(Kind::None), ..) | (None, None, None) => Speculation::Off,

@@ -1,0 +1,93 @@
+//! From the body of Anthropic's Messages API to a request.
+
+use brisq::{Message, Part, Request, Role, ToolCall};
+use serde_json::Value as Json;
+
+use crate::api::call::Context;
+use crate::api::field::Field;
+use crate::api::{conversation, images, settings};
+use crate::failure::Result;
+
+/// Claude Code starts its system prompt with such a block. It changes with each request, so no prefix would be reused.
+const BILLING_HEADER: &str = "x-anthropic-billing-header:";
+
+pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
+    body.get("mcp_servers").refuse_unless(Json::Null)?;
+    let mut request = conversation::request(context, body)?;
+    let (thinking, output) = (body.get("thinking").get("type"), body.get("output_config"));
+    // In this API a model thinks only if it is asked to, and clients take the first block for the answer.
+    request.chat.thinking = thinking.str()?.map(|kind| kind != "disabled").or(request.chat.thinking).or(Some(false));
+    conversation::set_effort(&mut request, &output.get("effort"))?;
+    let format = output.get("format").given().unwrap_or_else(|| body.get("output_format"));
+    request.grammar = settings::format(&format)?.or(request.grammar);
+
+    conversation::set_tools(&mut request, &body.get("tools"), |tool| match tool.get("type").str()? {
+        None | Some("custom") => Ok(vec![conversation::tool(tool, "input_schema")?]),
+        Some(kind) if kind.starts_with("web_") => Ok(Vec::new()),
+        Some(_) => Err(tool.get("type").unknown("custom")),
+    })?;
+    let choice = body.get("tool_choice");
+    choice.object()?;
+    request.parallel_tool_calls &= !choice.get("disable_parallel_tool_use").is_true()?;
+    conversation::choose_tools(&mut request, &choice.get("type"), choice.get("name").given().as_slice())?;
+
+    let mut messages = Vec::new();
+    let system = conversation::message(Role::System, &body.get("system"), |block, _| {
+        let text = block.get("text").text()?;
+        Ok((!text.starts_with(BILLING_HEADER) || text.trim_end().contains('\n')).then(|| Part::Text(text.into())))
+    })?;
+    messages.extend((!system.text().is_empty()).then_some(system));
+    let list = body.get("messages");
+    if list.items()?.len() == 0 {
+        return Err(list.invalid("must hold at least one message"));
+    }
+    list.items()?.try_for_each(|item| add_message(context, &item, &mut messages))?;
+    conversation::set_messages(&mut request, messages, context.app.options.prefill_assistant)?;
+    Ok(request)
+}
+
+fn add_message(context: &Context<'_>, item: &Field<'_>, messages: &mut Vec<Message>) -> Result<()> {
+    let (role, content) =
+        (conversation::role(&item.get("role"))?, item.get("content").needed(|field| Ok(field.clone().given()))?);
+    let before = messages.len();
+    let message = conversation::message(role, &content, |block, message| {
+        match block.get("type").text()? {
+            "thinking" => message.reasoning.get_or_insert_default().push_str(block.get("thinking").text()?),
+            "redacted_thinking" => {}
+            "tool_use" => {
+                let input = Json::from(block.get("input").object()?.cloned().unwrap_or_default());
+                let (id, name) = (block.get("id").text()?, block.get("name").text()?);
+                message.tool_calls.push(ToolCall::new(id, name, input.to_string()));
+            }
+            "tool_result" => messages.push(tool_result(context, block)?),
+            _ => return part(context, block).map(Some),
+        }
+        Ok(None)
+    })?;
+    if messages.len() == before || !message.content.is_empty() {
+        conversation::append(messages, message);
+    }
+    Ok(())
+}
+
+fn tool_result(context: &Context<'_>, block: &Field<'_>) -> Result<Message> {
+    let mut result =
+        conversation::message(Role::Tool, &block.get("content"), |block, _| part(context, block).map(Some))?;
+    result.tool_call_id = Some(block.get("tool_use_id").text()?.into());
+    if block.get("is_error").is_true()? {
+        result.content.insert(0, Part::Text("Error: ".into()));
+    }
+    Ok(result)
+}
+
+fn part(context: &Context<'_>, block: &Field<'_>) -> Result<Part> {
+    let (kind, source) = (block.get("type"), block.get("source"));
+    match kind.text()? {
+        "text" => Ok(Part::Text(block.get("text").text()?.into())),
+        "image" => images::read(context, &source.any(&["data", "url"])),
+        "document" if source.json["type"] == "text" => Ok(Part::Text(source.get("data").text()?.into())),
+        "document" => Err(source.get("type").unknown("text")),
+        "tool_reference" => Ok(Part::Text(block.get("tool_name").text()?.into())),
+        _ => Err(kind.unknown("text, image, document, thinking, tool_use or tool_result")),
+    }
+}

@@ -1,0 +1,176 @@
+//! What the three chat APIs have in common: turns, tools and reasoning.
+
+use brisq::{Message, Part, Prompt, Request, Role, ToolChoice};
+use serde_json::{Value as Json, json};
+
+use super::call::Context;
+use super::field::Field;
+use super::settings;
+use crate::failure::{Failure, Result};
+use crate::limits;
+
+/// A request for a chat, with no messages or tools yet.
+pub(super) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
+    let mut request = settings::read(context, body)?;
+    let kwargs = body.get("chat_template_kwargs");
+    request.chat.kwargs.extend(kwargs.object()?.into_iter().flat_map(Clone::clone));
+    kwargs.get("enable_thinking").bool()?;
+    let switch = request.chat.kwargs.shift_remove("enable_thinking").and_then(|switch| switch.as_bool());
+    request.chat.thinking = switch.or(request.chat.thinking);
+    let budget = body.any(&["reasoning_budget_tokens", "thinking_budget_tokens"]);
+    match budget.limit()? {
+        None | Some(usize::MAX) => {}
+        Some(0) => request.chat.thinking = Some(false),
+        Some(_) => return Err(budget.unknown("0 or -1")),
+    }
+    request.parallel_tool_calls = body.get("parallel_tool_calls").bool()?.unwrap_or(request.parallel_tool_calls);
+    Ok(request)
+}
+
+pub(super) fn set_effort(request: &mut Request, effort: &Field<'_>) -> Result<()> {
+    match effort.str()? {
+        None | Some("") => {}
+        Some("none") => request.chat.thinking = Some(false),
+        Some(level) => drop(request.chat.kwargs.insert("reasoning_effort".into(), level.into())),
+    }
+    Ok(())
+}
+
+/// Makes `messages` the prompt. With `continues`, a last message of the assistant's is the start of the reply.
+pub(super) fn set_messages(request: &mut Request, mut messages: Vec<Message>, continues: bool) -> Result<()> {
+    if let Some(last) = messages.pop_if(|last| continues && last.role == Role::Assistant && last.tool_calls.is_empty())
+    {
+        request.chat.prefill = last.text();
+    }
+    if messages.is_empty() {
+        return Err(Failure::invalid("the conversation has no message to answer"));
+    }
+    // Some templates name the tool in its result, and most clients give only the call's id.
+    let mut names = std::collections::HashMap::new();
+    for message in &mut messages {
+        names.extend(message.tool_calls.iter().map(|call| (call.id.clone(), call.name.clone())));
+        message.name = message.name.take().or_else(|| names.get(message.tool_call_id.as_ref()?).cloned());
+    }
+    request.prompt = Prompt::Chat(messages);
+    Ok(())
+}
+
+/// Adds a message of an API that cuts a turn into several, and puts instructions anywhere. Templates want one
+/// system message at the start, and speakers that take turns.
+pub(super) fn append(messages: &mut Vec<Message>, mut message: Message) {
+    if message.role == Role::System && messages.last().is_some_and(|last| last.role != Role::System) {
+        message.role = Role::User;
+    }
+    let Some(last) = messages.last_mut().filter(|last| last.role == message.role && last.role != Role::Tool) else {
+        return messages.push(message);
+    };
+    message.content.into_iter().for_each(|part| add_part(last, part));
+    last.tool_calls.append(&mut message.tool_calls);
+    if let Some(reasoning) = message.reasoning {
+        last.reasoning.get_or_insert_default().push_str(&reasoning);
+    }
+}
+
+/// A message whose `content` is a string, or a list of which `part` reads each item. It may add to the message itself.
+pub(super) fn message(
+    role: Role,
+    content: &Field<'_>,
+    mut part: impl FnMut(&Field<'_>, &mut Message) -> Result<Option<Part>>,
+) -> Result<Message> {
+    let mut message = Message::new(role, content.json.as_str().unwrap_or_default());
+    if !content.json.is_string() {
+        message.content.clear();
+        for item in content.items().map_err(|_| content.invalid("must be a string or a list"))? {
+            part(&item, &mut message)?.into_iter().for_each(|part| add_part(&mut message, part));
+        }
+    }
+    Ok(message)
+}
+
+/// Texts are set apart by a line break, as llama-server does.
+fn add_part(message: &mut Message, part: Part) {
+    match (message.content.last_mut(), part) {
+        (_, Part::Text(text)) if text.is_empty() => {}
+        (Some(Part::Text(last)), Part::Text(text)) if !last.is_empty() => last.extend(["\n", &text]),
+        (_, part) => message.content.push(part),
+    }
+}
+
+pub(super) fn role(field: &Field<'_>) -> Result<Role> {
+    field.text()?.parse().map_err(|_| field.unknown("system, developer, user, assistant or tool"))
+}
+
+/// A tool as templates take it, from an object with its name, its description and under `schema_key` its schema.
+pub(super) fn tool(function: &Field<'_>, schema_key: &str) -> Result<Json> {
+    let name = function.get("name");
+    let is_fit = |c: char| c.is_alphanumeric() || "_-.:/".contains(c);
+    if !(1..=256).contains(&name.text()?.len()) || !name.text()?.chars().all(is_fit) {
+        return Err(name.invalid("must be 1 to 256 letters, digits and the signs _-.:/"));
+    }
+    let description = function.get("description").str()?.unwrap_or_default();
+    let schema = function.get(schema_key).object()?.filter(|schema| !schema.is_empty());
+    let schema = schema.map_or_else(|| json!({ "type": "object", "properties": {} }), |schema| schema.clone().into());
+    let mut tool = json!({ "name": name.json, "description": description, "parameters": schema });
+    if function.get("strict").is_true()? {
+        tool["strict"] = true.into();
+    }
+    Ok(json!({ "type": "function", "function": tool }))
+}
+
+/// Offers the client's tools. `read` gives those that an item of the list stands for, which are none for a tool that
+/// a vendor's own servers would run.
+pub(super) fn set_tools(
+    request: &mut Request,
+    list: &Field<'_>,
+    read: impl Fn(&Field<'_>) -> Result<Vec<Json>>,
+) -> Result<()> {
+    request.chat.tools = list.items()?.map(|tool| read(&tool)).collect::<Result<Vec<_>>>()?.concat();
+    if request.chat.tools.len() > limits::TOOLS {
+        return Err(list.invalid(format_args!("may hold {} tools at most", limits::TOOLS)));
+    }
+    // Coding agents offer a web search with every request, and do without. Offered alone, it is what was wanted.
+    match list.items()?.next().filter(|_| request.chat.tools.is_empty()) {
+        Some(hosted) => Err(hosted.get("type").unknown("that of a tool which the client runs")),
+        None => Ok(()),
+    }
+}
+
+/// Applies a choice among the tools that are set. With `names`, only those may be called.
+pub(super) fn choose_tools(request: &mut Request, mode: &Field<'_>, names: &[Field<'_>]) -> Result<()> {
+    let tools = &mut request.chat.tools;
+    if let Some(name) = names.iter().find(|name| tools.iter().all(|tool| tool["function"]["name"] != *name.json)) {
+        return Err(name.invalid("must name one of the tools"));
+    }
+    let names = names.iter().map(|name| name.text().map(str::to_owned)).collect::<Result<Vec<_>>>()?;
+    match mode.str()?.unwrap_or("auto") {
+        "none" => tools.clear(),
+        "auto" => tools.retain(|tool| names.is_empty() || names.iter().any(|name| tool["function"]["name"] == **name)),
+        "required" | "any" if tools.is_empty() => return Err(mode.invalid("demands a call, but there are no tools")),
+        "required" | "any" if names.is_empty() => request.tool_choice = ToolChoice::Required,
+        "required" | "any" => request.tool_choice = ToolChoice::Among(names),
+        "function" | "custom" | "tool" if !names.is_empty() => {
+            (request.tool_choice, request.parallel_tool_calls) = (ToolChoice::Among(names), false);
+        }
+        _ => return Err(mode.unknown("auto, none, required, or a tool")),
+    }
+    Ok(())
+}
+
+/// `tool_choice` in both of OpenAI's APIs. Chat Completions wraps what the Responses API gives flat.
+pub(super) fn choose_openai_tools(request: &mut Request, choice: &Field<'_>) -> Result<()> {
+    fn unwrapped<'j>(field: &Field<'j>, key: &str) -> Field<'j> {
+        field.get(key).given().unwrap_or_else(|| field.clone())
+    }
+    match choice.json["type"].as_str() {
+        None => choose_tools(request, choice, &[]),
+        Some("allowed_tools") => {
+            let allowed = unwrapped(choice, "allowed_tools");
+            let names = allowed.get("tools").items()?.map(|tool| unwrapped(&tool, "function").get("name"));
+            choose_tools(request, &allowed.get("mode"), &Vec::from_iter(names))
+        }
+        Some(_) => {
+            let name = unwrapped(choice, "function").get("name").given();
+            choose_tools(request, &choice.get("type"), name.as_slice())
+        }
+    }
+}

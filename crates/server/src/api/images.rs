@@ -1,0 +1,136 @@
+//! A request's images, from its own text or, if the operator allows it, from the web.
+
+use std::cell::Cell;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use brisq::{Image, Part};
+use ureq::Agent;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
+
+use super::call::Context;
+use super::field::Field;
+use crate::failure::Result;
+use crate::{ImageUrls, limits};
+
+/// These hold for all of one request's images together.
+const MAX_IMAGES: usize = 256;
+const FETCH_TIME: Duration = Duration::from_secs(20);
+const MAX_REDIRECTS: u32 = 3;
+
+/// What one request may still take.
+pub(super) struct Images {
+    urls: ImageUrls,
+    count: Cell<usize>,
+    fetched_bytes: Cell<usize>,
+    deadline: Instant,
+}
+
+/// The image that a field gives as a URL, or in base64 alone.
+pub(super) fn read(context: &Context<'_>, field: &Field<'_>) -> Result<Part> {
+    let (source, images) = (field.text()?.trim(), &context.images);
+    if !context.model.accepts_images {
+        return Err(field.invalid("is an image, but the model takes none; start the server with its --mmproj"));
+    }
+    if images.count.replace(images.count.get() + 1) == MAX_IMAGES {
+        return Err(field.invalid(format_args!("is one image too many: a request may have {MAX_IMAGES}")));
+    }
+    let bytes = match source.split_once(':').map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
+        None => decode(source),
+        Some((scheme, rest)) if scheme == "data" => decode(rest.split_once(";base64,").unwrap_or(("", "?")).1),
+        Some((scheme, _)) if scheme == "http" || scheme == "https" => images.fetch(source),
+        Some(_) => Err("it is no data: URL".into()),
+    };
+    let image = bytes.and_then(|bytes| Image::from_bytes(bytes).map_err(|error| error.to_string()));
+    image.map(Part::Image).map_err(|problem| field.invalid(format_args!("can't be used: {problem}")))
+}
+
+/// Tools break base64 into lines, and some use the alphabet for URLs.
+fn decode(base64: &str) -> Result<Vec<u8>, String> {
+    let standard = |byte| match byte {
+        b'-' => Some(b'+'),
+        b'_' => Some(b'/'),
+        _ => (byte != b'=' && !u8::is_ascii_whitespace(&byte)).then_some(byte),
+    };
+    STANDARD_NO_PAD
+        .decode(Vec::from_iter(base64.bytes().filter_map(standard)))
+        .map_err(|_| "it is not in base64".into())
+}
+
+impl Images {
+    pub(super) fn new(urls: ImageUrls) -> Self {
+        Self { urls, count: Cell::new(0), fetched_bytes: Cell::new(0), deadline: Instant::now() + FETCH_TIME }
+    }
+
+    fn fetch(&self, url: &str) -> Result<Vec<u8>, String> {
+        if self.urls == ImageUrls::None {
+            return Err("the server fetches no images; send a data: URL, or start it with --allow-image-urls".into());
+        }
+        let config = Agent::config_builder()
+            .timeout_global(Some(self.deadline.saturating_duration_since(Instant::now())))
+            .max_redirects(MAX_REDIRECTS)
+            .proxy(None)
+            .user_agent(concat!("brisq/", env!("CARGO_PKG_VERSION")))
+            .tls_config(brisq_hub::Hub::from_env().tls_config());
+        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), Vetting(self.urls));
+        let room = limits::BODY_BYTES.saturating_sub(self.fetched_bytes.get()) as u64;
+        let bytes =
+            agent.get(url).call().and_then(|reply| reply.into_body().into_with_config().limit(room).read_to_vec());
+        let bytes = bytes.map_err(|error| format!("fetching it failed: {error}"))?;
+        self.fetched_bytes.set(self.fetched_bytes.get() + bytes.len());
+        Ok(bytes)
+    }
+}
+
+/// Checks the very addresses that are connected to, after each redirect too.
+#[derive(Debug)]
+struct Vetting(ImageUrls);
+
+impl Resolver for Vetting {
+    fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
+        if self.0 != ImageUrls::Any && !addresses.iter().all(|address| is_public(address.ip())) {
+            return Err(std::io::Error::other("the address is private; --media-allow-private-urls allows those").into());
+        }
+        Ok(addresses)
+    }
+}
+
+fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            let is_reserved =
+                matches!(v4.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
+            !(is_reserved || v4.is_private() || v4.is_loopback() || v4.is_link_local() || v4.is_documentation())
+        }
+        IpAddr::V6(v6) => match v6.segments() {
+            // NAT64 and 6to4 lead to an IPv4 address.
+            [0x64, 0xFF9B, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+                is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
+            }
+            [0x2001, ..0x200 | 0xDB8, ..] => false,
+            [first, ..] => (0x2000..0x4000).contains(&first),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// From IANA's registries of special-purpose addresses. Nothing is connected to.
+    #[test]
+    fn only_global_addresses_are_public() {
+        let special = "0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.2 169.254.1.1 172.31.0.1 192.168.0.1 198.18.0.1 224.0.0.1 \
+            255.255.255.255 :: ::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:7f00:1:: 2001::1 fd00::1 fe80::1 ff02::1";
+        let global = "100.128.0.1 172.32.0.1 ::ffff:172.32.0.1 64:ff9b::ac20:1 2a00::1";
+        for (addresses, expected) in [(special, false), (global, true)] {
+            for address in addresses.split(' ') {
+                assert_eq!(super::is_public(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
+}

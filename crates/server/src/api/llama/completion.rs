@@ -1,0 +1,122 @@
+//! `/completion`.
+
+use brisq::{Event, Finish, Prompt, Reply, Request, Token};
+use serde_json::{Value as Json, json};
+
+use super::{generation_settings, prompts, tokens};
+use crate::api::answer::{Answer, Frames};
+use crate::api::call::Context;
+use crate::api::field::Field;
+use crate::api::settings;
+use crate::api::wording::{self, Logprobs};
+use crate::engine::Update;
+use crate::failure::{Dialect, Failure, Result};
+use crate::limits;
+
+pub(in crate::api) struct Completion {
+    model: String,
+    /// Each choice's prompt and settings.
+    choices: Vec<(String, Json)>,
+    /// For each choice, the tokens that have been streamed.
+    streamed: Vec<usize>,
+    logprobs: Option<Logprobs>,
+    returns_tokens: bool,
+    /// The only fields to give, as paths with slashes.
+    fields: Vec<String>,
+}
+
+pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Completion)> {
+    let tokenizer = &context.model.tokenizer;
+    body.get("image_data").refuse_unless(Json::Null)?;
+    let mut request = settings::read(context, body)?;
+    request.logprobs = body.get("n_probs").count(0, limits::ALTERNATIVES)?.filter(|&count| count > 0);
+    let choices = settings::choices(body, &request, prompts(tokenizer, &body.get("prompt"))?)?;
+    let describe = |choice: &Request| {
+        let prompt = match &choice.prompt {
+            Prompt::Tokens(tokens) => tokens::spelling(tokenizer, tokens),
+            Prompt::Text(text) => text.clone(),
+            _ => String::new(),
+        };
+        (prompt, generation_settings(choice, &context.model.sampling))
+    };
+    let fields = body.get("response_fields").items()?.map(|path| path.text().map(str::to_owned));
+    let completion = Completion {
+        model: context.app.model_name().to_owned(),
+        choices: choices.iter().map(describe).collect(),
+        streamed: vec![0; choices.len()],
+        logprobs: request.logprobs.map(|_| Logprobs(tokenizer.clone())),
+        returns_tokens: body.get("return_tokens").is_true()?,
+        fields: fields.collect::<Result<_>>()?,
+    };
+    Ok((choices, completion))
+}
+
+impl Completion {
+    fn piece(&self, index: usize, text: &str, tokens: &[Token], reply: &Reply) -> Json {
+        let mut piece = json!({
+            "index": index,
+            "content": text,
+            "tokens": Vec::from_iter(tokens.iter().map(|token| token.id)),
+            "stop": false,
+            "id_slot": -1,
+            "tokens_predicted": self.streamed[index],
+            "tokens_evaluated": reply.usage.prompt_tokens,
+        });
+        if let Some(logprobs) = &self.logprobs {
+            piece["completion_probabilities"] = logprobs.entries(tokens).into();
+        }
+        piece
+    }
+
+    /// Makes a piece the last of its reply.
+    fn ended(&self, mut piece: Json, index: usize, reply: &Reply) -> Json {
+        let (stop_type, word) = match &reply.finish {
+            Finish::End => ("eos", ""),
+            Finish::Stop(word) => ("word", word.as_str()),
+            _ => ("limit", ""),
+        };
+        let ((prompt, settings), usage) = (&self.choices[index], reply.usage);
+        for (key, value) in [
+            ("stop", true.into()),
+            ("model", json!(self.model)),
+            ("tokens_predicted", usage.generated_tokens.into()),
+            ("generation_settings", settings.clone()),
+            ("prompt", json!(prompt)),
+            ("has_new_line", reply.text.contains('\n').into()),
+            ("truncated", (reply.finish == Finish::ContextFull).into()),
+            ("stop_type", stop_type.into()),
+            ("stopping_word", word.into()),
+            ("tokens_cached", (usage.prompt_tokens + usage.generated_tokens.saturating_sub(1)).into()),
+            ("timings", wording::timings(reply)),
+        ] {
+            piece[key] = value;
+        }
+        let chosen = self.fields.iter().filter_map(|path| Some((path, piece.pointer(&format!("/{path}"))?)));
+        let chosen: std::collections::BTreeMap<_, _> = chosen.collect();
+        if self.fields.is_empty() { piece } else { json!(chosen) }
+    }
+}
+
+impl Answer for Completion {
+    fn whole(&self, replies: &[Reply]) -> Json {
+        let result = |(index, reply): (usize, &Reply)| {
+            let mut piece = self.piece(index, &reply.text, &reply.tokens, reply);
+            if !self.returns_tokens {
+                piece["tokens"] = json!([]);
+            }
+            self.ended(piece, index, reply)
+        };
+        let mut results: Vec<Json> = replies.iter().enumerate().map(result).collect();
+        if results.len() == 1 { results.remove(0) } else { results.into() }
+    }
+
+    fn update(&mut self, update: &Update, reply: &Reply, frames: &mut Frames) {
+        self.streamed[update.choice] += update.tokens.len();
+        let piece = self.piece(update.choice, wording::new_text(update), &update.tokens, reply);
+        frames.data(if let Event::Done(..) = update.event { self.ended(piece, update.choice, reply) } else { piece });
+    }
+
+    fn fail(&mut self, failure: &Failure, frames: &mut Frames) {
+        frames.data(failure.to_json(Dialect::Llama));
+    }
+}

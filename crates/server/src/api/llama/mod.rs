@@ -1,0 +1,74 @@
+//! llama-server's own routes.
+
+mod completion;
+mod tokens;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use brisq::{Request, Sampling};
+use serde_json::{Value as Json, json};
+
+use super::wording::BUILD;
+use crate::app::App;
+use crate::failure::Result;
+use crate::http::json_response;
+pub(super) use completion::completion;
+pub(super) use tokens::{apply_template, detokenize, prompts, tokenize};
+
+pub(super) async fn health(State(app): State<Arc<App>>) -> Result<Response> {
+    app.model().map(|_| json_response(&json!({ "status": "ok" })))
+}
+
+pub(super) async fn metrics(State(app): State<Arc<App>>) -> Response {
+    let text = app.metrics().to_string();
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response()
+}
+
+pub(super) async fn props(State(app): State<Arc<App>>) -> Result<Response> {
+    let model = app.model()?;
+    let tokenizer = &model.tokenizer;
+    let spelling = |token: Option<u32>| token.map(|token| tokens::spelling(tokenizer, &[token])).unwrap_or_default();
+    let params = generation_settings(&app.options.defaults, &model.sampling);
+    Ok(json_response(&json!({
+        "default_generation_settings": { "n_ctx": model.context, "params": params },
+        "total_slots": model.sequences,
+        "model_alias": app.model_name(),
+        "model_path": app.options.model_path.to_string_lossy(),
+        "modalities": { "vision": model.accepts_images, "audio": false },
+        "endpoint_slots": false,
+        "endpoint_props": false,
+        "endpoint_metrics": true,
+        "chat_template": tokenizer.chat_template().unwrap_or_default(),
+        "bos_token": spelling(tokenizer.bos()),
+        "eos_token": spelling(tokenizer.eos()),
+        "build_info": BUILD,
+        "is_sleeping": false,
+    })))
+}
+
+/// A request's settings, with the `defaults` that apply to it.
+fn generation_settings(request: &Request, defaults: &Sampling) -> Json {
+    let own = &request.sampling;
+    // The shortest decimal, which an f32's conversion to f64 would lose.
+    let number = |get: fn(&Sampling) -> Option<f32>| get(own).or(get(defaults))?.to_string().parse::<f64>().ok();
+    let count = |count: Option<usize>| count.and_then(|count| i32::try_from(count).ok()).unwrap_or(-1);
+    json!({
+        "seed": own.seed.unwrap_or(u32::MAX.into()),
+        "temperature": number(|sampling| sampling.temperature),
+        "top_k": count(own.top_k.or(defaults.top_k)),
+        "top_p": number(|sampling| sampling.top_p),
+        "min_p": number(|sampling| sampling.min_p),
+        "repeat_last_n": count(own.repeat_last_n.or(defaults.repeat_last_n)),
+        "repeat_penalty": number(|sampling| sampling.repeat_penalty),
+        "presence_penalty": number(|sampling| sampling.presence_penalty),
+        "frequency_penalty": number(|sampling| sampling.frequency_penalty),
+        "stop": request.stop,
+        "max_tokens": count(request.max_tokens),
+        "n_predict": count(request.max_tokens),
+        "ignore_eos": own.ignore_eos,
+        "n_probs": request.logprobs.unwrap_or(0),
+    })
+}

@@ -1,0 +1,70 @@
+//! From the body of a chat completion to a request.
+
+use brisq::{Message, Part, Request, Role, ToolCall};
+use serde_json::{Value as Json, json};
+
+use crate::api::call::Context;
+use crate::api::field::Field;
+use crate::api::{conversation, images};
+use crate::failure::Result;
+use crate::limits;
+
+pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
+    body.get("modalities").refuse_unless(json!(["text"]))?;
+    for lacking in ["audio", "web_search_options", "functions", "function_call", "echo"] {
+        body.get(lacking).refuse_unless(Json::Null)?;
+    }
+    let mut request = conversation::request(context, body)?;
+    conversation::set_effort(&mut request, &body.get("reasoning_effort"))?;
+    conversation::set_tools(&mut request, &body.get("tools"), |tool| match tool.get("type").str()? {
+        None | Some("function") => Ok(vec![conversation::tool(&tool.get("function"), "parameters")?]),
+        Some(_) => Err(tool.get("type").unknown("function")),
+    })?;
+    conversation::choose_openai_tools(&mut request, &body.get("tool_choice"))?;
+
+    let alternatives = body.any(&["top_logprobs", "n_probs"]).count(0, limits::ALTERNATIVES)?.unwrap_or(0);
+    request.logprobs = (body.get("logprobs").is_true()? || alternatives > 0).then_some(alternatives);
+
+    let list = body.get("messages");
+    list.needed(|list| Ok(list.clone().given()))?;
+    let messages = list.items()?.map(|item| message(context, &item)).collect::<Result<_>>()?;
+    let (opens_turn, continues) =
+        (body.get("add_generation_prompt").bool()?, body.get("continue_final_message").bool()?);
+    request.chat.add_generation_prompt = continues == Some(true) || opens_turn != Some(false);
+    let continues = continues.unwrap_or(context.app.options.prefill_assistant && opens_turn.is_none());
+    conversation::set_messages(&mut request, messages, continues)?;
+    Ok(request)
+}
+
+fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
+    let (role, content) = (conversation::role(&item.get("role"))?, item.get("content"));
+    if role != Role::Assistant && item.json.get("content").is_none() {
+        return Err(content.invalid("is required"));
+    }
+    let mut message = conversation::message(role, &content, |part, _| self::part(context, part).map(Some))?;
+    let text = |keys: &[&str]| item.any(keys).str().map(|text| text.map(str::to_owned));
+    (message.name, message.tool_call_id) = (text(&["name"])?, text(&["tool_call_id"])?);
+    message.reasoning = text(&["reasoning_content", "reasoning"])?;
+    message.tool_calls = item.get("tool_calls").items()?.map(|call| tool_call(&call)).collect::<Result<_>>()?;
+    Ok(message)
+}
+
+fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
+    let kind = part.get("type");
+    match kind.text()? {
+        key @ ("text" | "refusal") => Ok(Part::Text(part.get(key).text()?.into())),
+        "image_url" if part.json["image_url"].is_string() => images::read(context, &part.get("image_url")),
+        "image_url" => images::read(context, &part.get("image_url").get("url")),
+        _ => Err(kind.unknown("text or image_url")),
+    }
+}
+
+fn tool_call(call: &Field<'_>) -> Result<ToolCall> {
+    let function = call.get("function");
+    let arguments = match function.get("arguments") {
+        // Clients of Ollama send the object itself.
+        Field { json: object @ Json::Object(_), .. } => object.to_string(),
+        text => text.str()?.unwrap_or_default().to_owned(),
+    };
+    Ok(ToolCall::new(call.get("id").str()?.unwrap_or_default(), function.get("name").text()?, arguments))
+}

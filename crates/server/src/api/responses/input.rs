@@ -1,0 +1,110 @@
+//! From the body of OpenAI's Responses API to a request.
+
+use brisq::{Message, Part, Request, Role, ToolCall};
+use serde_json::{Value as Json, json};
+
+use crate::api::call::Context;
+use crate::api::field::Field;
+use crate::api::{conversation, images, settings};
+use crate::failure::Result;
+use crate::limits;
+
+/// A custom tool takes free text, which the model gives as this one argument.
+pub(super) const CUSTOM_ARGUMENT: &str = "input";
+
+pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
+    if let Some(stored) = body.any(&["previous_response_id", "conversation", "prompt"]).given() {
+        return Err(stored.invalid("is not supported, as the server stores nothing; send the whole conversation"));
+    }
+    body.get("background").refuse_unless(false)?;
+    let mut request = conversation::request(context, body)?;
+    conversation::set_effort(&mut request, &body.get("reasoning").get("effort"))?;
+    request.grammar = settings::format(&body.get("text").get("format"))?.or(request.grammar);
+    conversation::set_tools(&mut request, &body.get("tools"), tools)?;
+    conversation::choose_openai_tools(&mut request, &body.get("tool_choice"))?;
+    let wants_logprobs = body.get("include").items()?.any(|name| name.json == "message.output_text.logprobs");
+    let alternatives = body.get("top_logprobs").count(0, limits::ALTERNATIVES)?.unwrap_or(0);
+    request.logprobs = (wants_logprobs || alternatives > 0).then_some(alternatives);
+
+    let instructions = body.get("instructions").str()?.filter(|text| !text.is_empty());
+    let mut messages = Vec::from_iter(instructions.map(Message::system));
+    let input = body.get("input").needed(|input| Ok(input.clone().given()))?;
+    match input.json {
+        Json::String(text) => messages.push(Message::user(text)),
+        _ => input
+            .items()?
+            .try_for_each(|item| message(context, &item).map(|next| conversation::append(&mut messages, next)))?,
+    }
+    // Agents end an input with the model's last words when they want it to go on with a new turn.
+    conversation::set_messages(&mut request, messages, false)?;
+    Ok(request)
+}
+
+fn tools(tool: &Field<'_>) -> Result<Vec<Json>> {
+    let kind = tool.get("type");
+    match kind.text()? {
+        "function" => Ok(vec![conversation::tool(tool, "parameters")?]),
+        "custom" => {
+            let mut function = conversation::tool(tool, "parameters")?;
+            let grammar = tool.get("format").get("definition").str()?;
+            let description =
+                grammar.map_or("Free text.".into(), |grammar| format!("Text in this grammar:\n{grammar}"));
+            let properties = json!({ CUSTOM_ARGUMENT: { "type": "string", "description": description } });
+            function["function"]["parameters"] =
+                json!({ "type": "object", "properties": properties, "required": [CUSTOM_ARGUMENT] });
+            Ok(vec![function])
+        }
+        "namespace" => {
+            let mut members = tool.get("tools").items()?.map(|tool| tools(&tool)).collect::<Result<Vec<_>>>()?.concat();
+            for name in members.iter_mut().map(|member| &mut member["function"]["name"]) {
+                *name = full_name(tool.get("name").str()?, name.as_str().unwrap_or_default()).into();
+            }
+            Ok(members)
+        }
+        hosted if hosted.starts_with("web_search") || hosted == "image_generation" => Ok(Vec::new()),
+        _ => Err(kind.unknown("function, custom or namespace")),
+    }
+}
+
+/// The name under which the model knows a tool.
+pub(super) fn full_name(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}.{name}"))
+}
+
+fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
+    let with_parts = |role, key| conversation::message(role, &item.get(key), |field, _| part(context, field).map(Some));
+    let (kind, mut message) = (item.get("type"), Message::assistant(""));
+    match kind.str()?.unwrap_or("message") {
+        "message" => return with_parts(conversation::role(&item.get("role"))?, "content"),
+        "reasoning" => {
+            let thoughts = with_parts(Role::Assistant, "content")?.text();
+            let thoughts = if thoughts.is_empty() { with_parts(Role::Assistant, "summary")?.text() } else { thoughts };
+            message.reasoning = Some(thoughts);
+        }
+        kind @ ("function_call" | "custom_tool_call") => {
+            let arguments = match kind {
+                "function_call" => item.get("arguments").text()?.to_owned(),
+                _ => json!({ CUSTOM_ARGUMENT: item.get("input").text()? }).to_string(),
+            };
+            let name = full_name(item.get("namespace").str()?, item.get("name").text()?);
+            message.tool_calls.push(ToolCall::new(item.get("call_id").text()?, name, arguments));
+        }
+        "function_call_output" | "custom_tool_call_output" => {
+            message = with_parts(Role::Tool, "output")?;
+            message.tool_call_id = Some(item.get("call_id").text()?.into());
+        }
+        _ => return Err(kind.unknown("message, reasoning, or a call of a function or its output")),
+    }
+    Ok(message)
+}
+
+fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
+    let kind = part.get("type");
+    match kind.text()? {
+        "input_text" | "output_text" | "reasoning_text" | "summary_text" | "text" | "refusal" => {
+            Ok(Part::Text(part.any(&["text", "refusal"]).text()?.into()))
+        }
+        "input_image" => images::read(context, &part.get("image_url")),
+        _ => Err(kind.unknown("input_text, output_text or input_image")),
+    }
+}

@@ -1,0 +1,195 @@
+//! The fields that every generating route takes: sampling, stops and the form of the answer.
+
+use brisq::{EncodeOptions, Grammar, Prompt, Request, Sampling, Tokenizer};
+use serde_json::{Value as Json, json};
+
+use super::call::Context;
+use super::field::Field;
+use crate::failure::{Failure, Result};
+use crate::limits;
+
+/// Features of llama-server and vLLM that brisq lacks, each with the number that turns it off.
+const LACKING: [(&str, f64); 13] = [
+    ("typical_p", 1.0),
+    ("tfs_z", 1.0),
+    ("top_a", 0.0),
+    ("xtc_probability", 0.0),
+    ("dry_multiplier", 0.0),
+    ("dynatemp_range", 0.0),
+    ("mirostat", 0.0),
+    ("adaptive_target", -1.0),
+    ("n_indent", 0.0),
+    ("min_tokens", 0.0),
+    ("lora", 0.0),
+    ("grammar_lazy", 0.0),
+    ("post_sampling_probs", 0.0),
+];
+/// The order in which brisq applies those of llama.cpp's samplers that it has.
+const SAMPLER_ORDER: [&str; 5] = ["penalties", "top_k", "top_p", "min_p", "temperature"];
+
+/// A request with the body's settings over the server's defaults, and no prompt yet.
+pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
+    refuse_lacking(body)?;
+    let mut request = context.app.options.defaults.clone();
+    read_sampling(body, &context.model.tokenizer, &mut request.sampling)?;
+    let limit = body.any(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"]).limit()?;
+    request.max_tokens = limit.filter(|&limit| limit < usize::MAX).or(request.max_tokens);
+    if let Some(stop) = body.any(&["stop", "stop_sequences"]).given() {
+        request.stop = stop_strings(&stop)?;
+    }
+    let uses_cache = body.get("cache_prompt").bool()?.unwrap_or(request.cache_namespace.is_some());
+    request.cache_namespace = uses_cache.then(|| context.caller.0.clone());
+    request.grammar = grammar(body)?.or(request.grammar);
+    Ok(request)
+}
+
+/// A request for each prompt and each of the `n` choices for it.
+pub(super) fn choices(body: &Field<'_>, request: &Request, prompts: Vec<Prompt>) -> Result<Vec<Request>> {
+    let each = choices_per_prompt(body)?;
+    if prompts.len() * each > limits::CHOICES {
+        return Err(Failure::invalid(format!("a request may ask for {} replies at most", limits::CHOICES)));
+    }
+    let choice = |prompt: &Prompt, index: usize| {
+        let mut request = request.clone();
+        request.prompt = prompt.clone();
+        request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
+        request
+    };
+    Ok(prompts.iter().flat_map(|prompt| (0..each).map(move |index| choice(prompt, index))).collect())
+}
+
+pub(super) fn choices_per_prompt(body: &Field<'_>) -> Result<usize> {
+    Ok(body.any(&["n", "n_cmpl"]).count(1, limits::CHOICES)?.unwrap_or(1))
+}
+
+/// OpenAI's `response_format`, and the `format` objects of the Responses and Messages APIs.
+pub(super) fn format(format: &Field<'_>) -> Result<Option<Grammar>> {
+    if format.object()?.is_none_or(|fields| fields.is_empty()) {
+        return Ok(None);
+    }
+    let kind = format.get("type");
+    let schema = format.get("json_schema").given().unwrap_or_else(|| format.clone()).get("schema");
+    match kind.text()? {
+        "text" => Ok(None),
+        "json_object" if schema.json.is_null() => Ok(Some(Grammar::json())),
+        "json_object" | "json_schema" => json_schema(&schema).map(Some),
+        _ => Err(kind.unknown("text, json_object or json_schema")),
+    }
+}
+
+fn json_schema(schema: &Field<'_>) -> Result<Grammar> {
+    if schema.needed(Field::object)?.is_empty() {
+        return Ok(Grammar::json());
+    }
+    Grammar::json_schema(&schema.json.to_string()).map_err(|error| schema.invalid(format_args!("is refused: {error}")))
+}
+
+fn grammar(body: &Field<'_>) -> Result<Option<Grammar>> {
+    let field = body.get("grammar");
+    let gbnf = field.str()?.filter(|text| !text.trim().is_empty()).map(Grammar::gbnf).transpose();
+    let gbnf = gbnf.map_err(|error| field.invalid(format_args!("is refused: {error}")))?;
+    let schema = body.get("json_schema").given().map(|schema| json_schema(&schema)).transpose()?;
+    match (gbnf, schema.or(format(&body.get("response_format"))?)) {
+        (Some(_), Some(_)) => Err(field.invalid("can't be given together with a JSON format; leave one of them out")),
+        (gbnf, json) => Ok(gbnf.or(json)),
+    }
+}
+
+fn refuse_lacking(body: &Field<'_>) -> Result<()> {
+    for (name, off) in LACKING {
+        body.get(name).refuse_unless(off)?;
+    }
+    // Any number that isn't positive turns these off.
+    for field in ["top_n_sigma", "t_max_predict_ms"].map(|name| body.get(name)) {
+        if field.number()? > Some(0.0) {
+            field.refuse_unless(0)?;
+        }
+    }
+    ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "stop_token_ids"]
+        .into_iter()
+        .try_for_each(|name| body.get(name).refuse_unless(Json::Null))
+}
+
+fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Sampling) -> Result<()> {
+    for (names, setting) in [
+        (&["temperature"][..], &mut sampling.temperature),
+        (&["top_p"], &mut sampling.top_p),
+        (&["min_p"], &mut sampling.min_p),
+        (&["repeat_penalty", "repetition_penalty"], &mut sampling.repeat_penalty),
+        (&["presence_penalty"], &mut sampling.presence_penalty),
+        (&["frequency_penalty"], &mut sampling.frequency_penalty),
+    ] {
+        *setting = body.any(names).number()?.or(*setting);
+    }
+    sampling.temperature = sampling.temperature.map(|temperature| temperature.max(0.0));
+    sampling.top_k = body.get("top_k").limit()?.or(sampling.top_k);
+    sampling.repeat_last_n = body.get("repeat_last_n").limit()?.or(sampling.repeat_last_n);
+    sampling.ignore_eos = body.get("ignore_eos").bool()?.unwrap_or(sampling.ignore_eos);
+    sampling.seed = match body.get("seed").integer()? {
+        None => sampling.seed,
+        // llama.cpp's two spellings of a random seed.
+        Some(-1 | 0xFFFF_FFFF) => None,
+        Some(seed) => Some(seed as u64),
+    };
+    if let Some(bias) = body.get("logit_bias").given() {
+        sampling.logit_bias = logit_bias(&bias, tokenizer)?;
+    }
+    body.get("samplers").given().map_or(Ok(()), |samplers| keep_samplers(&samplers, sampling))
+}
+
+/// Turns off the samplers that a list leaves out.
+fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
+    let names = samplers.items()?.map(|name| name.text()).collect::<Result<Vec<_>>>()?;
+    let places: Vec<_> = names.iter().filter_map(|name| SAMPLER_ORDER.iter().position(|known| known == name)).collect();
+    if !places.is_sorted() {
+        return Err(samplers.invalid(format_args!("must keep the order {}", SAMPLER_ORDER.join(", "))));
+    }
+    for name in SAMPLER_ORDER.into_iter().filter(|name| !names.is_empty() && !names.contains(name)) {
+        match name {
+            "penalties" => sampling.repeat_last_n = Some(0),
+            "top_k" => sampling.top_k = Some(0),
+            "top_p" => sampling.top_p = Some(1.0),
+            "min_p" => sampling.min_p = Some(0.0),
+            _ => sampling.temperature = Some(1.0),
+        }
+    }
+    Ok(())
+}
+
+/// OpenAI's `{"15": -100}` or llama-server's `[[15, false], ["word", 0.5]]`.
+fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)>> {
+    let pairs = match field.json {
+        Json::Object(biases) => {
+            let token = |key: &String| key.parse::<u32>().map_or_else(|_| json!(key), Json::from);
+            biases.iter().map(|(key, bias)| (token(key), bias)).collect()
+        }
+        _ => Vec::from_iter(field.items()?.map(|pair| (pair.json[0].clone(), &pair.json[1]))),
+    };
+    let mut biases = Vec::new();
+    for (token, bias) in pairs {
+        let tokens = match token {
+            Json::String(text) => Some(tokenizer.encode(&text, EncodeOptions::PLAIN)),
+            id => id.as_u64().and_then(|id| id.try_into().ok()).map(|id| vec![id]),
+        };
+        let bias = if *bias == false { Some(f32::NEG_INFINITY) } else { bias.as_f64().map(|bias| bias as f32) };
+        let (tokens, bias) = tokens.zip(bias).ok_or_else(|| field.invalid("must pair tokens with numbers"))?;
+        biases.extend(tokens.into_iter().map(|token| (token, bias)));
+    }
+    // The engine goes through the list for every token.
+    if biases.len() > tokenizer.vocab_size() {
+        return Err(field.invalid("has more entries than the model has tokens"));
+    }
+    Ok(biases)
+}
+
+fn stop_strings(field: &Field<'_>) -> Result<Vec<String>> {
+    let stops = field.one_or_more().iter().map(|stop| stop.text().map(str::to_owned)).collect::<Result<Vec<_>>>()?;
+    if stops.len() > limits::STOP_STRINGS || stops.iter().any(|stop| stop.len() > limits::STOP_BYTES) {
+        return Err(field.invalid(format!(
+            "may hold {} strings of {} bytes",
+            limits::STOP_STRINGS,
+            limits::STOP_BYTES
+        )));
+    }
+    Ok(stops)
+}

@@ -1,0 +1,105 @@
+//! The parts of responses that several APIs share.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, SystemTime};
+
+use brisq::{Event, Finish, Reply, Token, Tokenizer};
+use serde_json::{Value as Json, json};
+
+use super::call::Context;
+use crate::engine::Update;
+use crate::metrics::ratio;
+
+pub(super) const BUILD: &str = concat!("brisq-", env!("CARGO_PKG_VERSION"));
+/// What OpenAI gives for a token that can't come, as JSON has no infinity.
+const LEAST_LOGPROB: f32 = -9999.0;
+
+/// What names a response.
+pub(super) struct Header {
+    pub(super) id: String,
+    pub(super) created: u64,
+    pub(super) model: String,
+}
+
+impl Header {
+    pub(super) fn new(context: &Context<'_>, prefix: &str) -> Self {
+        Self { id: new_id(prefix), created: now(), model: context.app.model_name().to_owned() }
+    }
+}
+
+pub(super) fn new_id(prefix: &str) -> String {
+    let random = RandomState::new();
+    format!("{prefix}{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+}
+
+pub(super) fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// Whether a reply was cut off by a limit.
+pub(super) fn is_cut(reply: &Reply) -> bool {
+    matches!(reply.finish, Finish::MaxTokens | Finish::ContextFull)
+}
+
+/// llama-server's `timings`.
+pub(super) fn timings(reply: &Reply) -> Json {
+    let usage = &reply.usage;
+    let mut timings = json!({ "cache_n": usage.cached_tokens });
+    let mut add = |name: &str, count: usize, timed: usize, time: Duration| {
+        let (timed, seconds) = (timed as f64, time.as_secs_f64());
+        timings[format!("{name}_n")] = count.into();
+        timings[format!("{name}_ms")] = (1000.0 * seconds).into();
+        timings[format!("{name}_per_token_ms")] = ratio(1000.0 * seconds, timed).into();
+        timings[format!("{name}_per_second")] = ratio(timed, seconds).into();
+    };
+    let computed = usage.prompt_tokens - usage.cached_tokens;
+    add("prompt", computed, computed, usage.prompt_time);
+    // The first token comes with the prompt.
+    add("predicted", usage.generated_tokens, usage.generated_tokens.saturating_sub(1), usage.generation_time);
+    if usage.drafted_tokens > 0 {
+        (timings["draft_n"], timings["draft_n_accepted"]) = (usage.drafted_tokens.into(), usage.accepted_tokens.into());
+    }
+    timings
+}
+
+/// Writes out log-probabilities.
+pub(super) struct Logprobs(pub(super) Tokenizer);
+
+impl Logprobs {
+    /// The tokens of a reply's text, and not one that only ended it.
+    pub(super) fn of_text<'t>(&self, tokens: &'t [Token]) -> impl Iterator<Item = &'t Token> {
+        tokens.iter().filter(|token| !self.0.is_ending(token.id))
+    }
+
+    /// An entry for each token, with its exact bytes and its alternatives.
+    pub(super) fn entries(&self, tokens: &[Token]) -> Vec<Json> {
+        let with_alternatives = |token: &Token| {
+            let mut entry = self.entry(token.id, token.logprob.unwrap_or_default());
+            entry["top_logprobs"] = token.alternatives.iter().map(|top| self.entry(top.token, top.logprob)).collect();
+            entry
+        };
+        self.of_text(tokens).map(with_alternatives).collect()
+    }
+
+    pub(super) fn entry(&self, id: u32, logprob: f32) -> Json {
+        let bytes = self.0.token_bytes(id);
+        json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob.max(LEAST_LOGPROB) })
+    }
+}
+
+/// The text that an update adds to a plain completion.
+pub(super) fn new_text(update: &Update) -> &str {
+    if let Event::Text(text) = &update.event { text } else { "" }
+}
+
+/// A reply's parts in their order, as the events that would stream them at once.
+pub(super) fn parts(reply: &Reply) -> impl Iterator<Item = Event> {
+    let reasoning = (!reply.reasoning.is_empty()).then(|| Event::Reasoning(reply.reasoning.clone()));
+    let text = (!reply.text.is_empty() || reply.tool_calls.is_empty()).then(|| Event::Text(reply.text.clone()));
+    reasoning.into_iter().chain(text).chain(reply.tool_calls.iter().cloned().map(Event::ToolCall))
+}
+
+/// Whether `next` goes into the same block of a response as `last`.
+pub(super) fn continues(last: &Event, next: &Event) -> bool {
+    matches!((last, next), (Event::Text(_), Event::Text(_)) | (Event::Reasoning(_), Event::Reasoning(_)))
+}

@@ -1,0 +1,112 @@
+//! Taking in a request's JSON, within limits on its size, its time and its shape.
+
+use std::sync::Arc;
+
+use axum::body::HttpBody;
+use axum::http::StatusCode;
+use futures_util::StreamExt;
+use serde_json::Value as Json;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
+
+use crate::app::App;
+use crate::failure::{Failure, Result};
+use crate::limits;
+
+#[derive(Default)]
+pub(crate) struct Body {
+    bytes: Vec<u8>,
+    /// This body's share of the memory for large ones.
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Body {
+    pub(crate) async fn read(body: axum::body::Body, app: &App) -> Result<Self> {
+        let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        let (mut chunks, deadline) = (body.into_data_stream(), Instant::now() + limits::BODY_TIME);
+        let too_large = || {
+            let message = format!("the request is larger than {} MiB", limits::BODY_BYTES >> 20);
+            Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        };
+        if announced > 2 * limits::BODY_BYTES {
+            return Err(too_large());
+        }
+        // A refused body is read on for a while: many clients see no response until they have sent it all.
+        let (mut body, mut size) = (Ok(Self::default()), 0);
+        while size <= 2 * limits::BODY_BYTES {
+            let next = timeout_at(deadline.min(Instant::now() + app.options.timeout), chunks.next()).await;
+            let next =
+                next.map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly"))?;
+            let Some(chunk) = next else { break };
+            let chunk = chunk.map_err(|error| Failure::invalid(format!("the request's body broke off: {error}")))?;
+            size += chunk.len();
+            let fits = size.max(announced) <= limits::BODY_BYTES;
+            body = if fits { body.and_then(|body| body.extended(&chunk, app)) } else { Err(too_large()) };
+        }
+        body
+    }
+
+    fn extended(mut self, chunk: &[u8], app: &App) -> Result<Self> {
+        self.bytes.extend_from_slice(chunk);
+        if self.bytes.len() > limits::SMALL_BODY_BYTES {
+            let busy = "too many large requests are under way; try again in a moment";
+            let more = Arc::clone(&app.body_bytes).try_acquire_many_owned(chunk.len() as u32);
+            let mut more = more.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
+            self.share.take().into_iter().for_each(|share| more.merge(share));
+            self.share = Some(more);
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn parse(&self) -> Result<Json> {
+        let text = self.bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.bytes);
+        let (depth, values) = measure(text);
+        if depth > limits::JSON_DEPTH {
+            return Err(Failure::invalid(format!("the request nests more than {} deep", limits::JSON_DEPTH)));
+        }
+        if values > limits::JSON_VALUES {
+            return Err(Failure::invalid(format!("the request has more than {} values", limits::JSON_VALUES)));
+        }
+        match serde_json::from_slice(text) {
+            Ok(object @ Json::Object(_)) => Ok(object),
+            Ok(_) => Err(Failure::invalid("the request must be a JSON object")),
+            Err(error) => Err(Failure::invalid(format!("the request is not valid JSON: {error}"))),
+        }
+    }
+}
+
+/// How deep JSON nests, and a bound on the number of its values, without building any.
+fn measure(json: &[u8]) -> (usize, usize) {
+    let (mut depth, mut deepest, mut values, mut is_in_string) = (0_usize, 0, 1, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match (byte, is_in_string) {
+            (b'"', _) => is_in_string = !is_in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'[' | b'{', false) => (depth, deepest, values) = (depth + 1, deepest.max(depth + 1), values + 1),
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            (b',', false) => values += 1,
+            _ => {}
+        }
+    }
+    (deepest, values)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn signs_in_strings_are_not_counted(text in r#"[\[\]{},"\\a]{0,12}"#, depth in 0..9_usize) {
+            let nested = (0..depth).fold(json!(text), |inner, _| json!({ &text: inner, "b": text }));
+            prop_assert_eq!(measure(nested.to_string().as_bytes()), (depth, 1 + 2 * depth));
+        }
+    }
+}

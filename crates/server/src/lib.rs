@@ -1,0 +1,28 @@
+//! Serves a model over the HTTP APIs of OpenAI, Anthropic and llama-server.
+//!
+//! ```no_run
+//! use brisq_server::{Options, Server};
+//!
+//! let server = Server::start(Options::default())?;
+//! let mut model = brisq::Model::load("model.gguf")?;
+//! println!("{}", server.url());
+//! server.serve(&mut model)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The thread that calls [`Server::serve`] runs the model and does nothing else. Other threads read requests,
+//! translate each into a [`brisq::Request`], prepare it, and write the replies.
+
+mod api;
+mod app;
+mod engine;
+mod failure;
+mod http;
+mod keys;
+mod limits;
+mod metrics;
+mod options;
+mod server;
+
+pub use options::{ImageUrls, Options};
+pub use server::{Error, Server, Stopper};

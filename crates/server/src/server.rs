@@ -1,0 +1,108 @@
+//! Starting and stopping.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::{fmt, io};
+
+use brisq::Model;
+use tokio::sync::Notify;
+
+use crate::app::{App, Loaded};
+use crate::engine::{self, Command};
+use crate::keys::Keys;
+use crate::{Options, http};
+
+/// Why a server can't start: the cause, and the next step.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+/// A server that listens. Until it is given a model, it answers 503.
+pub struct Server {
+    app: Arc<App>,
+    address: SocketAddr,
+    commands: mpsc::Receiver<Command>,
+    stopper: Stopper,
+    http: Option<JoinHandle<()>>,
+}
+
+/// Stops a server from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Stopper(Arc<Notify>);
+
+impl Stopper {
+    /// Takes no more requests. [`Server::serve`] returns once those that it has are answered.
+    pub fn stop(&self) {
+        self.0.notify_one();
+    }
+}
+
+impl Server {
+    /// Reads the keys and the certificate, and listens.
+    pub fn start(options: Options) -> Result<Self, Error> {
+        let keys = Keys::new(&options.api_keys, &options.api_key_files).map_err(|error| Error(error.to_string()))?;
+        let tls = options.tls.as_ref().map(|(chain, key)| http::tls::acceptor(chain, key)).transpose()?;
+        let (host, port) = (options.host.trim_matches(['[', ']']), options.port);
+        let cannot_listen =
+            |error| Error(format!("cannot listen on {host}, port {port}: {error}; choose another --host or --port"));
+        let listener = TcpListener::bind((host, port)).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let is_on_loopback = address.ip().to_canonical().is_loopback();
+        if !is_on_loopback && !keys.is_required() {
+            log::warn!("anyone who can reach {address} may use the model; --api-key-file would ask them for a key");
+        }
+
+        let (sender, commands) = mpsc::channel();
+        let (app, stopper) = (Arc::new(App::new(options, keys, is_on_loopback, sender)), Stopper::default());
+        let http = http::spawn(listener, tls, Arc::clone(&app), Arc::clone(&stopper.0))
+            .map_err(|error: io::Error| Error(format!("cannot start the server's threads: {error}")))?;
+        Ok(Self { app, address, commands, stopper, http: Some(http) })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The address, with its scheme.
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.app.options.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// A handle that ends [`Server::serve`].
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Runs the model on this thread until the server is stopped. It fails at once if the defaults don't suit the model.
+    pub fn serve(self, model: &mut Model) -> Result<(), Error> {
+        let sampling = model.sampling(&self.app.options.defaults.sampling).map_err(|error| Error(error.to_string()))?;
+        self.app.set_model(Loaded {
+            tokenizer: model.tokenizer().clone(),
+            context: model.context(),
+            sequences: model.sequences(),
+            accepts_images: model.accepts_images(),
+            sampling,
+            preparer: model.preparer(),
+        });
+        engine::run(model, &self.commands, &self.app);
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stopper.stop();
+        // After a panic, requests may wait for a model that nothing runs.
+        if let Some(http) = self.http.take().filter(|_| !std::thread::panicking()) {
+            let _ = http.join();
+        }
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}

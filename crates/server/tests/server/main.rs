@@ -1,0 +1,10 @@
+//! The server over loopback, on a reference model. A GBNF grammar scripts its replies where their words matter.
+
+mod access;
+mod anthropic;
+mod llama;
+mod load;
+mod openai;
+mod refusals;
+mod responses;
+mod support;

@@ -1,0 +1,65 @@
+//! The Responses API.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::*;
+
+const RESPONSES: &str = "/v1/responses";
+
+/// [`agent_chat`] in this API.
+fn agent() -> Json {
+    json!({
+        "instructions": "A",
+        "input": [
+            { "role": "developer", "content": "B" },
+            { "type": "message", "role": "user", "content": [{ "type": "input_text", "text": "When?" }] },
+            { "type": "reasoning", "summary": [{ "type": "summary_text", "text": "Hm." }], "content": null },
+            { "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "So." }] },
+            { "type": "function_call", "call_id": "c1", "name": "tide", "arguments": "{\"pier\":7}" },
+            { "type": "function_call_output", "call_id": "c1", "output": "Noon" },
+            { "role": "user", "content": "Sure?" },
+        ],
+        "tools": [{ "type": "function", "name": "tide", "parameters": tide_schema() }, { "type": "web_search" }],
+        "store": false,
+        "include": ["reasoning.encrypted_content"],
+    })
+}
+
+#[test]
+fn items_become_the_prompt_of_the_same_chat() {
+    let server = start();
+    let length = server.post(CHAT, &agent_chat()).json()["usage"]["prompt_tokens"].as_u64().unwrap();
+    let response =
+        server.post(RESPONSES, &with(&agent(), json!({ "max_output_tokens": 1, "ignore_eos": true }))).json();
+    let usage = &response["usage"];
+    assert!(usage["input_tokens"] == length && usage["input_tokens_details"]["cached_tokens"] == length - 1, "{usage}");
+    assert!(response["status"] == "incomplete" && response["incomplete_details"]["reason"] == "max_output_tokens");
+}
+
+#[test]
+fn a_stream_opens_fills_and_closes_each_item() {
+    let (server, body) = (start(), with(&agent(), json!({ "grammar": script(BUSY_REPLY) })));
+    let events = server.post(RESPONSES, &streaming(&body)).events();
+    let with_part = |name| format!("content_part.added {name}.delta {name}.done content_part.done");
+    let call = "function_call_arguments.delta function_call_arguments.done".to_owned();
+    let items = [with_part("reasoning_text"), with_part("output_text"), call.clone(), call];
+    let items = items.map(|inner| format!("output_item.added {inner} output_item.done")).join(" ");
+    assert_eq!(kinds(&events).join(" ").replace("response.", ""), format!("created in_progress {items} completed"));
+    assert!(events.iter().zip(0..).all(|(event, number)| event["sequence_number"] == number));
+    assert_eq!(joined(&events, "/delta"), "Hm.On it 🙂{\"pier\": 7}{}");
+
+    for response in [&events[events.len() - 1]["response"], &server.post(RESPONSES, &body).json()] {
+        let output = response["output"].as_array().unwrap();
+        assert_eq!(joined(output, "/type"), "reasoningmessagefunction_callfunction_call");
+        assert_eq!(joined(output, "/content/0/text") + &joined(output, "/arguments"), "Hm.On it 🙂{\"pier\": 7}{}");
+    }
+}
+
+#[test]
+fn custom_tools_and_namespaces_come_back_as_they_were_offered() {
+    let tools = json!([{ "type": "namespace", "name": "sea", "tools": [{ "type": "custom", "name": "log" }] }]);
+    let reply = r#"<tool_call>{"name": "sea.log", "arguments": {"input": "a\nb"}}</tool_call>"#;
+    let response = start().post(RESPONSES, &json!({ "input": "?", "tools": tools, "grammar": script(reply) })).json();
+    let fields = ["type", "namespace", "name", "input"].map(|key| response["output"][0][key].as_str().unwrap());
+    assert_eq!(fields, ["custom_tool_call", "sea", "log", "a\nb"]);
+}
