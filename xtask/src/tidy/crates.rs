@@ -10,6 +10,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/tensor-ir"],
     &["crates/quant"],
     &["crates/conformance"],
+    &["crates/gpu"],
     &[BACKENDS],
     &["crates/formats"],
     &["crates/image"],

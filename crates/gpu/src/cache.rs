@@ -1,0 +1,103 @@
+//! Compiled kernels on disk.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::PathBuf;
+
+use tensor_ir::Result;
+
+/// A file is this, a checksum of its key and its content, and the content. The last byte is the version.
+const MAGIC: &[u8; 8] = b"brisqkc\x01";
+
+/// One backend's folder of compiled kernels. It is only an aid: what is missing, damaged or of another version is built
+/// again, and what can't be written is left out.
+///
+/// The folders are in `BRISQ_KERNEL_CACHE`, or else in `brisq/kernels` under the user's cache folder. An empty variable
+/// turns the cache off.
+#[derive(Clone, Debug)]
+pub struct KernelCache {
+    folder: Option<PathBuf>,
+}
+
+impl KernelCache {
+    /// The cache of the backend with this name.
+    pub fn new(backend: &str) -> Self {
+        let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let in_home = if cfg!(target_vendor = "apple") { "Library/Caches" } else { ".cache" };
+        let root = match std::env::var_os("BRISQ_KERNEL_CACHE") {
+            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+            None => absolute(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" })
+                .or_else(|| Some(absolute("HOME")?.join(in_home)))
+                .map(|caches| caches.join("brisq/kernels")),
+        };
+        Self { folder: root.map(|root| root.join(backend)) }
+    }
+
+    /// What was stored for `key`, which should hold the device's identity, the source and the compiler's options.
+    pub fn get(&self, key: &[&str]) -> Option<Vec<u8>> {
+        let file = std::fs::read(self.path(key)?).ok()?;
+        let (sum, content) = file.strip_prefix(MAGIC)?.split_first_chunk()?;
+        (u64::from_le_bytes(*sum) == hash((key, content))).then(|| content.to_vec())
+    }
+
+    /// Stores `content` for `key`.
+    pub fn put(&self, key: &[&str], content: &[u8]) {
+        let (Some(folder), Some(path)) = (&self.folder, self.path(key)) else { return };
+        let write = || {
+            std::fs::create_dir_all(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(&[MAGIC, &hash((key, content)).to_le_bytes(), content].concat())?;
+            file.persist(&path).map_err(|error| error.error)
+        };
+        if let Err(error) = write() {
+            log::debug!("{} can't be written: {error}", path.display());
+        }
+    }
+
+    /// What was stored for `key`, or else what `build` makes, which is then stored.
+    pub fn get_or_build(&self, key: &[&str], build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        self.get(key).map_or_else(|| build().inspect(|content| self.put(key, content)), Ok)
+    }
+
+    fn path(&self, key: &[&str]) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(format!("{:016x}", hash((env!("CARGO_PKG_VERSION"), key)))))
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_file_of_this_version_and_key_is_believed() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = KernelCache { folder: Some(folder.path().join("new")) };
+        cache.put(&["a", "b"], b"code");
+        assert_eq!(cache.get_or_build(&["a", "b"], || unreachable!()).unwrap(), b"code");
+        assert_eq!(cache.get(&["ab"]), None);
+
+        let path = cache.path(&["a", "b"]).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        for index in 0..whole.len() {
+            let mut changed = whole.clone();
+            changed[index] ^= 2;
+            for damaged in [&changed, &whole[..index]] {
+                std::fs::write(&path, damaged).unwrap();
+                assert_eq!(cache.get(&["a", "b"]), None, "at {index}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_made_is_no_error() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let cache = KernelCache { folder: Some(file.path().join("below")) };
+        assert_eq!(cache.get_or_build(&["a"], || Ok(vec![1])).unwrap(), [1]);
+    }
+}
