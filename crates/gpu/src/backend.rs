@@ -60,6 +60,10 @@ impl<D: Device> Backend for Gpu<D> {
         operands.try_for_each(|(_, spec)| self.layout(&spec).map(drop))
     }
 
+    fn footprint(&self, spec: &TensorSpec) -> u64 {
+        self.layout(spec).map_or(spec.ty().bytes(), |layout| layout.bytes(spec.ty().rows.bound())) as u64
+    }
+
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor<D>> {
         let (layout, dtype) = (self.layout(spec)?, spec.ty().dtype);
         if let Some(planes) = layout.planes.filter(|_| Format::widens(dtype) && self.announced.insert(dtype)) {
@@ -93,7 +97,8 @@ impl<D: Device> Backend for Gpu<D> {
     }
 }
 
-fn option<T: FromStr>(options: &[(&str, &str)], name: &str, expected: &str) -> Result<Option<T>> {
+/// The last option of this name, if any. `expected` tells the user what it should be.
+pub fn option<T: FromStr>(options: &[(&str, &str)], name: &str, expected: &str) -> Result<Option<T>> {
     let Some((_, text)) = options.iter().rfind(|option| option.0 == name) else { return Ok(None) };
     text.parse().map(Some).map_err(|_| Error::invalid(format!("the option {name} must be {expected}, not {text:?}")))
 }

@@ -26,7 +26,7 @@ mod run;
 mod self_check;
 mod tensor;
 
-pub use backend::Gpu;
+pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::launches;

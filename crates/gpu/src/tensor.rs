@@ -67,7 +67,7 @@ impl Layout {
     }
 
     /// The size of so many rows, from the start of a part.
-    fn bytes(&self, rows: usize) -> usize {
+    pub(crate) fn bytes(&self, rows: usize) -> usize {
         let Some(planes) = self.planes else { return rows * self.ty.row_bytes() };
         let tiles = |rows: usize| rows.div_ceil(planes.tile_rows);
         (rows / self.expert_rows * tiles(self.expert_rows) + tiles(rows % self.expert_rows)) * planes.tile_bytes

@@ -47,8 +47,8 @@ parameters! {
     ///
     /// `m ← e^decay(row, h)·m`, then `m ← m + k·beta(row, h)·(v(row, col) − m·k)`, and `y(row, col) = m·q`.
     ///
-    /// Value `i` of `m` is word `(h·key_dim + i)·value_dim + c` of the state row. The extent is `[value_dim,
-    /// value_heads, chains]`. A few threads share a column, and keep `m` in registers along the chain.
+    /// No other kernel reads the state, so the order of the vectors' values in its row is free. The extent is
+    /// `[value_dim, value_heads, chains]`. A few threads share a column, and keep `m` in registers along the chain.
     DeltaNet(q, k, v, decay, beta => state, y) {
         /// The heads in `q` and `k`.
         key_heads: usize,
