@@ -1,0 +1,42 @@
+//! What a run asks of its device.
+
+use brisq_gpu::Gpu;
+use tensor_ir::{DType, ErrorKind, Plugin, Result};
+
+use crate::idle::{CALLS, Idle, compile, open};
+use crate::plans::layer;
+
+#[test]
+fn a_run_is_one_upload_one_replay_and_one_read() -> Result<()> {
+    let (graph, [slots, spans]) = layer(DType::Q4_0)?;
+    let mut program = compile(&open(&[]), &graph)?;
+    // Only the first run in a class of sizes records anything.
+    for (tokens, records) in [(1, true), (1, false), (13, true), (3, true), (16, false), (1, false)] {
+        program.set(graph.symbols()[0], tokens)?;
+        program.input::<u32>(slots)?.iter_mut().zip(0..).for_each(|(slot, id)| *slot = id);
+        program.input::<u32>(spans)?.copy_from_slice(&[0, 0, 1].repeat(tokens));
+        CALLS.take();
+        program.run()?;
+        assert_eq!(CALLS.take(), ["record", "write", "replay", "read"][usize::from(!records)..], "{tokens} tokens");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_id_never_reaches_the_device() -> Result<()> {
+    let (graph, [_, spans]) = layer(DType::Q4_0)?;
+    let mut program = compile(&open(&[]), &graph)?;
+    program.set(graph.symbols()[0], 1)?;
+    program.input::<u32>(spans)?.copy_from_slice(&[0, 0, 33]);
+    CALLS.take();
+    assert_eq!(program.run().unwrap_err().kind(), ErrorKind::Invalid);
+    assert!(CALLS.take().is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_device_with_wrong_results_steps_aside() {
+    let error = Plugin::linked::<Gpu<Idle>>().open(0, &[]).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("failed its self-check"), "{error}");
+    assert!(error.to_string().contains("wrong, the worst being"), "{error}");
+}
