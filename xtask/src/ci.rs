@@ -15,6 +15,7 @@ use crate::{arm, avx512, plugin, tidy};
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
 const VARIANTS_SCRIPT: &str = "ci/make_model_variants.py";
+const VISION_SCRIPT: &str = "ci/make_vision_models.py";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tier {
@@ -44,7 +45,11 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     if tier == Tier::Full {
         step("cargo install", || installs(&scratch.path().join("installed")))?;
         step("AVX-512", || avx512::run(""))?;
-        step("slow tests", || strict_tests("--tests -- --ignored")?.env("BRISQ_TEST_VARIANTS", variants()?).run())?;
+        step("slow tests", || {
+            let mut tests = strict_tests("--tests -- --ignored")?;
+            tests.env("BRISQ_TEST_VARIANTS", generated("model-variants", VARIANTS_SCRIPT)?);
+            tests.env("BRISQ_TEST_VISION", generated("vision-models", VISION_SCRIPT)?).run()
+        })?;
     }
     Ok(())
 }
@@ -69,11 +74,12 @@ fn strict_tests(arguments: &str) -> Result<Command> {
     Ok(tests)
 }
 
-fn variants() -> Result<PathBuf> {
-    let script = fs::read(root().join(VARIANTS_SCRIPT)).context(VARIANTS_SCRIPT)?;
+/// The folder of models that a script makes with transformers.
+fn generated(name: &str, path: &'static str) -> Result<PathBuf> {
+    let script = fs::read(root().join(path)).context(path)?;
     let mut python = python("variants")?;
     let recipe = (script, python.get_program().to_owned());
-    cached("model-variants", recipe, |folder| python.arg(VARIANTS_SCRIPT).arg(folder).run())
+    cached(name, recipe, |folder| python.arg(path).arg(folder).run())
 }
 
 fn answers_a_question(brisq: &Path) -> Result<()> {

@@ -18,6 +18,14 @@ pub enum Event {
         /// The tokens to read.
         total: usize,
     },
+    /// An image was resized, or one of its tiles encoded. This comes before the prompt is read.
+    #[non_exhaustive]
+    ImageProgress {
+        /// The tiles encoded.
+        done: usize,
+        /// The tiles to encode, over all the prompt's new images.
+        total: usize,
+    },
     /// A token was chosen. Its text follows as soon as it is known to be whole and no part of a stop string.
     Token(Token),
     /// More of the answer.
@@ -66,6 +74,8 @@ pub struct Usage {
     pub prompt_tokens: usize,
     /// The prompt's tokens that weren't computed again.
     pub cached_tokens: usize,
+    /// The tiles of its images that had to be encoded.
+    pub encoded_tiles: usize,
     /// The reply's tokens, including one that ended it.
     pub generated_tokens: usize,
     /// The reply's tokens up to the end of its reasoning.
@@ -104,7 +114,7 @@ impl Reply {
     /// Adds an event.
     pub fn push(&mut self, event: Event) {
         match event {
-            Event::Progress { .. } => {}
+            Event::Progress { .. } | Event::ImageProgress { .. } => {}
             Event::Token(token) => self.tokens.push(token),
             Event::Text(text) => self.text += &text,
             Event::Reasoning(text) => self.reasoning += &text,

@@ -41,6 +41,7 @@ mod sampling;
 mod speculation;
 mod stream;
 mod tokenizer;
+mod vision;
 
 pub use backends::{Backends, Device, Skipped};
 #[cfg(feature = "hub")]
@@ -53,7 +54,7 @@ pub use evaluator::{Evaluator, Input};
 pub use event::{Event, Finish, Reply, Token, Usage};
 #[cfg(feature = "grammar")]
 pub use grammar::{Grammar, ToolChoice};
-pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate};
+pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate, Projector, ProjectorEstimate};
 pub use model::{Model, Status};
 pub use prepare::{Prepared, Preparer};
 pub use request::{Prompt, Request, RequestId};

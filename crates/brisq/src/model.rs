@@ -105,7 +105,7 @@ impl Model {
         Status { running, waiting, cache_bytes: self.engine.network.cache.used_bytes() }
     }
 
-    /// Forgets the prefixes of finished requests.
+    /// Forgets the prefixes of finished requests, and the encodings of their images.
     pub fn clear_cache(&mut self) {
         self.engine.clear_cache();
     }
@@ -147,9 +147,9 @@ impl Model {
         self.engine.profile.vocab_size
     }
 
-    /// Whether messages may hold images. No model takes them yet.
+    /// Whether messages may hold images, as they may if the model has a [`Projector`](crate::Projector) that works.
     pub fn accepts_images(&self) -> bool {
-        false
+        self.tokenizer().projector().is_ok()
     }
 
     /// The device that runs the model.

@@ -2,7 +2,7 @@
 
 use brisq_text::{ChatOptions, Message};
 
-use crate::Sampling;
+use crate::{Image, Sampling};
 
 /// A prompt, and how to answer it. Make one with a constructor, then set its fields.
 #[derive(Clone, Debug)]
@@ -44,6 +44,19 @@ pub enum Prompt {
     Text(String),
     /// Tokens, to which nothing is added.
     Tokens(Vec<u32>),
+    /// Text that is taken as written, and images. Each goes where the text has `<__media__>` or the model's own
+    /// placeholder, or else before the text.
+    TextWithImages(String, Vec<Image>),
+}
+
+impl Prompt {
+    pub(crate) fn images(&self) -> Vec<&Image> {
+        match self {
+            Self::Chat(messages) => messages.iter().flat_map(Message::images).collect(),
+            Self::TextWithImages(_, images) => images.iter().collect(),
+            Self::Text(_) | Self::Tokens(_) => Vec::new(),
+        }
+    }
 }
 
 impl Request {

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use brisq_formats::{Metadata, Source};
-use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Message};
+use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, ImageTokens, Message};
 
-use crate::error::ensure;
+use crate::vision::{Sight, size_of};
 use crate::{Error, LoadOptions, Result};
 
 /// Turns text and conversations into tokens, and tokens into text. Clones are cheap, and work on any thread.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Inner>);
+pub struct Tokenizer(Arc<Inner>, Sight);
 
 struct Inner {
     text: brisq_text::Tokenizer,
@@ -27,7 +27,7 @@ struct Inner {
 
 impl Tokenizer {
     /// Reads a model's vocabulary and no weights, so a vocabulary-only GGUF will do. Of the options, only
-    /// `pre_tokenizer` and `chat_template` count.
+    /// `pre_tokenizer` and `chat_template` count, so it takes no images.
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         Self::new(&options.open(path)?, options)
     }
@@ -40,7 +40,12 @@ impl Tokenizer {
             templates.set(key, value.clone());
         }
         let (path, custom_template) = (source.path().to_owned(), options.chat_template.clone());
-        Ok(Self(Arc::new(Inner { text, path, templates, custom_template, template: OnceLock::new() })))
+        let sight = Err(Error::invalid("only a loaded model's tokenizer takes images"));
+        Ok(Self(Arc::new(Inner { text, path, templates, custom_template, template: OnceLock::new() }), sight))
+    }
+
+    pub(crate) fn with_sight(self, sight: Sight) -> Self {
+        Self(self.0, sight)
     }
 
     /// The tokens of a text.
@@ -48,15 +53,25 @@ impl Tokenizer {
         self.0.text.encode(text, options)
     }
 
-    /// The prompt for a conversation. Only the template makes control tokens.
+    /// The prompt for a conversation. Only the template makes control tokens. An image shows as the tokens that it
+    /// takes up, which don't hold its content.
     pub fn encode_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
-        ensure!(messages.iter().all(|message| message.images().next().is_none()), "this model takes no images");
-        self.template()?.encode(messages, options).map_err(Error::invalid)
+        let images = self.placeholders(messages)?;
+        self.template()?.encode_with_images(messages, options, &images).map_err(Error::invalid)
     }
 
     /// The prompt for a conversation as text, for display.
     pub fn render_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
-        self.template()?.render(messages, options).map_err(Error::invalid)
+        let images = self.placeholders(messages)?;
+        self.template()?.render_with_images(messages, options, &images).map_err(Error::invalid)
+    }
+
+    fn placeholders(&self, messages: &[Message]) -> Result<Vec<ImageTokens>> {
+        let tokens = |image| {
+            let projector = self.projector()?;
+            Ok(projector.tokens(size_of(image), self.0.text.token_id(projector.syntax().placeholder).unwrap_or(0)))
+        };
+        messages.iter().flat_map(Message::images).map(tokens).collect()
     }
 
     /// The text of tokens, without control tokens.
@@ -97,6 +112,10 @@ impl Tokenizer {
     /// Whether there is a chat template. Base models have none.
     pub fn has_chat_template(&self) -> bool {
         self.0.custom_template.is_some() || self.0.templates.iter().len() > 0
+    }
+
+    pub(crate) fn projector(&self) -> Sight {
+        self.1.clone()
     }
 
     pub(crate) fn text(&self) -> &brisq_text::Tokenizer {

@@ -65,18 +65,26 @@ fn harmless(text: &str) -> Cow<'_, str> {
     text.chars().filter(|&c| c != '\r').map(spell).collect()
 }
 
-/// A bar for bytes, which is cleared when this is dropped.
-pub(crate) struct Progress(());
+/// A bar, which is cleared when this is dropped.
+pub(crate) struct Progress {
+    /// How the two numbers are shown.
+    amounts: &'static str,
+}
 
 impl Progress {
+    /// A bar for bytes.
     pub(crate) fn new() -> Self {
-        Self(())
+        Self { amounts: "{binary_bytes}/{binary_total_bytes}" }
+    }
+
+    pub(crate) fn of_tiles() -> Self {
+        Self { amounts: "{pos}/{len} tiles" }
     }
 
     pub(crate) fn show(&self, what: &str, done: u64, total: u64) {
         if BAR.length().is_none() {
-            let layout = "{wide_msg} [{bar:24}] {binary_bytes}/{binary_total_bytes}, {eta} left";
-            BAR.set_style(ProgressStyle::with_template(layout).expect("the layout is valid").progress_chars("=> "));
+            let layout = ["{wide_msg} [{bar:24}] ", self.amounts, ", {eta} left"].concat();
+            BAR.set_style(ProgressStyle::with_template(&layout).expect("the layout is valid").progress_chars("=> "));
             BAR.set_draw_target(ProgressDrawTarget::stderr());
             BAR.set_position(done);
             BAR.reset_eta();

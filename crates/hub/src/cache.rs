@@ -167,7 +167,7 @@ fn write_whole(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     result.at(path)
 }
 
-fn temporary_beside(path: &Path) -> PathBuf {
+pub(crate) fn temporary_beside(path: &Path) -> PathBuf {
     path.with_file_name(format!("{:016x}.incomplete", RandomState::new().hash_one(path)))
 }
 

@@ -13,7 +13,7 @@ use crate::listing::{Commit, Entry};
 use crate::progress::{Reporter, Stage};
 use crate::retry::Failure;
 
-const BUFFER_SIZE: usize = 256 << 10;
+pub(crate) const BUFFER_SIZE: usize = 256 << 10;
 
 /// One file of a commit.
 pub(crate) struct Download<'a> {
@@ -95,7 +95,7 @@ impl Download<'_> {
     }
 
     fn verify(&self, sink: Sink<'_>) -> Result<()> {
-        let hash: String = sink.hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = hex(sink.hasher.finish());
         if hash != self.entry.hash() {
             return Err(self.damaged(format!("its hash is {hash} instead of {}", self.entry.hash())));
         }
@@ -164,4 +164,8 @@ fn new_hasher(entry: &Entry) -> digest::Context {
 /// The first number in `Content-Range: bytes FIRST-LAST/SIZE`.
 fn range_start(answer: &Answer) -> Option<u64> {
     answer.header("content-range")?.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok()
+}
+
+pub(crate) fn hex(hash: digest::Digest) -> String {
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

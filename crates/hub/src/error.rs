@@ -62,6 +62,11 @@ pub enum Error {
     #[non_exhaustive]
     BadAnswer { what: String, host: String, problem: String },
 
+    /// An address outside the hub doesn't lead to a GGUF file.
+    #[error("{page}: {problem}; check the address, which must lead to the file itself")]
+    #[non_exhaustive]
+    BadAddress { page: String, problem: String },
+
     /// The repository has nothing that fits the request.
     #[error("{model}: {problem}{}", listed("; write one of these after the colon: ", choices))]
     #[non_exhaustive]

@@ -12,7 +12,7 @@ use crate::download::Download;
 use crate::error::{Error, Result};
 use crate::gguf_names::{self, Choice, DEFAULT_QUANTS};
 use crate::hub::Hub;
-use crate::listing::{Commit, Entry};
+use crate::listing::{Commit, Entry, Listing};
 use crate::model_ref::{ModelRef, Wanted};
 use crate::plan::{CONFIG, Plan, WEIGHT_INDEX};
 use crate::progress::{Callback, Reporter};
@@ -96,6 +96,14 @@ impl<'a> Fetch<'a> {
         }
         self.cache.set_commit_of(&self.model.revision, &commit)?;
         Ok(self.cache.snapshot(&commit, plan.entry))
+    }
+
+    /// The path of the projector that goes with a cached GGUF model.
+    pub(crate) fn projector(&self) -> Option<String> {
+        let commit = self.cache.commit_of(&self.model.revision)?;
+        let (listing, cached) = (self.cache.listing(&commit), self.cache.files(&commit));
+        let paths = listing.as_ref().map_or_else(|| cached.iter().map(String::as_str).collect(), Listing::paths);
+        gguf_names::projector(&paths, Plan::new(self.model, &paths).ok()?.entry?).map(str::to_owned)
     }
 
     /// Gets the blobs that these files lack, and returns the paths of the files that this call downloaded.

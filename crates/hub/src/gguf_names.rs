@@ -1,5 +1,6 @@
 //! Chooses among a repository's GGUF files by their names.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The order in which a default is looked for. The first two are llama.cpp's. Then come the usual sizes, then the types
@@ -33,6 +34,7 @@ pub(crate) const DEFAULT_QUANTS: [&str; 25] = [
 ];
 /// Draft models for speculative decoding, which are published beside the model itself.
 const DRAFT_WORDS: [&str; 4] = ["mtp-", "eagle3-", "dflash-", "dspark-"];
+const PROJECTOR: &str = "mmproj";
 const SEPARATORS: [char; 4] = ['-', '.', '/', ' '];
 const MAX_CHOICES_SHOWN: usize = 64;
 
@@ -95,6 +97,23 @@ pub(crate) fn default<'a>(candidates: &[Candidate<'a>]) -> Choice<'a> {
     first_found(by_type.chain([plainest(candidates.iter().collect())]))
 }
 
+/// The projector for the model at this path: the one in the nearest folder, and of those the one whose type suits it.
+pub(crate) fn projector<'a>(paths: &[&'a str], model: &str) -> Option<&'a str> {
+    let type_of = |path: &str| strip_extension(path).and_then(quant_in).map(fold).unwrap_or_default();
+    let own = type_of(model);
+    let is_float = ["f16", "bf16", "f32"].contains(&own.as_str());
+    let types = [if is_float { own.as_str() } else { "q8_0" }, "f16", "bf16", "q8_0", "f32"];
+    let rank = |path: &&str| {
+        let shared = folders(path).zip(folders(model)).take_while(|(a, b)| a == b).count();
+        let suitability = types.iter().position(|name| *name == type_of(path)).unwrap_or(types.len());
+        (Reverse(shared), folders(path).count(), suitability)
+    };
+    let is_projector = |path: &&str| {
+        strip_extension(path).is_some_and(|name| file_name(name).to_ascii_lowercase().contains(PROJECTOR))
+    };
+    paths.iter().copied().filter(is_projector).filter(|path| *path != model).min_by_key(rank)
+}
+
 /// For each model, what to write after the colon to get it: its quantization if that is enough, or else its path.
 pub(crate) fn labels<'a>(candidates: &[Candidate<'a>]) -> Vec<(&'a str, &'a str)> {
     let label = |candidate: &Candidate<'a>| {
@@ -147,10 +166,18 @@ fn fold(name: &str) -> String {
 }
 
 fn is_companion(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = file_name(path);
     let lower = name.to_ascii_lowercase();
     // In capitals, MTP marks a whole model that includes its prediction layers.
-    lower.contains("mmproj") || lower.contains("imatrix") || DRAFT_WORDS.iter().any(|word| name.contains(word))
+    lower.contains(PROJECTOR) || lower.contains("imatrix") || DRAFT_WORDS.iter().any(|word| name.contains(word))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn folders(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').take(path.matches('/').count())
 }
 
 fn strip_extension(path: &str) -> Option<&str> {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fmt, fs};
 
+use crate::address;
 use crate::error::{Error, Result};
 use crate::fetch::Fetch;
-use crate::model_ref::ModelRef;
-use crate::progress::Progress;
+use crate::model_ref::{ModelRef, Wanted};
+use crate::progress::{Progress, Reporter};
 use crate::proxy::Proxies;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -120,6 +121,25 @@ impl Hub {
     ) -> Result<PathBuf> {
         let mut fetch = Fetch::new(self, model, &mut on_progress)?;
         if self.offline { fetch.cached_or_newest() } else { fetch.newest(self.retries) }
+    }
+
+    /// The name of the repository's projector for a GGUF model that has been fetched, if there is one. This asks the
+    /// cache alone. A safetensors folder holds its projector itself.
+    pub fn projector_of(&self, model: &ModelRef) -> Result<Option<ModelRef>> {
+        let path = Fetch::new(self, model, &mut |_| ControlFlow::Continue(()))?.projector();
+        path.map(|path| model.clone().with_file(&path)).transpose()
+    }
+
+    /// The local path of the GGUF file at an http or https address, which is requested only if it isn't cached.
+    pub fn fetch_address(
+        &self,
+        address: &str,
+        mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
+    ) -> Result<PathBuf> {
+        match address.parse::<ModelRef>() {
+            Ok(file) if matches!(file.wanted, Wanted::File(_)) => self.fetch(&file, on_progress),
+            _ => address::fetch(self, address, &mut Reporter::new(&mut on_progress)),
+        }
     }
 
     pub(crate) fn cache_dir(&self) -> Result<&Path> {

@@ -14,6 +14,7 @@
 //! # Ok::<(), brisq_hub::Error>(())
 //! ```
 
+mod address;
 mod api;
 mod cache;
 mod download;

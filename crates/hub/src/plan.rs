@@ -9,7 +9,7 @@ pub(crate) const WEIGHT_INDEX: &str = "model.safetensors.index.json";
 const SINGLE_WEIGHTS: &str = "model.safetensors";
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 11] = [
     CONFIG,
     "generation_config.json",
     TOKENIZER,
@@ -19,6 +19,8 @@ const SETTINGS: [&str; 9] = [
     "added_tokens.json",
     "chat_template.jinja",
     "chat_template.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 ];
 /// sentence-transformers' settings. Its modules have folders such as `1_Pooling` and `2_Dense`.
 const SENTENCE_SETTINGS: [&str; 3] = ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"];

@@ -29,6 +29,8 @@ struct Inner {
 impl Image {
     /// The most pixels of an image: those of 16,384 × 8,192.
     pub const MAX_PIXELS: usize = 1 << 27;
+    /// The most pixels along either side.
+    pub const MAX_SIDE: usize = 65_535;
     /// The most bytes of its file: 256 MiB.
     pub const MAX_BYTES: usize = 1 << 28;
 
@@ -49,10 +51,10 @@ impl Image {
         if width == 0 || height == 0 {
             return Err(Error::damaged("it has no pixels"));
         }
-        if width.saturating_mul(height) > Self::MAX_PIXELS {
-            let limit = Self::MAX_PIXELS;
+        if width.saturating_mul(height) > Self::MAX_PIXELS || width.max(height) > Self::MAX_SIDE {
+            let (all, side) = (Self::MAX_PIXELS, Self::MAX_SIDE);
             return Err(Error::new(format!(
-                "the image has {width} x {height} pixels, and the limit is {limit} in all; scale it down"
+                "the image has {width} x {height} pixels, and the limit is {all} in all and {side} a side; scale it down"
             )));
         }
         Ok(Self(Arc::new(Inner { bytes, path: path.map(Path::to_owned), width, height })))

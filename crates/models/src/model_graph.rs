@@ -27,6 +27,8 @@ pub struct Limits {
     pub value_type: DType,
     /// Whether the graph ends at the last states and not at logits. An embedding model's always does.
     pub states: bool,
+    /// Whether rows of images may take the place of tokens.
+    pub images: bool,
     /// The adapters to apply.
     pub adapters: Vec<Adapter>,
 }
@@ -43,12 +45,13 @@ impl Default for Limits {
             key_type: DType::F16,
             value_type: DType::F16,
             states: false,
+            images: false,
             adapters: Vec::new(),
         }
     }
 }
 
-/// A model's graph, and the meaning of its weights, states, inputs and output. All inputs are I32.
+/// A model's graph, and the meaning of its weights, states, inputs and output. Inputs are I32 unless they say so.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelGraph {
@@ -64,7 +67,8 @@ pub struct ModelGraph {
     pub outputs: Symbol,
     /// Input `[tokens, 1]`: each token's id.
     pub token_ids: Value,
-    /// Input `[tokens, 1]`: each token's place in its sequence, from zero.
+    /// Input `[tokens, 1]`: each token's place in its sequence, from zero. With [`Limits::images`] and a rope on
+    /// several axes it is `[tokens, 3]`: the position in time, down and across.
     pub positions: Value,
     /// Input `[tokens, 1]`, for encoders that tell two texts apart: zero in the first, and one in the second.
     pub token_types: Option<Value>,
@@ -76,6 +80,22 @@ pub struct ModelGraph {
     pub kv_groups: Vec<KvGroup>,
     /// The recurrent layers' states, if there are any.
     pub recurrent: Option<Recurrent>,
+    /// The inputs that [`Limits::images`] asks for.
+    pub images: Option<ImageInputs>,
+}
+
+/// How rows of images enter a graph. A batch of text alone needs just one row, of zeros.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ImageInputs {
+    /// The number of `rows`, up to one more than the tokens.
+    pub count: Symbol,
+    /// F32 input `[count, width]`.
+    pub rows: Value,
+    /// Input `[tokens, 1]`: the row that is added to each token's embedding.
+    pub sources: Value,
+    /// F32 input `[tokens, 1]`: the factor on each token's embedding, one or zero.
+    pub is_text: Value,
 }
 
 /// A weight of the graph, and where its bytes come from.

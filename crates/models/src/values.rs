@@ -9,11 +9,35 @@ pub(crate) fn decode(tensor: &Tensor) -> Result<Vec<f32>> {
     brisq_quant::decode_to_vec(tensor.dtype(), &tensor.data()?).map_err(|error| Error::new(error.to_string()))
 }
 
-/// An F32 tensor of `change` of each value, computed when it's asked for.
-pub(crate) fn map(tensor: &Tensor, change: impl Fn(f32) -> f32 + Send + Sync + 'static) -> Result<Tensor> {
+/// An F32 tensor of what `change` makes of all the values, computed when it's asked for.
+pub(crate) fn derive(
+    tensor: &Tensor,
+    dims: &[usize],
+    change: impl Fn(Vec<f32>) -> Result<Vec<f32>> + Send + Sync + 'static,
+) -> Result<Tensor> {
     let original = tensor.clone();
-    Tensor::lazy(DType::F32, tensor.dims(), move || {
-        Ok(Bytes::from_f32(&decode(&original)?.into_iter().map(&change).collect::<Vec<_>>()))
+    Tensor::lazy(DType::F32, dims, move || Ok(Bytes::from_f32(&change(decode(&original)?)?)))
+}
+
+/// The same with `change` of each value.
+pub(crate) fn map(tensor: &Tensor, change: impl Fn(f32) -> f32 + Send + Sync + 'static) -> Result<Tensor> {
+    derive(tensor, tensor.dims(), move |values| Ok(values.into_iter().map(&change).collect()))
+}
+
+/// `tensor`, with the values of `addend` added to its first ones.
+pub(crate) fn sum(tensor: &Tensor, addend: &Tensor) -> Result<Tensor> {
+    let addend = addend.clone();
+    derive(tensor, tensor.dims(), move |mut values| {
+        values.iter_mut().zip(decode(&addend)?).for_each(|(value, more)| *value += more);
+        Ok(values)
+    })
+}
+
+pub(crate) fn to_q8_0(tensor: &Tensor) -> Result<Tensor> {
+    let original = tensor.clone();
+    Tensor::lazy(DType::Q8_0, tensor.dims(), move || {
+        let encoded = brisq_quant::encode_to_vec(DType::Q8_0, &decode(&original)?);
+        encoded.map(Bytes::from).map_err(|error| Error::new(error.to_string()))
     })
 }
 

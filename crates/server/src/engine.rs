@@ -125,7 +125,7 @@ impl Driver<'_> {
         let (id, is_done, has_failed) = (route.order, matches!(event, Ok(Event::Done(..))), event.is_err());
         let update = match event {
             Ok(Event::Token(token)) => return route.tokens.push(token),
-            Ok(Event::Progress { .. }) => return,
+            Ok(Event::Progress { .. } | Event::ImageProgress { .. }) => return,
             _ => event.map(|event| Update { choice: route.choice, tokens: std::mem::take(&mut route.tokens), event }),
         };
         let Some(order) = self.orders.get_mut(&id) else { return };

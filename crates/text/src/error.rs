@@ -27,6 +27,9 @@ pub enum Error {
     /// A message names a speaker that is not a [`Role`](crate::Role).
     #[error("the role {0:?} is not known; use system, developer, user, assistant or tool")]
     UnknownRole(String),
+    /// A raw prompt marks more or fewer places than it has images.
+    #[error("the prompt must mark one place for each image, and there are {0}; write <__media__> where each goes")]
+    ImageMarkers(usize),
     /// The model carries no chat template.
     #[error(
         "the model has no chat template; continue a plain prompt with --raw, or give one with --chat-template-file"

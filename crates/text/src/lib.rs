@@ -35,7 +35,7 @@ mod reply;
 mod stop;
 mod tokenizer;
 
-pub use chat::{ChatOptions, ChatTemplate, Message, Part, Role, ToolCall};
+pub use chat::{ChatOptions, ChatTemplate, ImageSyntax, ImageTokens, Message, Part, Role, ToolCall};
 pub use error::{Error, Result};
 pub use import::import_tokenizer;
 pub use reply::{CallStyle, Markup, ReplyEvent, ReplyParser, Thoughts};

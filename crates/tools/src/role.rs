@@ -8,7 +8,8 @@ const ALWAYS_F32: &[&str] =
     &["_norm.", "ffn_gate_inp", "conv", "position_embd", "pos_embd", "token_types", "patch_embd", "attn_rel_b"];
 
 /// Parts of the names of matrices that are too small to be worth quantizing.
-const NEVER_QUANTIZED: &[&str] = &["per_layer_model_proj", "altup", "laurel", "patch_merger", "rel_pos"];
+const NEVER_QUANTIZED: &[&str] =
+    &["per_layer_model_proj", "altup", "laurel", "patch_merger", "rel_pos", "input_projection"];
 
 const OUTPUT: &str = "output.weight";
 const EMBEDDING: &str = "token_embd.weight";

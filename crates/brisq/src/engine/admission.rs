@@ -36,7 +36,8 @@ impl Engine {
     fn has_room(&self) -> bool {
         let pending = |running: &Running| running.job.tokens.len() - self.network.cache.len(running.sequence);
         let limits = self.network.limits;
-        self.running.len() < limits.sequences && self.running.iter().map(pending).sum::<usize>() < limits.batch
+        let ready = self.running.iter().filter(|running| !running.awaits_encoder(&self.network.cache));
+        self.running.len() < limits.sequences && ready.map(pending).sum::<usize>() < limits.batch
     }
 
     /// A running job that is about to compute a longer prefix of `job` than `hit`, and that prefix's length.

@@ -8,19 +8,27 @@ impl Engine {
     pub(super) fn plan(&mut self) -> Result<()> {
         let cache = &self.network.cache;
         let mut rows = self.network.limits.batch;
-        for Running { job, sequence, chunk, draft } in &mut self.running {
-            *chunk = usize::from(job.tokens.len() - cache.len(*sequence) == 1).min(rows);
+        for running in &mut self.running {
+            let is_ready = !running.awaits_encoder(cache);
+            let Running { job, sequence, chunk, draft } = running;
+            *chunk = usize::from(is_ready && job.tokens.len() - cache.len(*sequence) == 1).min(rows);
             rows -= *chunk;
             draft.tokens.clear();
         }
-        let has_prompt = |running: &&mut Running| running.chunk == 0 && !running.job.trail.is_restoring;
+        let has_prompt = |running: &&mut Running| {
+            running.chunk == 0 && !running.job.trail.is_restoring && !running.awaits_encoder(cache)
+        };
         for Running { job, sequence, chunk, .. } in self.running.iter_mut().filter(has_prompt) {
             let done = cache.len(*sequence);
             // A recurrent state can be copied only between runs.
             let stops = job.checkpoints.iter().chain(&job.trail.stops).copied();
             let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
             *chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
-            rows -= *chunk;
+            // The graph has spare rows to finish a tile whose tokens all see each other.
+            if *chunk > 0 {
+                *chunk = job.tiles.visible_end(done + *chunk - 1) - done;
+            }
+            rows = rows.saturating_sub(*chunk);
         }
         let Some(speculator) = &mut self.speculator else { return Ok(()) };
         let streams = self.running.len();

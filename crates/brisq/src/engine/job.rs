@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brisq_text::EncodeOptions;
+use brisq_text::{EncodeOptions, ImageTokens};
 
 #[cfg(feature = "grammar")]
 use super::constraint::{Constraint, LazyVocabulary};
@@ -14,6 +14,7 @@ use crate::disk::Trail;
 use crate::error::ensure;
 use crate::sampling::{Sampler, Scratch, Settings};
 use crate::speculation::Pace;
+use crate::vision::{Cut, Encodings, Shown, Tiles};
 use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tokenizer, Usage};
 
 /// The tokens at a text's end that may change when the text is continued.
@@ -21,7 +22,7 @@ const UNSETTLED_TOKENS: usize = 4;
 
 pub(crate) type Events = VecDeque<(RequestId, Result<Event>)>;
 
-/// What a request is checked against and built from. None of it changes after loading.
+/// What a request is checked against and built from. Only its record of images changes after loading.
 pub(crate) struct Profile {
     pub(crate) tokenizer: Tokenizer,
     pub(crate) sampling: Settings,
@@ -29,6 +30,7 @@ pub(crate) struct Profile {
     pub(crate) vocab_size: usize,
     /// Whether prefixes can be reused only where a checkpoint was taken.
     pub(crate) needs_checkpoints: bool,
+    pub(crate) encodings: Encodings,
     #[cfg(feature = "grammar")]
     pub(crate) vocabulary: LazyVocabulary,
 }
@@ -37,6 +39,9 @@ pub(crate) struct Job {
     pub(super) id: RequestId,
     /// The prompt, and the reply so far.
     pub(super) tokens: Vec<u32>,
+    /// Where the prompt has images.
+    pub(super) tiles: Tiles,
+    pub(super) cut: Option<Cut>,
     pub(super) scope: Scope,
     /// The lengths at which a later request is likely to go another way.
     pub(super) checkpoints: Vec<usize>,
@@ -68,20 +73,21 @@ impl Job {
         let endings = tokenizer.text().end_of_generation();
         let sampler = Sampler::new(profile.sampling, &request.sampling, profile.vocab_size, endings)?;
         let sampler = sampler.without(tokenizer.text().suppressed());
-        let tokens = match &request.prompt {
-            Prompt::Chat(messages) => tokenizer.encode_chat(messages, &request.chat)?,
-            Prompt::Text(text) => tokenizer.encode(text, EncodeOptions::RAW_PROMPT),
-            Prompt::Tokens(tokens) => tokens.clone(),
-        };
+        let scope = request.cache_namespace.as_deref().map(Arc::from);
+        let show = |image| Shown::new(image, &*tokenizer.projector()?, &profile.encodings, &scope);
+        let shown = request.prompt.images().into_iter().map(show).collect::<Result<Vec<_>>>()?;
+        let images: Vec<_> = shown.iter().map(|shown| shown.tokens.clone()).collect();
+        let tokens = encode(request, &images, profile)?;
         ensure!(!tokens.is_empty(), "the prompt is empty; give the model something to continue");
-        crate::network::check_tokens(&tokens, profile.vocab_size)?;
         let room = profile.context.checked_sub(tokens.len());
         let room = room.ok_or_else(|| Error::context_exceeded(tokens.len(), profile.context))?;
         let wants_checkpoint = profile.needs_checkpoints && request.cache_namespace.is_some();
         Ok(Self {
             id,
-            scope: request.cache_namespace.as_deref().map(Arc::from),
-            checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, tokenizer))),
+            tiles: Shown::locate(&shown, &tokens),
+            cut: None,
+            scope,
+            checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, &images, tokenizer))),
             pace: Pace::default(),
             trail: Trail::default(),
             usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
@@ -182,11 +188,26 @@ impl Job {
     }
 }
 
+fn encode(request: &Request, images: &[ImageTokens], profile: &Profile) -> Result<Vec<u32>> {
+    let tokenizer = &profile.tokenizer;
+    let tokens = match &request.prompt {
+        Prompt::Chat(messages) => tokenizer.template()?.encode_with_images(messages, &request.chat, images),
+        Prompt::Text(text) => Ok(tokenizer.encode(text, EncodeOptions::RAW_PROMPT)),
+        Prompt::TextWithImages(text, _) => tokenizer.text().encode_with_images(text, images),
+        Prompt::Tokens(tokens) => Ok(tokens.clone()),
+    };
+    let tokens = tokens.map_err(Error::invalid)?;
+    let is_text = |token: &&u32| images.is_empty() || !crate::vision::is_image(**token);
+    crate::network::check_tokens(tokens.iter().filter(is_text).max().copied().as_slice(), profile.vocab_size)?;
+    Ok(tokens)
+}
+
 /// How much of a prompt the next turn will repeat. Templates rewrite the model's own turn, its opening included.
-fn settled_len(request: &Request, tokens: &[u32], tokenizer: &Tokenizer) -> usize {
+fn settled_len(request: &Request, tokens: &[u32], images: &[ImageTokens], tokenizer: &Tokenizer) -> usize {
     let Prompt::Chat(messages) = &request.prompt else { return tokens.len().saturating_sub(UNSETTLED_TOKENS) };
     let mut options = request.chat.clone();
     options.add_generation_prompt = false;
-    let history = tokenizer.encode_chat(messages, &options);
+    let history =
+        tokenizer.template().ok().and_then(|template| template.encode_with_images(messages, &options, images).ok());
     history.map_or(usize::MAX, |history| common_prefix(&history, tokens)).min(tokens.len() - 1)
 }

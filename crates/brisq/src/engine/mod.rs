@@ -4,6 +4,7 @@ mod admission;
 mod batching;
 #[cfg(feature = "grammar")]
 mod constraint;
+mod images;
 mod job;
 mod persistence;
 mod transcript;
@@ -18,6 +19,7 @@ use crate::disk::Disk;
 use crate::network::Network;
 use crate::sampling::Scratch;
 use crate::speculation::{Draft, Speculator};
+use crate::vision::Vision;
 use crate::{Event, Finish, RequestId, Result};
 
 pub(crate) struct Engine {
@@ -26,6 +28,7 @@ pub(crate) struct Engine {
     pub(crate) events: Events,
     pub(crate) disk: Option<Disk>,
     speculator: Option<Speculator>,
+    vision: Vision,
     waiting: VecDeque<Job>,
     /// In the order of admission. The last is paused first, so the first always gets on.
     running: Vec<Running>,
@@ -43,9 +46,20 @@ struct Running {
 }
 
 impl Engine {
-    pub(crate) fn new(profile: Profile, network: Network, speculator: Option<Speculator>) -> Self {
+    pub(crate) fn new(profile: Profile, network: Network, speculator: Option<Speculator>, vision: Vision) -> Self {
         let (disk, events, waiting, running, scratch) = Default::default();
-        Self { profile: Arc::new(profile), network, events, disk, speculator, waiting, running, scratch, submitted: 0 }
+        Self {
+            profile: Arc::new(profile),
+            network,
+            events,
+            disk,
+            speculator,
+            vision,
+            waiting,
+            running,
+            scratch,
+            submitted: 0,
+        }
     }
 
     pub(crate) fn enqueue(&mut self, mut job: Job) -> RequestId {
@@ -71,11 +85,13 @@ impl Engine {
 
     pub(crate) fn clear_cache(&mut self) {
         self.network.cache.clear();
+        self.profile.encodings.clear();
         self.speculator.iter_mut().for_each(Speculator::clear_cache);
     }
 
     pub(crate) fn step(&mut self) {
         self.admit();
+        self.encode_tile();
         if let Err(error) = self.run() {
             // A failed run leaves the device's states unspecified.
             while let Some(last) = self.running.len().checked_sub(1) {
@@ -94,6 +110,7 @@ impl Engine {
             let count = chunk + draft.tokens.len();
             let outputs = if done + chunk == job.tokens.len() { chunk - 1..count } else { 0..0 };
             self.network.add(*sequence, job.tokens[done..][..*chunk].iter().chain(&draft.tokens).copied(), outputs);
+            self.network.show(&job.tiles);
         }
         self.network.run()?;
         let (mut index, mut row) = (0, 0);

@@ -1,11 +1,12 @@
 //! A checked model that is on no device yet: the sizes of its pools, and the memory that they take.
 
 use brisq_formats::Source;
-use brisq_models::{Description, ModelGraph};
-use tensor_ir::{MemoryPlan, PAGE_TOKENS, Value};
+use brisq_models::{Description, ImageAttention, ModelGraph, Weight};
+use tensor_ir::{Graph, MemoryPlan, PAGE_TOKENS, Value};
 
 use super::{Adapter, LoadOptions};
 use crate::network::Limits;
+use crate::vision::Sight;
 use crate::{Error, Result};
 
 /// A row of logits can take a megabyte, so a run gives no more than this, unless more sequences need one each.
@@ -20,6 +21,7 @@ pub(super) struct Blueprint<'a> {
     pub(super) weight_bytes: u64,
     /// What a run takes besides the weights and the cache.
     pub(super) working_bytes: u64,
+    batch: usize,
     /// The limits that don't depend on the context.
     base: brisq_models::Limits,
 }
@@ -37,15 +39,30 @@ impl<'a> Blueprint<'a> {
         base.outputs = if base.states { base.tokens } else { base.tokens.min(OUTPUT_ROWS.max(options.sequences)) };
         (base.key_type, base.value_type) = (options.key_type.dtype(), options.value_type.dtype());
         base.adapters = adapters.iter().map(|adapter| adapter.opened.clone()).collect();
+        Self::measure(source, options, base.tokens, base)
+    }
+
+    /// Lets images in, if the model takes them.
+    pub(super) fn with_sight(self, sight: &Sight) -> Result<Self> {
+        let Ok(projector) = sight else { return Ok(self) };
+        let mut base = self.base;
+        base.images = true;
+        // A tile whose tokens all see each other may start in a batch's last row.
+        if projector.attention() == ImageAttention::Bidirectional {
+            base.tokens += projector.tile_rows() - 1;
+        }
+        Self::measure(self.source, self.options, self.batch, base)
+    }
+
+    fn measure(source: &'a Source, options: &'a LoadOptions, batch: usize, base: brisq_models::Limits) -> Result<Self> {
         let ModelGraph { description, graph, weights, logits, .. } =
             brisq_models::build(source, &base).map_err(Error::model)?;
-        let weight_bytes = weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum();
-        let working_bytes = MemoryPlan::new(&graph, 64, Value::index).bytes() as u64 + graph.ty(logits).bytes() as u64;
-        Ok(Self { source, options, description, weight_bytes, working_bytes, base })
+        let (weight_bytes, working_bytes) = (weight_bytes(&weights), working_bytes(&graph, logits));
+        Ok(Self { source, options, description, weight_bytes, working_bytes, batch, base })
     }
 
     pub(super) fn limits(&self, context: usize) -> Limits {
-        Limits { context, sequences: self.options.sequences, batch: self.base.tokens, outputs: self.base.outputs }
+        Limits { context, sequences: self.options.sequences, batch: self.batch, outputs: self.base.outputs }
     }
 
     /// What the KV pools and the recurrent states take when they are full.
@@ -81,4 +98,12 @@ impl<'a> Blueprint<'a> {
     fn places(&self) -> usize {
         self.options.sequences + if self.options.prefix_cache_bytes == 0 { 0 } else { self.options.sequences + 3 }
     }
+}
+
+pub(super) fn weight_bytes(weights: &[Weight]) -> u64 {
+    weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum()
+}
+
+pub(super) fn working_bytes(graph: &Graph, output: Value) -> u64 {
+    MemoryPlan::new(graph, 64, Value::index).bytes() as u64 + graph.ty(output).bytes() as u64
 }

@@ -7,6 +7,7 @@ mod embedder;
 mod identity;
 mod options;
 mod place;
+mod projector;
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -18,11 +19,14 @@ pub use budget::MemoryEstimate;
 pub(crate) use embedder::load_embedder;
 pub use options::{KvType, LoadOptions};
 use place::place;
+pub(crate) use place::place_encoder;
+pub use projector::{Projector, ProjectorEstimate};
 
 use crate::disk::Disk;
 use crate::engine::{Engine, Profile};
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
+use crate::vision::{self, Vision};
 use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
 
 /// Makes a `T` of a model. It is given the tokenizer, and a check that fails once building that has.
@@ -54,7 +58,12 @@ fn assemble(
     embedder::require_generator(source, options)?;
     let chosen = choose_device(options)?;
 
-    let mut blueprints = vec![Blueprint::new(source, &options.adapters, options, chosen.batch_rows)?];
+    let main = Blueprint::new(source, &options.adapters, options, chosen.batch_rows)?;
+    let sight = projector::choose(source, options)?;
+    if let (Err(error), Projector::File(_)) = (&sight, &options.projector) {
+        log::warn!("only text will work: {error}");
+    }
+    let mut blueprints = vec![main.with_sight(&sight)?];
     let speculates = options.speculation != Speculation::Off && can_take_back(&blueprints[0]);
     let draft = match &options.speculation {
         Speculation::Draft(path) if speculates => Some(open_draft(path, &tokenizer()?, options)?),
@@ -81,15 +90,17 @@ fn assemble(
     log::info!("{} runs on {device}, with {:?}", source.path().display(), network.limits);
 
     let profile = Profile {
-        tokenizer: tokenizer()?,
+        tokenizer: tokenizer()?.with_sight(sight.clone()),
         sampling: Settings::of_model(&source.metadata),
         context,
         vocab_size,
         needs_checkpoints: network.cache.memory().forgets() && options.prefix_cache_bytes > 0,
+        encodings: Default::default(),
         #[cfg(feature = "grammar")]
         vocabulary: Default::default(),
     };
-    let mut engine = Engine::new(profile, network, speculator);
+    let vision = Vision::new(sight, device, vision::is_rounded(chosen.kind, options));
+    let mut engine = Engine::new(profile, network, speculator, vision);
     if let Some(folder) = &options.cache_dir {
         let model = identity::identify(main, &chosen, &mut engine.network)?;
         engine.disk = Some(Disk::open(folder, options.cache_dir_bytes, model)?);

@@ -7,7 +7,7 @@ use brisq_formats::Source;
 use tensor_ir::{DType, Plugin};
 
 use crate::error::ensure;
-use crate::{Adapter, Error, Pooling, Result, Speculation};
+use crate::{Adapter, Error, Pooling, Projector, Result, Speculation};
 
 pub(super) const MAX_CONTEXT: usize = 1 << 24;
 const MAX_SEQUENCES: usize = 1024;
@@ -51,6 +51,15 @@ pub struct LoadOptions {
     pub pre_tokenizer: Option<String>,
     /// LoRA adapters and control vectors. Their effects add up.
     pub adapters: Vec<Adapter>,
+    /// Where the encoder for images comes from.
+    pub projector: Projector,
+    /// The most tokens of one image, for models that have a choice: larger ones are scaled down, or get fewer tiles.
+    /// The default is the model's own, up to 4,096.
+    pub image_max_tokens: Option<usize>,
+    /// The fewest tokens of one image, for models that take any size.
+    pub image_min_tokens: Option<usize>,
+    /// Keeps the encoder's 16-bit matrices as they are. By default the CPU rounds them to Q8_0, which is faster.
+    pub exact_projector: bool,
     /// Where guesses at the next tokens come from.
     pub speculation: Speculation,
     /// The most tokens that are guessed at once. Default 16.
@@ -78,6 +87,10 @@ impl Default for LoadOptions {
             chat_template: None,
             pre_tokenizer: None,
             adapters: Vec::new(),
+            projector: Projector::Own,
+            image_max_tokens: None,
+            image_min_tokens: None,
+            exact_projector: false,
             speculation: Speculation::Off,
             max_draft_tokens: 16,
             pooling: None,

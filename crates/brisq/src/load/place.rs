@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
-use tensor_ir::{Device, Graph, Tensor, TensorSpec, Usage, Value};
+use brisq_models::{EncoderGraph, Projector, Weight};
+use tensor_ir::{Device, Graph, Program, Tensor, TensorSpec, Usage, Value};
 
 use super::Blueprint;
 use crate::cache::{Cache, Group, Memory, Pool};
@@ -17,25 +19,9 @@ pub(super) fn place(
     device: &Device,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Network> {
-    let in_file = |error: tensor_ir::Error| Error::from(error).in_file(blueprint.source.path());
     let mut model = blueprint.build(context)?;
-    check_support(&model.graph, device).map_err(in_file)?;
-
-    let specs: HashMap<Value, TensorSpec> = model.graph.tensors().collect();
-    let mut tensors: HashMap<Value, Tensor> = HashMap::new();
-    for (&value, spec) in specs.iter().filter(|(_, spec)| spec.usage() == Usage::State) {
-        tensors.insert(value, device.allocate(spec).map_err(in_file)?);
-    }
-    // A weight is held twice while it is repacked. That costs least while little else is loaded.
-    let mut weights = std::mem::take(&mut model.weights);
-    weights.sort_by_key(|weight| Reverse(weight.tensor.byte_len()));
-    for weight in weights {
-        proceed()?;
-        let bytes = weight.tensor.data().map_err(|error| Error::model(error.in_file(blueprint.source.path())))?;
-        tensors.insert(weight.value, device.upload(&specs[&weight.value], bytes).map_err(in_file)?);
-    }
-    let in_order: Vec<Tensor> = model.graph.tensors().map(|(value, _)| tensors[&value].clone()).collect();
-    let program = device.compile(&model.graph, &in_order).map_err(in_file)?;
+    let weights = std::mem::take(&mut model.weights);
+    let (program, tensors) = compile(&model.graph, weights, blueprint.source.path(), device, proceed)?;
 
     let pool = |states: &[Value]| Pool::new(states.iter().map(|state| tensors[state].clone()).collect());
     let group = |group: &brisq_models::KvGroup| Group {
@@ -46,6 +32,44 @@ pub(super) fn place(
     let memory = Memory { groups, states: model.recurrent.as_ref().map(|recurrent| pool(&recurrent.states)) };
     let cache = Cache::new(memory, blueprint.options.prefix_cache_bytes);
     Ok(Network::new(model, program, cache, blueprint.limits(context)))
+}
+
+/// The same for a projector's encoder.
+pub(crate) fn place_encoder(
+    projector: &Projector,
+    is_rounded: bool,
+    device: &Device,
+) -> Result<(EncoderGraph, Program)> {
+    let mut encoder = projector.build(is_rounded).map_err(Error::model)?;
+    let weights = std::mem::take(&mut encoder.weights);
+    let (program, _) = compile(&encoder.graph, weights, projector.path(), device, &|| Ok(()))?;
+    Ok((encoder, program))
+}
+
+fn compile(
+    graph: &Graph,
+    mut weights: Vec<Weight>,
+    path: &Path,
+    device: &Device,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<(Program, HashMap<Value, Tensor>)> {
+    let in_file = |error: tensor_ir::Error| Error::from(error).in_file(path);
+    check_support(graph, device).map_err(in_file)?;
+
+    let specs: HashMap<Value, TensorSpec> = graph.tensors().collect();
+    let mut tensors: HashMap<Value, Tensor> = HashMap::new();
+    for (&value, spec) in specs.iter().filter(|(_, spec)| spec.usage() == Usage::State) {
+        tensors.insert(value, device.allocate(spec).map_err(in_file)?);
+    }
+    // A weight is held twice while it is repacked. That costs least while little else is loaded.
+    weights.sort_by_key(|weight| Reverse(weight.tensor.byte_len()));
+    for weight in weights {
+        proceed()?;
+        let bytes = weight.tensor.data().map_err(|error| Error::model(error.in_file(path)))?;
+        tensors.insert(weight.value, device.upload(&specs[&weight.value], bytes).map_err(in_file)?);
+    }
+    let in_order: Vec<Tensor> = graph.tensors().map(|(value, _)| tensors[&value].clone()).collect();
+    Ok((device.compile(graph, &in_order).map_err(in_file)?, tensors))
 }
 
 /// Asks about every node, though only once for all the layers that have the same.

@@ -9,12 +9,15 @@ use crate::cache::PageTable;
 
 impl Network {
     pub(super) fn write_inputs(&mut self) -> Result<()> {
+        self.program.set(self.model.tokens, self.batch.tokens.len())?;
+        self.write_images()?;
         let Self { model, program, batch, cache, .. } = self;
-        program.set(model.tokens, batch.tokens.len())?;
         program.set(model.outputs, batch.outputs.len())?;
         program.input(model.token_ids)?.copy_from_slice(&batch.tokens);
         program.input(model.output_rows)?.copy_from_slice(&batch.outputs);
-        fill(program.input(model.positions)?, batch.parts.iter().flat_map(Part::positions));
+        let axes = model.graph.ty(model.positions).cols;
+        let positions = batch.parts.iter().flat_map(|part| part.positions().map(|at| part.tiles.position(at)));
+        fill(program.input(model.positions)?, positions.flat_map(|position| position.into_iter().take(axes)));
         if let Some(recurrent) = &model.recurrent {
             let rows = |part: &Part| std::iter::repeat_n(cache.sequence(part.sequence).state, part.positions.len());
             fill(program.input(recurrent.rows)?, batch.parts.iter().flat_map(rows).flatten().map(|row| row as usize));
@@ -32,7 +35,9 @@ impl Network {
             let spans = || {
                 let lists = tables().scan(0, |end, (_, table)| Some(std::mem::replace(end, *end + table.pages.len())));
                 tables().zip(lists).flat_map(|((part, table), list)| {
-                    part.positions().map(move |at| [list, group.first_visible(at) - table.start, at + 1 - table.start])
+                    let visible =
+                        |at| (group.first_visible(at) - table.start, part.tiles.visible_end(at) - table.start);
+                    part.positions().map(visible).map(move |(start, end)| [list, start, end])
                 })
             };
             fill(program.input(inputs.spans)?, spans().flatten());
@@ -40,6 +45,23 @@ impl Network {
                 let wanted = (0..).zip(spans()).filter(|(row, _)| batch.outputs.binary_search(row).is_ok());
                 fill(program.input(output_spans)?, wanted.flat_map(|(_, span)| span));
             }
+        }
+        Ok(())
+    }
+
+    /// Text takes the first row, which stays zero. An image's tokens take the others, and have no ids of their own.
+    fn write_images(&mut self) -> Result<()> {
+        let Self { model, program, batch, .. } = self;
+        let Some(inputs) = model.images else { return Ok(()) };
+        let rows = || batch.parts.iter().flat_map(|part| part.positions().map(|at| part.tiles.row(at)));
+        program.set(inputs.count, 1 + rows().flatten().count())?;
+        let places = program.input::<f32>(inputs.rows)?.chunks_exact_mut(model.description.width).skip(1);
+        places.zip(rows().flatten()).for_each(|(place, row)| place.copy_from_slice(row));
+
+        let mut numbers = 1..;
+        fill(program.input(inputs.sources)?, rows().map(|row| row.and_then(|_| numbers.next()).unwrap_or(0)));
+        for ((factor, token), row) in program.input(inputs.is_text)?.iter_mut().zip(&mut batch.tokens).zip(rows()) {
+            (*factor, *token) = if row.is_some() { (0.0_f32, 0) } else { (1.0, *token) };
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use tensor_ir::Program;
 pub(crate) use self::states::Text;
 use crate::cache::{Cache, SequenceId};
 use crate::error::ensure;
+use crate::vision::Tiles;
 use crate::{Error, ErrorKind, Input, Result};
 
 /// The sizes that a model is compiled for.
@@ -47,6 +48,7 @@ struct Batch {
 struct Part {
     sequence: SequenceId,
     positions: Range<usize>,
+    tiles: Tiles,
 }
 
 impl Network {
@@ -59,7 +61,13 @@ impl Network {
         let (row, position) = (self.batch.tokens.len(), self.cache.len(sequence));
         self.batch.tokens.extend(tokens);
         self.batch.outputs.extend(logits.map(|index| (row + index) as u32));
-        self.batch.parts.push(Part { sequence, positions: position..position + self.batch.tokens.len() - row });
+        let positions = position..position + self.batch.tokens.len() - row;
+        self.batch.parts.push(Part { sequence, positions, tiles: Tiles::default() });
+    }
+
+    /// Tells where the sequence that was added last has images. Those in this batch must be encoded.
+    pub(crate) fn show(&mut self, tiles: &Tiles) {
+        self.batch.parts.last_mut().into_iter().for_each(|part| part.tiles = tiles.clone());
     }
 
     /// Runs the batch and empties it. The caller then commits to the cache the tokens that it wants to keep.

@@ -10,9 +10,12 @@ mod examples;
 mod grammars;
 mod loading;
 mod prefixes;
+mod projectors;
 mod reference;
 mod replies;
 mod speculation;
 mod support;
 #[cfg(feature = "grammar")]
 mod tool_choice;
+mod vision;
+mod vision_reference;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brisq::{DeviceKind, KvType, LoadOptions, Model};
+use brisq::{DeviceKind, KvType, LoadOptions, Model, Projector};
 
 use super::adapters::AdapterArgs;
 use super::values::{self, Auto};
@@ -48,6 +48,8 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
 impl DeviceArgs {
     pub(crate) fn options(&self) -> LoadOptions {
         let mut options = LoadOptions::default();
+        // The commands that take images say so.
+        options.projector = Projector::Off;
         let named = self.device.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
         options.device = if self.gpu_layers == Some(0) { Some("cpu".into()) } else { named };
         options.backend_dir.clone_from(&self.backend_dir);

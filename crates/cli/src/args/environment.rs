@@ -55,7 +55,8 @@ pub(super) fn unread(command: &Command) -> Vec<String> {
 fn variables(arg: &Arg) -> Vec<String> {
     let irregular = IRREGULAR.iter().filter(|(long, _)| arg.get_long() == Some(long)).map(|(_, name)| name.to_string());
     let longs = arg.get_long_and_visible_aliases().unwrap_or_default();
-    let positives = longs.iter().filter_map(|long| long.strip_prefix("no-"));
+    // `LLAMA_ARG_MMPROJ` names a file.
+    let positives = longs.iter().filter_map(|long| long.strip_prefix("no-")).filter(|long| *long != "mmproj");
     let regular =
         longs.iter().copied().chain(positives).map(|long| PREFIX.to_owned() + &long.replace('-', "_").to_uppercase());
     irregular.chain(regular).collect()

@@ -24,6 +24,7 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["no-context-shift"], Nothing),
     (&["keep"], AnyValue),
     (&["no-mmproj"], Nothing),
+    (&["mmproj-offload"], Nothing),
     (&["kv-unified", "kvu"], Nothing),
     (&["cont-batching", "cb"], Nothing),
     (&["fit"], OptionalValue),

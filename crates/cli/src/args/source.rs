@@ -65,6 +65,14 @@ impl HubArgs {
         Ok(self.hub().update(name, showing_progress())?)
     }
 
+    pub(crate) fn fetch_address(&self, address: &str) -> Result<PathBuf> {
+        Ok(self.hub().fetch_address(address, showing_progress())?)
+    }
+
+    pub(crate) fn projector_of(&self, name: &ModelRef) -> Result<Option<ModelRef>> {
+        Ok(self.hub().projector_of(name)?)
+    }
+
     fn hub(&self) -> Hub {
         let hub = self.hf_token.iter().fold(Hub::from_env(), |hub, token| hub.with_token(token));
         if self.offline { hub.with_offline(true) } else { hub }

@@ -1,12 +1,17 @@
 //! `brisq convert`
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use brisq_formats::Source;
+use brisq_models::{ImageLimits, Projector};
 use brisq_tools::OutType;
 
 use super::writing;
 use crate::args::SourceArgs;
+
+const PROJECTOR_PREFIX: &str = "mmproj-";
 
 #[derive(clap::Args)]
 pub(crate) struct Convert {
@@ -22,6 +27,12 @@ pub(crate) struct Convert {
     /// Name this pre-tokenizer in the file, in place of the model's own
     #[arg(long, value_name = "NAME")]
     pre_tokenizer: Option<String>,
+    /// Write only the projector for images [default: a vision model's goes beside it, as mmproj-FILE]
+    #[arg(long, conflicts_with = "no_mmproj")]
+    mmproj: bool,
+    /// Write no projector
+    #[arg(long)]
+    no_mmproj: bool,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -31,7 +42,12 @@ impl Convert {
         self.source.model.extend(self.folder);
         self.source.hf_repo = self.source.hf_repo.into_iter().map(|name| name.with_safetensors()).collect();
         let input = self.source.path()?;
-        let model = brisq_models::open_with_pre_tokenizer(&input, self.pre_tokenizer.as_deref())?;
+        let model = if self.mmproj {
+            projector(&input)?
+                .with_context(|| format!("{}: this model has no projector for images", input.display()))?
+        } else {
+            brisq_models::open_with_pre_tokenizer(&input, self.pre_tokenizer.as_deref())?
+        };
         if self.pre_tokenizer.is_some() {
             // A wrong name would otherwise show only when the file is run.
             let mut options = brisq::LoadOptions::default();
@@ -43,14 +59,32 @@ impl Convert {
         let named = self.source.hf_repo.last().map(|name| name.repo().into());
         let named: PathBuf = named.or_else(|| std::path::absolute(&input).ok()).unwrap_or_default();
         let name = named.file_name().map_or("model".into(), |name| name.to_string_lossy());
-        let default = format!("{}-{type_name}.gguf", name.trim_end_matches(".gguf"));
+        let prefix = if self.mmproj { PROJECTOR_PREFIX } else { "" };
+        let default = format!("{prefix}{}-{type_name}.gguf", name.trim_end_matches(".gguf"));
         let output = match self.outfile {
             None => default.into(),
             Some(folder) if folder.is_dir() => folder.join(default),
             Some(file) => with_type(&file, type_name),
         };
-        writing::write(&output, |listener| brisq_tools::convert(&model, &output, self.outtype, listener))
+        let write = |source: &Source, output: &Path| {
+            writing::write(output, |listener| brisq_tools::convert(source, output, self.outtype, listener))
+        };
+        write(&model, &output)?;
+        if self.mmproj || self.no_mmproj || !input.is_dir() {
+            return Ok(());
+        }
+        let mut name = OsString::from(PROJECTOR_PREFIX);
+        name.extend(output.file_name());
+        let projector = projector(&input).inspect_err(|error| log::warn!("only the text model is written: {error}"));
+        projector.iter().flatten().try_for_each(|projector| write(projector, &output.with_file_name(&name)))
     }
+}
+
+/// A folder's projector, once it is known to be one that runs.
+fn projector(folder: &Path) -> Result<Option<Source>> {
+    let source = brisq_models::open_projector(folder)?;
+    source.clone().map(|source| Projector::new(source, ImageLimits::default())).transpose()?;
+    Ok(source)
 }
 
 fn with_type(file: &Path, type_name: &str) -> PathBuf {

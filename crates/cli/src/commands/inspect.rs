@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brisq::MemoryEstimate;
+use brisq::{LoadOptions, MemoryEstimate, Projector, ProjectorEstimate};
 use brisq_formats::{Source, Tensor};
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::values::{self, Auto};
-use crate::args::{EngineArgs, SourceArgs};
+use crate::args::{EngineArgs, ProjectorArgs, SourceArgs};
 use crate::console;
 
 #[derive(clap::Args)]
@@ -30,14 +30,17 @@ pub(crate) struct Inspect {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
+    projector: ProjectorArgs,
+    #[command(flatten)]
     engine: EngineArgs,
 }
 
 impl Inspect {
     /// What the file says comes first, so that it is shown even for a model that can't be run.
-    pub(crate) fn execute(self) -> Result<()> {
-        let path = self.path.clone().map_or_else(|| self.source.path(), Ok)?;
-        let options = self.engine.options(self.ctx_size)?;
+    pub(crate) fn execute(mut self) -> Result<()> {
+        self.source.model.extend(self.path);
+        let mut options = self.engine.options(self.ctx_size)?;
+        let path = self.projector.fetch(&self.source, &mut options, false)?;
         let source = brisq_models::open_with_pre_tokenizer(&path, options.pre_tokenizer.as_deref())?;
         for (key, value) in source.metadata.iter().filter(|_| self.metadata) {
             console::print_line(format_args!("{key} = {value}"))?;
@@ -46,6 +49,9 @@ impl Inspect {
             console::print_line(format_args!("{name}: {} {:?}", tensor.dtype(), tensor.dims()))?;
         }
         contents(&source)?;
+        if brisq_models::is_projector(&source) {
+            return projector(ProjectorEstimate::of(&path, &options)?);
+        }
 
         let model = brisq_models::describe(&source)?;
         fact("layers", model.layers)?;
@@ -62,8 +68,27 @@ impl Inspect {
         fact("memory", format_args!("{total} at a context of {} tokens", memory.context))?;
         [("  weights", weights), ("  cache", cache), ("  working", working)]
             .iter()
-            .try_for_each(|(part, size)| fact(part, size))
+            .try_for_each(|(part, size)| fact(part, size))?;
+        images(&path, &options)
     }
+}
+
+fn images(path: &Path, options: &LoadOptions) -> Result<()> {
+    match (ProjectorEstimate::of(path, options), &options.projector) {
+        (Ok(estimate), _) => projector(estimate),
+        (Err(error), Projector::File(_)) => Err(error.into()),
+        (Err(error), _) => fact(
+            "projector",
+            format_args!("none ({})", error.to_string().trim_start_matches(&format!("{}: ", path.display()))),
+        ),
+    }
+}
+
+fn projector(ProjectorEstimate { kind, tile_tokens, weights, working, .. }: ProjectorEstimate) -> Result<()> {
+    fact("projector", format_args!("{kind}, with up to {tile_tokens} tokens a tile"))?;
+    fact("  memory", format_args!("{} once an image arrives", BinaryBytes(weights + working)))?;
+    fact("  weights", BinaryBytes(weights))?;
+    fact("  working", BinaryBytes(working))
 }
 
 fn contents(source: &Source) -> Result<()> {

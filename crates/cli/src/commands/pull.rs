@@ -1,9 +1,10 @@
 //! `brisq pull`
 
 use anyhow::Result;
+use brisq::Projector;
 use brisq::hub::ModelRef;
 
-use crate::args::HubArgs;
+use crate::args::{HubArgs, ProjectorChoice};
 use crate::console;
 
 #[derive(clap::Args)]
@@ -13,20 +14,21 @@ pub(crate) struct Pull {
     name: Option<ModelRef>,
     #[arg(long, aliases = ["hf", "hfr"], hide = true)]
     hf_repo: Option<ModelRef>,
-    /// Also download this projector for images from the repository
-    #[arg(long, value_name = "FILE")]
-    mmproj: Option<String>,
     #[command(flatten)]
     hub: HubArgs,
+    #[command(flatten)]
+    projector: ProjectorChoice,
 }
 
 impl Pull {
     pub(crate) fn execute(self) -> Result<()> {
-        let name = self.name.or(self.hf_repo).expect("clap requires one of them");
-        let projector = self.mmproj.map(|file| name.clone().with_file(&file)).transpose()?;
-        for wanted in [self.hub.select(&name)?].into_iter().chain(projector) {
-            console::print_line(self.hub.update(&wanted)?.display())?;
+        self.projector.check(false)?;
+        let name = self.hub.select(&self.name.or(self.hf_repo).expect("clap requires one of them"))?;
+        console::print_line(self.hub.update(&name)?.display())?;
+        // The model has just brought the newest revision, whose projector this is.
+        match self.projector.resolve(Some(&name), &self.hub)? {
+            Projector::File(path) | Projector::Optional(path) => console::print_line(path.display()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }

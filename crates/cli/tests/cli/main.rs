@@ -3,7 +3,10 @@
 mod adapters;
 mod embedding;
 mod files;
+mod images;
 mod measuring;
+#[path = "../../../brisq/tests/brisq/projectors.rs"]
+mod projectors;
 mod running;
 mod support;
 #[cfg(unix)]

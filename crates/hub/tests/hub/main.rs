@@ -3,4 +3,5 @@
 mod access;
 mod caching;
 mod mock;
+mod projectors;
 mod transfers;

@@ -81,6 +81,11 @@ pub(crate) fn of(source: &Source) -> Result<&'static Architecture> {
     if name == "controlvector" || source.metadata.get("general.type")? == Some("adapter") {
         return Err(Error::new("this is an adapter and no model; use it together with the model that it's for"));
     }
+    if crate::is_projector(source) {
+        return Err(Error::new(
+            "this is a projector and no model; give it with --mmproj, beside the model that it's for",
+        ));
+    }
     ALL.iter().find(|known| known.name == name).ok_or_else(|| unknown("architecture", name))
 }
 

@@ -100,7 +100,7 @@ fn refuse_packed_weights(folder: &Path, config: &Config) -> Result<()> {
 }
 
 /// The folder's name, or the repository's for a snapshot in the Hugging Face cache.
-fn model_name(folder: &Path) -> String {
+pub(crate) fn model_name(folder: &Path) -> String {
     let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
     let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();
     match &names[..] {

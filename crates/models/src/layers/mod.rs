@@ -4,6 +4,7 @@ mod adapted;
 mod attention;
 mod encoder;
 mod feed_forward;
+mod images;
 mod linear;
 mod recurrent;
 mod rope;
@@ -25,7 +26,7 @@ use crate::adapter::{self, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;
 use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
-use crate::{Description, Error, KvGroup, Limits, ModelGraph, Recipe, Recurrent, Result, Weight};
+use crate::{Description, Error, ImageInputs, KvGroup, Limits, ModelGraph, Recipe, Recurrent, Result, Weight};
 
 /// A graph in the making. Inside [`layers`](Self::layers), tensor names are those after `blk.N.`.
 ///
@@ -53,6 +54,7 @@ pub(crate) struct Builder<'a> {
     narrowed: HashMap<Value, Value>,
     kv_groups: Vec<KvGroup>,
     recurrent: Option<Recurrent>,
+    images: Option<ImageInputs>,
     rotation: Option<Rotation>,
     adapters: Fitted,
 }
@@ -96,12 +98,12 @@ impl<'a> Builder<'a> {
         let mut graph = Graph::new();
         let tokens = graph.symbol(limits.tokens).map_err(graph_error)?;
         let outputs = graph.symbol(limits.outputs).map_err(graph_error)?;
-        let mut ids = |rows| graph.input(DType::I32, rows, 1).map_err(graph_error);
+        let mut ids = |rows, cols| graph.input(DType::I32, rows, cols).map_err(graph_error);
         Ok(Self {
-            token_ids: ids(tokens)?,
-            positions: ids(tokens)?,
+            token_ids: ids(tokens, 1)?,
+            positions: ids(tokens, images::position_axes(settings, limits))?,
             token_types: None,
-            output_rows: ids(outputs)?,
+            output_rows: ids(outputs, 1)?,
             eps: settings.eps(architecture.has_layer_norms())?,
             used: source.tensors().map(|(name, _)| name).filter(is_extra).map(str::to_owned).collect(),
             rotation: Rotation::read(source)?,
@@ -120,6 +122,7 @@ impl<'a> Builder<'a> {
             narrowed: HashMap::new(),
             kv_groups: Vec::new(),
             recurrent: None,
+            images: None,
         })
     }
 
@@ -141,6 +144,7 @@ impl<'a> Builder<'a> {
             logits,
             kv_groups: self.kv_groups,
             recurrent: self.recurrent,
+            images: self.images,
         })
     }
 
@@ -150,6 +154,7 @@ impl<'a> Builder<'a> {
         mut x: Value,
         mut block: impl FnMut(&mut Self, usize, Value) -> Result<Value>,
     ) -> Result<Value> {
+        x = self.with_images(x)?;
         for layer in 0..self.description.layers {
             self.layer = Some(layer);
             x = block(self, layer, x)?;

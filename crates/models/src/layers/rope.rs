@@ -147,8 +147,8 @@ impl Builder<'_> {
         head_dim: usize,
         pairing: Pairing,
     ) -> Result<Rope> {
-        let frequencies: Vec<f32> = frequencies.iter().map(|&frequency| frequency as f32).collect();
-        let frequencies = self.weight(name.into(), Tensor::from_f32(&frequencies), frequencies.len())?;
+        let rows = self.by_axis(frequencies.iter().map(|&frequency| frequency as f32).collect())?;
+        let frequencies = self.weight(name.into(), Tensor::from_f32(&rows), frequencies.len())?;
         let angles = self.op(op::Angles::new(magnitude as f32), &[self.positions, frequencies])?;
         Ok(Rope { angles, head_dim, pairing })
     }

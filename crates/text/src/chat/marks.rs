@@ -15,12 +15,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::ops::{Bound, Range};
 
 use super::Role;
+use super::images::UNFRAMED;
 use super::source::{Region, regions, statement_name, unescape};
 use crate::tokenizer::{Found, Tokenizer};
 
 const INDEX_DIGITS: usize = 7;
 /// The index of [`Mark::Literal`].
 const LITERAL: usize = 0;
+/// The index of [`Mark::Image`].
+const IMAGE: usize = 1;
 /// How far a control token that is built from parts may reach.
 const MAX_BUILT_BYTES: usize = 64;
 
@@ -30,6 +33,8 @@ enum Mark {
     Opening(String),
     /// The added token that follows is to be spelled out.
     Literal,
+    /// An image within a message's text.
+    Image,
 }
 
 pub(super) struct Marks {
@@ -49,7 +54,7 @@ pub(super) struct Marks {
 pub(super) struct Rendered {
     pub(super) text: String,
     /// The control tokens.
-    tokens: Vec<Found>,
+    pub(super) tokens: Vec<Found>,
     /// Where each added token starts that is to be spelled out, in ascending order.
     literals: Vec<usize>,
 }
@@ -61,7 +66,7 @@ impl Marks {
             tokenizer: tokenizer.clone(),
             controls: tokenizer.control_tokens().map(|token| (tokenizer.spelling(token).to_owned(), token)).collect(),
             secret: format!("{:020}{:020}", random.hash_one(0), random.hash_one(1)),
-            marks: vec![Mark::Literal],
+            marks: vec![Mark::Literal, Mark::Image],
             words: Role::ALL.iter().map(|role| role.as_str().to_owned()).collect(),
             fences: BTreeSet::new(),
         }
@@ -78,6 +83,10 @@ impl Marks {
 
     fn spell(&self, index: usize) -> String {
         format!("{}{index:0INDEX_DIGITS$}", self.secret)
+    }
+
+    pub(super) fn mark_image(&self) -> String {
+        self.spell(IMAGE)
     }
 
     /// A tool's result, with a mark before each of the template's fences.
@@ -170,6 +179,10 @@ impl Marks {
                     rendered.literals.push(start);
                     ("", None)
                 }
+                Mark::Image => {
+                    rendered.push_token("", UNFRAMED);
+                    ("", None)
+                }
             };
             rendered.text.extend([spelling, rest]);
             rendered.tokens.extend(token.map(|token| (start..start + self.tokenizer.spelling(token).len(), token)));
@@ -196,6 +209,20 @@ impl Rendered {
         self.text += markup;
     }
 
+    pub(super) fn push_token(&mut self, spelling: &str, token: u32) {
+        self.tokens.push(shifted(self.text.len())((0..spelling.len(), token)));
+        self.text += spelling;
+    }
+
+    /// Appends a stretch between the control tokens of another.
+    pub(super) fn push_text_of(&mut self, other: &Self, stretch: Range<usize>) {
+        let literals = other.literals[other.literals.partition_point(|&start| start < stretch.start)..].iter();
+        let within = literals.take_while(|&&start| start < stretch.end);
+        self.literals.extend(within.map(|start| start - stretch.start + self.text.len()));
+        self.text += &other.text[stretch];
+    }
+
+    /// A model that expects a BOS token gets exactly one.
     pub(super) fn encode(&self, tokenizer: &Tokenizer) -> Vec<u32> {
         let in_text = |stretch: Range<usize>| {
             let found = tokenizer.find_added(&self.text[stretch.clone()], false).map(shifted(stretch.start));
@@ -210,6 +237,9 @@ impl Rendered {
         added.extend(in_text(done..self.text.len()));
         let mut tokens = Vec::new();
         tokenizer.encode_around(&self.text, added, &mut tokens);
+        if let Some(bos) = tokenizer.bos().filter(|&bos| tokenizer.adds_bos() && tokens.first() != Some(&bos)) {
+            tokens.insert(0, bos);
+        }
         tokens
     }
 }

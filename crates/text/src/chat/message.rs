@@ -97,6 +97,15 @@ pub(super) enum Arguments {
     AsText,
 }
 
+/// How a template is handed a message's content.
+#[derive(Clone, Copy)]
+pub(super) struct Content<'a> {
+    /// Whether even plain text has to be a list of parts.
+    pub(super) is_listed: bool,
+    /// The text that stands for an image, if the template isn't to be told of it.
+    pub(super) image: Option<&'a str>,
+}
+
 impl Message {
     /// A message of text.
     pub fn new(role: Role, text: impl Into<String>) -> Self {
@@ -142,9 +151,29 @@ impl Message {
         self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
     }
 
-    /// The message as transformers hands it to a template.
-    pub(super) fn to_json(&self, form: Arguments) -> Json {
-        let mut message = json!({ "role": self.role.as_str(), "content": self.text() });
+    /// The content as transformers hands it to a template, with `mark` of each stretch of text.
+    pub(super) fn content_json(&self, form: Content, mark: impl Fn(String) -> String) -> Json {
+        let text = |parts: &[Part]| {
+            let pieces =
+                parts.iter().map(|part| if let Part::Text(text) = part { text } else { form.image.unwrap_or("") });
+            mark(pieces.collect())
+        };
+        let item = |parts: &[Part]| match parts {
+            [Part::Image(_)] if form.image.is_none() => json!({ "type": "image" }),
+            _ => json!({ "type": "text", "text": text(parts) }),
+        };
+        match (form.image.is_none() && self.images().next().is_some(), form.is_listed) {
+            (true, _) => {
+                self.content.chunk_by(|a, b| matches!((a, b), (Part::Text(_), Part::Text(_)))).map(item).collect()
+            }
+            (_, true) => json!([item(&self.content)]),
+            _ => text(&self.content).into(),
+        }
+    }
+
+    /// The whole message in that form.
+    pub(super) fn to_json(&self, content: Json, form: Arguments) -> Json {
+        let mut message = json!({ "role": self.role.as_str(), "content": content });
         let reasoning = &self.reasoning.clone().filter(|reasoning| !reasoning.is_empty());
         let optional = [
             ("reasoning_content", reasoning),

@@ -1,6 +1,7 @@
 //! Conversations, and the templates that turn them into prompts.
 
 mod environment;
+mod images;
 mod json;
 mod limits;
 mod marks;
@@ -19,8 +20,9 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::reply::Format;
 use crate::{Error, Markup, ReplyParser, Result, Tokenizer, keys};
+pub use images::{ImageSyntax, ImageTokens};
 use marks::{Marks, Rendered};
-use message::Arguments;
+use message::{Arguments, Content};
 pub use message::{Message, Part, Role, ToolCall};
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
@@ -68,6 +70,8 @@ pub struct ChatTemplate {
     marks: Marks,
     format: Format,
     knows_tools: OnceLock<bool>,
+    /// Whether it loses content that isn't a list of parts, as the templates of some vision models do.
+    needs_lists: bool,
 }
 
 impl ChatTemplate {
@@ -103,23 +107,54 @@ impl ChatTemplate {
             environment.add_global(name, token.map(|token| marks.mark_token(token)).unwrap_or_default());
         }
         let format = Format::of_template(tool_use.unwrap_or(default), tokenizer);
-        Ok(Self { environment, tokenizer: tokenizer.clone(), marks, format, knows_tools: OnceLock::new() })
+        let mut template = Self {
+            environment,
+            tokenizer: tokenizer.clone(),
+            marks,
+            format,
+            knows_tools: OnceLock::new(),
+            needs_lists: false,
+        };
+        template.needs_lists = default.contains("image") && !template.shows_text(false) && template.shows_text(true);
+        Ok(template)
+    }
+
+    fn shows_text(&self, is_listed: bool) -> bool {
+        const PROBE: &str = "Is this shown?";
+        let content = Content { is_listed, image: None };
+        let output = self.run(&[Message::user(PROBE)], &ChatOptions::default(), content, Arguments::Parsed);
+        output.is_ok_and(|output| output.contains(PROBE))
     }
 
     /// The prompt for a conversation. Only the template makes control tokens, and a model that expects a BOS token
     /// gets exactly one.
     pub fn encode(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
-        let mut tokens = self.rendered(messages, options)?.encode(&self.tokenizer);
-        if let Some(bos) = self.tokenizer.bos().filter(|&bos| self.tokenizer.adds_bos() && tokens.first() != Some(&bos))
-        {
-            tokens.insert(0, bos);
-        }
-        Ok(tokens)
+        self.encode_with_images(messages, options, &[])
+    }
+
+    /// The same for messages with images, of which `images` has one for each.
+    pub fn encode_with_images(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+        images: &[ImageTokens],
+    ) -> Result<Vec<u32>> {
+        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer))
     }
 
     /// The prompt as text, for display. Tokenizing it again would let a message's text become control tokens.
     pub fn render(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
-        Ok(self.rendered(messages, options)?.text)
+        self.render_with_images(messages, options, &[])
+    }
+
+    /// The same for messages with images. Each run of rows shows as one placeholder.
+    pub fn render_with_images(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+        images: &[ImageTokens],
+    ) -> Result<String> {
+        Ok(self.rendered(messages, options, images)?.text)
     }
 
     /// A parser for the reply to `prompt`, which [`ChatTemplate::encode`] made with `options`.
@@ -148,23 +183,38 @@ impl ChatTemplate {
             let parameters = json!({ "type": "object", "properties": {} });
             let function = json!({ "name": "tool_probe", "description": "", "parameters": parameters });
             let tools = vec![json!({ "type": "function", "function": function })];
-            let prompt =
-                self.run(&[Message::user("?")], &ChatOptions { tools, ..Default::default() }, Arguments::Parsed);
+            let options = ChatOptions { tools, ..Default::default() };
+            let content = Content { is_listed: self.needs_lists, image: None };
+            let prompt = self.run(&[Message::user("?")], &options, content, Arguments::Parsed);
             prompt.ok().is_none_or(|prompt| prompt.contains("tool_probe"))
         })
     }
 
-    fn rendered(&self, messages: &[Message], options: &ChatOptions) -> Result<Rendered> {
+    /// A template that knows of images places them. For any other, they are part of the text.
+    fn rendered(&self, messages: &[Message], options: &ChatOptions, images: &[ImageTokens]) -> Result<Rendered> {
+        let lost = || Error::Template("it has no place for each of the images".into());
+        if messages.iter().flat_map(Message::images).count() != images.len() {
+            return Err(lost());
+        }
+        let attempt = |image: Option<&str>| {
+            let rendered = self.unexpanded(messages, options, Content { is_listed: self.needs_lists, image })?;
+            rendered.with_images(&self.tokenizer, images).ok_or_else(lost)
+        };
+        attempt(None)
+            .or_else(|error| if images.is_empty() { Err(error) } else { attempt(Some(&self.marks.mark_image())) })
+    }
+
+    fn unexpanded(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
         let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
         let messages = &if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
             Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.1))
         } else {
             Cow::Borrowed(messages)
         };
-        let mut output = self.run(messages, options, Arguments::Parsed);
+        let mut output = self.run(messages, options, content, Arguments::Parsed);
         // Templates disagree on whether a call's arguments are an object or its text.
         if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
-            output = self.run(messages, options, Arguments::AsText).or(output);
+            output = self.run(messages, options, content, Arguments::AsText).or(output);
         }
         let mut rendered = self.marks.resolve(&output.map_err(|error| failure(&error, &self.marks))?);
         if options.thinking() == Some(false) && options.add_generation_prompt {
@@ -175,7 +225,13 @@ impl ChatTemplate {
         Ok(rendered)
     }
 
-    fn run(&self, messages: &[Message], options: &ChatOptions, form: Arguments) -> Result<String, minijinja::Error> {
+    fn run(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+        content: Content,
+        form: Arguments,
+    ) -> Result<String, minijinja::Error> {
         let has_tools = !options.tools.is_empty();
         let mut variables = vec![("documents", Value::from(()))];
         if let Some(thinking) = options.thinking() {
@@ -186,11 +242,8 @@ impl ChatTemplate {
         }
         variables.extend(options.kwargs.iter().map(|(name, value)| (name.as_str(), json::to_value(value))));
         let to_value = |message: &Message| {
-            let mut json = message.to_json(form);
-            if message.role == Role::Tool {
-                json["content"] = self.marks.mark_result(&message.text()).into();
-            }
-            json::to_value(&json)
+            let mark = |text: String| if message.role == Role::Tool { self.marks.mark_result(&text) } else { text };
+            json::to_value(&message.to_json(message.content_json(content, mark), form))
         };
         variables.extend([
             ("messages", messages.iter().map(to_value).collect()),

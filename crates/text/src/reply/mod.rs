@@ -54,7 +54,7 @@ impl ReplyParser {
             }
             Layout::Harmony => Machine::Harmony(Harmony::new(prompt_ending)),
         };
-        Self { machine, input: Input::default(), output: Output::new(!tools.is_empty()) }
+        Self { machine, input: Input::default(), output: Output::new(!tools.is_empty(), prompt_ending.ends_with(':')) }
     }
 
     /// The spellings that the parser has to see even if they are control tokens: pass them to

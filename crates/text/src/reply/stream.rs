@@ -84,15 +84,26 @@ pub(super) struct Output {
     reasoning: Trimmer,
     text: Trimmer,
     expects_calls: bool,
+    /// Whether the prompt ends as in `Assistant:`, so that the model writes the space after it.
+    follows_label: bool,
     has_reasoned: bool,
     calls: usize,
     random: RandomState,
 }
 
 impl Output {
-    pub(super) fn new(expects_calls: bool) -> Self {
+    pub(super) fn new(expects_calls: bool, follows_label: bool) -> Self {
         let (reasoning, text, random) = Default::default();
-        Self { events: Vec::new(), reasoning, text, expects_calls, has_reasoned: false, calls: 0, random }
+        Self {
+            events: Vec::new(),
+            reasoning,
+            text,
+            expects_calls,
+            follows_label,
+            has_reasoned: false,
+            calls: 0,
+            random,
+        }
     }
 
     pub(super) fn reasoning(&mut self, text: &str) {
@@ -104,7 +115,7 @@ impl Output {
     }
 
     pub(super) fn text(&mut self, text: &str) {
-        let mut text = self.text.push(text, self.has_reasoned || self.calls > 0);
+        let mut text = self.text.push(text, self.follows_label || self.has_reasoned || self.calls > 0);
         if self.text.has_text && !self.expects_calls {
             text += &std::mem::take(&mut self.text.held);
         }

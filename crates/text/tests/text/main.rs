@@ -1,6 +1,7 @@
 //! The crate as its users see it.
 
 mod chat;
+mod images;
 mod import;
 mod llama_cpp;
 mod reply;

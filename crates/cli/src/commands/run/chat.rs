@@ -2,19 +2,21 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result};
-use brisq::{Message, Model, Prompt, Request};
+use anyhow::{Context, Result, ensure};
+use brisq::{Image, Message, Model, Prompt, Request};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use super::reply;
+use super::{question, reply};
 use crate::console;
 use crate::interrupt::Interrupt;
 
+const IMAGE: &str = "/image";
 const HELP: &str = "\
-/clear  forget the conversation
-/exit   leave, as Ctrl-D does
-/help   show this
+/image FILE  add an image to the next message
+/clear       forget the conversation
+/exit        leave, as Ctrl-D does
+/help        show this
 Ctrl-C stops a reply. End a line with \\ to go on in the next one.";
 
 pub(super) struct Chat {
@@ -25,11 +27,13 @@ pub(super) struct Chat {
     turns: Vec<[Message; 2]>,
     /// Whether each input is continued by itself, with no template and no history.
     raw: bool,
+    /// The images for the next question.
+    images: Vec<Image>,
 }
 
 impl Chat {
-    pub(super) fn new(model: Model, request: Request, system: Option<Message>, raw: bool) -> Self {
-        Self { model, request, system, turns: Vec::new(), raw }
+    pub(super) fn new(model: Model, request: Request, system: Option<Message>, raw: bool, images: Vec<Image>) -> Self {
+        Self { model, request, system, turns: Vec::new(), raw, images }
     }
 
     /// `first` is a message, even if it looks like a command.
@@ -59,7 +63,14 @@ impl Chat {
                 "/help" | "/?" => console::note(HELP),
                 "/clear" => {
                     self.turns.clear();
+                    self.images.clear();
                     console::note("The conversation is forgotten.");
+                }
+                line if line.split_whitespace().next() == Some(IMAGE) => {
+                    match self.add_image(line[IMAGE.len()..].trim()) {
+                        Err(error) if input.editor.is_some() => console::note(&format!("error: {error}")),
+                        added => added?,
+                    }
                 }
                 _ => return Ok(Some(text)),
             }
@@ -67,13 +78,25 @@ impl Chat {
         Ok(None)
     }
 
+    fn add_image(&mut self, file: &str) -> Result<()> {
+        ensure!(!file.is_empty(), "name a file, as in {IMAGE} photo.jpg");
+        let image = question::open_typed_image(file)?;
+        if !self.model.accepts_images() {
+            // The error tells why.
+            self.model.tokenizer().encode_chat(&[Message::user("").with_image(image.clone())], &self.request.chat)?;
+        }
+        console::note(&format!("The next message has this image of {} x {} pixels.", image.width(), image.height()));
+        self.images.push(image);
+        Ok(())
+    }
+
     fn answer(&mut self, text: String) -> Result<()> {
-        let interrupt = Interrupt::catch();
+        let (interrupt, images) = (Interrupt::catch(), std::mem::take(&mut self.images));
         if self.raw {
-            self.request.prompt = Prompt::Text(text);
+            self.request.prompt = question::raw_prompt(text, images);
             return reply::stream(&mut self.model, &self.request, Some(&interrupt)).map(drop);
         }
-        let question = Message::user(text);
+        let question = question::message(text, images);
         self.make_room(&question)?;
         self.request.prompt = Prompt::Chat(self.messages(0, &question));
         let reply = reply::stream(&mut self.model, &self.request, Some(&interrupt))?;

@@ -2,14 +2,19 @@
 
 mod chat;
 mod prompt;
+mod question;
 mod reply;
 mod system;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
-use brisq::{Message, Request};
+use brisq::{Message, ProjectorEstimate, Request};
 
 use crate::args::values::{self, Auto};
-use crate::args::{DiskArgs, EngineArgs, FormArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs};
+use crate::args::{
+    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
+};
 use chat::Chat;
 use prompt::PromptArgs;
 use system::SystemArgs;
@@ -18,6 +23,9 @@ use system::SystemArgs;
 pub(crate) struct Run {
     #[command(flatten)]
     prompt: PromptArgs,
+    /// A PNG, JPEG, WebP or GIF file to ask about; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// The most tokens of a reply; -1 means no limit
     #[arg(short = 'n', long, visible_alias = "n-predict", value_name = "N")]
     #[arg(default_value = "-1", value_parser = values::limit)]
@@ -44,6 +52,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
+    projector: ProjectorArgs,
+    #[command(flatten)]
     system: SystemArgs,
     #[command(flatten)]
     template: TemplateArgs,
@@ -68,7 +78,12 @@ impl Run {
         let mut request = self.request()?;
         self.speculation.apply(&mut options, &self.source.hub)?;
         self.disk.apply(&mut options);
-        let path = self.source.path()?;
+        let images = question::open_images(&self.image)?;
+        let path = self.projector.fetch(&self.source, &mut options, !images.is_empty())?;
+        if !images.is_empty() {
+            // A model that can't take them says so before its weights are loaded.
+            ProjectorEstimate::of(&path, &options)?;
+        }
         let prompt = self.prompt.read(!keeps_chatting)?;
         let mut model = self.engine.device.load(&path, &options)?;
 
@@ -81,13 +96,13 @@ impl Run {
         match prompt {
             Some(prompt) if !keeps_chatting => {
                 request.prompt = if raw {
-                    brisq::Prompt::Text(prompt)
+                    question::raw_prompt(prompt, images)
                 } else {
-                    brisq::Prompt::Chat(system.into_iter().chain([Message::user(prompt)]).collect())
+                    brisq::Prompt::Chat(system.into_iter().chain([question::message(prompt, images)]).collect())
                 };
                 reply::stream(&mut model, &request, None).map(drop)
             }
-            first => Chat::new(model, request, system, raw).run(first, self.single_turn),
+            first => Chat::new(model, request, system, raw, images).run(first, self.single_turn),
         }
     }
 

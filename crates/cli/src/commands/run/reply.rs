@@ -9,9 +9,17 @@ use crate::interrupt::Interrupt;
 /// The answer goes to standard output, and what the model thinks first to standard error.
 pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&Interrupt>) -> Result<Reply> {
     let (mut stream, mut reply) = (model.generate(request)?, Reply::default());
-    let mut is_thinking = false;
+    let (mut is_thinking, mut bar) = (false, None);
     while let Some(event) = stream.next() {
         let event = event?;
+        match event {
+            Event::ImageProgress { done, total, .. } => {
+                log::info!("images: {done} of {total} tiles encoded");
+                bar.get_or_insert_with(console::Progress::of_tiles).show("Encoding", done as u64, total as u64);
+            }
+            Event::Progress { .. } => {}
+            _ => bar = None,
+        }
         if matches!(event, Event::Text(_) | Event::Done(..)) && std::mem::take(&mut is_thinking) {
             console::aside("\n\n");
         }

@@ -7,7 +7,9 @@ use brisq::{LoadOptions, Request};
 use brisq_server::Server;
 
 use crate::args::values::{self, Auto};
-use crate::args::{DiskArgs, EngineArgs, FormArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs};
+use crate::args::{
+    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
+};
 use crate::console;
 use listening::ListeningArgs;
 
@@ -42,6 +44,8 @@ pub(crate) struct Serve {
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
+    projector: ProjectorArgs,
+    #[command(flatten)]
     listening: ListeningArgs,
     #[command(flatten)]
     template: TemplateArgs,
@@ -59,7 +63,8 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn execute(self) -> Result<()> {
-        let (loading, defaults, path) = (self.load_options()?, self.defaults()?, self.source.path()?);
+        let (mut loading, defaults) = (self.load_options()?, self.defaults()?);
+        let path = self.projector.fetch(&self.source, &mut loading, false)?;
         let mut options = self.listening.options();
         options.names = self.alias.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
         if options.names.is_empty() {

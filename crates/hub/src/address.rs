@@ -1,0 +1,72 @@
+//! One GGUF file from any address, kept in the cache under a hash of that address.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use ring::digest;
+
+use crate::cache::{file_size, temporary_beside};
+use crate::download::{BUFFER_SIZE, hex};
+use crate::error::{AtPath, Error, Result};
+use crate::http::{Client, network_error, transport_failure};
+use crate::hub::Hub;
+use crate::progress::{Reporter, Stage};
+use crate::retry::{Failure, Retries};
+use crate::url::Url;
+
+const WHAT: &str = "the file";
+
+pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Result<PathBuf> {
+    let url = Url::parse(address.trim());
+    let url =
+        url.ok_or(Error::BadSetting { name: "the address", problem: "is not valid; write it as https://HOST/PATH" })?;
+    let (cache, name) = (hub.cache_dir()?, hex(digest::digest(&digest::SHA256, address.trim().as_bytes())));
+    // Python's client takes every folder in the cache for a repository, except hidden ones.
+    let folder = cache.join(".brisq");
+    let path = folder.join(name).with_extension("gguf");
+    if file_size(&path).is_some() {
+        return Ok(path);
+    }
+    if hub.offline {
+        return Err(Error::NotCached { model: url.page(), cache: cache.to_owned(), cached: Vec::new() });
+    }
+    fs::create_dir_all(&folder).at(&folder)?;
+    let (client, partial, mut retries) = (Client::new(hub)?, temporary_beside(&path), Retries::new(hub.retries.min(2)));
+    while let Err(failure) = receive(&client, &url, &partial, reporter) {
+        let _ = fs::remove_file(&partial);
+        retries.absorb(failure, reporter)?;
+    }
+    fs::rename(&partial, &path).at(&path).map(|()| path)
+}
+
+/// There is no hash to check a part against, so each attempt starts from the first byte.
+fn receive(client: &Client<'_>, url: &Url, partial: &Path, reporter: &mut Reporter<'_>) -> Result<(), Failure> {
+    let answer = client.get(url.clone(), 0, WHAT)?;
+    let unusable = |problem: String| Error::BadAddress { page: url.page(), problem };
+    match answer.status() {
+        200 => {}
+        status @ (408 | 429 | 500..) => {
+            return Err(Failure::Busy(network_error(WHAT, url, format!("HTTP {status}")), None));
+        }
+        status => return Err(unusable(format!("the answer is HTTP {status}")).into()),
+    }
+    let name = url.uri().path().rsplit('/').next().unwrap_or_default();
+    reporter.start_file(name, 0, answer.response.body().content_length().unwrap_or(0));
+    let broken = |error: io::Error| transport_failure(WHAT, url, error.into());
+    let (mut body, mut piece) = (answer.response.into_body().into_reader(), Vec::new());
+    let (mut file, mut length) = (File::create(partial).at(partial)?, 0);
+    loop {
+        piece.clear();
+        body.by_ref().take(BUFFER_SIZE as u64).read_to_end(&mut piece).map_err(broken)?;
+        if length == 0 && !piece.starts_with(b"GGUF") {
+            return Err(unusable("it is no GGUF file, but perhaps a page about one".into()).into());
+        }
+        if piece.is_empty() {
+            return Ok(file.sync_data().at(partial)?);
+        }
+        file.write_all(&piece).at(partial)?;
+        length += piece.len() as u64;
+        reporter.report(Stage::Downloading, length)?;
+    }
+}

@@ -1,0 +1,46 @@
+//! Finding a repository's projector, and fetching one from any address.
+
+use std::fs;
+use std::ops::ControlFlow;
+
+use crate::mock::{Mock, Reply, fetch};
+
+#[test]
+fn the_projector_is_the_nearest_of_the_best_type() {
+    let usual = "m-Q4_K_M.gguf m-BF16.gguf m-F32.gguf mmproj-BF16.gguf mmproj-m-f16.gguf";
+    for (listing, name, expected) in [
+        (usual, "o/r", Some("mmproj-m-f16.gguf")),
+        (usual, "o/r:BF16", Some("mmproj-BF16.gguf")),
+        ("m-Q2_0.gguf m.mmproj-Q8_0.gguf m.mmproj-f16.gguf", "o/r", Some("m.mmproj-Q8_0.gguf")),
+        ("b/m-Q4_0.gguf a/mmproj-Q8_0.gguf b/mmproj.gguf mmproj-Q8_0.gguf", "o/r", Some("b/mmproj.gguf")),
+        ("b/m-Q4_0.gguf a/mmproj-Q8_0.gguf mmproj-F32.gguf", "o/r", Some("mmproj-F32.gguf")),
+        ("m-Q4_0.gguf mmproj.txt", "o/r", None),
+        ("config.json model.safetensors mmproj-F16.gguf", "o/r", None),
+    ] {
+        let mock = Mock::new(&listing.split(' ').collect::<Vec<_>>());
+        fetch(&mock.hub(), name).unwrap();
+        assert!(mock.downloads().iter().all(|file| !file.contains("mmproj")));
+        let projector = mock.hub().projector_of(&name.parse().unwrap()).unwrap();
+        assert_eq!(projector.map(|name| name.to_string()), expected.map(|file| format!("o/r:{file}")), "{listing}");
+        assert!(mock.requests().is_empty());
+    }
+}
+
+#[test]
+fn only_a_whole_gguf_file_is_kept_from_an_address_and_the_token_stays_home() {
+    let (mock, elsewhere) = (Mock::new(&[]), Mock::new(&[]));
+    let hub = mock.hub().with_token("secret").with_retries(0);
+    let get = || hub.fetch_address(&format!("{}/p.gguf?key=1", elsewhere.address), |_| ControlFlow::Continue(()));
+    let whole = || Reply::ok("GGUF and the rest");
+    let mut replies = [Reply::status(404), Reply::ok("<html>"), Reply { cut: Some(6), ..whole() }, whole()].into_iter();
+    elsewhere.intercept(move |_, _| replies.next().unwrap());
+    for cause in ["HTTP 404", "no GGUF file", "broke off"] {
+        let error = get().unwrap_err().to_string();
+        assert!(error.contains(cause) && !error.contains("key=1"), "{error}");
+    }
+    let path = get().unwrap();
+    assert_eq!((fs::read(&path).unwrap(), get().unwrap()), (whole().body, path.clone()));
+    assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
+    let requests = elsewhere.requests();
+    assert!(requests.len() == 4 && requests.iter().all(|request| !request.headers.contains_key("authorization")));
+}

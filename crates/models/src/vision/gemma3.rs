@@ -1,0 +1,58 @@
+//! Gemma 3. SigLIP encodes one square, and the mean of each square of patches becomes a row.
+
+use brisq_image::Filter;
+use brisq_text::ImageSyntax;
+use tensor_ir::op::{self, NormKind};
+use tensor_ir::{Op, Value};
+
+use super::shape::Fit;
+use super::{Encoder, ImageAttention, Importer, Kind, one_square};
+use crate::{Result, values};
+
+pub(super) const GEMMA3: Kind = Kind {
+    name: "gemma3",
+    model_types: &["gemma3"],
+    tensor_names: &[("mm_input_projection_weight", PROJECTION), ("mm_soft_emb_norm", "mm.soft_emb_norm")],
+    merge: (MERGE, 4),
+    filter: Filter::Bilinear,
+    syntax: ImageSyntax::new("<start_of_image>", ["", ""]),
+    attention: ImageAttention::Bidirectional,
+    import,
+    tiles: one_square,
+    markup: |_, _| vec!["\n\n<start_of_image>".into(), "<end_of_image>\n\n".into()],
+    cut: |shape, image| vec![shape.square(image, Fit::Stretch)],
+    build,
+};
+
+const MERGE: &str = "projector.scale_factor";
+const PROJECTION: &str = "mm.input_projection.weight";
+
+fn import(i: &mut Importer) -> Result<()> {
+    const NORM: &str = "mm.soft_emb_norm.weight";
+    i.siglip_defaults();
+    i.transformer()?;
+    i.processor.allow_only("do_pan_and_scan", false)?;
+    let patches = i.config.count("image_size")? / i.config.count("patch_size")?;
+    i.set(MERGE, patches / i.outer.count_or("mm_tokens_per_image", 256)?.isqrt());
+    let norm = values::map(i.out.tensor(NORM)?, |weight| weight + 1.0)?;
+    i.out.insert(NORM, norm);
+    Ok(())
+}
+
+fn build(e: &mut Encoder) -> Result<Value> {
+    let x = e.embed_square()?;
+    let x = e.transform(x, e.shape.layers, None)?;
+    let x = e.merge(x)?;
+    let x = e.sum_runs(x)?;
+    let x = e.op(op::Scale::new((e.shape.merge.pow(2) as f32).recip()), &[x])?;
+    let x = e.norm(x, NormKind::Rms, "mm.soft_emb_norm")?;
+
+    // This matrix is stored with a row for each input.
+    let (inputs, outputs) = (e.shape.width, e.source.tensor(PROJECTION)?.row_len());
+    let stored = e.tensor(PROJECTION, &[outputs, inputs])?;
+    let transposed = values::derive(&stored, &[inputs, outputs], move |stored| {
+        Ok((0..outputs).flat_map(|output| stored[output..].iter().copied().step_by(outputs)).collect())
+    })?;
+    let projection = e.weight(PROJECTION, transposed, inputs)?;
+    e.op(Op::MatMul, &[x, projection])
+}

@@ -1,0 +1,205 @@
+//! Projectors: vision encoders that turn an image into rows of a language model's input. Each kind has one file.
+
+mod encoder;
+mod gemma3;
+mod idefics3;
+mod import;
+mod llava;
+mod qwen3vl;
+mod shape;
+mod transformer;
+
+use std::path::Path;
+
+use brisq_formats::Source;
+use brisq_image::{Filter, Pixels, Size};
+use brisq_text::{ImageSyntax, ImageTokens};
+use tensor_ir::Value;
+
+use self::encoder::Encoder;
+pub use self::encoder::EncoderGraph;
+use self::import::Importer;
+pub use self::shape::ImageLimits;
+use self::shape::Shape;
+use crate::refusal::printable;
+use crate::{Error, Limits, ModelGraph, Result};
+
+const ARCHITECTURE: &str = "clip";
+const ALL: &[Kind] = &[idefics3::IDEFICS3, llava::LLAVA, gemma3::GEMMA3, qwen3vl::QWEN3VL];
+
+struct Kind {
+    /// GGUF's `clip.projector_type`.
+    name: &'static str,
+    /// The values of `model_type` in `config.json` that have it.
+    model_types: &'static [&'static str],
+    /// Its Hugging Face modules with their GGUF names, besides those that all encoders share.
+    tensor_names: &'static [(&'static str, &'static str)],
+    /// The key for the patches along the side of one token, and its default.
+    merge: (&'static str, usize),
+    filter: Filter,
+    syntax: ImageSyntax,
+    attention: ImageAttention,
+    /// Writes the keys for a folder.
+    import: fn(&mut Importer) -> Result<()>,
+    /// The tiles for an image of this size, in pixels.
+    tiles: fn(&Shape, Size) -> Vec<Size>,
+    /// The markup before each of those tiles, and last that after them all.
+    markup: fn(&Shape, Size) -> Vec<String>,
+    /// Makes the tiles.
+    cut: fn(&Shape, &Pixels) -> Vec<Pixels>,
+    /// Goes from a tile's patches to its rows.
+    build: fn(&mut Encoder) -> Result<Value>,
+}
+
+/// How a language model treats an image's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ImageAttention {
+    /// As it treats text.
+    Causal,
+    /// The rows of a tile all see each other, so they must be in one run.
+    Bidirectional,
+    /// Each has a position across and down, and the image counts for as many positions as its longer side.
+    Grid,
+}
+
+/// Opens an mmproj file as it is, or the vision half of a Hugging Face folder as the file that it converts to. A folder
+/// with no vision half gives nothing.
+pub fn open_projector(path: impl AsRef<Path>) -> Result<Option<Source>> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        return import::import(path).map_err(|error| error.in_file(path));
+    }
+    let source = brisq_formats::open_gguf(path)?;
+    if !is_projector(&source) {
+        return Err(Error::new("this is not a projector; name the model's mmproj file").in_file(path));
+    }
+    Ok(Some(source))
+}
+
+/// Whether this is an mmproj file, of any kind.
+pub fn is_projector(source: &Source) -> bool {
+    matches!(source.metadata.get("general.architecture"), Ok(Some(ARCHITECTURE)))
+}
+
+/// A projector whose settings and tensor shapes are checked. None of its weights has been read.
+#[derive(Clone)]
+pub struct Projector {
+    source: Source,
+    kind: &'static Kind,
+    shape: Shape,
+    width: usize,
+}
+
+impl Projector {
+    /// Checks what [`open_projector`] gave.
+    pub fn new(source: Source, limits: ImageLimits) -> Result<Self> {
+        let in_file = |error: Error| error.in_file(source.path());
+        let kind = kind_of(&source).map_err(in_file)?;
+        let shape = Shape::read(&source, kind, limits).map_err(in_file)?;
+        let mut projector = Self { source, kind, shape, width: 0 };
+        let encoder = projector.build(false)?;
+        projector.width = encoder.graph.ty(encoder.rows).cols;
+        Ok(projector)
+    }
+
+    /// The file or folder that it comes from.
+    pub fn path(&self) -> &Path {
+        self.source.path()
+    }
+
+    /// GGUF's name for its kind, such as `idefics3`.
+    pub fn kind(&self) -> &'static str {
+        self.kind.name
+    }
+
+    /// The values in each row that it makes, which must be the language model's width.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Refuses a language model that it wasn't made for.
+    pub fn check_fit(&self, model: &Source) -> Result<()> {
+        let limits = Limits { images: true, ..Limits::default() };
+        let ModelGraph { description, graph, positions, .. } = crate::build(model, &limits)?;
+        let (ours, theirs) = (self.width, description.width);
+        let mismatch = match self.attention() {
+            _ if ours != theirs => format!("it makes rows of {ours} values, and the model takes {theirs}"),
+            ImageAttention::Grid if graph.ty(positions).cols == 1 => "the model has no rope on several axes".into(),
+            _ => return Ok(()),
+        };
+        let model = model.path().display();
+        let message = format!("this projector doesn't fit {model}: {mismatch}; use the one that was published with it");
+        Err(Error::new(message).in_file(self.path()))
+    }
+
+    /// How the language model must treat the rows.
+    pub fn attention(&self) -> ImageAttention {
+        self.kind.attention
+    }
+
+    /// How prompts spell an image.
+    pub fn syntax(&self) -> ImageSyntax {
+        self.kind.syntax
+    }
+
+    /// The most rows of one tile.
+    pub fn tile_rows(&self) -> usize {
+        self.shape.tile_rows
+    }
+
+    /// The rows across and down of each tile that an image of this size is cut into.
+    pub fn tiles(&self, image: Size) -> Vec<Size> {
+        let token_side = self.shape.token_side();
+        (self.kind.tiles)(&self.shape, image).into_iter().map(|tile| tile.map(|side| side / token_side)).collect()
+    }
+
+    /// What stands in a prompt for an image of this size, with `row` for each of its rows.
+    pub fn tokens(&self, image: Size, row: u32) -> ImageTokens {
+        let rows = self.tiles(image).into_iter().map(Size::area).chain([0]);
+        ImageTokens::new(self.kind.syntax, row, (self.kind.markup)(&self.shape, image).into_iter().zip(rows).collect())
+    }
+
+    /// Resizes an image and cuts it into its [`tiles`](Self::tiles).
+    pub fn cut(&self, image: &Pixels) -> Vec<Pixels> {
+        (self.kind.cut)(&self.shape, image)
+    }
+
+    /// Makes the graph that encodes one tile. With `rounded`, its large 16-bit matrices become Q8_0.
+    pub fn build(&self, rounded: bool) -> Result<EncoderGraph> {
+        let build = || {
+            let mut encoder = Encoder::new(&self.source, &self.shape, rounded)?;
+            let rows = (self.kind.build)(&mut encoder)?;
+            encoder.finish(rows)
+        };
+        build().map_err(|error| error.in_file(self.path()))
+    }
+}
+
+fn kind_of(source: &Source) -> Result<&'static Kind> {
+    let metadata = &source.metadata;
+    if metadata.get("clip.has_vision_encoder")? == Some(false) || !metadata.contains("clip.vision.block_count") {
+        return Err(Error::new("this projector has no encoder for images, and brisq takes no other media"));
+    }
+    // The first LLaVA files name no type.
+    let name = metadata.get("clip.vision.projector_type")?.or(metadata.get("clip.projector_type")?).unwrap_or("mlp");
+    ALL.iter().find(|kind| kind.name == name).ok_or_else(|| unknown("projector type", name))
+}
+
+fn unknown(what: &str, name: &str) -> Error {
+    let known: Vec<_> = ALL.iter().map(|kind| kind.name).collect();
+    let (name, known) = (printable(name), known.join(", "));
+    Error::new(format!(
+        "the {what} \"{name}\" is not supported; for images, use a model whose projector is one of {known}"
+    ))
+}
+
+/// For the kinds that see an image as one square.
+fn one_square(shape: &Shape, _: Size) -> Vec<Size> {
+    vec![Size::square(shape.image_side)]
+}
+
+/// For the kinds whose rows take the placeholder's place and no more.
+fn no_markup(_: &Shape, _: Size) -> Vec<String> {
+    vec![String::new()]
+}

@@ -1,0 +1,140 @@
+//! A projector's GGUF keys, each checked as it's read.
+
+use brisq_formats::Source;
+use brisq_image::{Filter, Pixels, Size};
+
+use super::{ImageAttention, Kind};
+use crate::Result;
+use crate::refusal::{damaged, unsupported};
+use crate::settings::{MAX_HEAD, MAX_LAYERS, Settings};
+
+pub(super) const PREFIX: &str = "clip.vision";
+pub(super) const FILTERS: [(&str, Filter); 3] =
+    [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("lanczos", Filter::Lanczos)];
+/// The most rows of an image of any size, unless the user allows more. It is llama.cpp's default too.
+pub(super) const USUAL_MAX_ROWS: usize = 4096;
+/// Qwen's own least.
+const USUAL_MIN_ROWS: usize = 64;
+/// The usual number of tiles along an image's longer side.
+const USUAL_TILES: usize = 4;
+const MAX_SIDE: usize = 4096;
+const MAX_PATCH_SIDE: usize = 64;
+const MAX_PATCHES: usize = 1 << 16;
+
+/// Bounds on the rows of one image, for projectors that have a choice. The defaults are the projector's own.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct ImageLimits {
+    /// Smaller images are enlarged.
+    pub min_rows: Option<usize>,
+    /// Larger images are scaled down, or get fewer tiles.
+    pub max_rows: Option<usize>,
+}
+
+/// How an image that isn't square becomes so.
+#[derive(Clone, Copy)]
+pub(super) enum Fit {
+    Stretch,
+    Crop,
+    Pad,
+}
+
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub(super) width: usize,
+    pub(super) heads: usize,
+    pub(super) layers: usize,
+    pub(super) eps: f32,
+    /// The side of a square tile, or of the image that the learned positions are for.
+    pub(super) image_side: usize,
+    pub(super) patch_side: usize,
+    /// The patches along the side of one row's square.
+    pub(super) merge: usize,
+    /// What an image's longer side becomes before it is cut into tiles.
+    pub(super) longest_side: usize,
+    pub(super) min_rows: usize,
+    pub(super) max_rows: usize,
+    /// The most rows of one tile.
+    pub(super) tile_rows: usize,
+    pub(super) mean: [f32; 3],
+    pub(super) deviation: [f32; 3],
+    pub(super) filter: Filter,
+    pub(super) fit: Option<Fit>,
+}
+
+pub(super) fn settings(source: &Source) -> Settings<'_> {
+    Settings { metadata: &source.metadata, architecture: PREFIX }
+}
+
+impl Shape {
+    pub(super) fn read(source: &Source, kind: &Kind, limits: ImageLimits) -> Result<Self> {
+        const HEADS: &str = "attention.head_count";
+        const EPS: &str = "attention.layer_norm_epsilon";
+        let keys = settings(source);
+        let count = |name, default: Option<usize>, max| keys.bounded(name, keys.get(name)?.or(default), max);
+        let (width, heads) = (count("embedding_length", None, MAX_HEAD)?, count(HEADS, None, MAX_HEAD)?);
+        if !width.is_multiple_of(heads) {
+            return Err(keys.invalid(HEADS, format!("a divisor of {width}")));
+        }
+        let (image_side, patch_side) =
+            (count("image_size", None, MAX_SIDE)?, count("patch_size", None, MAX_PATCH_SIDE)?);
+        let merge = count(kind.merge.0, Some(kind.merge.1), MAX_PATCH_SIDE)?;
+        let (patches, is_fixed) = (image_side / patch_side, kind.attention != ImageAttention::Grid);
+        if !(1..=MAX_PATCHES).contains(&patches.pow(2)) || is_fixed && !patches.is_multiple_of(merge) {
+            return Err(damaged(format_args!("{patches} patches along an image's side can't be merged by {merge}")));
+        }
+        let rows = |name| Ok(keys.get::<usize>(name)?.map(|pixels| pixels / (patch_side * merge).pow(2)));
+        let max_rows = limits.max_rows.or(rows("image_max_pixels")?.map(|rows| rows.min(USUAL_MAX_ROWS)));
+        let max_rows = max_rows.unwrap_or(USUAL_MAX_ROWS.max(limits.min_rows.unwrap_or(0))).max(1);
+        let tile_rows = if is_fixed { (patches / merge).pow(2) } else { max_rows.min(MAX_PATCHES / merge.pow(2)) };
+        Ok(Self {
+            width,
+            heads,
+            layers: count("block_count", None, MAX_LAYERS)?,
+            eps: keys.positive(EPS)?.ok_or_else(|| keys.invalid(EPS, "above zero"))?,
+            image_side,
+            patch_side,
+            merge,
+            longest_side: count("preproc_image_size", Some(MAX_SIDE.min(USUAL_TILES * image_side)), MAX_SIDE)?,
+            min_rows: limits.min_rows.or(rows("image_min_pixels")?).unwrap_or(USUAL_MIN_ROWS).min(tile_rows),
+            max_rows,
+            tile_rows,
+            mean: colour(keys, "image_mean", f32::is_finite)?,
+            deviation: colour(keys, "image_std", f32::is_normal)?,
+            filter: choice(keys, "image_resize_algo", &FILTERS)?.unwrap_or(kind.filter),
+            fit: choice(keys, "image_fit", &[("stretch", Fit::Stretch), ("crop", Fit::Crop), ("pad", Fit::Pad)])?,
+        })
+    }
+
+    /// The pixels along the side of one row's square.
+    pub(super) fn token_side(&self) -> usize {
+        self.patch_side * self.merge
+    }
+
+    pub(super) fn square(&self, image: &Pixels, fit: Fit) -> Pixels {
+        let (size, square) = (image.size(), Size::square(self.image_side));
+        let scaled = |to_side: usize| size.map(|side| (side * self.image_side / to_side).max(1));
+        match fit {
+            Fit::Stretch => image.resized(square, self.filter),
+            Fit::Crop => image.resized_middle(scaled(size.width.min(size.height)), square, self.filter),
+            Fit::Pad => {
+                let background = self.mean.map(|mean| (mean * 255.0) as u8);
+                // Padding comes first, as in the model's own code, unless the square would be very large.
+                let small = (size.width.max(size.height) > MAX_SIDE)
+                    .then(|| image.resized(scaled(size.width.max(size.height)), self.filter));
+                small.as_ref().unwrap_or(image).padded(background).resized(square, self.filter)
+            }
+        }
+    }
+}
+
+fn colour(keys: Settings, name: &str, is_usable: fn(f32) -> bool) -> Result<[f32; 3]> {
+    let numbers = keys.get::<Vec<f32>>(name)?.and_then(|numbers| numbers.first_chunk().copied());
+    numbers.filter(|numbers| numbers.iter().copied().all(is_usable)).ok_or_else(|| keys.invalid(name, "three numbers"))
+}
+
+fn choice<T: Copy>(keys: Settings, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    let Some(given) = keys.get::<&str>(name)? else { return Ok(None) };
+    let chosen = choices.iter().find(|(name, _)| *name == given).map(|&(_, choice)| Some(choice));
+    chosen.ok_or_else(|| unsupported(format_args!("{} = {given:?}", keys.key(name))))
+}
