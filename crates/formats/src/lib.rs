@@ -28,4 +28,4 @@ pub use gguf::{open_gguf, write_gguf};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use source::Source;
 pub use tensor::Tensor;
-pub use text::{read_json, read_text};
+pub use text::{decode_text, read_json, read_text};

@@ -16,9 +16,14 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// becomes LF. A Git LFS pointer or a web page in its place is an error.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
-    let text = read_bounded(path).and_then(decode).map_err(|error| error.in_file(path))?;
+    read_bounded(path).and_then(decode_text).map_err(|error| error.in_file(path))
+}
+
+/// What [`read_text`] makes of a file's bytes.
+pub fn decode_text(bytes: Vec<u8>) -> Result<String> {
+    let text = decode(bytes)?;
     if let Some(error) = sniff::failed_download(text.as_bytes()) {
-        return Err(error.in_file(path));
+        return Err(error);
     }
     Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
 }

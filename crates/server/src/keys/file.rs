@@ -1,15 +1,19 @@
-//! A file of keys, which is read again when it changes.
+//! A file of keys, which is read again when it changes. A pipe, as from a secrets manager, is read once.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use brisq_formats::{Result, read_text};
+use brisq_formats::{Error, Result, decode_text};
 
 use super::{Digest, digest_of, syntax};
 
 /// File systems round their times by up to this much, so a younger file can change again under the same stamp.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+/// Room for 100,000 keys with comments.
+const MAX_BYTES: u64 = 16 << 20;
 
 pub(super) struct KeyFile {
     path: PathBuf,
@@ -36,6 +40,10 @@ impl KeyFile {
     }
 
     fn reload(&mut self, stamp: Option<Stamp>) {
+        // Opening a pipe would wait for a writer.
+        if fs::metadata(&self.path).is_ok_and(|metadata| !metadata.is_file()) {
+            return;
+        }
         match read(&self.path) {
             Ok(keys) => {
                 if self.failure.take().is_some() || keys != self.keys {
@@ -56,9 +64,16 @@ impl KeyFile {
 }
 
 fn read(path: &Path) -> Result<Vec<Digest>> {
-    let text = read_text(path)?;
-    let keys = syntax::parse_file(&text).map_err(|error| error.in_file(path))?;
-    Ok(keys.into_iter().map(digest_of).collect())
+    let mut bytes = Vec::new();
+    let text = match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) => Err(Error::new(format!("cannot read it: {error}; check the path"))),
+        Ok(len) if len as u64 > MAX_BYTES => {
+            Err(Error::new(format!("it is over the limit of {} MiB for API keys; check the path", MAX_BYTES >> 20)))
+        }
+        Ok(_) => decode_text(bytes),
+    };
+    let keys = text.and_then(|text| Ok(syntax::parse_file(&text)?.into_iter().map(digest_of).collect()));
+    keys.map_err(|error| error.in_file(path))
 }
 
 /// What differs after a file was written, or replaced by a rename or through a link.

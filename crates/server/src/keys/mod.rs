@@ -105,7 +105,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("keys");
         let refusal = || Keys::new(&["one".into()], std::slice::from_ref(&path)).err().unwrap().to_string();
-        assert!(refusal().contains("no such file"));
+        assert!(refusal().contains("cannot read it"));
         for text in ["", "\u{FEFF}\r\n", "# one\n  # two\n"] {
             fs::write(&path, text).unwrap();
             assert!(refusal().starts_with(&format!("{}: it holds no API key", path.display())));
@@ -119,7 +119,7 @@ mod tests {
         let keys = from_file(&path, "one").unwrap();
         fs::write(&path, "two").unwrap();
         assert_eq!(valid(&keys, ["one", "two"]), [false, true]);
-        for bad in [&b""[..], b"# one", b"one\n\xFF", b"one\na\0b"] {
+        for bad in [&b""[..], b"# one", b"one\n\xFF", b"one\na\0b", b"<html>\none"] {
             fs::write(&path, bad).unwrap();
             assert_eq!(valid(&keys, ["one", "two", ""]), [false, true, false]);
         }
@@ -128,6 +128,19 @@ mod tests {
         fs::write(folder.path().join("new"), "one").unwrap();
         fs::rename(folder.path().join("new"), &path).unwrap();
         assert_eq!(valid(&keys, ["one", "two"]), [true, false]);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_pipe_is_read_once_and_an_endless_file_is_refused() {
+        use std::io::Write;
+        use std::os::fd::AsRawFd;
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        writer.write_all(b"one\n").unwrap();
+        drop(writer);
+        let keys = Keys::new(&[], &[format!("/dev/fd/{}", reader.as_raw_fd()).into()]).unwrap();
+        assert_eq!(valid(&keys, ["one", "two", "one"]), [true, false, true]);
+        assert!(Keys::new(&[], &["/dev/zero".into()]).err().unwrap().to_string().contains("16 MiB"));
     }
 
     /// As Kubernetes updates a secret. The two files have the same length and the same old date.
