@@ -37,6 +37,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     let brisq = copy_into(&built, &scratch.path().join("default"))?;
     step("a real model", || answers_a_question(&brisq))?;
     step("the server's clients", || serves_clients(&brisq))?;
+    step("the chat page", || python("page")?.args(["-B", "ci/check_page.py"]).arg(&brisq).run())?;
     step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         step("Arm under qemu", arm::run)?;

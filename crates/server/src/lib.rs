@@ -22,6 +22,7 @@ mod keys;
 mod limits;
 mod metrics;
 mod options;
+mod page;
 mod server;
 
 pub use options::{ImageUrls, Options};

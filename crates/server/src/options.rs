@@ -39,6 +39,8 @@ pub struct Options {
     pub defaults: Request,
     /// Whether a chat's last message is continued if it is the assistant's. On by default.
     pub prefill_assistant: bool,
+    /// Whether there is a chat page at `/`. On by default.
+    pub page: bool,
 }
 
 /// Where the server fetches images from. `data:` URLs are always taken.
@@ -71,6 +73,7 @@ impl Default for Options {
             model_path: PathBuf::new(),
             defaults: Request::text(""),
             prefill_assistant: true,
+            page: true,
         }
     }
 }

@@ -54,6 +54,7 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
         // What is added from here on needs no key.
         .route("/health", get(llama::health))
         .route("/v1/health", get(llama::health))
+        .merge(if app.options.page { crate::page::routes() } else { Router::new() })
         .layer(from_fn_with_state(Arc::clone(app), guard::screen))
         .with_state(Arc::clone(app))
 }

@@ -32,6 +32,42 @@ fn a_prefix_is_reused_only_under_its_own_key() {
 }
 
 #[test]
+fn a_prefix_on_disk_is_reused_after_a_restart_under_its_own_key() {
+    let folder = tempfile::tempdir().unwrap();
+    let cached = |key| {
+        let server = start_with(|options, loading| {
+            (options.api_keys, loading.cache_dir) = (vec!["one,two".into()], Some(folder.path().into()));
+        });
+        let body = serde_json::json!({ "prompt": vec![5; 70], "n_predict": 1 }).to_string();
+        ask(server.address, "POST /completion", &[key], body.as_bytes()).json()["timings"]["cache_n"].as_u64().unwrap()
+    };
+    assert_eq!(["x-api-key: one", "x-api-key: two", "x-api-key: one"].map(cached), [0, 0, 64]);
+}
+
+#[test]
+fn a_key_that_is_taken_out_of_its_file_stops_working_at_once() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "one\ntwo").unwrap();
+    let server = start_with(|options, _| options.api_key_files = vec![file.path().into()]);
+    let statuses =
+        || ["x-api-key: one", "x-api-key: two"].map(|key| ask(server.address, "GET /props", &[key], b"").status);
+    assert_eq!(statuses(), [200, 200]);
+    for text in ["#one\ntwo", "#one\n#two"] {
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(statuses(), [401, 200]);
+    }
+}
+
+#[test]
+fn the_pages_own_files_need_no_key_and_can_be_turned_off() {
+    for (page, status) in [(true, 200), (false, 401)] {
+        let server = start_with(|options, _| (options.api_keys, options.page) = (vec!["one".into()], page));
+        let statuses = ["/", "/page/main.js", "/page/other.js", "/page/../props"].map(|path| server.get(path).status);
+        assert_eq!(statuses, [status, status, 401, 401]);
+    }
+}
+
+#[test]
 fn on_loopback_only_its_own_names_and_allowed_ones_are_answered() {
     let server = start_with(|options, _| options.allowed_hosts = vec!["llm.test".into()]);
     let status = |host: &str| ask(server.address, "GET /props", &[&format!("Host: {host}")], b"").status;

@@ -41,6 +41,9 @@ pub(super) struct ListeningArgs {
     /// Fetch them from this machine and private networks too
     #[arg(long)]
     media_allow_private_urls: bool,
+    /// Serve no chat page
+    #[arg(long, visible_alias = "no-webui")]
+    no_ui: bool,
     /// Requests that may wait for their turn; more get status 429
     #[arg(long, value_name = "N", default_value = "256", value_parser = values::count)]
     max_queue: usize,
@@ -72,6 +75,7 @@ impl ListeningArgs {
             _ => ImageUrls::None,
         };
         (options.max_queue, options.timeout) = (self.max_queue, Duration::from_secs(self.timeout as u64));
+        options.page = !self.no_ui;
         options
     }
 }

@@ -1,0 +1,26 @@
+// What outlasts a reload. Storage can be full or forbidden, and the page works without it.
+
+function store(area) {
+  return {
+    get(name) {
+      try {
+        return JSON.parse(window[area].getItem(`brisq.1.${name}`));
+      } catch {
+        return null;
+      }
+    },
+    /** `null` removes it. */
+    set(name, value) {
+      try {
+        // First, so that a value that doesn't fit leaves no stale one.
+        window[area].removeItem(`brisq.1.${name}`);
+        if (value !== null) window[area].setItem(`brisq.1.${name}`, JSON.stringify(value));
+      } catch {
+        // It lasts until the next reload.
+      }
+    },
+  };
+}
+
+export const thisTab = store("sessionStorage");
+export const thisDevice = store("localStorage");
