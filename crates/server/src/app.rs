@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use axum::http::StatusCode;
-use brisq::{Preparer, Sampling, Tokenizer};
+use brisq::{Embedder, Preparer, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::engine::Command;
@@ -31,7 +31,25 @@ pub(crate) struct Loaded {
     pub(crate) sequences: usize,
     pub(crate) accepts_images: bool,
     pub(crate) sampling: Sampling,
-    pub(crate) preparer: Preparer,
+    pub(crate) work: Work,
+}
+
+pub(crate) enum Work {
+    Text(Preparer),
+    /// This lock is fair, so requests take turns.
+    Embeddings(Arc<tokio::sync::Mutex<Embedder>>),
+}
+
+impl Loaded {
+    pub(crate) fn preparer(&self) -> Result<&Preparer> {
+        let refusal = "this server's model embeds or reranks, and writes no text; start another server for that";
+        if let Work::Text(preparer) = &self.work { Ok(preparer) } else { Err(Failure::invalid(refusal)) }
+    }
+
+    pub(crate) fn embedder(&self) -> Result<&Arc<tokio::sync::Mutex<Embedder>>> {
+        let refusal = "this server's model writes text; start a server with an embedding model, or with --embeddings";
+        if let Work::Embeddings(embedder) = &self.work { Ok(embedder) } else { Err(Failure::invalid(refusal)) }
+    }
 }
 
 /// A request's place in the queue, or among those that run.

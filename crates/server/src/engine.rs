@@ -91,7 +91,7 @@ pub(crate) fn run(model: &mut Model, commands: &mpsc::Receiver<Command>, app: &A
             }
         }
         if !driver.model.is_idle() {
-            app.metrics().before_step(driver.model.status(), driver.model.sequences());
+            app.metrics().before_step(driver.model.status());
             events.extend(driver.model.step());
             app.metrics().after_step(driver.model.status(), events.iter().filter_map(|(_, event)| event.as_ref().ok()));
             events.drain(..).for_each(|(request, event)| driver.deliver(request, event));
@@ -125,8 +125,10 @@ impl Driver<'_> {
         let (id, is_done, has_failed) = (route.order, matches!(event, Ok(Event::Done(..))), event.is_err());
         let update = match event {
             Ok(Event::Token(token)) => return route.tokens.push(token),
-            Ok(Event::Progress { .. } | Event::ImageProgress { .. }) => return,
-            _ => event.map(|event| Update { choice: route.choice, tokens: std::mem::take(&mut route.tokens), event }),
+            Ok(Event::Text(_) | Event::Reasoning(_) | Event::ToolCall(_) | Event::Done(..)) | Err(_) => {
+                event.map(|event| Update { choice: route.choice, tokens: std::mem::take(&mut route.tokens), event })
+            }
+            Ok(_) => return,
         };
         let Some(order) = self.orders.get_mut(&id) else { return };
         let updates = order.updates.clone();

@@ -57,6 +57,10 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
+    pub(crate) fn too_long(tokens: usize, context: usize) -> Self {
+        Self { overflow: Some((tokens, context)), ..Self::invalid("") }
+    }
+
     pub(crate) fn about(self, param: &str) -> Self {
         Self { param: Some(param.to_owned()), ..self }
     }

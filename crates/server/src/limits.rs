@@ -13,6 +13,9 @@ pub(crate) const JSON_VALUES: usize = 1 << 20;
 
 /// The replies to one request: its prompts times `n`.
 pub(crate) const CHOICES: usize = 128;
+/// Each of the `n` choices has a copy of the request.
+pub(crate) const COPIED_BYTES: usize = 128 << 20;
+pub(crate) const EMBEDDED_TEXTS: usize = 2048;
 pub(crate) const STOP_STRINGS: usize = 256;
 pub(crate) const STOP_BYTES: usize = 1024;
 pub(crate) const TOOLS: usize = 1024;

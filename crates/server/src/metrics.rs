@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use brisq::{Event, Finish, Status, Usage};
@@ -30,9 +31,14 @@ impl Metrics {
         *self.responses.entry(status.as_u16()).or_default() += 1;
     }
 
-    /// A step can take long, and starts by admitting those that wait.
-    pub(crate) fn before_step(&mut self, status: Status, sequences: usize) {
-        self.running = status.running.max(1).min(status.running + status.waiting).min(sequences);
+    pub(crate) fn count_embedded(&mut self, tokens: usize, time: Duration) {
+        self.total.prompt_tokens += tokens;
+        self.total.prompt_time += time;
+    }
+
+    /// A step can take long, and if nothing runs it starts a request that waits.
+    pub(crate) fn before_step(&mut self, status: Status) {
+        self.running = status.running.max(1).min(status.running + status.waiting);
         self.waiting = status.running + status.waiting - self.running;
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brisq::Request;
+use brisq::{EmbedOptions, Normalization, Request};
 
 /// How a server listens, whom it lets in, and how it answers. Start from the default, then set fields.
 ///
@@ -37,6 +37,8 @@ pub struct Options {
     pub model_path: PathBuf,
     /// The settings that a client's request leaves out. Its prompt is ignored.
     pub defaults: Request,
+    /// Those of a request for embeddings. By default vectors have unit length.
+    pub embedding: EmbedOptions,
     /// Whether a chat's last message is continued if it is the assistant's. On by default.
     pub prefill_assistant: bool,
     /// Whether there is a chat page at `/`. On by default.
@@ -58,6 +60,8 @@ pub enum ImageUrls {
 
 impl Default for Options {
     fn default() -> Self {
+        let mut embedding = EmbedOptions::default();
+        embedding.normalization = Normalization::Norm(2.0);
         Self {
             host: "127.0.0.1".into(),
             port: 8080,
@@ -72,6 +76,7 @@ impl Default for Options {
             names: Vec::new(),
             model_path: PathBuf::new(),
             defaults: Request::text(""),
+            embedding,
             prefill_assistant: true,
             page: true,
         }

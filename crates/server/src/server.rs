@@ -5,10 +5,10 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::{fmt, io};
 
-use brisq::Model;
-use tokio::sync::Notify;
+use brisq::{Embedder, Model};
+use tokio::sync::{Mutex, Notify};
 
-use crate::app::{App, Loaded};
+use crate::app::{App, Loaded, Work};
 use crate::engine::{self, Command};
 use crate::keys::Keys;
 use crate::{Options, http};
@@ -84,10 +84,23 @@ impl Server {
             sequences: model.sequences(),
             accepts_images: model.accepts_images(),
             sampling,
-            preparer: model.preparer(),
+            work: Work::Text(model.preparer()),
         });
         engine::run(model, &self.commands, &self.app);
         Ok(())
+    }
+
+    /// Embeds and reranks until the server is stopped.
+    pub fn serve_embeddings(self, embedder: Embedder) {
+        self.app.set_model(Loaded {
+            tokenizer: embedder.tokenizer().clone(),
+            context: embedder.window(),
+            sequences: 1,
+            accepts_images: false,
+            sampling: self.app.options.defaults.sampling.clone(),
+            work: Work::Embeddings(Arc::new(Mutex::new(embedder))),
+        });
+        self.commands.iter().find(|command| matches!(command, Command::Stop));
     }
 }
 

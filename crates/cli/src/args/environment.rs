@@ -2,7 +2,7 @@
 
 use std::env;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, Command};
 
 const PREFIX: &str = "LLAMA_ARG_";
@@ -25,39 +25,50 @@ const IRREGULAR: [(&str, &str); 14] = [
 ];
 
 pub(super) fn add_to(command: Command) -> Command {
-    command.mut_args(|arg| {
-        let names = variables(&arg);
-        let is_secret = ["api_key", "hf_token"].contains(&arg.get_id().as_str());
-        // Compose files leave variables empty. An empty key is an error all the same, as it would open the server.
-        let is_set = |name: &&String| env::var_os(name).is_some_and(|value| !value.is_empty() || name.contains("KEY"));
-        let Some(name) = names.iter().find(is_set).or(names.first().filter(|name| env::var_os(name).is_none())) else {
-            return arg;
-        };
-        let arg = arg.env(name.clone());
-        if arg.get_action().takes_values() {
-            arg.hide_env_values(is_secret)
-        } else if name.contains("_NO_") || !arg.get_long().is_some_and(|long| long.starts_with("no-")) {
-            arg.value_parser(BoolishValueParser::new())
-        } else {
-            // `LLAMA_ARG_X=0` means `--no-x`.
-            arg.value_parser(clap::builder::TypedValueParser::map(BoolishValueParser::new(), |is_on| !is_on))
-        }
-    })
+    command.mut_args(|arg| if arg.get_action().takes_values() { with_value(arg) } else { with_switch(arg) })
 }
 
 /// The variables that are set and that no flag of `command` reads.
 pub(super) fn unread(command: &Command) -> Vec<String> {
-    let known: Vec<String> = command.get_arguments().flat_map(variables).collect();
+    let known: Vec<String> =
+        command.get_arguments().flat_map(|arg| [variables(arg), opposites(arg)]).flatten().collect();
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     names.filter(|name| name.starts_with(PREFIX) && !known.contains(name)).collect()
 }
 
+fn with_value(arg: Arg) -> Arg {
+    let names = variables(&arg);
+    // Compose files leave variables empty. An empty key is an error all the same, as it would open the server.
+    let is_set = |name: &&String| env::var_os(name).is_some_and(|value| !value.is_empty() || name.contains("API_KEY"));
+    let for_help = names.first().filter(|name| env::var_os(name).is_none());
+    match names.iter().find(is_set).or(for_help) {
+        Some(name) => arg.env(name.clone()).hide_env_values(true),
+        None => arg,
+    }
+}
+
+/// The variable becomes the default. clap would count a switch as given, and in conflict, even if its variable were 0.
+fn with_switch(arg: Arg) -> Arg {
+    let says = |name: &String, wanted: bool| {
+        let read = |value| BoolishValueParser::new().parse(&Command::new(""), None, value).ok();
+        env::var_os(name).and_then(read) == Some(wanted)
+    };
+    let is_on =
+        variables(&arg).iter().any(|name| says(name, true)) || opposites(&arg).iter().any(|name| says(name, false));
+    if is_on { arg.default_value("true") } else { arg }
+}
+
 fn variables(arg: &Arg) -> Vec<String> {
     let irregular = IRREGULAR.iter().filter(|(long, _)| arg.get_long() == Some(long)).map(|(_, name)| name.to_string());
-    let longs = arg.get_long_and_visible_aliases().unwrap_or_default();
-    // `LLAMA_ARG_MMPROJ` names a file.
-    let positives = longs.iter().filter_map(|long| long.strip_prefix("no-")).filter(|long| *long != "mmproj");
-    let regular =
-        longs.iter().copied().chain(positives).map(|long| PREFIX.to_owned() + &long.replace('-', "_").to_uppercase());
-    irregular.chain(regular).collect()
+    irregular.chain(arg.get_long_and_visible_aliases().into_iter().flatten().map(variable)).collect()
+}
+
+/// `LLAMA_ARG_X=0` means `--no-x`.
+fn opposites(arg: &Arg) -> Vec<String> {
+    let longs = arg.get_long_and_visible_aliases().into_iter().flatten();
+    longs.filter_map(|long| long.strip_prefix("no-")).map(variable).collect()
+}
+
+fn variable(long: &str) -> String {
+    PREFIX.to_owned() + &long.replace('-', "_").to_uppercase()
 }

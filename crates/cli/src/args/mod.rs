@@ -27,7 +27,7 @@ use log::LevelFilter;
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;
-pub(crate) use pooling::PoolingArgs;
+pub(crate) use pooling::{PoolingArgs, normalization};
 pub(crate) use projector::{ProjectorArgs, ProjectorChoice};
 pub(crate) use sampling::SamplingArgs;
 pub(crate) use source::{HubArgs, SourceArgs};

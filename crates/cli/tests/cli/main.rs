@@ -8,6 +8,8 @@ mod measuring;
 #[path = "../../../brisq/tests/brisq/projectors.rs"]
 mod projectors;
 mod running;
+#[cfg(feature = "server")]
+mod serving;
 mod support;
 #[cfg(unix)]
 mod terminal;

@@ -59,9 +59,9 @@ pub(super) fn generating<A: Answer>(translate: Translation<(Vec<Request>, A)>) -
 async fn generate<A: Answer>(call: Call, translate: Translation<(Vec<Request>, A)>) -> Result<Response> {
     let app = Arc::clone(&call.app);
     let translated = call.run(move |context, body| {
+        let preparer = context.model.preparer()?;
         let (is_streamed, (requests, answer)) = (body.get("stream").is_true()?, translate(context, body)?);
-        let prepared: Result<Vec<_>, _> =
-            requests.iter().map(|request| context.model.preparer.prepare(request)).collect();
+        let prepared: Result<Vec<_>, _> = requests.iter().map(|request| preparer.prepare(request)).collect();
         Ok((prepared?, answer, is_streamed))
     });
     let ((prepared, answer, is_streamed), place) = translated.await?;

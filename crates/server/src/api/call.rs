@@ -27,6 +27,7 @@ pub(super) struct Context<'a> {
     pub(super) model: &'a Loaded,
     pub(super) caller: Caller,
     pub(super) images: Images,
+    pub(super) body_bytes: usize,
 }
 
 pub(super) type Translation<T> = fn(&Context<'_>, &Field<'_>) -> Result<T>;
@@ -51,7 +52,7 @@ impl Call {
         blocking(move || {
             let Self { app, caller, body, place } = self;
             let images = Images::new(app.options.image_urls);
-            let context = Context { app: &app, model: app.model()?, caller, images };
+            let context = Context { app: &app, model: app.model()?, caller, images, body_bytes: body.size() };
             Ok((work(&context, &Field::root(&body.parse()?))?, place))
         })
         .await
@@ -75,7 +76,7 @@ pub(super) fn computing(
 /// A route that gives the length of a prompt, even of one that the context couldn't hold.
 pub(super) fn counting(translate: Translation<brisq::Request>) -> MethodRouter<Arc<App>> {
     computing(move |context, body| {
-        let tokens = match context.model.preparer.prepare(&translate(context, body)?) {
+        let tokens = match context.model.preparer()?.prepare(&translate(context, body)?) {
             Ok(prepared) => prepared.prompt_tokens(),
             Err(error) => error.overflow().ok_or(error)?.0,
         };

@@ -17,6 +17,10 @@ pub(super) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request
     kwargs.get("enable_thinking").bool()?;
     let switch = request.chat.kwargs.shift_remove("enable_thinking").and_then(|switch| switch.as_bool());
     request.chat.thinking = switch.or(request.chat.thinking);
+    let format = body.get("reasoning_format");
+    if !matches!(format.str()?, None | Some("auto" | "deepseek")) {
+        return Err(format.unknown("auto or deepseek"));
+    }
     let budget = body.any(&["reasoning_budget_tokens", "thinking_budget_tokens"]);
     match budget.limit()? {
         None | Some(usize::MAX) => {}

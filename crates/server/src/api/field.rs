@@ -35,6 +35,15 @@ impl<'j> Field<'j> {
         Failure::invalid(format_args!("`{}` {problem}", self.path)).about(&self.path)
     }
 
+    pub(super) fn too_long(&self, tokens: usize, window: usize) -> Failure {
+        Failure::too_long(tokens, window).about(&self.path)
+    }
+
+    /// The field itself, unless it is left out.
+    pub(super) fn required(self) -> Result<Self> {
+        self.clone().given().ok_or_else(|| self.invalid("is required"))
+    }
+
     /// For a name that is none of those that are `known`.
     pub(super) fn unknown(&self, known: &str) -> Failure {
         self.invalid(format_args!("must be {known}, and {} is not supported", self.json))

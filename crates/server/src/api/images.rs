@@ -121,6 +121,61 @@ fn is_public(address: IpAddr) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::sync::mpsc;
+
+    use super::*;
+
+    /// A web server on loopback, and the paths that it is asked for.
+    fn mock() -> (String, mpsc::Receiver<String>) {
+        let (listener, (sender, asked)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let path = head[0].split(' ').nth(1).unwrap();
+                sender.send(path.to_owned()).unwrap();
+                let response = match path {
+                    "/image" => "200 OK\r\n\r\npixels",
+                    "/moved" => "302 Found\r\nLocation: /image\r\n\r\n",
+                    _ => "302 Found\r\nLocation: /loop\r\n\r\n",
+                };
+                let _ = stream.write_all(format!("HTTP/1.0 {response}").as_bytes());
+            }
+        });
+        (url, asked)
+    }
+
+    #[test]
+    fn an_address_is_fetched_only_if_allowed_and_within_bounds() {
+        let (url, asked) = mock();
+        let images = |urls| Images { deadline: Instant::now() + Duration::from_secs(3600), ..Images::new(urls) };
+        for (urls, advice) in [(ImageUrls::None, "--allow-image-urls"), (ImageUrls::Public, "private")] {
+            assert!(images(urls).fetch(&format!("{url}/image")).unwrap_err().contains(advice));
+        }
+        assert_eq!(asked.try_iter().count(), 0);
+
+        let (mut images, fetch) =
+            (images(ImageUrls::Any), |images: &Images, path| images.fetch(&format!("{url}{path}")));
+        assert_eq!(fetch(&images, "/moved").unwrap(), b"pixels");
+        assert!(fetch(&images, "/loop").unwrap_err().contains("redirect"));
+        assert_eq!(asked.try_iter().filter(|path| path == "/loop").count(), 4);
+        images.fetched_bytes.set(limits::BODY_BYTES - 3);
+        assert!(fetch(&images, "/image").unwrap_err().contains("larger"));
+        images.deadline = Instant::now();
+        assert!(fetch(&images, "/image").unwrap_err().contains("timeout"));
+    }
+
+    #[test]
+    fn base64_is_read_however_it_is_written() {
+        for text in ["+/8=", "+/8", "-_8", "+/\r\n8=\n"] {
+            assert_eq!(decode(text).unwrap(), [0xFB, 0xFF]);
+        }
+        assert!(decode("a?").is_err());
+    }
+
     /// From IANA's registries of special-purpose addresses. Nothing is connected to.
     #[test]
     fn only_global_addresses_are_public() {
@@ -129,7 +184,7 @@ mod tests {
         let global = "100.128.0.1 172.32.0.1 ::ffff:172.32.0.1 64:ff9b::ac20:1 2a00::1";
         for (addresses, expected) in [(special, false), (global, true)] {
             for address in addresses.split(' ') {
-                assert_eq!(super::is_public(address.parse().unwrap()), expected, "{address}");
+                assert_eq!(is_public(address.parse().unwrap()), expected, "{address}");
             }
         }
     }

@@ -4,6 +4,7 @@ mod answer;
 mod anthropic;
 mod call;
 mod conversation;
+mod embed;
 mod field;
 mod images;
 mod llama;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
-use axum::routing::{MethodRouter, get};
+use axum::routing::{MethodRouter, get, post};
 
 use crate::app::App;
 use crate::failure::Failure;
@@ -32,6 +33,9 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
         (&["/v1/completions"], generating(openai::completion)),
         (&["/v1/responses", "/responses"], generating(responses::create)),
         (&["/v1/responses/input_tokens", "/responses/input_tokens"], counting(responses::request)),
+        (&["/v1/embeddings"], post(|call| embed::embeddings(call, embed::Form::OpenAi))),
+        (&["/embedding", "/embeddings"], post(|call| embed::embeddings(call, embed::Form::Llama))),
+        (&["/v1/rerank", "/v1/reranking", "/rerank", "/reranking"], post(embed::rerank)),
         (&["/v1/models", "/models"], get(openai::models)),
         (&["/v1/models/{*name}"], get(openai::model)),
         (&["/v1/messages"], generating(anthropic::message)),

@@ -44,10 +44,20 @@ pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
 }
 
 /// A request for each prompt and each of the `n` choices for it.
-pub(super) fn choices(body: &Field<'_>, request: &Request, prompts: Vec<Prompt>) -> Result<Vec<Request>> {
+pub(super) fn choices(
+    context: &Context<'_>,
+    body: &Field<'_>,
+    request: &Request,
+    prompts: Vec<Prompt>,
+) -> Result<Vec<Request>> {
     let each = choices_per_prompt(body)?;
     if prompts.len() * each > limits::CHOICES {
         return Err(Failure::invalid(format!("a request may ask for {} replies at most", limits::CHOICES)));
+    }
+    if each * context.body_bytes > limits::COPIED_BYTES {
+        return Err(body
+            .get("n")
+            .invalid(format_args!("times the request's size may be {} MiB", limits::COPIED_BYTES >> 20)));
     }
     let choice = |prompt: &Prompt, index: usize| {
         let mut request = request.clone();
@@ -99,10 +109,10 @@ fn refuse_lacking(body: &Field<'_>) -> Result<()> {
     for (name, off) in LACKING {
         body.get(name).refuse_unless(off)?;
     }
-    // Any number that isn't positive turns these off.
-    for field in ["top_n_sigma", "t_max_predict_ms"].map(|name| body.get(name)) {
-        if field.number()? > Some(0.0) {
-            field.refuse_unless(0)?;
+    // These are off up to some number.
+    for (name, off) in [("top_n_sigma", 0.0), ("t_max_predict_ms", 0.0), ("min_keep", 1.0)] {
+        if body.get(name).number()? > Some(off) {
+            body.get(name).refuse_unless(off)?;
         }
     }
     ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "stop_token_ids"]

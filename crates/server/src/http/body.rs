@@ -58,6 +58,10 @@ impl Body {
         Ok(self)
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(crate) fn parse(&self) -> Result<Json> {
         let text = self.bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.bytes);
         let (depth, values) = measure(text);

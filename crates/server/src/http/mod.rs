@@ -99,5 +99,9 @@ where
 }
 
 pub(crate) fn json_response(json: &serde_json::Value) -> Response {
-    ([(header::CONTENT_TYPE, "application/json; charset=utf-8")], json.to_string()).into_response()
+    json_text_response(json.to_string())
+}
+
+pub(crate) fn json_text_response(json: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json; charset=utf-8")], json).into_response()
 }

@@ -2,9 +2,11 @@
 
 mod access;
 mod anthropic;
+mod embedding;
 mod llama;
 mod load;
 mod openai;
 mod refusals;
 mod responses;
+mod soak;
 mod support;

@@ -30,6 +30,7 @@ fn a_wrong_or_unsupported_field_is_named() {
         (json!({ "messages": image }), "messages[0].content[0].image_url.url"),
         (json!({ "temperature": "hot" }), "temperature"),
         (json!({ "n": 129 }), "n"),
+        (json!({ "n": 128, "user": " ".repeat(1 << 20) }), "n"),
         (json!({ "stop": [1] }), "stop[0]"),
         (json!({ "top_logprobs": 101 }), "top_logprobs"),
         (json!({ "mirostat": 2 }), "mirostat"),

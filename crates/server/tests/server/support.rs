@@ -22,10 +22,10 @@ pub(crate) const BUSY_REPLY: &str = r#"<think>Hm.</think>On it 🙂<tool_call>{"
 /// Only a bound for a test that would otherwise hang.
 const PATIENCE: Duration = Duration::from_secs(900);
 
-pub(crate) struct Running {
+pub(crate) struct Running<T = Model> {
     pub(crate) address: SocketAddr,
     pub(crate) stopper: Stopper,
-    thread: Option<JoinHandle<Model>>,
+    thread: Option<JoinHandle<T>>,
 }
 
 pub(crate) fn model_path(name: &str) -> PathBuf {
@@ -52,13 +52,14 @@ pub(crate) fn start() -> Running {
 pub(crate) fn start_with(change: impl FnOnce(&mut Options, &mut LoadOptions)) -> Running {
     let (mut options, mut loading) = (options(), load_options());
     change(&mut options, &mut loading);
-    Running::new(Server::start(options).unwrap(), Model::load_with(model_path("llama"), &loading).unwrap())
+    let mut model = Model::load_with(model_path("llama"), &loading).unwrap();
+    Running::new(Server::start(options).unwrap(), move |server| server.serve(&mut model).map(|()| model).unwrap())
 }
 
-impl Running {
-    pub(crate) fn new(server: Server, mut model: Model) -> Self {
+impl<T: Send + 'static> Running<T> {
+    pub(crate) fn new(server: Server, serve: impl FnOnce(Server) -> T + Send + 'static) -> Self {
         let (address, stopper) = (server.address(), server.stopper());
-        let thread = thread::spawn(move || server.serve(&mut model).map(|()| model).unwrap());
+        let thread = thread::spawn(move || serve(server));
         wait_until(|| ask(address, "GET /health", &[], b"").status == 200);
         Self { address, stopper, thread: Some(thread) }
     }
@@ -81,13 +82,13 @@ impl Running {
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap_or_default()
     }
 
-    pub(crate) fn stop(mut self) -> Model {
+    pub(crate) fn stop(mut self) -> T {
         self.stopper.stop();
         self.thread.take().unwrap().join().unwrap()
     }
 }
 
-impl Drop for Running {
+impl<T> Drop for Running<T> {
     fn drop(&mut self) {
         self.stopper.stop();
     }

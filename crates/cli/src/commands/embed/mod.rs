@@ -12,7 +12,7 @@ use brisq::{EmbedOptions, Embedder, Embedding, ModelKind, Normalization, Pooling
 use self::input::{Input, InputArgs, Item};
 use self::output::{Format, Output};
 use crate::args::values::{self, Auto};
-use crate::args::{EngineArgs, PoolingArgs, SourceArgs, WrongUsage};
+use crate::args::{EngineArgs, PoolingArgs, SourceArgs, WrongUsage, normalization};
 use crate::console;
 
 /// The most texts whose results are held before they are printed.
@@ -64,10 +64,6 @@ pub(crate) struct Embed {
     source: SourceArgs,
     #[command(flatten)]
     engine: EngineArgs,
-}
-
-fn normalization(text: &str) -> Result<Normalization> {
-    Ok(Normalization::from_llama_cpp(text.trim().parse().ok().context("it is not a whole number")?)?)
 }
 
 /// A model with the user's choices, and what it has read so far.

@@ -1,9 +1,10 @@
 //! `brisq serve`: a model behind HTTP.
 
+mod embedding;
 mod listening;
 
 use anyhow::Result;
-use brisq::{LoadOptions, Request};
+use brisq::{Embedder, LoadOptions, Request};
 use brisq_server::Server;
 
 use crate::args::values::{self, Auto};
@@ -11,6 +12,7 @@ use crate::args::{
     DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
 };
 use crate::console;
+use embedding::EmbeddingArgs;
 use listening::ListeningArgs;
 
 /// As many as llama-server runs.
@@ -56,6 +58,8 @@ pub(crate) struct Serve {
     #[command(flatten)]
     speculation: SpeculationArgs,
     #[command(flatten)]
+    embedding: EmbeddingArgs,
+    #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
     disk: DiskArgs,
@@ -73,9 +77,14 @@ impl Serve {
         }
         (options.defaults, options.prefill_assistant) = (defaults, !self.no_prefill_assistant);
         options.model_path.clone_from(&path);
+        let embeds = self.embedding.apply(&path, &mut loading, &mut options.embedding)?;
 
         // A port that is taken shows before a long load.
         let server = Server::start(options)?;
+        if embeds {
+            let embedder = Embedder::load_with(&path, &loading)?;
+            return announce(&server).map(|()| server.serve_embeddings(embedder));
+        }
         let mut model = self.engine.device.load(&path, &loading)?;
         announce(&server)?;
         Ok(server.serve(&mut model)?)

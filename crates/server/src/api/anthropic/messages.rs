@@ -47,8 +47,7 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
 }
 
 fn add_message(context: &Context<'_>, item: &Field<'_>, messages: &mut Vec<Message>) -> Result<()> {
-    let (role, content) =
-        (conversation::role(&item.get("role"))?, item.get("content").needed(|field| Ok(field.clone().given()))?);
+    let (role, content) = (conversation::role(&item.get("role"))?, item.get("content").required()?);
     let before = messages.len();
     let message = conversation::message(role, &content, |block, message| {
         match block.get("type").text()? {

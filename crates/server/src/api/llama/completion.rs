@@ -30,7 +30,7 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
     body.get("image_data").refuse_unless(Json::Null)?;
     let mut request = settings::read(context, body)?;
     request.logprobs = body.get("n_probs").count(0, limits::ALTERNATIVES)?.filter(|&count| count > 0);
-    let choices = settings::choices(body, &request, prompts(tokenizer, &body.get("prompt"))?)?;
+    let choices = settings::choices(context, body, &request, prompts(tokenizer, &body.get("prompt"))?)?;
     let describe = |choice: &Request| {
         let prompt = match &choice.prompt {
             Prompt::Tokens(tokens) => tokens::spelling(tokenizer, tokens),

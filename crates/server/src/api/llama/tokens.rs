@@ -9,18 +9,25 @@ use crate::api::openai;
 use crate::failure::Result;
 use crate::limits;
 
-/// One prompt or a list of them. A list with a number in it is one prompt, of tokens and texts.
 pub(in crate::api) fn prompts(tokenizer: &Tokenizer, field: &Field<'_>) -> Result<Vec<Prompt>> {
+    prompt_fields(field, limits::CHOICES)?.iter().map(|field| prompt(tokenizer, field)).collect()
+}
+
+/// One prompt or a list of them. A list with a number in it is one prompt, of tokens and texts.
+pub(in crate::api) fn prompt_fields<'j>(field: &Field<'j>, most: usize) -> Result<Vec<Field<'j>>> {
     let is_one = field.json.as_array().is_none_or(|items| items.iter().any(Json::is_number));
     let prompts = if is_one { vec![field.clone()] } else { field.one_or_more() };
-    if !(1..=limits::CHOICES).contains(&prompts.len()) {
-        return Err(field.invalid(format_args!("must hold 1 to {} prompts", limits::CHOICES)));
+    if !(1..=most).contains(&prompts.len()) {
+        return Err(field.invalid(format_args!("must hold 1 to {most} texts")));
     }
-    let read = |prompt: &Field<'_>| match prompt.json {
-        Json::Array(_) => mixed(tokenizer, prompt, EncodeOptions::RAW_PROMPT).map(Prompt::Tokens),
-        _ => prompt.text().map(|text| Prompt::Text(text.into())),
-    };
-    prompts.iter().map(read).collect()
+    Ok(prompts)
+}
+
+pub(in crate::api) fn prompt(tokenizer: &Tokenizer, field: &Field<'_>) -> Result<Prompt> {
+    match field.json {
+        Json::Array(_) => mixed(tokenizer, field, EncodeOptions::RAW_PROMPT).map(Prompt::Tokens),
+        _ => field.text().map(|text| Prompt::Text(text.into())),
+    }
 }
 
 /// The tokens of a text, or of a list of texts and tokens.

@@ -23,7 +23,7 @@ pub(in crate::api) struct Chat {
 
 pub(in crate::api) fn chat(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Chat)> {
     let request = chat_request(context, body)?;
-    let choices = settings::choices(body, &request, vec![request.prompt.clone()])?;
+    let choices = settings::choices(context, body, &request, vec![request.prompt.clone()])?;
     let logprobs = request.logprobs.map(|_| Logprobs(context.model.tokenizer.clone()));
     let has_begun = vec![false; choices.len()];
     Ok((choices, Chat { envelope: Envelope::new(context, body, "chatcmpl-")?, logprobs, has_begun }))
@@ -61,7 +61,8 @@ impl Answer for Chat {
     fn update(&mut self, update: &Update, reply: &Reply, frames: &mut Frames) {
         // Not before the first token: load tests take the first chunk for that.
         if !std::mem::replace(&mut self.has_begun[update.choice], true) {
-            self.send(update.choice, json!({ "role": "assistant", "content": null }), Json::Null, None, frames);
+            let content = (!matches!(update.event, Event::ToolCall(_))).then_some("");
+            self.send(update.choice, json!({ "role": "assistant", "content": content }), Json::Null, None, frames);
         }
         let (delta, ended) = match &update.event {
             Event::Text(text) => (json!({ "content": text }), None),

@@ -37,7 +37,7 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
     if echoes && request.logprobs.is_some() {
         return Err(body.get("echo").invalid("can't be given with `logprobs`: those of a prompt are not supported"));
     }
-    let choices = settings::choices(body, &request, llama::prompts(tokenizer, &body.get("prompt"))?)?;
+    let choices = settings::choices(context, body, &request, llama::prompts(tokenizer, &body.get("prompt"))?)?;
     let echo = |choice: &Request| match &choice.prompt {
         Prompt::Text(text) if echoes => text.clone(),
         Prompt::Tokens(tokens) if echoes => tokenizer.decode(tokens),

@@ -25,8 +25,7 @@ pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> R
     let alternatives = body.any(&["top_logprobs", "n_probs"]).count(0, limits::ALTERNATIVES)?.unwrap_or(0);
     request.logprobs = (body.get("logprobs").is_true()? || alternatives > 0).then_some(alternatives);
 
-    let list = body.get("messages");
-    list.needed(|list| Ok(list.clone().given()))?;
+    let list = body.get("messages").required()?;
     let messages = list.items()?.map(|item| message(context, &item)).collect::<Result<_>>()?;
     let (opens_turn, continues) =
         (body.get("add_generation_prompt").bool()?, body.get("continue_final_message").bool()?);

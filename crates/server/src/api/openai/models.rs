@@ -14,7 +14,11 @@ use crate::http::json_response;
 
 pub(in crate::api) async fn models(State(app): State<Arc<App>>) -> Result<Response> {
     let name = app.model_name();
-    let capabilities = if app.model()?.accepts_images { &["completion", "multimodal"][..] } else { &["completion"] };
+    let capabilities = match app.model()? {
+        model if model.embedder().is_ok() => &["embedding"][..],
+        model if model.accepts_images => &["completion", "multimodal"],
+        _ => &["completion"],
+    };
     Ok(json_response(&json!({
         "object": "list",
         "data": [describe(&app)?],

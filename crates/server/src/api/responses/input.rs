@@ -28,7 +28,7 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
 
     let instructions = body.get("instructions").str()?.filter(|text| !text.is_empty());
     let mut messages = Vec::from_iter(instructions.map(Message::system));
-    let input = body.get("input").needed(|input| Ok(input.clone().given()))?;
+    let input = body.get("input").required()?;
     match input.json {
         Json::String(text) => messages.push(Message::user(text)),
         _ => input

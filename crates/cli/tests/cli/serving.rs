@@ -1,0 +1,59 @@
+//! `brisq serve`: its flags, its variables and its failures to start. `ci/check_server.py` has TLS and signals.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+
+use serde_json::Value as Json;
+
+use crate::support::*;
+
+#[test]
+fn variables_stand_in_for_the_flags_that_are_not_given() {
+    let mut serve = brisq("serve --port 0 -np 3 --jinja --metrics -fa on --cache-reuse 256").command;
+    for setting in "MODEL=llama N_PARALLEL=9 CTX_SIZE=128 ALIAS=a,b THREADS= CACHE_PROMPT=0 NUMA=x".split(' ') {
+        let (name, value) = setting.split_once('=').unwrap();
+        serve.env(format!("LLAMA_ARG_{name}"), value);
+    }
+    let mut server = serve.env("LLAMA_API_KEY", "k").spawn().unwrap();
+    let mut notices = BufReader::new(server.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let notices = [notices.next().unwrap(), notices.next().unwrap()];
+    let ask = |line: &str, key: &str| {
+        let (body, mut response) = (r#"{"prompt": "one two", "n_predict": 1}"#, String::new());
+        while response.is_empty() || response.starts_with("HTTP/1.0 503") {
+            let mut stream = TcpStream::connect(notices[1].strip_prefix("listening on http://")?).ok()?;
+            let request =
+                format!("{line} HTTP/1.0\r\nx-api-key: {key}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            response.clear();
+            stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut response)).ok()?;
+        }
+        serde_json::from_str::<Json>(response.split_once("\r\n\r\n")?.1).ok()
+    };
+    let asked = [("GET /props", "x"), ("GET /props", "k"), ("POST /completion", "k"), ("POST /completion", "k")];
+    let [refused, props, _, again] = asked.map(|(line, key)| ask(line, key).unwrap_or_default());
+    server.kill().and_then(|()| server.wait()).unwrap();
+
+    assert!(notices[0].contains("LLAMA_ARG_NUMA is ignored") && refused["error"]["code"] == 401, "{notices:?}");
+    assert!(props["total_slots"] == 3 && props["model_alias"] == "a", "{props}");
+    assert!(props["default_generation_settings"]["n_ctx"] == 128 && again["timings"]["cache_n"] == 0, "{again}");
+}
+
+#[test]
+fn the_help_shows_no_key() {
+    let mut help = brisq("serve --help");
+    help.command.env("LLAMA_API_KEY", "sesame");
+    let text = help.prints();
+    assert!(text.contains("LLAMA_API_KEY") && !text.contains("sesame"));
+}
+
+#[test]
+fn a_server_that_would_be_open_or_unsafe_doesnt_start() {
+    let folder = tempfile::tempdir().unwrap();
+    let (comments, serve) = (written(folder.path(), "comments", "# none\n"), || brisq("serve -m llama --port 0"));
+    serve().with("--api-key-file", &comments).fails(1, &["comments", "no API key"]);
+    serve().with("--ssl-cert-file", &comments).with("--ssl-key-file", &comments).fails(1, &["no PEM certificate"]);
+    serve().with("--ssl-cert-file", &comments).fails(2, &["--ssl-key-file"]);
+    serve().with("--cors-origins", "example.com").fails(2, &["an origin is"]);
+    let mut empty = serve();
+    empty.command.env("LLAMA_API_KEY", "");
+    empty.fails(1, &["key"]);
+}

@@ -1,0 +1,80 @@
+//! Embeddings and reranking, against what the library gives.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use brisq::{EmbedOptions, Embedder, Normalization};
+use brisq_server::Server;
+use serde_json::{Value as Json, json};
+
+use crate::support::*;
+
+fn embedder() -> Embedder {
+    Embedder::load_with(model_path("llama"), &load_options()).unwrap()
+}
+
+fn start_embedding() -> Running<()> {
+    Running::new(Server::start(options()).unwrap(), |server| server.serve_embeddings(embedder()))
+}
+
+/// Enough for several turns at the model.
+fn texts() -> Vec<String> {
+    (0..12).map(|index| format!("é{index}").repeat(50)).collect()
+}
+
+#[test]
+fn vectors_come_in_order_as_numbers_or_base64() {
+    let (server, mut options) = (start_embedding(), EmbedOptions::default());
+    (options.dimensions, options.normalization) = (Some(8), Normalization::Norm(2.0));
+    let expected = embedder().embed_with(&texts(), &options).unwrap();
+    let body = json!({ "input": texts(), "dimensions": 8 });
+    let numbers = server.post("/v1/embeddings", &body).json();
+    let encoded = server.post("/v1/embeddings", &with(&body, json!({ "encoding_format": "base64" }))).json();
+    let native = server.post("/embedding", &body).json();
+    let vector = |json: &Json| serde_json::from_value::<Vec<f32>>(json.clone()).unwrap();
+    for (index, expected) in expected.iter().enumerate() {
+        assert_eq!(vector(&numbers["data"][index]["embedding"]), expected.values);
+        assert_eq!(vector(&native[index]["embedding"][0]), expected.values);
+        let bytes = STANDARD.decode(encoded["data"][index]["embedding"].as_str().unwrap()).unwrap();
+        assert_eq!(Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)), expected.values);
+    }
+    assert_eq!(numbers["usage"]["prompt_tokens"], expected.iter().map(|embedding| embedding.tokens).sum::<usize>());
+    let mixed = server.post("/v1/embeddings", &json!({ "input": ["hh", [75, 75]] })).json();
+    assert_eq!(mixed["data"][0]["embedding"], mixed["data"][1]["embedding"]);
+}
+
+#[test]
+fn documents_are_ranked_best_first() {
+    let (server, expected) = (start_embedding(), embedder().rank("é7", &texts()).unwrap());
+    let body = json!({ "query": "é7", "documents": texts(), "top_n": 10, "return_documents": true });
+    let results = server.post("/v1/rerank", &body).json()["results"].take();
+    let result = |ranked: &brisq::Ranked| (ranked.index as u64, ranked.score, json!({ "text": texts()[ranked.index] }));
+    let read = |result: &Json| {
+        (
+            result["index"].as_u64().unwrap(),
+            result["relevance_score"].as_f64().unwrap() as f32,
+            result["document"].clone(),
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(results.as_array().unwrap().iter().map(read)),
+        Vec::from_iter(expected[..10].iter().map(result))
+    );
+    assert_eq!(
+        server.post("/rerank", &json!({ "query": "é7", "texts": texts() })).json()[0]["index"],
+        expected[0].index
+    );
+}
+
+#[test]
+fn a_long_text_and_the_wrong_kind_of_model_are_refused() {
+    let (server, long) = (start_embedding(), json!({ "input": ["a", "é".repeat(300)] }));
+    let error = server.post("/v1/embeddings", &long).error(400);
+    assert!(error["param"] == "input[1]" && error["n_prompt_tokens"] == 600 && error["n_ctx"] == 512, "{error}");
+    assert_eq!(
+        server.post("/v1/embeddings", &with(&long, json!({ "truncate": true }))).json()["usage"]["total_tokens"],
+        513
+    );
+    server.post("/v1/embeddings", &json!({ "input": [] })).error(400);
+    assert!(server.post(CHAT, &chat("?")).error(400)["message"].as_str().unwrap().contains("writes no text"));
+    assert!(start().post("/v1/embeddings", &long).error(400)["message"].as_str().unwrap().contains("--embeddings"));
+}
