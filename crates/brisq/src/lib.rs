@@ -35,6 +35,7 @@ mod grammar;
 mod load;
 mod model;
 mod network;
+mod placement;
 mod prepare;
 mod request;
 mod sampling;

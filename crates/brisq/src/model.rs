@@ -152,7 +152,7 @@ impl Model {
         self.tokenizer().projector().is_ok()
     }
 
-    /// The device that runs the model.
+    /// The device that runs the model, or the first of those that share it.
     pub fn device(&self) -> &Device {
         &self.device
     }

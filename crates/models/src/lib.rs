@@ -35,7 +35,7 @@ pub use adapter::Adapter;
 pub use description::{Description, KvLayout};
 pub use embedding::{Head, Pooling, Recipe};
 pub use model_graph::{ImageInputs, KvGroup, Limits, ModelGraph, Recurrent, Weight};
-pub use vision::{EncoderGraph, ImageAttention, ImageLimits, Projector, is_projector, open_projector};
+pub use vision::{EncoderGraph, ImageAttention, ImageLimits, Inputs, Projector, is_projector, open_projector};
 
 /// Opens a GGUF file as it is, or a Hugging Face folder as the GGUF that it converts to, tokenizer included.
 pub fn open(path: impl AsRef<Path>) -> Result<Source> {

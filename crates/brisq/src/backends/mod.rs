@@ -89,29 +89,32 @@ impl Backends {
         (devices, skipped)
     }
 
-    /// The device that a list such as `CUDA0,Vulkan1` asks for, or with no list the best real one.
+    /// The first device of a list such as `CUDA0,Vulkan1`, or with no list the best real one.
     pub(crate) fn select(&self, list: Option<&str>) -> Result<Device> {
-        let Some(list) = list else {
-            let (devices, _) = self.devices();
-            let real = devices.into_iter().filter(|device| device.kind != DeviceKind::Software);
-            return best(real).ok_or_else(|| self.missing("no backend with a usable device was found"));
-        };
-        let mut devices = list.split(',').map(|name| self.find(name.trim())).collect::<Result<Vec<_>>>()?;
-        if devices.len() > 1 {
-            log::warn!("a model runs on one device, so of {list} only {} is used", devices[0]);
+        match list.and_then(|list| list.split(',').next()) {
+            Some(name) => self.find(name.trim()),
+            None => Ok(self.fastest_first()?.swap_remove(0)),
         }
-        Ok(devices.swap_remove(0))
+    }
+
+    /// The real devices, of which there is at least one.
+    pub(crate) fn fastest_first(&self) -> Result<Vec<Device>> {
+        let (mut devices, _) = self.devices();
+        devices.retain(|device| device.kind != DeviceKind::Software);
+        devices.sort_by_key(rank);
+        if devices.is_empty() { Err(self.missing("no backend with a usable device was found")) } else { Ok(devices) }
     }
 
     pub(crate) fn log_skipped(&self) {
         self.skipped.iter().for_each(|skipped| log::warn!("skipped {skipped}"));
     }
 
-    fn find(&self, wanted: &str) -> Result<Device> {
+    /// The device of a name such as `CUDA0`, or the best one of a backend such as `vulkan`.
+    pub fn find(&self, wanted: &str) -> Result<Device> {
         let (name, index) = parse_device(wanted)?;
         let plugin = self.named(&name).ok_or_else(|| self.missing(&format!("there is no {name} backend")))?;
         let devices = devices_of(plugin)?.into_iter().filter(|device| index.is_none_or(|index| index == device.index));
-        best(devices).ok_or_else(|| self.missing(&format!("there is no device {wanted}")))
+        devices.min_by_key(rank).ok_or_else(|| self.missing(&format!("there is no device {wanted}")))
     }
 
     fn missing(&self, what: &str) -> Error {
@@ -173,19 +176,32 @@ fn devices_of(plugin: Plugin) -> Result<Vec<Device>> {
     Ok(infos.into_iter().enumerate().map(device).collect())
 }
 
-fn best(devices: impl Iterator<Item = Device>) -> Option<Device> {
+/// Lower is faster. A GPU that several backends offer runs best on the one that is made for it.
+fn rank(device: &Device) -> (usize, usize, Reverse<u64>) {
     const FASTEST_FIRST: [DeviceKind; 4] =
         [DeviceKind::Gpu, DeviceKind::IntegratedGpu, DeviceKind::Npu, DeviceKind::Cpu];
-    let rank = |kind| FASTEST_FIRST.iter().position(|&known| known == kind).unwrap_or(FASTEST_FIRST.len());
-    devices.min_by_key(|device| (rank(device.kind), Reverse(device.memory)))
+    let kind = FASTEST_FIRST.iter().position(|&known| known == device.kind).unwrap_or(FASTEST_FIRST.len());
+    let generality = match device.backend {
+        "vulkan" => 1,
+        "opencl" if !device.name.contains("Adreno") => 2,
+        _ => 0,
+    };
+    (kind, generality, Reverse(device.memory))
 }
 
 /// Splits `CUDA0` into `cuda` and 0.
-fn parse_device(text: &str) -> Result<(String, Option<usize>)> {
+pub(crate) fn parse_device(text: &str) -> Result<(String, Option<usize>)> {
     let (name, digits) = text.split_at(text.trim_end_matches(|c: char| c.is_ascii_digit()).len());
     let index = (!digits.is_empty()).then(|| digits.parse()).transpose().ok().filter(|_| !name.is_empty());
     let index = index.ok_or_else(|| Error::invalid(format!("{text:?} is no device; name one like cpu or cuda0")))?;
     Ok((if name.eq_ignore_ascii_case("none") { "cpu".into() } else { name.to_ascii_lowercase() }, index))
+}
+
+impl Device {
+    /// Its backend, which opens it for graphs of an app's own.
+    pub fn plugin(&self) -> Plugin {
+        self.plugin
+    }
 }
 
 impl fmt::Display for Device {

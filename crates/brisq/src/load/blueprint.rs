@@ -21,6 +21,8 @@ pub(super) struct Blueprint<'a> {
     pub(super) weight_bytes: u64,
     /// What a run takes besides the weights and the cache.
     pub(super) working_bytes: u64,
+    /// The graph with the smallest pools, by which its layers are placed.
+    pub(super) outline: ModelGraph,
     batch: usize,
     /// The limits that don't depend on the context.
     base: brisq_models::Limits,
@@ -55,23 +57,26 @@ impl<'a> Blueprint<'a> {
     }
 
     fn measure(source: &'a Source, options: &'a LoadOptions, batch: usize, base: brisq_models::Limits) -> Result<Self> {
-        let ModelGraph { description, graph, weights, logits, .. } =
-            brisq_models::build(source, &base).map_err(Error::model)?;
-        let (weight_bytes, working_bytes) = (weight_bytes(&weights), working_bytes(&graph, logits));
-        Ok(Self { source, options, description, weight_bytes, working_bytes, batch, base })
+        let outline = brisq_models::build(source, &base).map_err(Error::model)?;
+        let (description, weight_bytes) = (outline.description.clone(), weight_bytes(&outline.weights));
+        let working_bytes = working_bytes(&outline.graph, outline.logits);
+        Ok(Self { source, options, description, weight_bytes, working_bytes, outline, batch, base })
     }
 
     pub(super) fn limits(&self, context: usize) -> Limits {
         Limits { context, sequences: self.options.sequences, batch: self.batch, outputs: self.base.outputs }
     }
 
-    /// What the KV pools and the recurrent states take when they are full.
-    pub(super) fn cache_bytes(&self, context: usize) -> u64 {
-        let pools = self.description.kv_groups.iter().map(|group| {
-            let page = group.bytes_per_token(self.base.key_type, self.base.value_type) as u64 * PAGE_TOKENS as u64;
-            page.saturating_mul(self.pages(context, group.window) as u64)
-        });
-        pools.fold(self.description.recurrent_bytes as u64 * self.places() as u64, u64::saturating_add)
+    /// What one of the outline's KV pools or recurrent states takes when it is full.
+    pub(super) fn state_bytes(&self, state: Value, context: usize) -> u64 {
+        let group = self.outline.kv_groups.iter().find(|group| group.pools.contains(&state));
+        let rows = group.map_or(self.places(), |group| self.pages(context, group.window));
+        (self.outline.graph.ty(state).row_bytes() as u64).saturating_mul(rows as u64)
+    }
+
+    /// What these take together.
+    pub(super) fn cache_bytes(&self, states: impl Iterator<Item = Value>, context: usize) -> u64 {
+        states.map(|state| self.state_bytes(state, context)).fold(0, u64::saturating_add)
     }
 
     pub(super) fn build(&self, context: usize) -> Result<ModelGraph> {

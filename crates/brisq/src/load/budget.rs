@@ -1,111 +1,139 @@
-//! What a model takes, and how much context fits in a device's free memory.
+//! Which layers go where, and how much context then fits in the devices' free memory.
 
-use std::path::Path;
-
-use brisq_models::Recipe;
 use tensor_ir::{DeviceKind, PAGE_TOKENS};
 
-use super::embedder::Sizes;
+use super::Blueprint;
 use super::options::MAX_CONTEXT;
-use super::{Blueprint, LoadOptions};
 use crate::error::ensure;
-use crate::{Backends, Device, Error, ErrorKind, Result};
+use crate::placement::{Devices, Needs, Plan, Wishes};
+use crate::{Error, ErrorKind, Result};
 
 /// Room for this much context counts for more than fast weights or spare memory.
 const USEFUL_CONTEXT: usize = 4096;
 /// A default context below this is no use.
 const LEAST_CONTEXT: usize = 256;
 
-/// The bytes that a model takes once its context is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryEstimate {
-    /// The tokens that it is for.
-    pub context: usize,
-    /// The weights.
-    pub weights: u64,
-    /// The KV cache and the recurrent states. On the CPU they take memory only as they fill.
-    pub cache: u64,
-    /// The values within a run, and the logits.
-    pub working: u64,
-}
-
-impl MemoryEstimate {
-    /// Checks a model and sums it up, without reading its weights. The default context is the model's full one.
-    /// A draft model isn't counted.
-    pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        options.check()?;
-        let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-        let batch = backends.select(options.device.as_deref()).map_or(512, |device| device.batch_rows);
-        let source = options.open(path)?;
-        let recipe = Recipe::of(&source).map_err(Error::model)?;
-        let embedder = options.pooling.or(recipe.pooling).map(|_| Sizes::new(&source, &recipe, options, batch));
-        let embedder = embedder.transpose()?;
-        let options = embedder.as_ref().map_or(options, |embedder| &embedder.options);
-        let blueprint = Blueprint::new(&source, &options.adapters, options, batch)?;
-        let context = options.context.unwrap_or(blueprint.description.trained_context);
-        let sum = Self::sum(&[blueprint], context);
-        Ok(Self { context: embedder.as_ref().map_or(context, |embedder| embedder.window), ..sum })
-    }
-
-    /// All three parts.
-    pub fn total(&self) -> u64 {
-        self.cache.saturating_add(self.weights).saturating_add(self.working)
-    }
-
-    fn sum(blueprints: &[Blueprint<'_>], context: usize) -> Self {
-        let sum = |bytes: &dyn Fn(&Blueprint<'_>) -> u64| blueprints.iter().map(bytes).fold(0, u64::saturating_add);
-        let cache = sum(&|blueprint| blueprint.cache_bytes(context));
-        Self { context, weights: sum(&|model| model.weight_bytes), cache, working: sum(&|model| model.working_bytes) }
-    }
-}
-
-/// How a model and its draft model go on a device.
+/// How a model and its draft model go on the devices.
 pub(super) struct Fit {
     pub(super) context: usize,
-    /// Whether the weights stay in their file, from which the system reads them as needed.
-    pub(super) mapped: bool,
+    /// One for each blueprint.
+    pub(super) plans: Vec<Plan>,
 }
 
-pub(super) fn fit(blueprints: &[Blueprint<'_>], device: &Device) -> Result<Fit> {
-    let Blueprint { source, options, description, .. } = &blueprints[0];
-    let wanted = options.context.unwrap_or(description.trained_context.min(MAX_CONTEXT));
-    let free = if device.memory == 0 { u64::MAX } else { device.free_memory };
-    let estimate = |context| MemoryEstimate::sum(blueprints, context);
-    let modest = estimate(wanted.min(USEFUL_CONTEXT));
-    let mapped = device.kind == DeviceKind::Cpu && modest.total() > free;
-    let room = free.saturating_sub(modest.working + if mapped { 0 } else { modest.weights });
+/// What the models put on one device.
+struct Load<'a> {
+    device: usize,
+    models: Vec<(&'a Blueprint<'a>, &'a Plan)>,
+    weights: u64,
+    working: u64,
+    /// Whether the weights stay in their file, from which the system reads them as needed.
+    is_mapped: bool,
+    /// What is left for the cache.
+    room: u64,
+}
 
-    let longest = |bytes: u64| highest_passing(wanted, |context| estimate(context).cache <= bytes);
-    // Mapped weights compete with the cache for memory, and other programs want some too.
-    let comfortable = longest(if mapped { room / 4 } else { room / 8 * 7 }).max(longest(room).min(USEFUL_CONTEXT));
+/// Also books the memory with `devices`.
+pub(super) fn fit(blueprints: &[Blueprint<'_>], devices: &mut Devices) -> Result<Fit> {
+    let Blueprint { options, description, .. } = &blueprints[0];
+    let wanted = options.context.unwrap_or(description.trained_context.min(MAX_CONTEXT));
+    let modest = wanted.min(USEFUL_CONTEXT);
+    let plans = plan(blueprints, devices, options.context.unwrap_or(modest));
+    let loads = (0..devices.all().len()).map(|device| Load::new(device, blueprints, &plans, devices, modest));
+    let loads: Vec<Load<'_>> = loads.filter(|load| load.working > 0).collect();
+
+    let comfortable = loads.iter().map(|load| load.comfortable_context(wanted)).min().unwrap_or(wanted);
     let context = options.context.unwrap_or(comfortable.max(LEAST_CONTEXT).min(wanted));
-    let needed = estimate(context);
-    if needed.cache > room {
-        let message = format!(
-            "{}: a context of {context} tokens takes {} of memory, besides {} of weights and {} to work in, but {device} \
-             has {} free; {}",
-            source.path().display(),
-            size(needed.cache),
-            size(needed.weights),
-            size(needed.working),
-            size(free),
-            match longest(room) {
-                0 => "use a smaller model or another device".into(),
-                most => format!("use a context of at most {most}"),
-            }
-        );
-        return Err(Error::new(ErrorKind::OutOfMemory, message));
-    }
+    loads.iter().try_for_each(|load| load.check(context, devices))?;
     ensure!(context <= MAX_CONTEXT, "the context can be at most {MAX_CONTEXT} tokens, not {context}");
-    if mapped {
-        let (weights, free) = (size(needed.weights), size(free));
-        log::warn!("the weights take {weights} and {free} of memory is free, so they run from the file, more slowly");
+    for load in &loads {
+        if load.is_mapped {
+            let (weights, free) = (size(load.weights), size(devices.room(load.device)));
+            log::warn!(
+                "the weights take {weights} and {free} of memory is free, so they run from the file, more slowly"
+            );
+            devices.keep_mapped(load.device);
+        }
+        devices.take(load.device, load.weights + load.working + load.cache(context));
     }
     if context < wanted {
         log::warn!("the context is {context} tokens, as the model's full {wanted} don't fit in free memory");
     }
-    Ok(Fit { context, mapped })
+    Ok(Fit { context, plans })
+}
+
+/// A draft model is placed first, since it runs most often. The user's wishes are for the main model.
+fn plan(blueprints: &[Blueprint<'_>], devices: &Devices, context: usize) -> Vec<Plan> {
+    let (mut plans, mut reserved) = (Vec::new(), Vec::new());
+    for (index, blueprint) in blueprints.iter().enumerate().rev() {
+        let Blueprint { outline, options, working_bytes, .. } = blueprint;
+        let state_bytes = &|state| blueprint.state_bytes(state, context);
+        let needs = Needs { graph: &outline.graph, weights: &outline.weights, working: *working_bytes, state_bytes };
+        let wishes = Wishes { gpu_layers: options.gpu_layers, tensor_split: &options.tensor_split };
+        let plan = Plan::new(&needs, devices, if index == 0 { wishes } else { Wishes::default() }, &reserved);
+        reserved = plan.shares.iter().map(|share| share.total(state_bytes)).collect();
+        plans.insert(0, plan);
+    }
+    plans
+}
+
+impl<'a> Load<'a> {
+    fn new(
+        device: usize,
+        blueprints: &'a [Blueprint<'a>],
+        plans: &'a [Plan],
+        devices: &Devices,
+        modest: usize,
+    ) -> Self {
+        let shares = || plans.iter().map(|plan| &plan.shares[device]);
+        let (weights, working) = (shares().map(|share| share.weights).sum(), shares().map(|share| share.working).sum());
+        let models = blueprints.iter().zip(plans).collect();
+        let mut load = Self { device, models, weights, working, is_mapped: false, room: 0 };
+        let free = devices.room(device);
+        load.is_mapped = devices.info(device).kind == DeviceKind::Cpu && weights + working + load.cache(modest) > free;
+        load.room = free.saturating_sub(working + if load.is_mapped { 0 } else { weights });
+        load
+    }
+
+    fn cache(&self, context: usize) -> u64 {
+        let of = |(blueprint, plan): &(&Blueprint<'_>, &Plan)| {
+            blueprint.cache_bytes(plan.shares[self.device].states.iter().copied(), context)
+        };
+        self.models.iter().map(of).fold(0, u64::saturating_add)
+    }
+
+    fn longest_context(&self, wanted: usize, bytes: u64) -> usize {
+        highest_passing(wanted, |context| self.cache(context) <= bytes)
+    }
+
+    /// Mapped weights compete with the cache for memory, and other programs want some too.
+    fn comfortable_context(&self, wanted: usize) -> usize {
+        let share = if self.is_mapped { self.room / 4 } else { self.room / 8 * 7 };
+        self.longest_context(wanted, share).max(self.longest_context(wanted, self.room).min(USEFUL_CONTEXT))
+    }
+
+    fn check(&self, context: usize, devices: &Devices) -> Result<()> {
+        if self.cache(context) <= self.room && self.room > 0 {
+            return Ok(());
+        }
+        let Blueprint { source, options, .. } = self.models[0].0;
+        let advice = match self.longest_context(context, self.room) {
+            most if most > 0 && self.room > 0 => format!("use a context of at most {most}"),
+            _ if devices.info(self.device).kind == DeviceKind::Cpu => "use a smaller model or another device".into(),
+            _ if options.fallback => "ask for fewer layers there, or leave their placement to brisq".into(),
+            _ => "use a smaller model, or let the CPU take some layers".into(),
+        };
+        let message = format!(
+            "{}: a context of {context} tokens takes {} of memory, besides {} of weights and {} to work in, but {} has \
+             {} free; {advice}",
+            source.path().display(),
+            size(self.cache(context)),
+            size(self.weights),
+            size(self.working),
+            devices.info(self.device),
+            size(devices.room(self.device)),
+        );
+        Err(Error::new(ErrorKind::OutOfMemory, message))
+    }
 }
 
 /// `most` if it passes, or else the most whole pages' worth of tokens that do, or zero.
@@ -121,7 +149,7 @@ fn highest_passing(most: usize, passes: impl Fn(usize) -> bool) -> usize {
     passing * PAGE_TOKENS
 }
 
-fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     let (unit, name) = if bytes < 1 << 30 { (1 << 20, "MiB") } else { (1 << 30, "GiB") };
     format!("{:.1} {name}", bytes as f64 / f64::from(unit))
 }

@@ -6,9 +6,10 @@ use brisq_formats::Source;
 use brisq_models::{Head, Recipe};
 
 use super::blueprint::MAX_BATCH;
-use super::{Blueprint, LoadOptions, budget, choose_device, open_device, place, with_tokenizer};
+use super::{Blueprint, LoadOptions, budget, place, with_tokenizer};
 use crate::embed::{Encoding, Reader};
 use crate::error::ensure;
+use crate::placement::Devices;
 use crate::{Embedder, Error, ModelKind, Pooling, Result, Tokenizer};
 
 /// The most texts in one run. More would only be for texts of a word or two.
@@ -24,9 +25,10 @@ fn assemble(
     tokenizer: &dyn Fn() -> Result<Tokenizer>,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Embedder> {
-    let device = choose_device(options)?;
+    let mut devices = Devices::choose(options)?;
+    let batch = devices.info(0).batch_rows;
     let recipe = Recipe::of(source).map_err(Error::model)?;
-    let Sizes { options, pooling, window, positions, run } = Sizes::new(source, &recipe, options, device.batch_rows)?;
+    let Sizes { options, pooling, window, positions, run } = Sizes::new(source, &recipe, options, batch)?;
     let head = Head::load(source, pooling).map_err(Error::model)?;
     let path = source.path().display();
     if recipe.pooling.is_none() && pooling != Pooling::Rank {
@@ -36,15 +38,15 @@ fn assemble(
         log::warn!("{path} lacks the layer before its classifier, so its scores are off; use its Hugging Face folder");
     }
 
-    let blueprints = [Blueprint::new(source, &options.adapters, &options, device.batch_rows)?];
-    let budget::Fit { context, mapped } = budget::fit(&blueprints, &device)?;
-    let network = place(&blueprints[0], context, &open_device(&device, &options, mapped)?, proceed)?;
-    log::info!("{path} runs on {device}, with {} pooling and {:?}", pooling.name(), network.limits);
+    let blueprints = [Blueprint::new(source, &options.adapters, &options, batch)?];
+    let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
+    let network = place(&blueprints[0], context, &plans[0], &devices, proceed)?;
+    log::info!("{} pooling, {:?}", pooling.name(), network.limits);
 
     let reader = Reader { network, pooling, is_bidirectional: recipe.is_bidirectional, run };
     let encoding = Encoding { tokenizer: tokenizer()?, recipe, window: window.min(context), positions };
     encoding.check(pooling).map_err(|error| error.in_file(source.path()))?;
-    Ok(Embedder::new(encoding, reader, head, device))
+    Ok(Embedder::new(encoding, reader, head, plans[0].main_device(&devices)))
 }
 
 pub(super) struct Sizes {

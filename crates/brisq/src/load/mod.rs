@@ -4,6 +4,7 @@ mod adapter;
 mod blueprint;
 mod budget;
 mod embedder;
+mod estimate;
 mod identity;
 mod options;
 mod place;
@@ -15,8 +16,8 @@ use std::sync::OnceLock;
 pub use adapter::Adapter;
 use blueprint::Blueprint;
 use brisq_formats::Source;
-pub use budget::MemoryEstimate;
 pub(crate) use embedder::load_embedder;
+pub use estimate::MemoryEstimate;
 pub use options::{KvType, LoadOptions};
 use place::place;
 pub(crate) use place::place_encoder;
@@ -24,10 +25,11 @@ pub use projector::{Projector, ProjectorEstimate};
 
 use crate::disk::Disk;
 use crate::engine::{Engine, Profile};
+use crate::placement::Devices;
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
 use crate::vision::{self, Vision};
-use crate::{Backends, Device, Error, Result, Speculation, Tokenizer};
+use crate::{Device, Error, Result, Speculation, Tokenizer};
 
 /// Makes a `T` of a model. It is given the tokenizer, and a check that fails once building that has.
 type Assemble<T> = fn(&Source, &LoadOptions, &dyn Fn() -> Result<Tokenizer>, &dyn Fn() -> Result<()>) -> Result<T>;
@@ -56,9 +58,10 @@ fn assemble(
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<(Engine, Device)> {
     embedder::require_generator(source, options)?;
-    let chosen = choose_device(options)?;
+    let mut devices = Devices::choose(options)?;
+    let batch = devices.info(0).batch_rows;
 
-    let main = Blueprint::new(source, &options.adapters, options, chosen.batch_rows)?;
+    let main = Blueprint::new(source, &options.adapters, options, batch)?;
     let sight = projector::choose(source, options)?;
     if let (Err(error), Projector::File(_)) = (&sight, &options.projector) {
         log::warn!("only text will work: {error}");
@@ -69,25 +72,25 @@ fn assemble(
         Speculation::Draft(path) if speculates => Some(open_draft(path, &tokenizer()?, options)?),
         _ => None,
     };
-    let draft = draft.as_ref().map(|source| Blueprint::new(source, &[], options, chosen.batch_rows)).transpose()?;
+    let draft = draft.as_ref().map(|source| Blueprint::new(source, &[], options, batch)).transpose()?;
     let speculates = speculates && draft.as_ref().is_none_or(can_take_back);
     blueprints.extend(draft.filter(|_| speculates));
 
-    let budget::Fit { context, mapped } = budget::fit(&blueprints, &chosen)?;
+    let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
     let main = &blueprints[0];
     let trained = main.description.trained_context;
     if context > trained.saturating_mul(options.sequences) {
         log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
     }
-    let device = open_device(&chosen, options, mapped)?;
-    let network = place(main, context, &device, proceed)?;
+    let chosen = plans[0].main_device(&devices);
+    let network = place(main, context, &plans[0], &devices, proceed)?;
     let drafter = blueprints.get(1).map(|draft| {
         let cost = draft.weight_bytes as f32 / main.weight_bytes as f32;
-        place(draft, context, &device, proceed).map(|network| Drafter::new(network, cost))
+        place(draft, context, &plans[1], &devices, proceed).map(|network| Drafter::new(network, cost))
     });
     let (drafter, vocab_size) = (drafter.transpose()?, network.vocab_size);
     let speculator = speculates.then_some(Speculator { drafter, max_tokens: options.max_draft_tokens, vocab_size });
-    log::info!("{} runs on {device}, with {:?}", source.path().display(), network.limits);
+    log::info!("{:?}", network.limits);
 
     let profile = Profile {
         tokenizer: tokenizer()?.with_sight(sight.clone()),
@@ -99,31 +102,13 @@ fn assemble(
         #[cfg(feature = "grammar")]
         vocabulary: Default::default(),
     };
-    let vision = Vision::new(sight, device, vision::is_rounded(chosen.kind, options));
+    let vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
     let mut engine = Engine::new(profile, network, speculator, vision);
     if let Some(folder) = &options.cache_dir {
         let model = identity::identify(main, &chosen, &mut engine.network)?;
         engine.disk = Some(Disk::open(folder, options.cache_dir_bytes, model)?);
     }
     Ok((engine, chosen))
-}
-
-fn choose_device(options: &LoadOptions) -> Result<Device> {
-    let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-    let chosen = backends.select(options.device.as_deref())?;
-    backends.log_skipped();
-    Ok(chosen)
-}
-
-fn open_device(device: &Device, options: &LoadOptions, mapped: bool) -> Result<tensor_ir::Device> {
-    let threads = options.threads.map(|threads| threads.to_string());
-    let mut pairs: Vec<_> = options.backend_options.iter().map(|(name, value)| (&**name, &**value)).collect();
-    for (name, value) in [("threads", threads.as_deref()), ("repack", mapped.then_some("false"))] {
-        if let Some(value) = value.filter(|_| pairs.iter().all(|&(given, _)| given != name)) {
-            pairs.push((name, value));
-        }
-    }
-    Ok(device.plugin.open(device.index, &pairs)?)
 }
 
 /// Whether wrong guesses can be taken out of this model's memory. It says so if they can't.

@@ -16,9 +16,17 @@ const MAX_SEQUENCES: usize = 1024;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// Devices by backend and optional index, such as `cpu` or `CUDA0,Vulkan1`; the first one runs the model.
-    /// The default is the fastest real device.
+    /// Devices by backend and optional index, such as `cpu` or `CUDA0,Vulkan1`. Each in turn takes as many
+    /// layers as fit. The default is the fastest real device, and its backend's other cards.
     pub device: Option<String>,
+    /// Whether the CPU takes the layers and ops that those devices can't. Default true.
+    pub fallback: bool,
+    /// How many layers are not on the CPU: the last ones, with the output as one. The default is all that fit.
+    pub gpu_layers: Option<usize>,
+    /// The proportions in which the devices share those layers. By default each is filled in turn.
+    pub tensor_split: Vec<f32>,
+    /// Regular expressions, each with the device for the weights in whose GGUF names it is found. The first wins.
+    pub tensor_overrides: Vec<(String, String)>,
     /// A folder to look for plugins in, before those of [`Backends::discover`](crate::Backends::discover).
     pub backend_dir: Option<PathBuf>,
     /// Backends that the app links or loads itself. They win over all others of their names.
@@ -72,6 +80,10 @@ impl Default for LoadOptions {
     fn default() -> Self {
         Self {
             device: None,
+            fallback: true,
+            gpu_layers: None,
+            tensor_split: Vec::new(),
+            tensor_overrides: Vec::new(),
             backend_dir: None,
             plugins: Vec::new(),
             backend_options: Vec::new(),
@@ -107,6 +119,8 @@ impl LoadOptions {
         for (name, value) in [("context", self.context), ("batch", self.batch), ("thread count", self.threads)] {
             ensure!(value != Some(0), "the {name} must be 1 or more");
         }
+        let is_proportion = |share: &f32| (0.0..1e30).contains(share);
+        ensure!(self.tensor_split.iter().all(is_proportion), "a device's share of the layers must be 0 or more");
         let sequences = self.sequences;
         ensure!(
             (1..=MAX_SEQUENCES).contains(&sequences),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use brisq_models::Inputs;
 use tensor_ir::{PAGE_TOKENS, Result};
 
 use super::{Network, Part};

@@ -6,11 +6,11 @@ mod states;
 use std::ops::Range;
 
 use brisq_models::ModelGraph;
-use tensor_ir::Program;
 
 pub(crate) use self::states::Text;
 use crate::cache::{Cache, SequenceId};
 use crate::error::ensure;
+use crate::placement::Pipeline;
 use crate::vision::Tiles;
 use crate::{Error, ErrorKind, Input, Result};
 
@@ -31,7 +31,7 @@ pub(crate) struct Network {
     pub(crate) limits: Limits,
     pub(crate) vocab_size: usize,
     model: ModelGraph,
-    program: Program,
+    program: Pipeline,
     batch: Batch,
 }
 
@@ -52,7 +52,7 @@ struct Part {
 }
 
 impl Network {
-    pub(crate) fn new(model: ModelGraph, program: Program, cache: Cache, limits: Limits) -> Self {
+    pub(crate) fn new(model: ModelGraph, program: Pipeline, cache: Cache, limits: Limits) -> Self {
         Self { cache, limits, vocab_size: model.description.vocabulary, model, program, batch: Batch::default() }
     }
 

@@ -1,5 +1,6 @@
 //! Running whole texts for their last states. Nothing of them is kept.
 
+use brisq_models::Inputs;
 use std::ops::Range;
 
 use tensor_ir::PAGE_TOKENS;

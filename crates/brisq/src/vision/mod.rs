@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use brisq_image::{Pixels, Size};
 use brisq_models::{EncoderGraph, Projector};
-use tensor_ir::{DeviceKind, Program};
+use tensor_ir::DeviceKind;
 
 use self::encodings::Encoding;
 pub(crate) use self::encodings::{Encodings, is_image};
 pub(crate) use self::shown::Shown;
 pub(crate) use self::tile::{Tile, Tiles};
+use crate::placement::{Devices, Pipeline};
 use crate::{Error, Image, Result};
 
 /// A model's projector, or why it takes no images.
@@ -21,10 +22,10 @@ pub(crate) type Sight = Result<Arc<Projector>>;
 
 pub(crate) struct Vision {
     sight: Sight,
-    device: tensor_ir::Device,
+    devices: Devices,
     is_rounded: bool,
     /// It is put on the device for the first image.
-    encoder: Option<(EncoderGraph, Program)>,
+    encoder: Option<(EncoderGraph, Pipeline)>,
 }
 
 /// The resized tiles of the image that is being encoded.
@@ -43,8 +44,8 @@ pub(crate) fn is_rounded(device: DeviceKind, options: &crate::LoadOptions) -> bo
 }
 
 impl Vision {
-    pub(crate) fn new(sight: Sight, device: tensor_ir::Device, is_rounded: bool) -> Self {
-        Self { sight, device, is_rounded, encoder: None }
+    pub(crate) fn new(sight: Sight, devices: Devices, is_rounded: bool) -> Self {
+        Self { sight, devices, is_rounded, encoder: None }
     }
 
     /// Does the next piece of work for a tile, and says whether that encoded it. The first piece for an image leaves
@@ -58,7 +59,7 @@ impl Vision {
         };
         let (graph, program) = match &mut self.encoder {
             Some(encoder) => encoder,
-            none => none.insert(crate::load::place_encoder(&projector, self.is_rounded, &self.device)?),
+            none => none.insert(crate::load::place_encoder(&projector, self.is_rounded, &self.devices)?),
         };
         graph.feed(program, &tiles[tile.index])?;
         program.run()?;

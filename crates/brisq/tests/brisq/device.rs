@@ -1,5 +1,6 @@
-//! The interpreter as a CPU with `FREE` bytes of memory, which options can make misbehave.
+//! The interpreter as a CPU, or as two cards, with `FREE` bytes of memory. Options can make it misbehave.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::Arc;
 
@@ -11,9 +12,16 @@ pub(crate) const PLENTY: u64 = 1 << 32;
 
 type Tensor = <Interpreter as Backend>::Tensor;
 
-pub(crate) struct TestDevice<const FREE: u64> {
+thread_local! {
+    /// The bytes of weights and states that the first card, the second and the CPU have been given.
+    pub(crate) static HELD: Cell<[usize; 3]> = const { Cell::new([0; 3]) };
+}
+
+pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false> {
+    /// Its place in [`HELD`].
+    place: usize,
     interpreter: Interpreter,
-    /// The option `refuse`: an op's name.
+    /// The option `refuse`, or for a card `card-refuse`: an op's name.
     refused: String,
     /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
@@ -21,15 +29,23 @@ pub(crate) struct TestDevice<const FREE: u64> {
     last_upload: usize,
 }
 
-impl<const FREE: u64> Backend for TestDevice<FREE> {
-    const NAME: &'static CStr = c"test";
+impl<const FREE: u64, const IS_CARD: bool> TestDevice<FREE, IS_CARD> {
+    fn hold(&self, spec: &TensorSpec) {
+        let mut held = HELD.get();
+        held[self.place] += spec.ty().bytes();
+        HELD.set(held);
+    }
+}
+
+impl<const FREE: u64, const IS_CARD: bool> Backend for TestDevice<FREE, IS_CARD> {
+    const NAME: &'static CStr = if IS_CARD { c"card" } else { c"test" };
     type Tensor = Tensor;
     type Program = <Interpreter as Backend>::Program;
 
     fn devices() -> Result<Vec<DeviceInfo>> {
-        let mut info = DeviceInfo::new("bench", DeviceKind::Cpu);
+        let mut info = DeviceInfo::new("bench", if IS_CARD { DeviceKind::Gpu } else { DeviceKind::Cpu });
         (info.memory, info.free_memory, info.batch_rows) = (PLENTY, FREE, 48);
-        Ok(vec![info])
+        Ok(vec![info; if IS_CARD { 2 } else { 1 }])
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
@@ -37,8 +53,20 @@ impl<const FREE: u64> Backend for TestDevice<FREE> {
         if option("repack") != option("expect-repack") {
             return Err(Error::invalid(format!("repack is {:?}", option("repack"))));
         }
-        let (refused, failing_run) = (option("refuse").to_owned(), option("fail").parse().unwrap_or(0));
-        Ok(Self { interpreter: Interpreter::open(index, &[])?, refused, failing_run, runs: 0, last_upload: usize::MAX })
+        let (refused, failing_run) =
+            (option(if IS_CARD { "card-refuse" } else { "refuse" }).to_owned(), option("fail").parse().unwrap_or(0));
+        if IS_CARD && refused == "open" {
+            return Err(Error::unsupported("it fails its self-check"));
+        }
+        let place = if IS_CARD { index } else { 2 };
+        Ok(Self {
+            place,
+            interpreter: Interpreter::open(index, &[])?,
+            refused,
+            failing_run,
+            runs: 0,
+            last_upload: usize::MAX,
+        })
     }
 
     fn supports(&self, _: &Graph, node: &Node) -> Result<()> {
@@ -47,10 +75,12 @@ impl<const FREE: u64> Backend for TestDevice<FREE> {
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
         assert!(bytes.len() <= std::mem::replace(&mut self.last_upload, bytes.len()), "the largest weights come first");
+        self.hold(spec);
         self.interpreter.upload(spec, bytes)
     }
 
     fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
+        self.hold(spec);
         self.interpreter.allocate(spec)
     }
 

@@ -9,6 +9,7 @@ mod examples;
 #[cfg(feature = "grammar")]
 mod grammars;
 mod loading;
+mod placement;
 mod prefixes;
 mod projectors;
 mod reference;

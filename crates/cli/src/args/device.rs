@@ -1,29 +1,43 @@
 //! The flags that become [`LoadOptions`].
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use brisq::{DeviceKind, KvType, LoadOptions, Model, Projector};
+use brisq::{KvType, LoadOptions, Projector};
 
 use super::adapters::AdapterArgs;
 use super::values::{self, Auto};
 
 /// The batch that llama.cpp runs unless told otherwise, which `-b` can only lower.
 const USUAL_BATCH: usize = 512;
-/// `-ngl 99` is the usual way to say "all layers".
-const ALL_LAYERS: usize = 99;
+/// The names of experts' weights, after their layer's.
+const EXPERTS: &str = r"\.ffn_(up|down|gate|gate_up)_exps";
+/// More layers than any model has.
+const MAX_LAYERS: usize = 4096;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub(crate) struct DeviceArgs {
-    /// A device that `brisq devices` lists, such as cpu or CUDA0 [default: the fastest]
+    /// Devices that `brisq devices` lists, such as cpu or CUDA0,CUDA1 [default: the fastest]
     #[arg(long, alias = "dev", value_name = "DEVICE")]
     device: Option<String>,
-    /// 0 keeps the model on the CPU; otherwise all layers go to the device
+    /// The layers that are not on the CPU; auto means as many as fit
     #[arg(long, alias = "ngl", visible_alias = "n-gpu-layers", value_name = "N|all|auto")]
     #[arg(default_value = "auto", value_parser = layers)]
     gpu_layers: Auto,
-    /// Run no op anywhere but on the device
+    /// The proportions in which the devices share the layers, such as 3,1 [default: each is filled in turn]
+    #[arg(long, alias = "ts", value_name = "N,N", value_delimiter = ',')]
+    tensor_split: Vec<f32>,
+    /// Put the weights whose names match a regular expression on a device; may be repeated
+    #[arg(long, alias = "ot", value_name = "PATTERN=DEVICE", value_delimiter = ',', value_parser = placement)]
+    override_tensor: Vec<(String, String)>,
+    /// Keep all experts' weights on the CPU
+    #[arg(long, alias = "cmoe")]
+    cpu_moe: bool,
+    /// Keep the experts' weights of the first N layers on the CPU
+    #[arg(long, alias = "ncmoe", value_name = "N", default_value = "0", value_parser = values::count)]
+    n_cpu_moe: usize,
+    /// Leave nothing to the CPU unless it is one of the devices: fail instead
     #[arg(long)]
     no_fallback: bool,
     /// Look for backend plugins in this folder first
@@ -38,10 +52,21 @@ pub(crate) struct DeviceArgs {
 }
 
 fn layers(text: &str) -> Result<Auto, String> {
-    if matches!(text, "all" | "auto") { Ok(None) } else { values::limit(text) }
+    match text {
+        "auto" => Ok(None),
+        "all" => Ok(Some(MAX_LAYERS)),
+        _ => values::limit(text),
+    }
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+/// llama.cpp names buffer types, of which `CUDA_Host` and `CPU_REPACK` are in the CPU's memory too.
+fn placement(text: &str) -> Result<(String, String), &'static str> {
+    let (pattern, device) = text.rsplit_once('=').ok_or("it has no =")?;
+    let is_host = device.ends_with("_Host") || device.starts_with("CPU_");
+    Ok((pattern.into(), if is_host { "cpu" } else { device }.into()))
+}
+
+pub(crate) fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no =")
 }
 
@@ -50,20 +75,16 @@ impl DeviceArgs {
         let mut options = LoadOptions::default();
         // The commands that take images say so.
         options.projector = Projector::Off;
-        let named = self.device.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
-        options.device = if self.gpu_layers == Some(0) { Some("cpu".into()) } else { named };
+        options.device = self.device.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
+        (options.gpu_layers, options.fallback) = (self.gpu_layers, !self.no_fallback);
+        options.tensor_split.clone_from(&self.tensor_split);
+        let some_layers = (0..self.n_cpu_moe.min(MAX_LAYERS)).map(|layer| format!(r"blk\.{layer}{EXPERTS}"));
+        let on_cpu = some_layers.chain(self.cpu_moe.then(|| EXPERTS.into())).map(|pattern| (pattern, "cpu".into()));
+        options.tensor_overrides = self.override_tensor.iter().cloned().chain(on_cpu).collect();
         options.backend_dir.clone_from(&self.backend_dir);
         options.backend_options.clone_from(&self.backend_option);
         options.backend_options.extend(self.no_repack.then(|| ("repack".into(), "false".into())));
         options
-    }
-
-    pub(crate) fn load(&self, path: &Path, options: &LoadOptions) -> Result<Model> {
-        let model = Model::load_with(path, options)?;
-        if self.gpu_layers.is_some_and(|layers| layers < ALL_LAYERS) && model.device().kind != DeviceKind::Cpu {
-            log::warn!("a model can't be split between devices, so all its layers run on {}", model.device());
-        }
-        Ok(model)
     }
 }
 
@@ -92,7 +113,7 @@ pub(crate) struct EngineArgs {
     #[arg(long, value_name = "NAME")]
     pre_tokenizer: Option<String>,
     #[command(flatten)]
-    pub(crate) device: DeviceArgs,
+    device: DeviceArgs,
     #[command(flatten)]
     adapters: AdapterArgs,
 }

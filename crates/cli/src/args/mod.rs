@@ -24,7 +24,7 @@ use std::fmt;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
-pub(crate) use device::{DeviceArgs, EngineArgs, batch_size};
+pub(crate) use device::{DeviceArgs, EngineArgs, batch_size, setting};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;
 pub(crate) use pooling::{PoolingArgs, normalization};

@@ -37,7 +37,7 @@ impl Perplexity {
         let (path, len) = (self.source.path()?, self.ctx_size);
         let mut options = self.engine.options(Some(len))?;
         options.prefix_cache_bytes = 0;
-        let mut model = self.engine.device.load(&path, &options)?;
+        let mut model = brisq::Model::load_with(&path, &options)?;
 
         let mut tokens = model.tokenizer().encode(&text, EncodeOptions::new(true, false));
         let (file, count) = (self.file.display(), tokens.len());

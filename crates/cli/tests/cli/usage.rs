@@ -74,3 +74,10 @@ fn devices_are_listed_and_then_what_was_skipped() {
     assert!(cpu["name"].is_string() && cpu["memory"].is_u64() && skipped.contains("notes.so"), "{cpu} {skipped}");
     assert!(brisq("devices").prints().contains("cpu0: "));
 }
+
+#[test]
+fn a_device_can_be_checked() {
+    let report = brisq("devices --check --device CPU --only rope/").prints();
+    assert!(report.contains("cpu0: ") && report.contains(" passed, 0 failed, 0 unsupported"), "{report}");
+    assert!(brisq("devices --check --device cpu --only no-such-case").exits(1).1.contains("no case"));
+}

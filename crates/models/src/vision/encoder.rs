@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use brisq_formats::{Source, Tensor};
 use brisq_image::{Pixels, Size};
 use tensor_ir::op::{self, NormKind};
-use tensor_ir::{DType, Dim, Graph, Op, Program, Symbol, Value};
+use tensor_ir::{DType, Dim, Element, Graph, Op, Symbol, Value};
 
 use super::shape::Shape;
 use crate::layers::same_shape;
@@ -36,9 +36,17 @@ pub struct EncoderGraph {
     inputs: Vec<(Value, Fill)>,
 }
 
+/// The methods of [`tensor_ir::Program`] that prepare a run, for whatever runs a graph.
+pub trait Inputs {
+    /// Sets a symbol.
+    fn set(&mut self, symbol: Symbol, rows: usize) -> tensor_ir::Result<()>;
+    /// An input's rows.
+    fn input<T: Element>(&mut self, value: Value) -> tensor_ir::Result<&mut [T]>;
+}
+
 impl EncoderGraph {
     /// Readies a program that was compiled from the graph for a tile from [`Projector::cut`](crate::Projector::cut).
-    pub fn feed(&self, program: &mut Program, tile: &Pixels) -> tensor_ir::Result<()> {
+    pub fn feed(&self, program: &mut impl Inputs, tile: &Pixels) -> tensor_ir::Result<()> {
         let Shape { patch_side, merge, mean, deviation, .. } = self.shape;
         let patches = tile.size().map(|side| side / patch_side);
         program.set(self.places, self.class_tokens + patches.area())?;

@@ -17,7 +17,7 @@ use brisq_text::{ImageSyntax, ImageTokens};
 use tensor_ir::Value;
 
 use self::encoder::Encoder;
-pub use self::encoder::EncoderGraph;
+pub use self::encoder::{EncoderGraph, Inputs};
 use self::import::Importer;
 pub use self::shape::ImageLimits;
 use self::shape::Shape;

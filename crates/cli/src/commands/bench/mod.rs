@@ -101,7 +101,7 @@ impl Bench {
 
     fn measure(&self, path: &Path, options: &LoadOptions, tests: &[Test], report: &mut Report) -> Result<()> {
         meters::reset_peak_memory();
-        let mut model = self.device.load(path, options)?;
+        let mut model = brisq::Model::load_with(path, options)?;
         let subject = Subject::new(path, &model, options)?;
         let mut runner = Runner::new(&mut model, options.sequences)?;
         for test in tests {

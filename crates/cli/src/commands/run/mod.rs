@@ -85,7 +85,7 @@ impl Run {
             ProjectorEstimate::of(&path, &options)?;
         }
         let prompt = self.prompt.read(!keeps_chatting)?;
-        let mut model = self.engine.device.load(&path, &options)?;
+        let mut model = brisq::Model::load_with(&path, &options)?;
 
         let raw = self.raw || !model.tokenizer().has_chat_template();
         if raw && !self.raw {

@@ -85,7 +85,7 @@ impl Serve {
             let embedder = Embedder::load_with(&path, &loading)?;
             return announce(&server).map(|()| server.serve_embeddings(embedder));
         }
-        let mut model = self.engine.device.load(&path, &loading)?;
+        let mut model = brisq::Model::load_with(&path, &loading)?;
         announce(&server)?;
         Ok(server.serve(&mut model)?)
     }

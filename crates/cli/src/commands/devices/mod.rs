@@ -1,12 +1,16 @@
 //! `brisq devices`
 
+mod check;
+mod speed;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
-use brisq::{Backends, Device};
+use brisq::{Backends, Device, DeviceKind};
 use indicatif::BinaryBytes;
 use serde_json::{Value as Json, json};
 
+use crate::args::setting;
 use crate::console;
 
 #[derive(clap::Args)]
@@ -14,6 +18,18 @@ pub(crate) struct Devices {
     /// Print a JSON list, with memory in bytes
     #[arg(long)]
     json: bool,
+    /// Hold each real device to the conformance suite, and time its matmuls
+    #[arg(long, conflicts_with = "json")]
+    check: bool,
+    /// Check only these devices
+    #[arg(long, alias = "dev", value_name = "DEVICE", value_delimiter = ',', requires = "check")]
+    device: Vec<String>,
+    /// Run only the cases whose names contain this, and time nothing
+    #[arg(long, value_name = "TEXT", requires = "check")]
+    only: Option<String>,
+    /// A setting for the backend; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = setting, requires = "check")]
+    backend_option: Vec<(String, String)>,
     /// Look for backend plugins in this folder first
     #[arg(long, value_name = "FOLDER")]
     backend_dir: Option<PathBuf>,
@@ -21,8 +37,18 @@ pub(crate) struct Devices {
 
 impl Devices {
     pub(crate) fn execute(self) -> Result<()> {
-        let (devices, skipped) = Backends::discover(self.backend_dir.as_deref()).devices();
-        if self.json {
+        let backends = Backends::discover(self.backend_dir.as_deref());
+        let (devices, skipped) = backends.devices();
+        if self.check {
+            let mut chosen = self.device.iter().map(|name| backends.find(name)).collect::<brisq::Result<Vec<_>>>()?;
+            chosen.extend(
+                devices.iter().filter(|device| self.device.is_empty() && device.kind != DeviceKind::Software).cloned(),
+            );
+            // One device's failure hides no other's report.
+            let outcomes: Vec<_> =
+                chosen.iter().map(|device| check::run(device, &self.backend_option, self.only.as_deref())).collect();
+            outcomes.into_iter().collect::<Result<()>>()?;
+        } else if self.json {
             console::print_line(format_args!("{:#}", Json::from_iter(devices.iter().map(as_json))))?;
         } else {
             devices.iter().map(as_line).try_for_each(console::print_line)?;

@@ -1,0 +1,144 @@
+//! The devices that a model may use, in order of preference. Each is opened when it is first needed.
+
+use std::sync::OnceLock;
+
+use regex_lite::Regex;
+use tensor_ir::DeviceKind;
+
+use crate::backends::parse_device;
+use crate::{Backends, Device, Error, LoadOptions, Result};
+
+pub(crate) struct Devices {
+    members: Vec<Member>,
+    /// Patterns of weights' names, each with the device for them.
+    overrides: Vec<(Regex, usize)>,
+    backend_options: Vec<(String, String)>,
+}
+
+struct Member {
+    info: Device,
+    open: OnceLock<tensor_ir::Device>,
+    /// What earlier graphs have been given.
+    taken: u64,
+    is_mapped: bool,
+}
+
+impl Devices {
+    pub(crate) fn choose(options: &LoadOptions) -> Result<Self> {
+        let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
+        let threads = options.threads.map(|threads| ("threads".to_owned(), threads.to_string()));
+        let mut devices =
+            Self { members: Vec::new(), overrides: Vec::new(), backend_options: options.backend_options.clone() };
+        devices
+            .backend_options
+            .extend(threads.filter(|_| options.backend_options.iter().all(|given| given.0 != "threads")));
+        match options.device.as_deref() {
+            _ if options.gpu_layers == Some(0) => devices.add(backends.find("cpu")?),
+            Some(list) => {
+                list.split(',').try_for_each(|name| backends.find(name.trim()).map(|found| devices.add(found)))?
+            }
+            None => devices.add_fastest(&backends)?,
+        }
+        if options.fallback && devices.members.iter().all(|member| member.info.kind != DeviceKind::Cpu) {
+            backends.find("cpu").into_iter().for_each(|cpu| devices.add(cpu));
+        }
+        backends.log_skipped();
+        for (pattern, name) in &options.tensor_overrides {
+            let regex = Regex::new(pattern)
+                .map_err(|error| Error::invalid(format!("the tensor pattern {pattern} is wrong: {error}")))?;
+            devices.overrides.push((regex, devices.named(name)?));
+        }
+        Ok(devices)
+    }
+
+    fn add(&mut self, info: Device) {
+        if self.members.iter().all(|member| (member.info.backend, member.info.index) != (info.backend, info.index)) {
+            self.members.push(Member { info, open: OnceLock::new(), taken: 0, is_mapped: false });
+        }
+    }
+
+    /// The fastest device that opens, and if it is a card, its backend's other cards.
+    fn add_fastest(&mut self, backends: &Backends) -> Result<()> {
+        let mut ranked = backends.fastest_first()?.into_iter().peekable();
+        while let Some(first) = ranked.next() {
+            let (backend, kind) = (first.backend, first.kind);
+            self.add(first);
+            if kind == DeviceKind::Cpu {
+                break;
+            }
+            match self.open(0) {
+                Ok(_) => {
+                    let is_twin = |other: &Device| {
+                        (other.backend, other.kind, kind) == (backend, DeviceKind::Gpu, DeviceKind::Gpu)
+                    };
+                    ranked.filter(is_twin).for_each(|twin| self.add(twin));
+                    break;
+                }
+                Err(error) if ranked.peek().is_none() => return Err(error),
+                Err(error) => log::warn!("skipped {}: {error}", self.members.remove(0).info),
+            }
+        }
+        Ok(())
+    }
+
+    fn named(&self, wanted: &str) -> Result<usize> {
+        let (backend, index) = parse_device(wanted)?;
+        let fits = |device: &Device| device.backend == backend && index.is_none_or(|index| index == device.index);
+        self.all().position(fits).ok_or_else(|| {
+            let names: Vec<String> = self.all().map(Device::to_string).collect();
+            Error::invalid(format!(
+                "tensors can't go to {wanted}, as the model may use only {}; add it to the devices",
+                names.join(", ")
+            ))
+        })
+    }
+
+    pub(crate) fn all(&self) -> impl ExactSizeIterator<Item = &Device> {
+        self.members.iter().map(|member| &member.info)
+    }
+
+    pub(crate) fn info(&self, device: usize) -> &Device {
+        &self.members[device].info
+    }
+
+    /// The device that takes whatever the others can't.
+    pub(super) fn last(&self) -> usize {
+        self.members.len() - 1
+    }
+
+    pub(super) fn override_for(&self, weight: &str) -> Option<usize> {
+        self.overrides.iter().find(|(pattern, _)| pattern.is_match(weight)).map(|&(_, device)| device)
+    }
+
+    /// The bytes that may still be given out. An accelerator keeps some for its driver and the screen.
+    pub(crate) fn room(&self, device: usize) -> u64 {
+        let Member { info, taken, .. } = &self.members[device];
+        match info.kind {
+            _ if info.memory == 0 => u64::MAX,
+            DeviceKind::Cpu => info.free_memory.saturating_sub(*taken),
+            _ => (info.free_memory - info.free_memory / 16).saturating_sub(*taken),
+        }
+    }
+
+    pub(crate) fn take(&mut self, device: usize, bytes: u64) {
+        self.members[device].taken += bytes;
+    }
+
+    /// Has a CPU that isn't open yet leave the weights in their file.
+    pub(crate) fn keep_mapped(&mut self, device: usize) {
+        self.members[device].is_mapped = true;
+    }
+
+    pub(super) fn open(&self, device: usize) -> Result<&tensor_ir::Device> {
+        let Member { info, open, is_mapped, .. } = &self.members[device];
+        if let Some(open) = open.get() {
+            return Ok(open);
+        }
+        let mut pairs: Vec<_> = self.backend_options.iter().map(|(name, value)| (&**name, &**value)).collect();
+        if *is_mapped && pairs.iter().all(|&(name, _)| name != "repack") {
+            pairs.push(("repack", "false"));
+        }
+        let opened = info.plugin.open(info.index, &pairs)?;
+        Ok(open.get_or_init(|| opened))
+    }
+}

@@ -1,0 +1,105 @@
+//! Models that are split among devices. All of them are the interpreter, so no split may change a bit.
+
+use brisq::{ErrorKind, LoadOptions, Model, Plugin, Prompt, Token};
+
+use crate::device::{HELD, PLENTY, TestDevice};
+use crate::support::{Dice, options, path, reply, request};
+
+/// The model on cards with `FREE` bytes each and a CPU, and the bytes that each of the three got.
+fn load<const FREE: u64>(name: &str, change: impl FnOnce(&mut LoadOptions)) -> brisq::Result<(Model, [usize; 3])> {
+    let options = options(|options| {
+        options.plugins.extend([Plugin::linked::<TestDevice<FREE, true>>(), Plugin::linked::<TestDevice<PLENTY>>()]);
+        (options.device, options.context, options.batch) = (Some("card0,card1,test".into()), Some(64), Some(4));
+        options.sequences = 1;
+        change(options);
+    });
+    HELD.take();
+    Model::load_with(path(name), &options).map(|model| (model, HELD.take()))
+}
+
+/// The second reply starts from the first one's prefix, which copies rows on every device.
+fn answers(model: &mut Model) -> [Vec<Token>; 2] {
+    [9, 7].map(|len| reply(model, &request(Prompt::Tokens(Dice(1).tokens(len)), 3, 1)).tokens)
+}
+
+/// Checks a split against the first card alone, and gives what each device holds and what that card would.
+fn split<const FREE: u64>(name: &str, change: impl FnOnce(&mut LoadOptions)) -> ([usize; 3], usize) {
+    let (mut whole, [all, 0, 0]) = load::<PLENTY>(name, |_| {}).unwrap() else { panic!("{name} fits on one card") };
+    let (mut model, held) = load::<FREE>(name, change).unwrap();
+    assert_eq!(answers(&mut model), answers(&mut whole), "{name}");
+    (held, all)
+}
+
+fn refuse(op: &str, options: &mut LoadOptions) {
+    options.backend_options = vec![("card-refuse".into(), op.into())];
+}
+
+#[test]
+fn any_number_of_layers_can_be_on_a_card() {
+    for name in ["llama", "gemma4", "qwen35moe"] {
+        let held = [1, 2, 3].map(|layers| split::<PLENTY>(name, |options| options.gpu_layers = Some(layers)).0);
+        assert!(0 < held[0][0] && held[0][0] < held[1][0] && held[1][0] < held[2][0], "{name}: {held:?}");
+        assert!(held[0][2] > held[1][2] && held[1][2] > held[2][2], "{name}: {held:?}");
+    }
+}
+
+#[test]
+fn cards_are_filled_in_turn_and_the_cpu_takes_the_rest() {
+    const FREE: u64 = 300_000;
+    let (held, all) = split::<FREE>("gemma3", |_| {});
+    assert!(held.iter().all(|&bytes| bytes > 0), "{held:?} of {all}");
+    assert!(held[..2].iter().all(|&bytes| (FREE / 2..FREE).contains(&(bytes as u64))), "{held:?} of {all}");
+
+    let all_layers = load::<FREE>("gemma3", |options| options.gpu_layers = Some(99)).unwrap_err();
+    assert!(all_layers.kind() == ErrorKind::OutOfMemory && all_layers.to_string().contains("fewer layers"));
+    let no_cpu = load::<FREE>("gemma3", |options| (options.device, options.fallback) = (Some("card0".into()), false));
+    assert_eq!(no_cpu.unwrap_err().kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn cards_share_layers_in_given_proportions() {
+    let ([first, second, cpu], _) = split::<PLENTY>("gemma3", |options| options.tensor_split = vec![1.0, 3.0]);
+    assert!(0 < first && first < second && cpu == 0, "{first}, {second}, {cpu}");
+}
+
+#[test]
+fn experts_can_stay_on_the_cpu() {
+    for name in ["qwen3moe", "gpt-oss"] {
+        let source = brisq_models::open(path(name)).unwrap();
+        let experts = source.tensors().filter(|(name, _)| name.contains("_exps")).map(|(_, tensor)| tensor.byte_len());
+        let experts: usize = experts.sum();
+        let (held, all) =
+            split::<PLENTY>(name, |options| options.tensor_overrides = vec![("_exps".into(), "test".into())]);
+        assert_eq!(held, [all - experts, 0, experts], "{name}");
+    }
+    for (pattern, device, cause) in [("(", "test", "pattern ("), ("x", "cuda", "only card0, card1, test0")] {
+        let wrong = load::<PLENTY>("llama", |options| options.tensor_overrides = vec![(pattern.into(), device.into())]);
+        assert!(wrong.unwrap_err().to_string().contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn an_op_that_a_card_lacks_runs_on_the_cpu_or_is_refused() {
+    for (name, op) in [("llama", "Attention"), ("llama", "StoreKv"), ("qwen35", "DeltaNet"), ("llama", "Norm")] {
+        let ([card, _, cpu], _) = split::<PLENTY>(name, |options| refuse(op, options));
+        assert!(card > 0 && cpu > 0, "{op}");
+    }
+    let alone = load::<PLENTY>("llama", |options| {
+        (options.device, options.fallback) = (Some("card0".into()), false);
+        refuse("Rope", options);
+    });
+    let message = alone.unwrap_err().to_string();
+    assert!(message.contains("card device bench can't run Rope of F32"), "{message}");
+}
+
+#[test]
+fn a_card_is_the_default_unless_it_fails_to_open() {
+    let chosen = |refused| {
+        let change = |options: &mut LoadOptions| {
+            options.device = None;
+            refuse(refused, options);
+        };
+        load::<PLENTY>("llama", change).unwrap().0.device().kind
+    };
+    assert_eq!((chosen(""), chosen("open")), (brisq::DeviceKind::Gpu, brisq::DeviceKind::Cpu));
+}
