@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use brisq::{Grammar, Message, Model, Request};
+use brisq::{Grammar, Message, Model, Prompt, Request};
 use serde_json::{Value as Json, json};
 
 use crate::support::*;
@@ -15,7 +15,9 @@ const DISTINCT_REQUESTS: usize = 97;
 struct Case {
     body: Json,
     /// What the library answers, alone and with no cache.
-    expected: String,
+    answer: String,
+    /// The same for the chat's tokens. Unlike an answer, it may start with a space.
+    continuation: String,
 }
 
 fn cases() -> Vec<Case> {
@@ -28,12 +30,17 @@ fn cases() -> Vec<Case> {
         request.grammar = regular.map(|grammar| Grammar::gbnf(grammar).unwrap());
         let prompt = model.tokenizer().encode_chat(&[Message::user(&text)], &request.chat).unwrap();
         let messages = json!([{ "role": "user", "content": text }]);
+        let mut completion = request.clone();
+        completion.prompt = Prompt::Tokens(prompt.clone());
+        let [answer, continuation] =
+            [request, completion].map(|request| model.generate(&request).unwrap().into_reply().unwrap().text);
         Case {
             body: json!({
                 "messages": messages, "input": text, "prompt": prompt,
                 "max_tokens": most, "seed": index, "grammar": regular,
             }),
-            expected: model.generate(&request).unwrap().into_reply().unwrap().text,
+            answer,
+            continuation,
         }
     };
     (0..DISTINCT_REQUESTS).map(case).collect()
@@ -60,7 +67,8 @@ fn run_one(server: &Running, case: &Case, number: usize) {
     }
     let response = server.post(path, &body);
     let text = if is_streamed { joined(&response.events(), in_event) } else { joined(&[response.json()], in_whole) };
-    assert_eq!(text, case.expected, "{path} {body}");
+    let expected = if path != CHAT && prompt.is_some() { &case.continuation } else { &case.answer };
+    assert_eq!(&text, expected, "{path} {body}");
 }
 
 /// Gives the process's resident memory after each of four rounds.
