@@ -61,6 +61,18 @@ pub(crate) fn llama_cpp_data() -> Result<PathBuf> {
     })
 }
 
+/// The prefix of an environment with these packages from conda-forge.
+pub(crate) fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = cached(name, packages, |folder| {
+        let advice = format!("micromamba is missing; put it on the PATH, since it installs {}", packages.join(", "));
+        command("micromamba").arg("--version").read().context(advice)?;
+        let mut create = command("micromamba");
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
+        create.arg(folder.join("prefix")).args(packages).run()
+    })?;
+    Ok(folder.join("prefix"))
+}
+
 fn requirements(name: &str) -> PathBuf {
     root().join(format!("ci/requirements/{name}.txt"))
 }

@@ -6,6 +6,7 @@ mod bochs;
 mod ci;
 mod debian;
 mod downloads;
+mod opencl;
 mod plugin;
 mod shell;
 mod tidy;
@@ -22,6 +23,7 @@ usage: cargo xtask COMMAND
   tidy                     Checks dependencies, links and the length of files
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
+  opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
 fn main() -> ExitCode {
@@ -42,6 +44,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["arm"] => arm::run()?,
         ["avx512"] => avx512::run("")?,
         ["avx512", filter] => avx512::run(filter)?,
+        ["opencl"] => opencl::run(ci::Tier::Quick)?,
+        ["opencl", "--full"] => opencl::run(ci::Tier::Full)?,
         ["tidy"] => tidy::run()?,
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),

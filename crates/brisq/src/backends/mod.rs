@@ -67,6 +67,8 @@ impl Backends {
                 Err(error) => backends.skip(folder.to_owned(), format!("the folder can't be read: {error}")),
             }
         }
+        #[cfg(feature = "opencl")]
+        backends.add(brisq_opencl::plugin(), None);
         #[cfg(feature = "cpu")]
         backends.add(brisq_cpu::plugin(), None);
         for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {

@@ -1,0 +1,120 @@
+//! Each kernel's text, and the shape of its workgroups.
+
+use std::fmt::Write;
+
+use brisq_gpu::kernel::{Kernel, MAX_HADAMARD, MAX_TAPS};
+
+/// Every kernel works with any power of two between these.
+pub(crate) const FEWEST_THREADS: u32 = 64;
+pub(crate) const MOST_THREADS: u32 = 256;
+/// The formats that have Adreno kernels. The third is how Q2_0 with longer blocks and the ternary types are held.
+pub(crate) const ADRENO_FORMATS: [&str; 4] = ["Q1_0", "Q2_0", "PQ2_0", "Q4_0"];
+/// The rows in a tile of weights for the Adreno kernels: one for each lane of a wave.
+pub(crate) const ADRENO_TILE_ROWS: usize = 64;
+
+type File = (&'static str, &'static str);
+
+macro_rules! files {
+    ($($name:ident),*) => {
+        &[$((stringify!($name), include_str!(concat!("kernels/", stringify!($name), ".cl")))),*]
+    };
+}
+
+/// A program with one kernel.
+pub(crate) struct Source {
+    pub(crate) name: String,
+    pub(crate) text: String,
+}
+
+/// One way to build a kernel of the catalogue.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Variant {
+    pub(crate) kernel: Kernel,
+    /// Whether it is an Adreno kernel, which takes images too.
+    pub(crate) adreno: bool,
+    pub(crate) tile_rows: usize,
+    pub(crate) threads: u32,
+}
+
+/// The threads that suit a kernel, if the device lets it have as many.
+pub(crate) fn wanted_threads(kernel: Kernel) -> u32 {
+    match kernel {
+        Kernel::Gemv { .. } | Kernel::Gemm(_) | Kernel::Norm | Kernel::Hadamard | Kernel::Route => MOST_THREADS,
+        Kernel::DeltaNet { .. } | Kernel::TopK => 128,
+        _ => FEWEST_THREADS,
+    }
+}
+
+impl Variant {
+    /// How much of a launch's extent a workgroup covers.
+    pub(crate) fn covered(&self) -> [u32; 3] {
+        let threads = self.threads;
+        match self.kernel {
+            Kernel::Map | Kernel::Merge | Kernel::Mix => [4 * threads, 1, 1],
+            Kernel::Shuffle | Kernel::Select | Kernel::Angles | Kernel::Conv => [threads, 1, 1],
+            Kernel::Lookup(_) => [8 * threads, 1, 1],
+            Kernel::Gemv { rows, .. } if self.adreno => [ADRENO_TILE_ROWS as u32, rows as u32, 1],
+            Kernel::Gemv { format, rows } => [if format.low_bits <= 2 { 32 } else { 16 }, rows as u32, 1],
+            Kernel::Gemm(_) => [64, threads / 4, 1],
+            Kernel::DeltaNet { dim } => [threads * 16 / dim as u32, 1, 1],
+            Kernel::Norm | Kernel::Hadamard | Kernel::TopK | Kernel::Route | Kernel::Heads | Kernel::Attend { .. } => {
+                [1; 3]
+            }
+        }
+    }
+
+    pub(crate) fn source(&self, features: &[&'static str]) -> Source {
+        let mut constants = self.kernel.constants();
+        constants.extend([
+            ("THREADS", self.threads),
+            ("SPAN", self.covered()[0]),
+            ("TILE_ROWS", self.tile_rows as u32),
+            ("MAX_HADAMARD", MAX_HADAMARD as u32),
+            ("MAX_TAPS", MAX_TAPS as u32),
+        ]);
+        let name = format!("{}_{}", if self.adreno { "adreno" } else { "general" }, self.kernel);
+        assemble(name, features, &constants, &self.kernel.signature().parameters.declare_in_c(), self.files())
+    }
+
+    fn files(&self) -> &'static [File] {
+        match self.kernel {
+            Kernel::Map => files!(common, stage, rounding, map),
+            Kernel::Norm => files!(common, stage, rounding, norm),
+            Kernel::Hadamard => files!(common, rounding, hadamard),
+            Kernel::Shuffle => files!(common, shuffle),
+            Kernel::Select => files!(common, select),
+            Kernel::Angles => files!(common, angles),
+            Kernel::Lookup(_) => files!(common, weights, lookup),
+            Kernel::Gemv { .. } if self.adreno => files!(common, weights, dots, matmul, adreno, adreno_gemv),
+            Kernel::Gemm(_) if self.adreno => files!(common, weights, dots, matmul, adreno, adreno_gemm),
+            Kernel::Gemv { .. } => files!(common, weights, dots, matmul, gemv),
+            Kernel::Gemm(_) => files!(common, weights, dots, matmul, gemm),
+            Kernel::TopK => files!(common, top_k),
+            Kernel::Route => files!(common, route),
+            Kernel::Mix => files!(common, stage, mix),
+            Kernel::Heads => files!(common, rounding, heads),
+            Kernel::Attend { .. } => files!(common, attend),
+            Kernel::Merge => files!(common, rounding, merge),
+            Kernel::Conv => files!(common, stage, conv),
+            Kernel::DeltaNet { .. } => files!(common, delta_net),
+        }
+    }
+}
+
+/// The kernel that tries features out.
+pub(crate) fn probe(features: &[&'static str], threads: u32) -> Source {
+    assemble("probe".into(), features, &[("THREADS", threads)], "", files!(common, dots, probe))
+}
+
+fn assemble(name: String, features: &[&str], constants: &[(&str, u32)], structs: &str, files: &[File]) -> Source {
+    let mut text = format!("#define NAME {name}\n");
+    for (constant, value) in features.iter().map(|&feature| (feature, 1)).chain(constants.iter().copied()) {
+        // In decimal, a table's word could be a 64-bit constant.
+        let _ = writeln!(text, "#define {constant} {value:#x}");
+    }
+    text += structs;
+    for (file, content) in files {
+        let _ = write!(text, "#line 1 \"{file}.cl\"\n{content}");
+    }
+    Source { name, text }
+}

@@ -1,0 +1,3 @@
+//! The backend on this machine's first OpenCL device, and on Oclgrind. `cargo xtask opencl` installs both.
+
+mod on_opencl;

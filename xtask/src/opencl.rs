@@ -1,0 +1,19 @@
+//! `cargo xtask opencl`: the OpenCL backend against the conformance suite, on Intel's CPU runtime and on Oclgrind.
+
+use anyhow::Result;
+
+use crate::ci::Tier;
+use crate::downloads::conda;
+use crate::shell::{Run, cargo};
+
+/// The start of the names of the tests that need a driver.
+pub(crate) const DEVICE_TESTS: &str = "on_opencl::";
+
+pub(crate) fn run(tier: Tier) -> Result<()> {
+    let mut tests = cargo("test --workspace --test opencl --");
+    tests.args((tier == Tier::Full).then_some("--include-ignored")).env("BRISQ_TEST_STRICT", "1");
+    // It runs on AMD's processors too.
+    let runtime = conda("intel-opencl", &["intel-opencl-rt=2026.2"])?;
+    tests.env("OCL_ICD_VENDORS", runtime.join("etc/OpenCL/vendors"));
+    tests.env("BRISQ_KERNEL_CACHE", runtime.join("kernels")).run()
+}
