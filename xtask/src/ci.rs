@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, opencl, plugin, tidy};
+use crate::{arm, avx512, opencl, plugin, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -41,6 +41,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         step("OpenCL", || opencl::run(tier))?;
+        step("Vulkan", || vulkan::run(tier))?;
         step("Arm under qemu", arm::run)?;
     }
 
@@ -73,7 +74,12 @@ fn lint_python() -> Result<()> {
 fn strict_tests(arguments: &str) -> Result<Command> {
     let mut tests = cargo(&format!("test --workspace {arguments}"));
     // The tests that need a driver have steps of their own.
-    tests.args((!arguments.contains(" -- ")).then_some("--")).args(["--skip", opencl::DEVICE_TESTS]);
+    tests.args((!arguments.contains(" -- ")).then_some("--")).args([
+        "--skip",
+        opencl::DEVICE_TESTS,
+        "--skip",
+        vulkan::DEVICE_TESTS,
+    ]);
     tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_DOWNLOADS", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
     Ok(tests)
 }

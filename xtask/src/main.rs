@@ -10,6 +10,7 @@ mod opencl;
 mod plugin;
 mod shell;
 mod tidy;
+mod vulkan;
 mod workspace;
 
 use std::process::ExitCode;
@@ -24,6 +25,7 @@ usage: cargo xtask COMMAND
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
+  vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
 fn main() -> ExitCode {
@@ -46,6 +48,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["avx512", filter] => avx512::run(filter)?,
         ["opencl"] => opencl::run(ci::Tier::Quick)?,
         ["opencl", "--full"] => opencl::run(ci::Tier::Full)?,
+        ["vulkan"] => vulkan::run(ci::Tier::Quick)?,
+        ["vulkan", "--full"] => vulkan::run(ci::Tier::Full)?,
         ["tidy"] => tidy::run()?,
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),

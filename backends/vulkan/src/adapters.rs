@@ -1,0 +1,117 @@
+//! Finding GPUs.
+
+use std::sync::OnceLock;
+use std::task::{Context, Poll, Waker};
+
+use tensor_ir::{DeviceInfo, DeviceKind, Error, Result};
+use wgpu::{Adapter, DeviceType};
+
+/// What the kernels need of a workgroup.
+pub(crate) const SHARED_BYTES: u32 = 32 << 10;
+const THREADS: u32 = 256;
+/// The most buffers that a kernel binds.
+const BUFFERS: u32 = 11;
+
+/// The adapters that can run the kernels. Drivers are loaded on the first call, and stay.
+pub(crate) fn all() -> Result<&'static [Adapter]> {
+    static ADAPTERS: OnceLock<Result<Vec<Adapter>>> = OnceLock::new();
+    ADAPTERS.get_or_init(find).as_deref().map_err(Clone::clone)
+}
+
+fn find() -> Result<Vec<Adapter>> {
+    if cfg!(target_os = "linux") && !may_have_device() {
+        return Err(Error::unsupported("this machine shows no GPU; for a software driver, name it in VK_DRIVER_FILES"));
+    }
+    let backends = wgpu::Instance::enabled_backend_features();
+    let flags = wgpu::InstanceFlags::empty().with_env();
+    let descriptor =
+        wgpu::InstanceDescriptor { backends, flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
+    let adapters = ready(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    let (usable, small): (Vec<_>, Vec<_>) = adapters.into_iter().partition(is_large_enough);
+    if !usable.is_empty() {
+        return Ok(usable);
+    }
+    Err(Error::unsupported(match small.first() {
+        Some(adapter) => format!(
+            "{} lacks workgroups of {THREADS} threads with {SHARED_BYTES} bytes and {BUFFERS} buffers",
+            adapter.get_info().name
+        ),
+        None => "no Vulkan driver with a device was found; install the GPU's driver and the Vulkan loader".into(),
+    }))
+}
+
+/// Whether there is a GPU's device file, or the user has named a driver. Otherwise only a software driver could answer,
+/// and loading that would slow every start.
+fn may_have_device() -> bool {
+    const VARIABLES: [&str; 3] = ["VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES"];
+    const FILES: [&str; 5] = ["/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/dxg", "/dev/mali0", "/dev/kgsl-3d0"];
+    let renders = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with("renderD");
+    VARIABLES.iter().any(|name| std::env::var_os(name).is_some())
+        || FILES.iter().any(|file| std::path::Path::new(file).exists())
+        // NVIDIA's driver makes its files only when it is first used.
+        || std::path::Path::new("/proc/driver/nvidia").exists()
+        || std::fs::read_dir("/dev/dri").is_ok_and(|entries| entries.flatten().any(renders))
+}
+
+fn is_large_enough(adapter: &Adapter) -> bool {
+    let limits = adapter.limits();
+    limits.max_compute_workgroup_storage_size >= SHARED_BYTES
+        && limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) >= THREADS
+        && limits.max_storage_buffers_per_shader_stage >= BUFFERS
+}
+
+pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
+    let info = adapter.get_info();
+    let kind = match info.device_type {
+        DeviceType::DiscreteGpu => DeviceKind::Gpu,
+        DeviceType::IntegratedGpu | DeviceType::VirtualGpu => DeviceKind::IntegratedGpu,
+        DeviceType::Cpu | DeviceType::Other => DeviceKind::Software,
+    };
+    let mut device = DeviceInfo::new(info.name, kind);
+    (device.memory, device.free_memory) = memory(adapter, kind).unwrap_or_default();
+    device
+}
+
+/// Metal's largest buffer is about the share of the machine's memory that the GPU may take.
+#[cfg(target_vendor = "apple")]
+fn memory(adapter: &Adapter, _: DeviceKind) -> Option<(u64, u64)> {
+    Some((adapter.limits().max_buffer_size, adapter.limits().max_buffer_size))
+}
+
+/// The size of the device's own memory, and what is left of this process's budget there. wgpu tells neither.
+#[cfg(not(target_vendor = "apple"))]
+#[allow(unsafe_code)]
+fn memory(adapter: &Adapter, kind: DeviceKind) -> Option<(u64, u64)> {
+    use ash::vk;
+    // SAFETY: the handles are only used for queries, while `adapter` keeps them alive.
+    let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let (instance, device, about) =
+        (hal.shared_instance(), hal.raw_physical_device(), hal.physical_device_capabilities());
+    let has_budget = about.supports_extension(ash::ext::memory_budget::NAME)
+        && instance.instance_api_version().min(about.properties().api_version) >= vk::API_VERSION_1_1;
+    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+    if has_budget {
+        let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+        // SAFETY: the device is this instance's, and both have the version and the extension that the query needs.
+        unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
+    }
+    // SAFETY: the device is this instance's.
+    let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
+    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
+    let own = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let (index, heap) = own.max_by_key(|(_, heap)| heap.size)?;
+    // Without a budget, leave room for the desktop, or for the host whose memory it is.
+    let guess = if kind == DeviceKind::Gpu { heap.size / 8 * 7 } else { heap.size / 2 };
+    Some((
+        heap.size,
+        if has_budget { budget.heap_budget[index].saturating_sub(budget.heap_usage[index]) } else { guess },
+    ))
+}
+
+/// The result of one of wgpu's futures, which outside a browser are complete from the start.
+pub(crate) fn ready<T>(future: impl Future<Output = T>) -> T {
+    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => unreachable!("wgpu answers at once on native platforms"),
+    }
+}
