@@ -158,7 +158,11 @@ impl Device for Vulkan {
     }
 
     fn build(&mut self, kernel: Kernel) -> Result<Pipeline> {
+        // At the debug level, wgpu's compiler logs thousands of lines for each kernel.
+        let level = log::max_level();
+        log::set_max_level(level.min(log::LevelFilter::Info));
         let pipeline = Pipeline::new(&self.device, &self.identity(), kernel, self.abilities);
+        log::set_max_level(level);
         self.faults.check().map(|()| pipeline)
     }
 
