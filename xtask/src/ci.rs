@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, opencl, plugin, tidy, vulkan};
+use crate::{arm, avx512, opencl, plugin, simt, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -50,6 +50,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
         step("AVX-512", || avx512::run(""))?;
         step("slow tests", || {
             let mut tests = strict_tests("--tests -- --ignored")?;
+            tests.env("BRISQ_TEST_HIPRTC", simt::hiprtc()?);
             tests.env("BRISQ_TEST_VARIANTS", generated("model-variants", VARIANTS_SCRIPT)?);
             tests.env("BRISQ_TEST_VISION", generated("vision-models", VISION_SCRIPT)?).run()
         })?;
@@ -81,6 +82,7 @@ fn strict_tests(arguments: &str) -> Result<Command> {
         vulkan::DEVICE_TESTS,
     ]);
     tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_DOWNLOADS", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
+    simt::give_nvrtc(&mut tests)?;
     Ok(tests)
 }
 

@@ -39,6 +39,19 @@ pub(crate) fn python(name: &str) -> Result<Command> {
     Ok(interpreter(&folder))
 }
 
+/// A folder with the content of the wheels in `ci/requirements/NAME.txt`.
+pub(crate) fn wheels(name: &str) -> Result<PathBuf> {
+    let requirements = requirements(name);
+    cached(name, fs::read(&requirements)?, |folder| {
+        let mut pip = python("lint")?;
+        pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "-r"])
+            .arg(&requirements)
+            .arg("--target")
+            .arg(folder)
+            .run()
+    })
+}
+
 /// A folder with llama.cpp's `models` and `grammars`: its test vocabularies, chat templates and sample grammars.
 pub(crate) fn llama_cpp_data() -> Result<PathBuf> {
     let requirements = requirements("llama-cpp-data");

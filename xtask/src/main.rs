@@ -9,6 +9,7 @@ mod downloads;
 mod opencl;
 mod plugin;
 mod shell;
+mod simt;
 mod tidy;
 mod vulkan;
 mod workspace;
@@ -26,6 +27,7 @@ usage: cargo xtask COMMAND
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
   vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
+  ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
 fn main() -> ExitCode {
@@ -51,6 +53,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["vulkan"] => vulkan::run(ci::Tier::Quick)?,
         ["vulkan", "--full"] => vulkan::run(ci::Tier::Full)?,
         ["tidy"] => tidy::run()?,
+        ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::shell::{built_files, cargo};
+use crate::simt;
 use crate::workspace::Workspace;
 
 /// Builds `backends/NAME` with a cargo profile, and returns the file.
@@ -19,6 +20,9 @@ pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
     })?;
     let mut build = cargo("build --lib --features plugin");
     build.args(["--package", &package.name, "--profile", profile]);
+    if (name, profile) == ("cuda", "release") && std::env::var_os("BRISQ_CUDA_PTX").is_none() {
+        build.env("BRISQ_CUDA_PTX", simt::ptx()?);
+    }
     // An ordinary build writes a file of the same name with no entry point, so plugins get their own folder.
     build.arg("--target-dir").arg(workspace.target_folder.join("plugins"));
     let library = built_files(&mut build)?.into_iter().find(|file| file.extension() == Some(DLL_EXTENSION.as_ref()));

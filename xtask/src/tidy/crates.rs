@@ -11,6 +11,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/quant"],
     &["crates/conformance"],
     &["crates/gpu"],
+    &["crates/simt", "crates/stand-in"],
     &[BACKENDS],
     &["crates/formats"],
     &["crates/image"],

@@ -1,0 +1,70 @@
+//! The GPUs that can be used.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+
+use brisq_simt::Compiler;
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::*;
+use tensor_ir::{DeviceInfo, DeviceKind, Error, Result};
+
+use crate::api::{self, call};
+use crate::{nvrtc, ptx};
+
+/// The first compute capability with `dp4a`.
+const OLDEST_CAPABILITY: u32 = 61;
+
+pub(crate) struct Gpu {
+    pub(crate) device: CUdevice,
+    /// Without its free memory.
+    pub(crate) info: DeviceInfo,
+    /// 86 for 8.6.
+    pub(crate) capability: u32,
+    pub(crate) processors: usize,
+    /// Absent if the embedded PTX serves it.
+    pub(crate) compiler: Option<Compiler>,
+}
+
+/// At least one, or the reason why the first can't be used.
+pub(crate) fn usable() -> Result<Vec<Gpu>> {
+    let (driver_major, _) = api::version()?;
+    let mut count = 0;
+    // SAFETY: the driver is loaded.
+    unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+    brisq_simt::usable((0..count).map(|ordinal| describe(ordinal, driver_major)))
+}
+
+fn describe(ordinal: i32, driver_major: i32) -> Result<Gpu> {
+    let (mut device, mut name, mut memory) = (0, [0_u8; 256], 0);
+    // SAFETY: the driver is loaded, and the name has room for a NUL after what it writes.
+    unsafe {
+        call!(cuDeviceGet(&mut device, ordinal))?;
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        call!(cuDeviceTotalMem_v2(&mut memory, device))?;
+    }
+    let attribute = |attribute| {
+        let mut value = 0;
+        // SAFETY: as above.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value.cast_unsigned())
+    };
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+    let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let capability = 10 * major + minor;
+    if capability < OLDEST_CAPABILITY {
+        return Err(Error::unsupported(format!(
+            "{name} has compute capability {major}.{minor}, and 6.1 is needed; use Vulkan"
+        )));
+    }
+    let compiler = (!ptx::serves(capability)).then(|| nvrtc::find(driver_major, capability)).transpose();
+    let compiler = compiler.map_err(|error| {
+        let advice = "install NVRTC from the CUDA toolkit, or name its library in BRISQ_NVRTC";
+        Error::unsupported(format!("this build has no kernels for {name} and can't compile them: {error}; {advice}"))
+    })?;
+
+    let is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    let mut info = DeviceInfo::new(name, if is_integrated { DeviceKind::IntegratedGpu } else { DeviceKind::Gpu });
+    info.memory = memory as u64;
+    let processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+    Ok(Gpu { device, info, capability, processors, compiler })
+}

@@ -1,0 +1,73 @@
+//! The kernels as PTX, which the driver compiles for any GPU from Turing on, and keeps in a cache of its own.
+//!
+//! A bundle is each kernel's PTX with its NUL. Each starts with a comment that gives the bundle's version, the kernel's
+//! name and a checksum of its source, so PTX that was made from another source is never used.
+
+use std::ffi::CStr;
+
+use brisq_simt::{Compiler, Dialect, Source};
+use tensor_ir::Result;
+
+use crate::nvrtc;
+
+/// The compute capability that the PTX is for.
+pub(crate) const CAPABILITY: u32 = 75;
+
+/// Empty unless the build was given one.
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
+
+pub(crate) fn serves(capability: u32) -> bool {
+    capability >= CAPABILITY && !EMBEDDED.is_empty()
+}
+
+pub(crate) fn embedded(source: &Source) -> Option<&'static [u8]> {
+    find(EMBEDDED, source)
+}
+
+/// Compiles every kernel with NVRTC, which needs no GPU. A build embeds the result if `BRISQ_CUDA_PTX` names a file
+/// that holds it. A driver refuses PTX from an NVRTC that is newer than itself, so `BRISQ_NVRTC` should name 12.0.
+pub fn make_ptx() -> Result<Vec<u8>> {
+    let compiler = nvrtc::find(i32::MAX, CAPABILITY)?;
+    let entry = |source: &Source| Ok([heading(source).into_bytes(), compile(&compiler, source)?].concat());
+    let sources = Source::all(&[Dialect::Cuda, Dialect::CudaTensorCores]);
+    Ok(sources.iter().map(entry).collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub(crate) fn compile(compiler: &Compiler, source: &Source) -> Result<Vec<u8>> {
+    Ok(compiler.compile(source, &[&format!("--gpu-architecture=compute_{CAPABILITY}")], "PTX")?.code)
+}
+
+fn find<'a>(mut bundle: &'a [u8], source: &Source) -> Option<&'a [u8]> {
+    let heading = heading(source);
+    loop {
+        let entry = CStr::from_bytes_until_nul(bundle).ok()?.to_bytes_with_nul();
+        if let Some(ptx) = entry.strip_prefix(heading.as_bytes()) {
+            return Some(ptx);
+        }
+        bundle = &bundle[entry.len()..];
+    }
+}
+
+fn heading(source: &Source) -> String {
+    // FNV-1a. The standard library's hash may differ between the compilers that make and embed a bundle.
+    let mix = |sum: u64, byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("// brisq ptx 1 {} {:016x}\n", source.name, source.text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
+}
+
+#[cfg(test)]
+mod tests {
+    use brisq_gpu::kernel::Kernel;
+
+    use super::*;
+
+    #[test]
+    fn a_bundle_serves_only_the_sources_that_it_was_made_from() {
+        let [map, norm, mut changed] = [Kernel::Map, Kernel::Norm, Kernel::Norm].map(|k| Source::new(k, Dialect::Cuda));
+        changed.text += " ";
+        let bundle = format!("{}first\0{}second\0", heading(&map), heading(&norm)).into_bytes();
+        assert_eq!(find(&bundle, &map), Some(&b"first\0"[..]));
+        assert_eq!(find(&bundle, &norm), Some(&b"second\0"[..]));
+        assert_eq!(find(&bundle, &changed), None);
+        assert_eq!(find(&bundle[..bundle.len() - 1], &norm), None);
+    }
+}

@@ -1,0 +1,41 @@
+//! The backend on a stand-in for the driver. Its first GPU takes machine code, and its second only PTX.
+
+use brisq_stand_in::StandIn;
+use brisq_stand_in::checks::{self, SAMPLE_CASES};
+
+const TENSOR_CORES: (&str, &str) = ("tensor-cores", "true");
+
+brisq_stand_in::driver_tests!(brisq_cuda::plugin);
+
+fn conforms(index: usize, options: &[(&str, &str)], filters: &[&str]) {
+    if let Some(stand_in) = StandIn::get(env!("CARGO_TARGET_TMPDIR")) {
+        checks::conforms(&stand_in, brisq_cuda::plugin(), index, options, filters);
+    }
+}
+
+#[test]
+fn a_sample_of_cases_conforms() {
+    conforms(0, &[], SAMPLE_CASES);
+}
+
+#[test]
+fn split_tensors_conform_as_ptx_without_graphs() {
+    conforms(1, &[("graphs", "false"), ("tensor-bytes", "1")], &["model/experts/Q1_0", "model/recurrent/Q2_0"]);
+}
+
+#[test]
+fn a_sample_conforms_on_tensor_cores() {
+    conforms(0, &[TENSOR_CORES], &["matmul/Q2_0/67x", "matmul/Q2_K/17x", "experts/matmul/Q2_0"]);
+}
+
+#[test]
+#[ignore = "builds every kernel"]
+fn every_case_conforms() {
+    conforms(0, &[], &[""]);
+}
+
+#[test]
+#[ignore = "builds every GEMM"]
+fn every_matmul_conforms_on_tensor_cores() {
+    conforms(0, &[TENSOR_CORES], &["matmul/"]);
+}

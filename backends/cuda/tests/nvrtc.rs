@@ -1,0 +1,36 @@
+//! The kernels through the real NVRTC, which needs no GPU.
+
+use brisq_simt::{Compiler, Dialect, Library, Source};
+use brisq_stand_in::{library_or_skip, samples};
+
+const DIALECTS: [Dialect; 2] = [Dialect::Cuda, Dialect::CudaTensorCores];
+const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
+
+fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
+    let Some(file) = library_or_skip("BRISQ_TEST_NVRTC") else { return };
+    let compiler = Compiler::new(Library::load(&file).unwrap(), "nvrtc").unwrap();
+    let mut faults = Vec::new();
+    for (source, capability) in builds {
+        let options = [&format!("--gpu-architecture=sm_{capability}"), "--ptxas-options=--verbose"];
+        let log = compiler.compile(&source, &options, "CUBIN").unwrap().log;
+        let reports: Vec<&str> = log.lines().filter(|line| line.contains("spill")).collect();
+        let is_clean = |report: &&str| report.contains(" 0 bytes spill stores, 0 bytes spill loads");
+        if reports.is_empty() || !reports.iter().all(is_clean) || log.contains("warning") {
+            faults.push(format!("{} for sm_{capability}: {log}", source.name));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn some_kernels_build_without_spills() {
+    let chosen = Source::all(&DIALECTS).into_iter().filter(|source| samples(&source.name));
+    builds_without_spills(chosen.zip(CAPABILITIES.into_iter().cycle()));
+}
+
+#[test]
+#[ignore = "makes over a thousand builds"]
+fn every_kernel_builds_without_spills_for_every_gpu() {
+    let sources = Source::all(&DIALECTS);
+    builds_without_spills(sources.into_iter().flat_map(|source| CAPABILITIES.map(|gpu| (source.clone(), gpu))));
+}
