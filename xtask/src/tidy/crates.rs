@@ -20,6 +20,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/models"],
     &["crates/hub"],
     &["crates/brisq"],
+    &["crates/calibrate"],
     &["crates/tools", "crates/server", "crates/capi", "crates/python"],
     &["crates/cli"],
 ];

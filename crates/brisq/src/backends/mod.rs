@@ -69,6 +69,8 @@ impl Backends {
         }
         #[cfg(feature = "opencl")]
         backends.add(brisq_opencl::plugin(), None);
+        #[cfg(feature = "vulkan")]
+        backends.add(brisq_vulkan::plugin(), None);
         #[cfg(feature = "cpu")]
         backends.add(brisq_cpu::plugin(), None);
         for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {

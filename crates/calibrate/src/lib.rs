@@ -1,0 +1,1 @@
+//! Rounds a model's weights to few bits so that its outputs change least.
