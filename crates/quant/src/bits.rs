@@ -24,12 +24,18 @@ impl<const BITS: usize, const STRIDE: usize> Packed<BITS, STRIDE> {
 
     /// Fills `bytes` with the code of each value.
     #[inline]
-    pub(crate) fn write(bytes: &mut [u8], values: &[f32], code: impl Fn(f32) -> u8) {
+    pub(crate) fn write<T: Copy>(bytes: &mut [u8], values: &[T], code: impl Fn(T) -> u8) {
         bytes.fill(0);
         for (index, &value) in values.iter().enumerate() {
             let (byte, shift) = Self::locate(index);
             bytes[byte] |= code(value) << shift;
         }
+    }
+
+    /// Fills `bytes` with the `BITS` bits of each code from bit `lowest` up.
+    #[inline]
+    pub(crate) fn write_bits(bytes: &mut [u8], codes: &[u8], lowest: u32) {
+        Self::write(bytes, codes, |code| (code >> lowest) & ((1 << BITS) - 1));
     }
 }
 
@@ -48,7 +54,7 @@ pub(crate) fn f16_at(bytes: &[u8], at: usize) -> f32 {
     f16::from_bits(u16_at(bytes, at)).to_f32()
 }
 
-/// Stores a block's leading f16 scale, and returns the bytes after it.
+/// Stores an f16 scale at the start of `block`, and returns the bytes after it.
 #[inline]
 pub(crate) fn write_scale(block: &mut [u8], scale: f32) -> &mut [u8] {
     let (head, codes) = block.split_at_mut(2);

@@ -12,8 +12,10 @@
 
 mod bits;
 mod codecs;
+mod grid;
 pub mod tables;
 
+pub use grid::Grid;
 use tensor_ir::DType;
 
 /// Why values could not be encoded or decoded.
@@ -37,6 +39,21 @@ pub enum Error {
         /// How many bytes there were.
         bytes: usize,
     },
+    /// The type is a float, or cannot be written.
+    #[error("{0} is not a quantized type that can be written")]
+    NoGrid(DType),
+    /// One number does not give the scales of the type's block.
+    #[error("a {0} block has more than one scale")]
+    SeveralScales(DType),
+    /// There is not one importance for each value.
+    #[error("{values} values have {importances} importances")]
+    #[non_exhaustive]
+    Importance {
+        /// How many values there were.
+        values: usize,
+        /// How many importances there were.
+        importances: usize,
+    },
 }
 
 /// Decodes whole blocks, to the same bits as llama.cpp does. Any bytes are valid, at any alignment.
@@ -56,18 +73,32 @@ pub fn decode_to_vec(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>, Error> {
 
 /// Whether [`encode`] can write this type.
 pub fn can_encode(dtype: DType) -> bool {
-    codecs::encoder(dtype).is_some()
+    codecs::plain_encoder(dtype).is_some() || codecs::format(dtype).is_some()
 }
 
-/// Rounds whole blocks of values to `dtype`, to the same bytes as llama.cpp does. The one exception is a Q2_0 block
-/// that needs the fourth code to be exact, which llama.cpp rounds and this keeps.
+/// Rounds whole blocks of values to `dtype`. Floats, Q1_0, Q2_0, Q4_0 and Q8_0 get the same bytes as from llama.cpp,
+/// except that a Q2_0 block which needs the fourth code to be exact is kept so. Other types get the scales of
+/// [`Grid::fit`].
 ///
 /// A block whose scale overflows an f16, or that holds a NaN, is written all the same and decodes to nonsense.
 pub fn encode(dtype: DType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
-    let encode = codecs::encoder(dtype).ok_or(Error::NoEncoder(dtype))?;
-    check_lengths(dtype, values.len(), bytes.len())?;
-    encode(values, bytes);
+    check_encodable(dtype, values, bytes)?;
+    match codecs::plain_encoder(dtype) {
+        Some(encode) => encode(values, bytes),
+        None => grid::encode(dtype, values, None, bytes)?,
+    }
     Ok(())
+}
+
+/// [`encode`] with the scales of [`Grid::fit`] for every quantized type, given each value's `importance`.
+pub fn encode_weighted(dtype: DType, values: &[f32], importance: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    check_encodable(dtype, values, bytes)?;
+    check_importance(values, importance)?;
+    if dtype.is_quantized() {
+        grid::encode(dtype, values, Some(importance), bytes)
+    } else {
+        encode(dtype, values, bytes)
+    }
 }
 
 /// [`encode`] into a new vector.
@@ -82,6 +113,15 @@ pub fn pq2_0_to_q2_0(bytes: &[u8]) -> Result<Vec<u8>, Error> {
     let dtype = DType::PQ2_0;
     check_lengths(dtype, bytes.len() / dtype.block_bytes() * dtype.block_len(), bytes.len())?;
     Ok(bytes.as_chunks().0.iter().flat_map(codecs::pq2_0::split).collect())
+}
+
+fn check_encodable(dtype: DType, values: &[f32], bytes: &[u8]) -> Result<(), Error> {
+    if can_encode(dtype) { check_lengths(dtype, values.len(), bytes.len()) } else { Err(Error::NoEncoder(dtype)) }
+}
+
+fn check_importance(values: &[f32], importance: &[f32]) -> Result<(), Error> {
+    let (values, importances) = (values.len(), importance.len());
+    if values == importances { Ok(()) } else { Err(Error::Importance { values, importances }) }
 }
 
 fn check_lengths(dtype: DType, values: usize, bytes: usize) -> Result<(), Error> {

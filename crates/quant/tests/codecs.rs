@@ -1,6 +1,8 @@
 //! The codecs against blocks that llama.cpp wrote and decoded, and against the formats' definitions.
 
-use brisq_quant::{Error, can_encode, decode, decode_to_vec, encode, encode_to_vec, pq2_0_to_q2_0, tables};
+use brisq_quant::{
+    Error, can_encode, decode, decode_to_vec, encode, encode_to_vec, encode_weighted, pq2_0_to_q2_0, tables,
+};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -41,6 +43,19 @@ fn encoders_match_llama_cpp_to_the_byte() {
 }
 
 #[test]
+fn searches_round_at_least_as_well_as_llama_cpp() {
+    let source = reference_floats("source");
+    let error = |rounded: &[f32]| rounded.iter().zip(&source).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>();
+    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype.is_quantized() && can_encode(dtype)) {
+        let mut blocks = vec![0; dtype.bytes_for(source.len()).unwrap()];
+        encode_weighted(dtype, &source, &vec![1.0; source.len()], &mut blocks).unwrap();
+        let ratio =
+            error(&decode_to_vec(dtype, &blocks).unwrap()) / error(&reference_floats(&format!("{dtype}.values")));
+        assert!(ratio <= 1.000_01, "{dtype}: {ratio}");
+    }
+}
+
+#[test]
 fn q4_0_puts_the_first_extreme_at_code_zero() {
     let mut values = [0.0; 32];
     values[..4].copy_from_slice(&[8.0, -8.0, 2.4, -2.6]);
@@ -76,7 +91,7 @@ fn fp4_scales_reach_their_extremes() {
 #[test]
 fn zeros_stay_zeros() {
     for &dtype in DType::ALL.iter().filter(|&&dtype| can_encode(dtype)) {
-        assert_eq!(round_trip(dtype, &[0.0; 128]), [0.0; 128], "{dtype}");
+        assert_eq!(round_trip(dtype, &[0.0; 256]), [0.0; 256], "{dtype}");
     }
 }
 
@@ -86,7 +101,7 @@ fn wrong_lengths_and_missing_encoders_are_errors() {
     assert!(matches!(decode_to_vec(Q4_0, &[0; 19]), Err(Error::Length { .. })));
     assert!(matches!(encode_to_vec(Q8_0, &[0.0; 33]), Err(Error::Length { .. })));
     assert!(matches!(pq2_0_to_q2_0(&[0; 36]), Err(Error::Length { .. })));
-    assert_eq!(encode(Q4_K, &[0.0; 256], &mut [0; 144]), Err(Error::NoEncoder(Q4_K)));
+    assert_eq!(encode(IQ2_XXS, &[0.0; 256], &mut [0; 66]), Err(Error::NoEncoder(IQ2_XXS)));
 }
 
 /// Any positive f16, subnormal ones too.

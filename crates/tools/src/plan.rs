@@ -43,7 +43,11 @@ pub(crate) fn dividing_type(wanted: DType, row_len: usize) -> DType {
     match wanted {
         _ if row_len.is_multiple_of(wanted.block_len()) => wanted,
         DType::Q1_0 => dividing_type(DType::Q2_0, row_len),
-        DType::Q2_0 => dividing_type(DType::Q4_0, row_len),
+        DType::Q2_0 | DType::TQ2_0 | DType::Q2_K | DType::Q3_K => dividing_type(DType::Q4_0, row_len),
+        DType::IQ4_XS => dividing_type(DType::IQ4_NL, row_len),
+        DType::Q4_K => dividing_type(DType::Q5_0, row_len),
+        DType::Q5_K => dividing_type(DType::Q5_1, row_len),
+        DType::Q6_K => dividing_type(DType::Q8_0, row_len),
         _ => DType::F16,
     }
 }

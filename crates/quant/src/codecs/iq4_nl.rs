@@ -1,7 +1,10 @@
 //! IQ4_NL: `d`, then 32 indices into [`IQ4_VALUES`] as `Packed<4, 16>`. A value is `d * entry`.
 
-use crate::bits::{Packed, f16_at, fill};
+use crate::bits::{Packed, f16_at, fill, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
 use crate::tables::IQ4_VALUES;
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Iq4, scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
     let d = f16_at(block, 0);
@@ -11,4 +14,8 @@ pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
 #[inline]
 pub(super) fn entry(indices: &[u8], index: usize) -> f32 {
     IQ4_VALUES[usize::from(Packed::<4, 16>::get(indices, index))].into()
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Packed::<4, 16>::write_bits(write_scale(block, scales.d), codes, 0);
 }

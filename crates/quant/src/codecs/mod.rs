@@ -1,4 +1,5 @@
-//! One module for each format. It states the layout, and decodes and perhaps encodes one block.
+//! One module for each format. It states the layout and decodes one block. A format that can be written also has a
+//! [`Format`] for the searches, and the four simplest have llama.cpp's plain rounding too.
 //!
 //! In the layouts `d` is an f16 scale, and `Packed<BITS, STRIDE>` is [`crate::bits::Packed`]. The order of float
 //! operations is part of each format, because decoders must agree to the bit.
@@ -32,6 +33,8 @@ mod tq1_0;
 mod tq2_0;
 
 use tensor_ir::DType;
+
+use crate::grid::Format;
 
 type Decoder = fn(&[u8], &mut [f32]);
 type Encoder = fn(&[f32], &mut [u8]);
@@ -72,7 +75,29 @@ pub(crate) fn decoder(dtype: DType) -> Option<Decoder> {
     })
 }
 
-pub(crate) fn encoder(dtype: DType) -> Option<Encoder> {
+pub(crate) fn format(dtype: DType) -> Option<&'static Format> {
+    Some(match dtype {
+        DType::IQ4_NL => &iq4_nl::FORMAT,
+        DType::IQ4_XS => &iq4_xs::FORMAT,
+        DType::Q1_0 => &q1_0::FORMAT,
+        DType::Q2_0 => &q2_0::FORMAT,
+        DType::Q2_K => &q2_k::FORMAT,
+        DType::Q3_K => &q3_k::FORMAT,
+        DType::Q4_0 => &q4_0::FORMAT,
+        DType::Q4_1 => &q4_1::FORMAT,
+        DType::Q4_K => &q4_k::FORMAT,
+        DType::Q5_0 => &q5_0::FORMAT,
+        DType::Q5_1 => &q5_1::FORMAT,
+        DType::Q5_K => &q5_k::FORMAT,
+        DType::Q6_K => &q6_k::FORMAT,
+        DType::Q8_0 => &q8_0::FORMAT,
+        DType::TQ2_0 => &tq2_0::FORMAT,
+        _ => return None,
+    })
+}
+
+/// The encoder of a type that is written with no search.
+pub(crate) fn plain_encoder(dtype: DType) -> Option<Encoder> {
     Some(match dtype {
         DType::F32 => float::encode_f32,
         DType::F16 => float::encode_f16,

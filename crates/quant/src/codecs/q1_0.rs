@@ -1,8 +1,11 @@
 //! Q1_0: `d`, then 128 signs as `Packed<1, 1>`. A set bit is `d`, and a clear one is `-d`.
 
 use crate::bits::{Packed, f16_at, fill, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
 
 type Signs = Packed<1, 1>;
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Signs, scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 128]) {
     let d = f16_at(block, 0);
@@ -13,4 +16,8 @@ pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 128]) {
 pub(super) fn encode(values: &[f32; 128], block: &mut [u8; 18]) {
     let d = values.iter().map(|value| value.abs()).sum::<f32>() / 128.0;
     Signs::write(write_scale(block, d), values, |value| u8::from(value >= 0.0));
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Signs::write_bits(write_scale(block, scales.d), codes, 0);
 }

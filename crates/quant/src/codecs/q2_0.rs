@@ -1,8 +1,11 @@
 //! Q2_0: `d`, then 64 codes as `Packed<2, 1>`. A value is `(code - 1) * d`.
 
 use crate::bits::{Packed, f16_at, fill, first_extreme, inverse, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
 
 type Codes = Packed<2, 1>;
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-1.0, 2.0), scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 64]) {
     decode_any_width(block, values);
@@ -22,4 +25,8 @@ pub(super) fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
     let d = if !is_exact(extreme.abs()) && is_exact(extreme / 2.0) { extreme / 2.0 } else { extreme.abs() };
     let inverse = inverse(d);
     Codes::write(write_scale(block, d), values, |value| ((value * inverse).round() + 1.0).min(3.0) as u8);
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Codes::write_bits(write_scale(block, scales.d), codes, 0);
 }

@@ -1,8 +1,11 @@
 //! Q4_0: `d`, then 32 codes as `Packed<4, 16>`. A value is `(code - 8) * d`.
 
 use crate::bits::{Packed, f16_at, fill, first_extreme, inverse, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
 
 type Codes = Packed<4, 16>;
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-8.0, 7.0), scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 32]) {
     let d = f16_at(block, 0);
@@ -14,4 +17,8 @@ pub(super) fn encode(values: &[f32; 32], block: &mut [u8; 18]) {
     let d = first_extreme(values) / -8.0;
     let inverse = inverse(d);
     Codes::write(write_scale(block, d), values, |value| ((value * inverse + 8.5) as u8).min(15));
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Codes::write_bits(write_scale(block, scales.d), codes, 0);
 }

@@ -1,7 +1,11 @@
 //! Q4_K: `d`, an f16 `d_min`, 12 bytes with a 6-bit `scale` and `min` for each group of 32, then 256 codes as
 //! `Packed<4, 32>`. A value is `d * scale * code - d_min * min`.
 
-use crate::bits::{Packed, f16_at, fill};
+use crate::bits::{Packed, f16_at, fill, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
+
+pub(super) const FORMAT: Format =
+    Format { levels: Levels::Integers(0.0, 15.0), scaling: Scaling::GroupScalesAndMins { len: 32, most: 63.0 }, pack };
 
 pub(super) fn decode(block: &[u8; 144], values: &mut [f32; 256]) {
     scale_codes(block, values, |i| Packed::<4, 32>::get(&block[16..], i));
@@ -22,4 +26,21 @@ pub(super) fn scale_codes(block: &[u8], values: &mut [f32; 256], code: impl Fn(u
 fn scale_and_min(packed: &[u8], group: usize) -> (u8, u8) {
     let (scale, min, lows) = (packed[group % 4], packed[4 + group % 4], packed[8 + group % 4]);
     if group < 4 { (scale & 63, min & 63) } else { ((scale >> 6) << 4 | lows & 15, (min >> 6) << 4 | lows >> 4) }
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Packed::<4, 32>::write_bits(pack_scales(scales, block), codes, 0);
+}
+
+/// Stores the first 16 bytes of a block, and returns the bytes after them.
+pub(super) fn pack_scales<'a>(scales: &Scales, block: &'a mut [u8]) -> &'a mut [u8] {
+    let (packed, codes) = write_scale(write_scale(block, scales.d), scales.d_min).split_at_mut(12);
+    let (scales, mins) = (scales.scales.map(i8::cast_unsigned), scales.mins);
+    for early in 0..4 {
+        let late = early + 4;
+        packed[early] = (scales[late] >> 4) << 6 | scales[early];
+        packed[4 + early] = (mins[late] >> 4) << 6 | mins[early];
+        packed[8 + early] = mins[late] << 4 | scales[late] & 15;
+    }
+    codes
 }

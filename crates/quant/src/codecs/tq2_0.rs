@@ -1,8 +1,17 @@
 //! TQ2_0: 256 codes as `Packed<2, 32>`, then `d`. A value is `(code - 1) * d`.
 
-use crate::bits::{Packed, f16_at, fill};
+use crate::bits::{Packed, f16_at, fill, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
+
+/// The type is ternary, so the fourth code is never written.
+pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-1.0, 1.0), scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 66], values: &mut [f32; 256]) {
     let d = f16_at(block, 64);
     fill(values, |i| (f32::from(Packed::<2, 32>::get(block, i)) - 1.0) * d);
+}
+
+fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
+    Packed::<2, 32>::write_bits(&mut block[..64], codes, 0);
+    write_scale(&mut block[64..], scales.d);
 }

@@ -75,7 +75,7 @@ fn the_output_matrix_stays_wider_unless_asked() {
     assert_eq!(types(&source, "Q4_0", |options| options.pure = true), [Q4_0, Q4_0, Q4_0]);
     assert_eq!(types(&source, "Q4_0", |options| options.leave_output_tensor = true), [Q4_0, Q4_0, F16]);
     assert_eq!(types(&source, "Q4_0", |options| options.token_embedding_type = Some(F32)), [F32, Q4_0, Q8_0]);
-    assert!(with_options(&source, "Q4_0", |options| options.output_tensor_type = Some(Q6_K)).is_err());
+    assert!(with_options(&source, "Q4_0", |options| options.output_tensor_type = Some(IQ2_XS)).is_err());
 
     source.remove("output.weight");
     assert_eq!(types(&source, "Q4_0", |_| {}), [Q8_0, Q4_0]);
