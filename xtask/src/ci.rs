@@ -123,9 +123,28 @@ fn plugin_matches(default: &Path, scratch: &Path) -> Result<()> {
     ensure!(message.contains("BRISQ_BACKEND_DIR"), "with no backend, brisq doesn't say where to put one: {message}");
 
     copy_into(&plugin::build("cpu", "dev")?, &folder)?;
+    cpu_tools_are_only_in(default, &bare)?;
     let (linked, loaded) = (generate(default).read()?, generate(&bare).read()?);
     ensure!(!linked.trim().is_empty(), "{TINY_MODEL} generated nothing");
     ensure!(loaded == linked, "the plugin generated {loaded:?}, but the linked backend {linked:?}");
+    Ok(())
+}
+
+/// Even with the plugin beside it, a build without the CPU backend lacks its tools, and says why.
+fn cpu_tools_are_only_in(default: &Path, bare: &Path) -> Result<()> {
+    let help = |brisq: &Path| command(brisq).arg("--help").read();
+    let (with, without) = (help(default)?, help(bare)?);
+    for tool in ["export-lora", "cvector-generator"] {
+        ensure!(with.contains(tool) && !without.contains(tool), "{tool} belongs in the help of CPU builds alone");
+    }
+    for words in [&["export-lora", "-m", "x"][..], &["help", "cvector-generator"], &["quantize", "--calibrate", "x"]] {
+        let refusal = command(bare).args(words).output()?;
+        let message = String::from_utf8_lossy(&refusal.stderr);
+        ensure!(refusal.status.code() == Some(2) && message.contains("CPU backend"), "{words:?} got: {message}");
+    }
+    let code = fs::read(bare)?;
+    let holds = |text: &str| String::from_utf8_lossy(&code).contains(text);
+    ensure!(!holds("ggml-lora-merged") && !holds("controlvector.layer_count"), "a bare build holds the CPU's tools");
     Ok(())
 }
 

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::Result;
 use crate::cache::{Hit, SequenceId};
 use crate::error::ensure;
 use crate::network::{Network, check_tokens};
+use crate::{Reading, Result};
 
 /// A model's sequences, numbered from zero and empty at first. Made by [`Model::evaluator`](crate::Model::evaluator).
 pub struct Evaluator<'m> {
@@ -64,7 +64,18 @@ impl<'m> Evaluator<'m> {
     /// each with its sequence and the position of the token that they follow.
     ///
     /// If the sequences together outgrow the context, or the device fails, all of them are emptied.
-    pub fn evaluate(&mut self, inputs: &[Input<'_>], mut visit: impl FnMut(usize, usize, &[f32])) -> Result<()> {
+    pub fn evaluate(&mut self, inputs: &[Input<'_>], visit: impl FnMut(usize, usize, &[f32])) -> Result<()> {
+        self.observe(inputs, visit, |_| {})
+    }
+
+    /// As [`evaluate`](Self::evaluate), and `read` gets each value of the model's
+    /// [`probe`](crate::LoadOptions::probe) after each batch.
+    pub fn observe(
+        &mut self,
+        inputs: &[Input<'_>],
+        mut visit: impl FnMut(usize, usize, &[f32]),
+        mut read: impl FnMut(Reading<'_>),
+    ) -> Result<()> {
         for (index, Input { sequence, tokens, logits }) in inputs.iter().enumerate() {
             let (len, context) = (self.len(*sequence)? + tokens.len(), self.network.limits.context);
             ensure!(
@@ -77,7 +88,7 @@ impl<'m> Evaluator<'m> {
                 return Err(crate::Error::context_exceeded(len, context));
             }
         }
-        self.network.evaluate(&self.sequences, inputs, &mut visit).or_else(|error| {
+        self.network.observe(&self.sequences, inputs, &mut visit, &mut read).or_else(|error| {
             self.sequences.iter().try_for_each(|&sequence| self.network.cache.truncate(sequence, 0))?;
             Err(error)
         })

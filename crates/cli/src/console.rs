@@ -68,22 +68,27 @@ fn harmless(text: &str) -> Cow<'_, str> {
 /// A bar, which is cleared when this is dropped.
 pub(crate) struct Progress {
     /// How the two numbers are shown.
-    amounts: &'static str,
+    amounts: String,
 }
 
 impl Progress {
     /// A bar for bytes.
     pub(crate) fn new() -> Self {
-        Self { amounts: "{binary_bytes}/{binary_total_bytes}" }
+        Self { amounts: "{binary_bytes}/{binary_total_bytes}".into() }
     }
 
     pub(crate) fn of_tiles() -> Self {
-        Self { amounts: "{pos}/{len} tiles" }
+        Self::of("tiles")
+    }
+
+    /// A bar for a number of `things`.
+    pub(crate) fn of(things: &str) -> Self {
+        Self { amounts: format!("{{pos}}/{{len}} {things}") }
     }
 
     pub(crate) fn show(&self, what: &str, done: u64, total: u64) {
         if BAR.length().is_none() {
-            let layout = ["{wide_msg} [{bar:24}] ", self.amounts, ", {eta} left"].concat();
+            let layout = ["{wide_msg} [{bar:24}] ", &self.amounts, ", {eta} left"].concat();
             BAR.set_style(ProgressStyle::with_template(&layout).expect("the layout is valid").progress_chars("=> "));
             BAR.set_draw_target(ProgressDrawTarget::stderr());
             BAR.set_position(done);

@@ -28,6 +28,11 @@ fn main() -> ExitCode {
         Command::Devices(devices) => devices.execute(),
         Command::Convert(convert) => convert.execute(),
         Command::Quantize(quantize) => quantize.execute(),
+        Command::Imatrix(imatrix) => imatrix.execute(),
+        #[cfg(feature = "cpu")]
+        Command::ExportLora(export) => export.execute(),
+        #[cfg(feature = "cpu")]
+        Command::CvectorGenerator(generator) => generator.execute(),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     if error.is::<console::ClosedPipe>() {
@@ -36,6 +41,7 @@ fn main() -> ExitCode {
     console::note(&format!("error: {error:#}"));
     ExitCode::from(match error.downcast_ref() {
         Some(brisq_tools::Error::Cancelled) => interrupt::EXIT_STATUS,
+        _ if error.is::<interrupt::Stopped>() => interrupt::EXIT_STATUS,
         _ if error.is::<args::WrongUsage>() => 2,
         _ => 1,
     })

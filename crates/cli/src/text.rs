@@ -75,7 +75,11 @@ pub(crate) struct Escapes {
 
 impl Escapes {
     pub(crate) fn in_argument(self, text: &str) -> Result<String> {
-        if self.no_escape { Ok(text.into()) } else { unescape(text) }
+        if self.no_escape {
+            Ok(text.into())
+        } else {
+            unescape(text).map_err(|error| anyhow!("{error}, or add --no-escape"))
+        }
     }
 
     pub(crate) fn in_file(self, text: String) -> Result<String> {
@@ -83,7 +87,7 @@ impl Escapes {
     }
 }
 
-fn unescape(text: &str) -> Result<String> {
+pub(crate) fn unescape(text: &str) -> Result<String> {
     let hex = |digit: u8| char::from(digit).to_digit(16).map(|value| value as u8);
     let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
     while let [first, after @ ..] = rest {
@@ -98,7 +102,7 @@ fn unescape(text: &str) -> Result<String> {
         bytes.push(escape.map_or(*first, |(byte, _)| byte));
         rest = escape.map_or(after, |(_, len)| &rest[len..]);
     }
-    String::from_utf8(bytes).ok().context("the \\x escapes are not UTF-8; correct them, or add --no-escape")
+    String::from_utf8(bytes).ok().context("the \\x escapes are not UTF-8; correct them")
 }
 
 #[cfg(test)]

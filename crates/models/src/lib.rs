@@ -21,6 +21,7 @@ mod embedding;
 mod import;
 mod layers;
 mod model_graph;
+mod probe;
 mod refusal;
 mod settings;
 mod values;
@@ -31,10 +32,11 @@ use std::path::Path;
 use brisq_formats::Source;
 pub use brisq_formats::{Error, Result};
 
-pub use adapter::Adapter;
+pub use adapter::{Adapter, Change, lora_changes};
 pub use description::{Description, KvLayout};
 pub use embedding::{Head, Pooling, Recipe};
 pub use model_graph::{ImageInputs, KvGroup, Limits, ModelGraph, Recurrent, Weight};
+pub use probe::{Probe, Tap};
 pub use vision::{EncoderGraph, ImageAttention, ImageLimits, Inputs, Projector, is_projector, open_projector};
 
 /// Opens a GGUF file as it is, or a Hugging Face folder as the GGUF that it converts to, tokenizer included.

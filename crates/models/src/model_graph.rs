@@ -3,7 +3,7 @@
 use brisq_formats::Tensor;
 use tensor_ir::{DType, Graph, Symbol, Value};
 
-use crate::{Adapter, Description};
+use crate::{Adapter, Description, Probe, Tap};
 
 /// The bounds and options of a graph. By default each bound is one, the pools are F16, and there are no adapters.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub struct Limits {
     pub images: bool,
     /// The adapters to apply.
     pub adapters: Vec<Adapter>,
+    /// The inner values to make outputs of.
+    pub probe: Option<Probe>,
 }
 
 impl Default for Limits {
@@ -47,6 +49,7 @@ impl Default for Limits {
             states: false,
             images: false,
             adapters: Vec::new(),
+            probe: None,
         }
     }
 }
@@ -82,6 +85,8 @@ pub struct ModelGraph {
     pub recurrent: Option<Recurrent>,
     /// The inputs that [`Limits::images`] asks for.
     pub images: Option<ImageInputs>,
+    /// The outputs that [`Limits::probe`] asks for, in the order in which they are computed.
+    pub taps: Vec<Tap>,
 }
 
 /// How rows of images enter a graph. A batch of text alone needs just one row, of zeros.

@@ -35,6 +35,21 @@ pub enum Error {
         /// Its type.
         dtype: DType,
     },
+    /// A pattern for tensors' names is no regular expression.
+    #[error("{pattern:?} is no regular expression: {cause}; correct it")]
+    #[non_exhaustive]
+    Pattern {
+        /// The pattern.
+        pattern: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// No control vector can be made of these prompts.
+    #[error("{0}")]
+    Prompts(String),
+    /// The model could not be loaded or run.
+    #[error(transparent)]
+    Run(#[from] brisq::Error),
     /// The threads could not be started.
     #[error("cannot start the threads: {0}; ask for fewer")]
     Threads(String),

@@ -12,6 +12,8 @@ pub enum Event<'a> {
     Notice(&'a Notice),
     /// A tensor was written.
     Progress(Progress<'a>),
+    /// A tensor is taking a while, and the callback has a chance to stop the work.
+    Working,
 }
 
 /// The tensor that was just written, and how far the work is.
@@ -54,6 +56,20 @@ pub enum Notice {
         /// The norm of that tensor's rounding error over the norm of its weights, on a sample of rows.
         relative_error: f64,
     },
+    /// The model's weights are binary or ternary already, and another type was asked for than the one that suits them.
+    #[non_exhaustive]
+    TrainedFor {
+        /// The type that stores them exactly.
+        dtype: DType,
+        /// Whether they get at least as many bits.
+        is_kept: bool,
+    },
+    /// Matrices have no entry in the importance matrix, and are rounded without.
+    #[non_exhaustive]
+    NoImportance {
+        /// Their names. Never empty.
+        tensors: Vec<String>,
+    },
     /// The 128-wide Q2_0 tensors are rewritten as standard Q2_0, with the same values.
     RewrittenLosslessly,
 }
@@ -62,19 +78,30 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::WiderType { tensors, wanted, used } => {
-                let first = tensors.first().map_or("", String::as_str);
-                let others = if tensors.len() > 1 { format!(" and {} more", tensors.len() - 1) } else { String::new() };
-                let block = wanted.block_len();
-                write!(f, "{first}{others}: falling back to {used}, as {wanted} needs rows in multiples of {block}")
+                let (tensors, block) = (in_short(tensors), wanted.block_len());
+                write!(f, "{tensors}: falling back to {used}, as {wanted} needs rows in multiples of {block}")
             }
             Self::Ruinous { tensor, dtype, relative_error } => write!(
                 f,
                 "this model was not trained for {dtype}, and plain rounding will ruin it \
-                 (the error in {tensor} is {:.0}% of its weights); use Q4_0 or Q8_0",
+                 (the error in {tensor} is {:.0}% of its weights); add --calibrate, or use a wider type such as Q4_K_M",
                 relative_error * 100.0
             ),
+            Self::TrainedFor { dtype, is_kept } => {
+                let kind = if *dtype == DType::Q1_0 { "binary" } else { "ternary" };
+                let fate = if *is_kept { "no other type is better" } else { "fewer bits will ruin them" };
+                write!(f, "this model's weights are {kind} already: {dtype} stores them exactly, and {fate}")
+            }
+            Self::NoImportance { tensors } => write!(f, "{}: rounding without an importance matrix", in_short(tensors)),
             Self::RewrittenLosslessly => f.write_str("rewriting 128-wide Q2_0 as standard Q2_0, with no loss"),
         }
+    }
+}
+
+fn in_short(tensors: &[String]) -> String {
+    match tensors {
+        [first, others @ ..] if !others.is_empty() => format!("{first} and {} more", others.len()),
+        _ => tensors.concat(),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use brisq_formats::Source;
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
@@ -12,31 +13,83 @@ use crate::error::{Error, Result};
 pub struct FileType {
     /// `general.file_type`, which is not numbered as tensor types are.
     pub(crate) id: u32,
+    /// The type of most matrices.
     pub(crate) dtype: DType,
+    name: &'static str,
+}
+
+macro_rules! file_types {
+    ($($(#[$doc:meta])* $name:ident = $id:literal, $dtype:ident;)*) => {
+        impl FileType {
+            $($(#[$doc])* pub const $name: Self = Self { id: $id, dtype: DType::$dtype, name: stringify!($name) };)*
+
+            /// Every target, smallest first, and then [`COPY`](Self::COPY).
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+file_types! {
+    /// 1.125 bits a weight, for models trained with binary weights.
+    Q1_0 = 40, Q1_0;
+    /// 2.06 bits a weight, for models trained with ternary weights.
+    TQ2_0 = 37, TQ2_0;
+    /// 2.25 bits a weight, for models trained with ternary weights.
+    Q2_0 = 41, Q2_0;
+    /// Nearly all Q2_K, at 2.63 bits a weight.
+    Q2_K_S = 21, Q2_K;
+    /// Q2_K, with Q3_K in the more sensitive matrices.
+    Q2_K = 10, Q2_K;
+    /// Q3_K, at 3.44 bits a weight.
+    Q3_K_S = 11, Q3_K;
+    /// Q3_K, with Q4_K in the more sensitive matrices. Also `Q3_K`.
+    Q3_K_M = 12, Q3_K;
+    /// Q3_K, with Q5_K in the more sensitive matrices.
+    Q3_K_L = 13, Q3_K;
+    /// 4.25 bits a weight, on uneven levels.
+    IQ4_XS = 30, IQ4_XS;
+    /// 4.5 bits a weight, on uneven levels.
+    IQ4_NL = 25, IQ4_NL;
+    /// 4.5 bits a weight.
+    Q4_0 = 2, Q4_0;
+    /// Nearly all Q4_K, at 4.5 bits a weight.
+    Q4_K_S = 14, Q4_K;
+    /// Q4_K, with Q6_K in some sensitive matrices. Also `Q4_K`.
+    Q4_K_M = 15, Q4_K;
+    /// 5 bits a weight.
+    Q4_1 = 3, Q4_1;
+    /// 5.5 bits a weight.
+    Q5_0 = 8, Q5_0;
+    /// Q5_K, at 5.5 bits a weight.
+    Q5_K_S = 16, Q5_K;
+    /// Q5_K, with Q6_K in some sensitive matrices. Also `Q5_K`.
+    Q5_K_M = 17, Q5_K;
+    /// 6 bits a weight.
+    Q5_1 = 9, Q5_1;
+    /// 6.56 bits a weight.
+    Q6_K = 18, Q6_K;
+    /// 8.5 bits a weight.
+    Q8_0 = 7, Q8_0;
+    /// Half-precision floats.
+    F16 = 1, F16;
+    /// Brain floats.
+    BF16 = 32, BF16;
+    /// Single-precision floats.
+    F32 = 0, F32;
+    /// Every tensor as it is, such as for changing settings or joining shards.
+    COPY = 0, F32;
 }
 
 impl FileType {
-    /// 1.125 bits a weight, for models trained with binary weights.
-    pub const Q1_0: Self = Self { id: 40, dtype: DType::Q1_0 };
-    /// 2.25 bits a weight, for models trained with ternary weights.
-    pub const Q2_0: Self = Self { id: 41, dtype: DType::Q2_0 };
-    /// 4.5 bits a weight.
-    pub const Q4_0: Self = Self { id: 2, dtype: DType::Q4_0 };
-    /// 8.5 bits a weight.
-    pub const Q8_0: Self = Self { id: 7, dtype: DType::Q8_0 };
-    /// Half-precision floats.
-    pub const F16: Self = Self { id: 1, dtype: DType::F16 };
-    /// Brain floats.
-    pub const BF16: Self = Self { id: 32, dtype: DType::BF16 };
-    /// Single-precision floats.
-    pub const F32: Self = Self { id: 0, dtype: DType::F32 };
-
-    /// Every target, smallest first.
-    pub const ALL: &[Self] = &[Self::Q1_0, Self::Q2_0, Self::Q4_0, Self::Q8_0, Self::F16, Self::BF16, Self::F32];
-
     /// The name that users know.
     pub fn name(self) -> &'static str {
-        self.dtype.name()
+        self.name
+    }
+
+    /// The `general.file_type` of `source` in this type.
+    pub(crate) fn id_for(self, source: &Source) -> u32 {
+        let own = source.metadata.get("general.file_type").ok().flatten();
+        own.filter(|_| self == Self::COPY).unwrap_or(self.id)
     }
 }
 
@@ -46,8 +99,9 @@ impl FromStr for FileType {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         let all = Self::ALL.iter().copied();
-        let found =
-            all.clone().find(|target| target.name().eq_ignore_ascii_case(text) || text.parse() == Ok(target.id));
+        let is_named =
+            |name: &str| [name, name.trim_end_matches("_M")].iter().any(|name| name.eq_ignore_ascii_case(text));
+        let found = all.clone().find(|target| is_named(target.name) || text.parse() == Ok(target.id));
         found.ok_or_else(|| unsupported(text, all.map(Self::name)))
     }
 }

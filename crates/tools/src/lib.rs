@@ -1,7 +1,8 @@
-//! Converts and quantizes models to GGUF.
+//! Converts and quantizes models to GGUF, and keeps their [`Imatrix`]. With the feature `cpu` it also merges LoRA
+//! adapters (`export_lora`) and makes control vectors (`control_vector`).
 //!
-//! Both tools take a [`Source`](brisq_formats::Source) in GGUF's names, hold one tensor in memory at a time, and
-//! report through a callback that can stop them. The output appears only when it is complete.
+//! Tools that write a model take a [`Source`](brisq_formats::Source) in GGUF's names, hold one tensor in memory at a
+//! time, and report through a callback that can stop them. Any output appears only when it is complete.
 //!
 //! ```no_run
 //! use std::ops::ControlFlow;
@@ -18,17 +19,32 @@
 //! # Ok::<(), brisq_tools::Error>(())
 //! ```
 
+mod choice;
+#[cfg(feature = "cpu")]
+mod control;
 mod convert;
 mod error;
 mod event;
 mod file_type;
+mod imatrix;
+#[cfg(feature = "cpu")]
+mod lora;
+mod low_bit;
+mod mix;
 mod plan;
 mod quantize;
 mod recode;
 mod role;
+mod watch;
 
+pub use choice::tensor_types;
+#[cfg(feature = "cpu")]
+pub use control::{ControlOptions, Method, control_vector};
 pub use convert::{OutType, convert};
 pub use error::{Error, Result};
 pub use event::{Event, Notice, Progress, Summary};
 pub use file_type::{FileType, parse_tensor_type};
+pub use imatrix::{Imatrix, ImatrixFormat};
+#[cfg(feature = "cpu")]
+pub use lora::export_lora;
 pub use quantize::{QuantizeOptions, quantize};

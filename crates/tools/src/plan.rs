@@ -1,15 +1,18 @@
-//! The machinery under both tools: collect a type for each tensor, then write the file.
+//! The machinery under the tools that write a model: collect a type for each tensor, then write the file.
 
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use brisq_formats::{Source, Tensor, write_gguf};
+use brisq_formats::{Source, Tensor};
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
 use crate::event::{Event, Notice, Progress, Summary};
-use crate::recode::recode;
+use crate::imatrix::Imatrix;
+use crate::recode::Recoding;
+use crate::watch::write_watched;
 
 /// The version of the block layouts, which llama.cpp expects in quantized files.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -24,6 +27,8 @@ pub(crate) struct Step<'a> {
     pub(crate) name: &'a str,
     pub(crate) tensor: &'a Tensor,
     pub(crate) to: DType,
+    /// Of each column, for each expert in turn.
+    importance: Option<Arc<[f32]>>,
 }
 
 impl Step<'_> {
@@ -66,7 +71,7 @@ impl<'a> Plan<'a> {
             if to != wanted {
                 plan.note_fallback(name, wanted, to);
             }
-            plan.steps.push(Step { name, tensor, to });
+            plan.steps.push(Step { name, tensor, to, importance: None });
         }
         if plan.steps.iter().any(|step| step.to != step.tensor.dtype() && !step.rounds()) {
             plan.note(Notice::RewrittenLosslessly);
@@ -80,6 +85,20 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn note(&mut self, notice: Notice) {
         self.notices.push(notice);
+    }
+
+    /// Has each matrix that gets quantized rounded by the importance of its columns.
+    pub(crate) fn weigh(&mut self, imatrix: &Imatrix) -> Result<()> {
+        let mut tensors = Vec::new();
+        for step in self.steps.iter_mut().filter(|step| step.rounds() && step.to.is_quantized()) {
+            step.importance = imatrix.importance(step.name, step.tensor)?.map(Into::into);
+            // Embeddings and output matrices seldom have an entry.
+            tensors.extend((step.importance.is_none() && step.name.starts_with("blk.")).then(|| step.name.to_owned()));
+        }
+        if !tensors.is_empty() {
+            self.note(Notice::NoImportance { tensors });
+        }
+        Ok(())
     }
 
     /// One notice stands for all tensors with the same fallback, of which a model has hundreds.
@@ -105,11 +124,13 @@ impl<'a> Plan<'a> {
         if self.notices.iter().try_for_each(|notice| on_event(Event::Notice(notice))).is_break() {
             return Err(Error::Cancelled);
         }
-        let recoded = self.recoded_source(file_type, threads)?;
+        let stop = Arc::new(AtomicBool::new(false));
+        let recoded = self.recoded_source(file_type, threads, &stop)?;
         let total_bytes = sum(self.source, Tensor::byte_len);
         let mut done_bytes = 0;
-        let output_bytes = write_gguf(&recoded, output, |index| {
-            let Step { name, tensor, to } = self.steps[index];
+        let output_bytes = write_watched(&recoded, output, &stop, |index| {
+            let Some(index) = index else { return on_event(Event::Working) };
+            let Step { name, tensor, to, .. } = self.steps[index];
             done_bytes += tensor.byte_len() as u64;
             on_event(Event::Progress(Progress { tensor: name, from: tensor.dtype(), to, done_bytes, total_bytes }))
         })?;
@@ -118,15 +139,16 @@ impl<'a> Plan<'a> {
     }
 
     /// The output as a source whose tensors are computed when the writer asks for them.
-    fn recoded_source(&self, file_type: u32, threads: usize) -> Result<Source> {
+    fn recoded_source(&self, file_type: u32, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = Arc::new(pool.map_err(|error| Error::Threads(error.to_string()))?);
         let mut recoded = self.source.clone();
         recoded.metadata.set("general.file_type", file_type);
         recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);
-        for &Step { name, tensor, to } in &self.steps {
-            let (pool, owned_name, input) = (Arc::clone(&pool), name.to_owned(), tensor.clone());
-            let produce = move || pool.install(|| recode(&owned_name, &input, to));
+        for &Step { name, tensor, to, ref importance } in &self.steps {
+            let (pool, importance, stop) = (Arc::clone(&pool), importance.clone(), Arc::clone(stop));
+            let recoding = Recoding { name: name.into(), tensor: tensor.clone(), to, importance, stop };
+            let produce = move || pool.install(|| recoding.run());
             recoded.insert(name, Tensor::lazy(to, tensor.dims(), produce)?);
         }
         Ok(recoded)

@@ -1,5 +1,8 @@
 //! Changes the type of one tensor, and checks its values on the way.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use brisq_formats::{Error, Result, Tensor};
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType};
@@ -12,31 +15,80 @@ const ALWAYS_IN_RANGE: f32 = 65_504.0;
 
 const SAMPLED_ROWS: usize = 64;
 
-/// The bytes of `tensor` as `to`, whose block must divide its rows.
-pub(crate) fn recode(name: &str, tensor: &Tensor, to: DType) -> Result<Bytes> {
-    let (from, input) = (tensor.dtype(), tensor.data()?);
-    let chunk_bytes = |dtype: DType| CHUNK_VALUES / dtype.block_len() * dtype.block_bytes();
-    let chunks = input.par_chunks(chunk_bytes(from));
-    let in_tensor = |fault: Fault| fault.explain(name, to);
-
-    if from == to || (from, to) == (DType::PQ2_0, DType::Q2_0) {
-        chunks.try_for_each(|chunk| decode_finite(from, chunk).map(drop)).map_err(in_tensor)?;
-        return if from == to { Ok(input) } else { Ok(brisq_quant::pq2_0_to_q2_0(&input).map_err(codec)?.into()) };
-    }
-    let mut output = vec![0; tensor.value_count() / to.block_len() * to.block_bytes()];
-    let pairs = chunks.zip(output.par_chunks_mut(chunk_bytes(to)));
-    pairs.try_for_each(|(input, output)| recode_chunk(from, input, to, output)).map_err(in_tensor)?;
-    Ok(output.into())
+pub(crate) struct Recoding {
+    pub(crate) name: String,
+    pub(crate) tensor: Tensor,
+    /// Its block must divide the rows.
+    pub(crate) to: DType,
+    /// Of each column, for each expert in turn.
+    pub(crate) importance: Option<Arc<[f32]>>,
+    pub(crate) stop: Arc<AtomicBool>,
 }
 
-fn recode_chunk(from: DType, input: &[u8], to: DType, output: &mut [u8]) -> Result<(), Fault> {
-    let values = decode_finite(from, input)?;
-    brisq_quant::encode(to, &values, output).map_err(Fault::Codec)?;
-    let peak = values.iter().fold(0.0_f32, |peak, value| peak.max(value.abs()));
-    if peak > ALWAYS_IN_RANGE && decode_finite(to, output).is_err() {
-        return Err(Fault::TooLarge(peak));
+impl Recoding {
+    /// The tensor's bytes in the new type.
+    pub(crate) fn run(&self) -> Result<Bytes> {
+        let (from, to, input) = (self.tensor.dtype(), self.to, self.tensor.data()?);
+        let chunk_bytes = |dtype: DType| CHUNK_VALUES / dtype.block_len() * dtype.block_bytes();
+        let chunks = input.par_chunks(chunk_bytes(from));
+        let in_tensor = |fault: Fault| fault.explain(&self.name, to);
+
+        if from == to || (from, to) == (DType::PQ2_0, DType::Q2_0) {
+            chunks.try_for_each(|chunk| decode_finite(from, chunk).map(drop)).map_err(in_tensor)?;
+            return if from == to { Ok(input) } else { Ok(brisq_quant::pq2_0_to_q2_0(&input).map_err(codec)?.into()) };
+        }
+        let mut output = vec![0; self.tensor.value_count() / to.block_len() * to.block_bytes()];
+        let pairs = chunks.zip(output.par_chunks_mut(chunk_bytes(to))).enumerate();
+        pairs
+            .try_for_each(|(index, (input, output))| self.chunk(index * CHUNK_VALUES, input, output))
+            .map_err(in_tensor)?;
+        Ok(output.into())
     }
-    Ok(())
+
+    /// `start` is the place of the chunk's first value in the tensor.
+    fn chunk(&self, start: usize, input: &[u8], output: &mut [u8]) -> Result<(), Fault> {
+        if self.stop.load(Ordering::Relaxed) {
+            return Err(Fault::Stopped);
+        }
+        let values = decode_finite(self.tensor.dtype(), input)?;
+        let encoded = if self.importance.is_some() || is_searched(self.to) {
+            brisq_quant::encode_weighted(self.to, &values, &self.weights(start, &values), output)
+        } else {
+            brisq_quant::encode(self.to, &values, output)
+        };
+        encoded.map_err(Fault::Codec)?;
+        let peak = values.iter().fold(0.0_f32, |peak, value| peak.max(value.abs()));
+        if peak > ALWAYS_IN_RANGE && decode_finite(self.to, output).is_err() {
+            return Err(Fault::TooLarge(peak));
+        }
+        Ok(())
+    }
+
+    /// The weight of each value's squared error: its column's importance, and more for a larger value. Plain least
+    /// squares would clip and shrink the large ones, which costs a model more than their share of the error.
+    fn weights(&self, start: usize, values: &[f32]) -> Vec<f32> {
+        let (len, cols) = (self.to.block_len(), self.tensor.row_len());
+        let expert_len = cols * self.tensor.dims().get(1).unwrap_or(&1);
+        let mut weights = values.to_vec();
+        for (at, block) in (start..).step_by(len).zip(weights.chunks_mut(len)) {
+            let floor = 2.0 * block.iter().map(|value| value * value).sum::<f32>() / len as f32;
+            block.iter_mut().for_each(|weight| *weight = (floor + *weight * *weight).sqrt());
+            if let Some(importance) = &self.importance {
+                let columns = &importance[at / expert_len * cols + at % cols..];
+                block.iter_mut().zip(columns).for_each(|(weight, importance)| *weight *= importance);
+            }
+        }
+        weights
+    }
+}
+
+/// Whether scales are searched for even with no importance matrix. The other types then get llama.cpp's very bytes.
+fn is_searched(dtype: DType) -> bool {
+    dtype.is_quantized() && !matches!(dtype, DType::Q1_0 | DType::Q2_0 | DType::Q4_0 | DType::Q8_0)
+}
+
+pub(crate) fn decode(tensor: &Tensor) -> Result<Vec<f32>> {
+    brisq_quant::decode_to_vec(tensor.dtype(), &tensor.data()?).map_err(codec)
 }
 
 fn decode_finite(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>, Fault> {
@@ -47,6 +99,7 @@ fn decode_finite(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>, Fault> {
 }
 
 enum Fault {
+    Stopped,
     NotFinite,
     TooLarge(f32),
     Codec(brisq_quant::Error),
@@ -55,6 +108,7 @@ enum Fault {
 impl Fault {
     fn explain(self, name: &str, to: DType) -> Error {
         match self {
+            Self::Stopped => Error::new("the work was stopped"),
             Self::NotFinite => Error::new(format!(
                 "the tensor {name} holds NaN or infinite weights, so the model is damaged; download or export it again"
             )),

@@ -37,6 +37,7 @@ impl<'a> Blueprint<'a> {
     ) -> Result<Self> {
         let mut base = brisq_models::Limits::default();
         base.tokens = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+        base.probe = options.probe;
         base.states = options.pooling.is_some();
         base.outputs = if base.states { base.tokens } else { base.tokens.min(OUTPUT_ROWS.max(options.sequences)) };
         (base.key_type, base.value_type) = (options.key_type.dtype(), options.value_type.dtype());
@@ -59,7 +60,9 @@ impl<'a> Blueprint<'a> {
     fn measure(source: &'a Source, options: &'a LoadOptions, batch: usize, base: brisq_models::Limits) -> Result<Self> {
         let outline = brisq_models::build(source, &base).map_err(Error::model)?;
         let (description, weight_bytes) = (outline.description.clone(), weight_bytes(&outline.weights));
-        let working_bytes = working_bytes(&outline.graph, outline.logits);
+        let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.logits);
+        let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
+        let working_bytes = working_bytes(&outline.graph, outline.logits) + probed_bytes as u64;
         Ok(Self { source, options, description, weight_bytes, working_bytes, outline, batch, base })
     }
 

@@ -7,7 +7,7 @@ use brisq_formats::Source;
 use tensor_ir::{DType, Plugin};
 
 use crate::error::ensure;
-use crate::{Adapter, Error, Pooling, Projector, Result, Speculation};
+use crate::{Adapter, Error, Pooling, Probe, Projector, Result, Speculation};
 
 pub(super) const MAX_CONTEXT: usize = 1 << 24;
 const MAX_SEQUENCES: usize = 1024;
@@ -74,6 +74,9 @@ pub struct LoadOptions {
     pub max_draft_tokens: usize,
     /// An [`Embedder`](crate::Embedder)'s pooling, in place of the model's own.
     pub pooling: Option<Pooling>,
+    /// The inner values that [`Evaluator::observe`](crate::Evaluator::observe) shows. They take memory for a whole
+    /// `batch`.
+    pub probe: Option<Probe>,
 }
 
 impl Default for LoadOptions {
@@ -106,6 +109,7 @@ impl Default for LoadOptions {
             speculation: Speculation::Off,
             max_draft_tokens: 16,
             pooling: None,
+            probe: None,
         }
     }
 }

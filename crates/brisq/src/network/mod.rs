@@ -5,14 +5,14 @@ mod states;
 
 use std::ops::Range;
 
-use brisq_models::ModelGraph;
+use brisq_models::{ModelGraph, Tap};
 
 pub(crate) use self::states::Text;
 use crate::cache::{Cache, SequenceId};
 use crate::error::ensure;
 use crate::placement::Pipeline;
 use crate::vision::Tiles;
-use crate::{Error, ErrorKind, Input, Result};
+use crate::{Error, ErrorKind, Input, Reading, Result};
 
 /// The sizes that a model is compiled for.
 #[derive(Clone, Copy, Debug)]
@@ -93,6 +93,17 @@ impl Network {
         inputs: &[Input<'_>],
         visit: &mut dyn FnMut(usize, usize, &[f32]),
     ) -> Result<()> {
+        self.observe(sequences, inputs, visit, &mut |_| {})
+    }
+
+    /// The same, and `read` gets the probed values of each run.
+    pub(crate) fn observe(
+        &mut self,
+        sequences: &[SequenceId],
+        inputs: &[Input<'_>],
+        visit: &mut dyn FnMut(usize, usize, &[f32]),
+        read: &mut dyn FnMut(Reading<'_>),
+    ) -> Result<()> {
         let mut left = inputs.to_vec();
         let mut taken = Vec::new();
         while left.iter().any(|input| !input.tokens.is_empty()) {
@@ -108,6 +119,11 @@ impl Network {
                 taken.push(part);
             }
             self.run()?;
+            for Tap { name, value, width, experts, .. } in &self.model.taps {
+                let experts =
+                    experts.map(|(count, ids)| self.program.output(ids).map(|ids| (count, ids))).transpose()?;
+                read(Reading { name, width: *width, values: self.program.output(*value)?, experts });
+            }
             let mut rows = 0..;
             for Input { sequence, tokens, logits } in taken.drain(..) {
                 let start = self.cache.len(sequences[sequence]);

@@ -9,13 +9,25 @@ use super::{WrongUsage, values};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Adapters (each flag may be repeated)")]
-pub(super) struct AdapterArgs {
+pub(crate) struct LoraArgs {
     /// LoRA adapters: GGUF files or PEFT folders
     #[arg(long, value_name = "PATH,…", value_delimiter = ',')]
     lora: Vec<PathBuf>,
     /// LoRA adapters, each with its strength
     #[arg(long, value_name = "PATH:SCALE,…", value_delimiter = ',', value_parser = scaled)]
     lora_scaled: Vec<(PathBuf, f32)>,
+}
+
+impl LoraArgs {
+    pub(crate) fn scaled(&self) -> impl Iterator<Item = (&PathBuf, f32)> {
+        with_scales(&self.lora, &self.lora_scaled)
+    }
+}
+
+#[derive(clap::Args)]
+pub(super) struct AdapterArgs {
+    #[command(flatten)]
+    loras: LoraArgs,
     /// Control vectors
     #[arg(long, value_name = "FILE,…", value_delimiter = ',')]
     control_vector: Vec<PathBuf>,
@@ -37,10 +49,17 @@ impl AdapterArgs {
         let bound = |index: usize| self.control_vector_layer_range.get(index).copied().flatten();
         let layers = bound(0).unwrap_or(0)..=bound(1).unwrap_or(usize::MAX);
         ensure!(!layers.is_empty(), WrongUsage("the control vectors' first layer is after their last".into()));
-        let loras = with_scales(&self.lora, &self.lora_scaled).map(|(path, scale)| Adapter::lora(path, scale));
+        let loras = self.loras.scaled().map(|(path, scale)| Adapter::lora(path, scale));
         let vectors = with_scales(&self.control_vector, &self.control_vector_scaled)
             .map(|(path, scale)| Adapter::control_vector(path, scale, layers.clone()));
         Ok(loras.chain(vectors).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        let vectors = with_scales(&self.control_vector, &self.control_vector_scaled).map(|(path, _)| path.clone());
+        // One of a PEFT folder's files stands for the folder.
+        let whole = |path| brisq_models::Adapter::lora(path, 1.0).map(|lora| lora.path().into());
+        self.loras.scaled().map(move |(path, _)| whole(path).unwrap_or_else(|_| path.clone())).chain(vectors)
     }
 }
 

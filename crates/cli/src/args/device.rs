@@ -1,6 +1,6 @@
 //! The flags that become [`LoadOptions`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brisq::{KvType, LoadOptions, Projector};
@@ -129,6 +129,17 @@ impl EngineArgs {
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.adapters = self.adapters.open()?;
         Ok(options)
+    }
+
+    /// All that a command reads, and so must not overwrite: the model's shards, its adapters, and the `others`.
+    pub(crate) fn inputs<'a>(&self, model: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<Vec<PathBuf>> {
+        let model = brisq_models::open_without_tokenizer(model)?;
+        Ok(model
+            .paths()
+            .map(Path::to_owned)
+            .chain(others.into_iter().map(Path::to_owned))
+            .chain(self.adapters.paths())
+            .collect())
     }
 }
 

@@ -4,6 +4,8 @@
 //! second dash before clap sees it. Synonyms with two dashes are `visible_alias`es.
 
 mod adapters;
+#[cfg(not(feature = "cpu"))]
+mod cpu_only;
 mod device;
 mod disk;
 mod environment;
@@ -24,6 +26,8 @@ use std::fmt;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use log::LevelFilter;
 
+#[cfg(feature = "cpu")]
+pub(crate) use adapters::LoraArgs;
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size, setting};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;
@@ -80,6 +84,14 @@ pub(crate) enum Command {
     Convert(Convert),
     /// Round a model's weights to a smaller type
     Quantize(Quantize),
+    /// Measure on a text how much each column of each matrix matters, for quantize
+    Imatrix(Box<crate::commands::Imatrix>),
+    /// Merge LoRA adapters into a model
+    #[cfg(feature = "cpu")]
+    ExportLora(crate::commands::ExportLora),
+    /// Make a control vector from pairs of opposite prompts
+    #[cfg(feature = "cpu")]
+    CvectorGenerator(Box<crate::commands::CvectorGenerator>),
 }
 
 impl Cli {
@@ -90,7 +102,10 @@ impl Cli {
         });
         command.build();
         let args = spellings::for_clap(&command, args)?;
-        let matches = command.try_get_matches_from_mut(args)?;
+        let matches = command.try_get_matches_from_mut(args);
+        #[cfg(not(feature = "cpu"))]
+        let matches = matches.map_err(cpu_only::explain);
+        let matches = matches?;
         let serve = command.find_subcommand(SERVE).filter(|_| matches.subcommand_name() == Some(SERVE));
         let unread_variables = serve.map(environment::unread).unwrap_or_default();
         Ok(Self { unread_variables, ..Self::from_arg_matches(&matches)? })

@@ -1,9 +1,15 @@
 //! One module for each command: its flags, and what it prints.
 
 mod bench;
+mod chunks;
 mod convert;
+#[cfg(feature = "cpu")]
+mod cvector_generator;
 mod devices;
 mod embed;
+#[cfg(feature = "cpu")]
+mod export_lora;
+mod imatrix;
 mod inspect;
 mod perplexity;
 mod pull;
@@ -16,8 +22,13 @@ mod writing;
 
 pub(crate) use bench::Bench;
 pub(crate) use convert::Convert;
+#[cfg(feature = "cpu")]
+pub(crate) use cvector_generator::CvectorGenerator;
 pub(crate) use devices::Devices;
 pub(crate) use embed::Embed;
+#[cfg(feature = "cpu")]
+pub(crate) use export_lora::ExportLora;
+pub(crate) use imatrix::Imatrix;
 pub(crate) use inspect::Inspect;
 pub(crate) use perplexity::Perplexity;
 pub(crate) use pull::Pull;

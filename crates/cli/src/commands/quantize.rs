@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use brisq_tools::{FileType, QuantizeOptions, parse_tensor_type};
+use anyhow::{Context, Result, anyhow};
+use brisq_formats::{Output, Source, Value};
+use brisq_tools::{FileType, Imatrix, QuantizeOptions, parse_tensor_type};
+use tensor_ir::DType;
 
 use super::writing;
 use crate::args::WrongUsage;
 use crate::args::values::{self, Auto};
+use crate::{console, text};
 
 #[derive(clap::Args)]
 #[command(override_usage = "brisq quantize [OPTIONS] <INPUT> [OUTPUT] <TYPE> [THREADS]", after_help = types())]
@@ -21,7 +24,7 @@ pub(crate) struct Quantize {
     /// Accept tensors that are quantized already, although rounding twice costs quality
     #[arg(long)]
     allow_requantize: bool,
-    /// Give the output matrix and the embedding the same type as the other matrices
+    /// Give every matrix the same type, the output matrix and the embedding too
     #[arg(long)]
     pure: bool,
     /// Keep output.weight as it is
@@ -33,6 +36,30 @@ pub(crate) struct Quantize {
     /// The type of the embedding
     #[arg(long, value_name = "TYPE")]
     token_embedding_type: Option<String>,
+    /// The type of the matrices whose names match a regular expression, such as attn_v=q8_0; may be repeated
+    #[arg(long, value_name = "PATTERN=TYPE", value_parser = typed_pattern)]
+    tensor_type: Vec<(String, DType)>,
+    /// A file of such rules, between spaces or on lines of their own
+    #[arg(long, value_name = "FILE")]
+    tensor_type_file: Vec<PathBuf>,
+    /// An importance matrix from `brisq imatrix` or llama-imatrix, which makes every quantized type better
+    #[arg(long, value_name = "FILE")]
+    imatrix: Option<PathBuf>,
+    /// Use it only for the matrices whose names contain this; may be repeated
+    #[arg(long, value_name = "TEXT", requires = "imatrix", conflicts_with = "exclude_weights")]
+    include_weights: Vec<String>,
+    /// Use it for all but the matrices whose names contain this; may be repeated
+    #[arg(long, value_name = "TEXT", requires = "imatrix")]
+    exclude_weights: Vec<String>,
+    /// Set a key in the output; the type is int, float, bool or str; may be repeated
+    #[arg(long, value_name = "KEY=TYPE:VALUE", value_parser = typed_setting)]
+    override_kv: Vec<(String, Value)>,
+    /// List each tensor's type and size, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// It changes no result.
+    #[arg(long, hide = true)]
+    max_buffer_size: Option<String>,
     /// Threads; -1 means one for each core
     #[arg(short, long, value_name = "N", default_value = "-1", value_parser = values::auto)]
     threads: Auto,
@@ -42,11 +69,53 @@ fn types() -> String {
     format!("Types: {}", FileType::ALL.iter().map(|known| known.name()).collect::<Vec<_>>().join(", "))
 }
 
+fn typed_pattern(text: &str) -> Result<(String, DType)> {
+    let parts = text.rsplit_once('=').filter(|(pattern, _)| !pattern.is_empty());
+    let (pattern, dtype) = parts.with_context(|| format!("{text:?} is no rule such as attn_v=q8_0"))?;
+    Ok((pattern.into(), parse_tensor_type(dtype)?))
+}
+
+fn typed_setting(text: &str) -> Result<(String, Value), &'static str> {
+    let parse = || {
+        let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty())?;
+        let value = match value.split_once(':')? {
+            ("int", number) => number.parse().map(Value::U32).or_else(|_| number.parse().map(Value::I32)).ok()?,
+            ("float", number) => values::number(number).ok()?.into(),
+            ("bool", word) => word.parse::<bool>().ok()?.into(),
+            ("str", text) => text.into(),
+            _ => return None,
+        };
+        Some((key.into(), value))
+    };
+    parse().ok_or("write a key, =, one of int, float, bool and str, a colon and a value: general.name=str:Mine")
+}
+
 impl Quantize {
     pub(crate) fn execute(self) -> Result<()> {
-        let (output, file_type, options) = self.plan().map_err(|error| WrongUsage(error.to_string()))?;
-        let model = brisq_models::open(&self.input)?;
+        let (output, file_type, mut options) = self.plan().map_err(|error| WrongUsage(error.to_string()))?;
+        let mut model = brisq_models::open(&self.input)?;
+        self.override_kv.iter().for_each(|(key, value)| model.metadata.set(key, value.clone()));
+        self.read_files(&mut options)?;
+        if self.dry_run {
+            return print_sizes(&model, &brisq_tools::tensor_types(&model, file_type, &options)?);
+        }
+        Output::check(&output, &self.tensor_type_file)?;
         writing::write(&output, |listener| brisq_tools::quantize(&model, &output, file_type, &options, listener))
+    }
+
+    fn read_files(&self, options: &mut QuantizeOptions) -> Result<()> {
+        for file in &self.tensor_type_file {
+            for rule in text::read(file, text::PROMPT_LIMIT)?.split_whitespace() {
+                options.tensor_types.push(typed_pattern(rule).with_context(|| file.display().to_string())?);
+            }
+        }
+        options.imatrix = self.imatrix.as_ref().map(Imatrix::open).transpose()?;
+        if let Some(imatrix) = &mut options.imatrix {
+            let has = |name: &str, parts: &[String]| parts.iter().any(|part| name.contains(part));
+            imatrix.retain(|name| self.include_weights.is_empty() || has(name, &self.include_weights));
+            imatrix.retain(|name| !has(name, &self.exclude_weights));
+        }
+        Ok(())
     }
 
     fn plan(&self) -> Result<(PathBuf, FileType, QuantizeOptions)> {
@@ -62,17 +131,32 @@ impl Quantize {
         let output =
             output.map_or_else(|| self.input.with_file_name(format!("ggml-model-{file_type}.gguf")), Into::into);
         let count = |word: &OsString| {
-            values::auto(&word.to_string_lossy())
-                .map_err(|reason| anyhow::anyhow!("{word:?} is no thread count: {reason}"))
+            values::auto(&word.to_string_lossy()).map_err(|reason| anyhow!("{word:?} is no thread count: {reason}"))
         };
 
         let mut options = QuantizeOptions::default();
         options.threads = threads.map_or(Ok(self.threads), count)?.unwrap_or(0);
         options.allow_requantize = self.allow_requantize;
+        options.tensor_types.clone_from(&self.tensor_type);
         options.pure = self.pure;
         options.leave_output_tensor = self.leave_output_tensor;
         options.output_tensor_type = self.output_tensor_type.as_deref().map(parse_tensor_type).transpose()?;
         options.token_embedding_type = self.token_embedding_type.as_deref().map(parse_tensor_type).transpose()?;
         Ok((output, file_type, options))
     }
+}
+
+fn print_sizes(model: &Source, types: &[(String, DType)]) -> Result<()> {
+    let mebibytes = |bytes: usize| bytes as f64 / f64::from(1 << 20);
+    let (mut values, mut before, mut after) = (0, 0, 0);
+    for ((name, to), (_, tensor)) in types.iter().zip(model.tensors()) {
+        let bytes = tensor.value_count() / to.block_len() * to.block_bytes();
+        let (from, to) = (tensor.dtype().name(), to.name());
+        console::print_line(format_args!("{name:40} {from:>7} -> {to:7} {:10.2} MiB", mebibytes(bytes)))?;
+        (values, before, after) = (values + tensor.value_count(), before + tensor.byte_len(), after + bytes);
+    }
+    [("model", before), ("quant", after)].into_iter().try_for_each(|(label, bytes)| {
+        let bits = 8.0 * bytes as f64 / values as f64;
+        console::print_line(format_args!("{label} size = {:.2} MiB ({bits:.2} bits a weight)", mebibytes(bytes)))
+    })
 }

@@ -14,7 +14,7 @@ type Listener<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
 
 /// Runs a tool, and prints the path of what it wrote. Ctrl-C lets the tool remove its unfinished file.
 pub(super) fn write(output: &Path, tool: impl FnOnce(Listener<'_>) -> brisq_tools::Result<Summary>) -> Result<()> {
-    let (interrupt, bar) = (Interrupt::catch(), console::Progress::new());
+    let (interrupt, bar) = (Interrupt::catch_while_writing(), console::Progress::new());
     let summary = tool(&mut |event| {
         match event {
             Event::Notice(notice) => log::warn!("{notice}"),

@@ -1,9 +1,9 @@
-//! `--lora` and `--control-vector`, against llama-perplexity's figures for the same files.
+//! `--lora`, `export-lora` and `--control-vector`, against llama-perplexity's figures for the same files.
 
 use brisq_formats::{Source, Tensor};
 
 use crate::files::saved;
-use crate::support::{assert_near, perplexity};
+use crate::support::{assert_near, brisq, perplexity};
 
 const WIDTH: usize = 128;
 
@@ -38,6 +38,8 @@ fn loras_add_up() {
     let path = saved(&lora, folder.path(), "lora.gguf");
     let parts = format!("{0}:1.5,{0}:-0.5", path.display());
     assert_near(perplexity("llama.gguf").with("--lora", &path).scores().0, 1040.280, 0.002);
-    assert_near(perplexity("llama.gguf").with("--lora-scaled", parts).scores().0, 1040.280, 0.002);
+    assert_near(perplexity("llama.gguf").with("--lora-scaled", &parts).scores().0, 1040.280, 0.002);
+    let export = brisq("export-lora -m llama.gguf").with("--lora-scaled", parts).with("-o", folder.path().join("all"));
+    assert_near(perplexity(export.prints().trim_end()).scores().0, 1040.280, 0.002);
     perplexity("qwen3").with("--lora", &path).fails(1, &["lora.gguf"]);
 }

@@ -10,7 +10,9 @@ mod projectors;
 mod running;
 #[cfg(feature = "server")]
 mod serving;
+mod steering;
 mod support;
 #[cfg(unix)]
 mod terminal;
+mod tools;
 mod usage;

@@ -36,6 +36,11 @@ impl Brisq {
         self.arg(flag).arg(value)
     }
 
+    pub(crate) fn inside(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
     pub(crate) fn piping(mut self, input: impl Into<Vec<u8>>) -> Self {
         self.command.stdin(Stdio::piped());
         Self { input: Some(input.into()), ..self }

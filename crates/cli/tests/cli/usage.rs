@@ -35,6 +35,11 @@ fn wrong_usage_exits_with_2() {
         ("bench -m llama -d 9-1", "9-1"),
         ("convert llama --outtype q3", "f16"),
         ("quantize llama.gguf out.gguf Q9_Z", "Q4_0"),
+        ("quantize llama.gguf Q4_0 --tensor-type attn_v", "attn_v=q8_0"),
+        ("quantize llama.gguf Q4_0 --override-kv a=int:x", "general.name=str:"),
+        ("perplexity -m llama --kl-divergence", "--kl-divergence-base"),
+        ("imatrix -m llama", "--file"),
+        ("export-lora -m llama", "--lora"),
         ("quantize llama.gguf out.gguf Q4_0 many", "thread count"),
     ] {
         brisq(line).fails(2, &[cause]);

@@ -10,7 +10,7 @@ use crate::{Description, Error, Result, arch, values};
 
 #[derive(Clone, Debug)]
 pub(super) struct ControlVector {
-    source: Source,
+    pub(super) source: Source,
     layers: RangeInclusive<usize>,
 }
 

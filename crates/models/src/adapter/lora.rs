@@ -19,7 +19,7 @@ pub(crate) struct Update {
 }
 
 pub(crate) struct Lora {
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     /// The updates that are still to be applied, by the name of their matrix.
     pub(super) updates: BTreeMap<String, Update>,
 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod lora;
+mod merge;
 mod peft;
 
 use std::ops::RangeInclusive;
@@ -11,6 +12,8 @@ use brisq_formats::Source;
 
 use self::control::ControlVector;
 pub(crate) use self::lora::{Lora, Update};
+pub(crate) use self::merge::Applied;
+pub use self::merge::{Change, lora_changes};
 use self::peft::Peft;
 use crate::arch::Architecture;
 use crate::refusal::printable;
@@ -51,6 +54,15 @@ impl Adapter {
         Self::new(ControlVector::open(path, layers).map(Kind::Control), scale).map_err(|error| error.in_file(path))
     }
 
+    /// The GGUF file or the PEFT folder that it was read from.
+    pub fn path(&self) -> &Path {
+        match &self.kind {
+            Kind::Gguf(source) => source.path(),
+            Kind::Peft(peft) => peft.folder(),
+            Kind::Control(vector) => vector.source.path(),
+        }
+    }
+
     fn new(kind: Result<Kind>, scale: f32) -> Result<Self> {
         if !scale.is_finite() {
             return Err(Error::new(format!("its scale is {scale}; give a finite number")));
@@ -62,6 +74,8 @@ impl Adapter {
 /// Adapters in the terms of one model.
 pub(crate) struct Fitted {
     pub(crate) loras: Vec<Lora>,
+    /// The updates that the graph has taken from `loras`.
+    pub(crate) applied: Vec<Applied>,
     /// For each layer, the sum of the control vectors' directions.
     pub(crate) directions: Vec<Option<Vec<f32>>>,
 }
@@ -72,7 +86,7 @@ pub(crate) fn fit(
     settings: Settings,
     model: &Description,
 ) -> Result<Fitted> {
-    let mut fitted = Fitted { loras: Vec::new(), directions: vec![None; model.layers] };
+    let mut fitted = Fitted { loras: Vec::new(), applied: Vec::new(), directions: vec![None; model.layers] };
     for &Adapter { ref kind, scale } in adapters {
         match kind {
             Kind::Gguf(source) => fitted.loras.push(Lora::from_gguf(source, scale, architecture.name)?),

@@ -89,6 +89,10 @@ impl Peft {
         })
     }
 
+    pub(super) fn folder(&self) -> &Path {
+        self.weights.path().parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
     /// Renames and reorders the updates just as the matrices of the base model were.
     pub(super) fn fit(&self, scale: f32, architecture: &Architecture, settings: Settings) -> Result<Lora> {
         let path = self.weights.path();

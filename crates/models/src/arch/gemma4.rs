@@ -147,7 +147,7 @@ fn build(m: &mut Builder) -> Result<Value> {
         let kind = if window.is_some() { &mut sliding } else { &mut full };
         let heads = Heads { scale: 1.0, ..settings.heads_with(layer, kind.key_suffix)? };
         // A layer that stores nothing is of no use to other tokens.
-        let x = if layer < storing_layers { x } else { m.output_rows(x)? };
+        let x = if layer < storing_layers { x } else { m.rows_of_use(x)? };
         let h = m.rms_norm(x, "attn_norm")?;
         let (q, cache) =
             if layer < storing_layers { store(m, h, heads, kind, window)? } else { reuse(m, h, heads, kind)? };

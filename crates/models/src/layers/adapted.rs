@@ -6,7 +6,7 @@ use tensor_ir::{Op, Value};
 use super::Builder;
 use super::linear::Shape;
 use crate::Result;
-use crate::adapter::Update;
+use crate::adapter::{Applied, Update};
 
 /// An update's two matrices in the graph, and its scale.
 type Loaded = (Value, Value, f32);
@@ -41,13 +41,23 @@ impl Builder<'_> {
         self.add(x, direction)
     }
 
+    /// Notes that the updates after the `earlier` ones are for a part of `FUSED.weight`.
+    pub(super) fn move_updates(&mut self, earlier: usize, fused: &str, first_row: usize) {
+        let matrix = self.full_name(&format!("{fused}.weight"));
+        for applied in &mut self.adapters.applied[earlier..] {
+            (applied.matrix, applied.first_row) = (matrix.clone(), first_row);
+        }
+    }
+
     fn updates(&mut self, name: &str, dims: &[usize], is_table: bool) -> Result<Vec<Loaded>> {
         let matrix = self.full_name(&format!("{name}.weight"));
         let mut loaded = Vec::new();
         for index in 0..self.adapters.loras.len() {
-            let Some(Update { a, b, scale }) = self.adapters.loras[index].take(&matrix, dims, is_table)? else {
-                continue;
-            };
+            let lora = &mut self.adapters.loras[index];
+            let Some(update) = lora.take(&matrix, dims, is_table)? else { continue };
+            let Update { a, b, scale } = update.clone();
+            let path = lora.path.clone();
+            self.adapters.applied.push(Applied { path, matrix: matrix.clone(), first_row: 0, is_table, update });
             let rank = b.row_len();
             let a = self.weight(format!("{matrix}.lora_a.{index}"), a, if is_table { rank } else { dims[0] })?;
             loaded.push((a, self.weight(format!("{matrix}.lora_b.{index}"), b, rank)?, scale));

@@ -83,7 +83,8 @@ impl Builder<'_> {
         let inputs = self.cols(x);
         let shape = |outputs| Shape { inputs, outputs, choice };
         let mut results = [x; N];
-        if self.has(&format!("{fused}.weight")) {
+        let is_fused = self.has(&format!("{fused}.weight"));
+        if is_fused {
             let widths = parts.map(|(_, outputs)| outputs);
             let whole = self.project(x, fused, shape(widths.iter().sum()))?;
             results = self.split(whole, widths)?;
@@ -96,8 +97,14 @@ impl Builder<'_> {
                 *result = self.product(x, name, shape(outputs))?;
             }
         }
+        let mut first_row = 0;
         for (result, (name, outputs)) in results.iter_mut().zip(parts) {
+            let earlier = self.adapters.applied.len();
             *result = self.complete(x, *result, name, shape(outputs))?;
+            if is_fused {
+                self.move_updates(earlier, fused, first_row);
+            }
+            first_row += outputs;
         }
         Ok(results)
     }
@@ -115,6 +122,7 @@ impl Builder<'_> {
         let weight = format!("{name}.weight");
         let matrix = self.matrix(&weight, &shape.dims())?;
         let x = self.rotate_input(x, &weight, shape.inputs)?;
+        self.tap_matrix_input(x, &weight, shape)?;
         let y = self.multiply(x, matrix, shape.choice)?;
         self.rescale(y, name, shape.choice)
     }

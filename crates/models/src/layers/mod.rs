@@ -9,6 +9,7 @@ mod linear;
 mod recurrent;
 mod rope;
 mod rotation;
+mod taps;
 mod tensors;
 
 use std::collections::{HashMap, HashSet};
@@ -20,13 +21,13 @@ use tensor_ir::{DType, Dim, Graph, Op, Symbol, Value};
 pub(crate) use self::attention::{Cache, Qkv};
 pub(crate) use self::recurrent::DeltaHeads;
 pub(crate) use self::rope::{Rope, frequencies, yarn_magnitude};
-use self::rotation::Rotation;
+pub(crate) use self::rotation::Rotation;
 pub(crate) use self::tensors::same_shape;
-use crate::adapter::{self, Fitted, Lora};
+use crate::adapter::{self, Applied, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;
 use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
-use crate::{Description, Error, ImageInputs, KvGroup, Limits, ModelGraph, Recipe, Recurrent, Result, Weight};
+use crate::{Description, Error, ImageInputs, KvGroup, Limits, ModelGraph, Recipe, Recurrent, Result, Tap, Weight};
 
 /// A graph in the making. Inside [`layers`](Self::layers), tensor names are those after `blk.N.`.
 ///
@@ -57,6 +58,7 @@ pub(crate) struct Builder<'a> {
     images: Option<ImageInputs>,
     rotation: Option<Rotation>,
     adapters: Fitted,
+    taps: Vec<Tap>,
 }
 
 pub(crate) fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
@@ -64,6 +66,15 @@ pub(crate) fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
     let mut builder = Builder::new(architecture, source, limits)?;
     let logits = (architecture.build)(&mut builder)?;
     builder.finish(logits)
+}
+
+/// Each update of the adapters in `limits`, with the place that the graph has found for it.
+pub(crate) fn applied_updates(source: &Source, limits: &Limits) -> Result<Vec<Applied>> {
+    let architecture = arch::of(source)?;
+    let mut builder = Builder::new(architecture, source, limits)?;
+    let logits = (architecture.build)(&mut builder)?;
+    let applied = std::mem::take(&mut builder.adapters.applied);
+    builder.finish(logits).map(|_| applied)
 }
 
 fn graph_error(error: tensor_ir::Error) -> Error {
@@ -123,6 +134,7 @@ impl<'a> Builder<'a> {
             kv_groups: Vec::new(),
             recurrent: None,
             images: None,
+            taps: Vec::new(),
         })
     }
 
@@ -145,6 +157,7 @@ impl<'a> Builder<'a> {
             kv_groups: self.kv_groups,
             recurrent: self.recurrent,
             images: self.images,
+            taps: self.taps,
         })
     }
 
@@ -159,6 +172,7 @@ impl<'a> Builder<'a> {
             self.layer = Some(layer);
             x = block(self, layer, x)?;
             x = self.steer(x, layer)?;
+            self.tap_layer_output(x)?;
         }
         self.layer = None;
         Ok(x)
@@ -193,7 +207,12 @@ impl<'a> Builder<'a> {
 
     /// Called once a layer's tokens have seen each other. After the last layer's turn, most rows are of no more use.
     fn mixed(&mut self, x: Value) -> Result<Value> {
-        if self.layer == Some(self.description.layers - 1) { self.output_rows(x) } else { Ok(x) }
+        if self.layer == Some(self.description.layers - 1) { self.rows_of_use(x) } else { Ok(x) }
+    }
+
+    /// The rows that get logits, where only a probe has a use for the others.
+    pub(crate) fn rows_of_use(&mut self, x: Value) -> Result<Value> {
+        if self.limits.probe.is_some() { Ok(x) } else { self.output_rows(x) }
     }
 
     fn has_output_rows(&self, x: Value) -> bool {

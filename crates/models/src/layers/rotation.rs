@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use brisq_formats::{Metadata, Source, Tensor};
+use brisq_formats::{Metadata, Source, Strings, Tensor};
 use tensor_ir::{Value, op};
 
 use super::Builder;
-use crate::Result;
 use crate::refusal::{damaged, unsupported};
+use crate::settings::Settings;
+use crate::{Result, values};
 
 const PREFIX: &str = "prism.hadamard.";
 const KEYS: &[&str] = &[
@@ -28,7 +29,7 @@ const KEYS: &[&str] = &[
 ];
 const EMBEDDING: &str = "token_embd.weight";
 
-pub(super) struct Rotation {
+pub(crate) struct Rotation {
     block: usize,
     /// By width. With none at all, there are no signs.
     signs: HashMap<usize, Vec<f32>>,
@@ -50,7 +51,7 @@ fn one_of<'a>(metadata: &'a Metadata, name: &str, known: &[&str]) -> Result<&'a 
 }
 
 impl Rotation {
-    pub(super) fn read(source: &Source) -> Result<Option<Self>> {
+    pub(crate) fn read(source: &Source) -> Result<Option<Self>> {
         let metadata = &source.metadata;
         let names = || metadata.iter().filter_map(|(key, _)| key.strip_prefix(PREFIX));
         if names().next().is_none() {
@@ -96,6 +97,38 @@ impl Rotation {
         }))
     }
 
+    /// Rewrites the keys of a model whose embedding has just been copied to `output.weight`.
+    pub(crate) fn untie(metadata: &mut Metadata) -> Result<()> {
+        if metadata.get(&key("tied_output"))? == Some(true) {
+            let names: Vec<String> = metadata.require(&key("weight_names"))?;
+            metadata.set(
+                key("weight_names"),
+                names.iter().map(String::as_str).chain(["output.weight"]).collect::<Strings>(),
+            );
+            metadata.set(key("version"), 1_u32);
+            metadata.remove(&key("tied_output"));
+        }
+        Ok(())
+    }
+
+    /// What was done to each row of the matrix or table of this name, if it is rotated.
+    pub(crate) fn turn(&self, settings: Settings, name: &str, width: usize) -> Result<Option<Turn>> {
+        if !self.matrices.contains_key(name) && !self.tables.contains_key(name) {
+            return Ok(None);
+        }
+        let signs = self.signs(name, width, width)?.as_ref().map_or(Ok(vec![1.0; width]), values::decode)?;
+        Ok(Some(Turn { regrouping: self.regrouping(settings, name, width)?, signs, block: self.block }))
+    }
+
+    /// How the inputs of the matrix of this name are reordered before they are rotated.
+    fn regrouping(&self, settings: Settings, name: &str, width: usize) -> Result<Option<op::Transpose>> {
+        if !self.groups_value_heads || !name.ends_with(".ssm_out.weight") {
+            return Ok(None);
+        }
+        let value_heads = settings.count("ssm.time_step_rank")?;
+        Ok(Some(op::Transpose::new(value_heads / settings.count("ssm.group_count")?, width / value_heads)))
+    }
+
     pub(super) fn refuse_unused(&self) -> Result<()> {
         match self.matrices.iter().chain(&self.tables).find(|&(_, &visited)| !visited) {
             Some((name, _)) => Err(unsupported(format_args!("the rotation of {name} that {PREFIX}* asks for"))),
@@ -115,6 +148,31 @@ impl Rotation {
             Some(signs) => Ok(Some(Tensor::from_f32(&signs.repeat(cols / width)))),
             None if self.signs.is_empty() => Ok(None),
             None => Err(damaged(format_args!("{PREFIX}sign_widths lacks {width}, which {name} needs"))),
+        }
+    }
+}
+
+/// The rotation of one matrix's rows, which is the same as that of its inputs.
+pub(crate) struct Turn {
+    regrouping: Option<op::Transpose>,
+    signs: Vec<f32>,
+    block: usize,
+}
+
+impl Turn {
+    pub(crate) fn apply(&self, row: &mut [f32]) {
+        if let Some(op::Transpose { outer, width, .. }) = self.regrouping {
+            let (plain, inner) = (row.to_vec(), row.len() / outer / width);
+            for (head, values) in row.chunks_mut(width).enumerate() {
+                values.copy_from_slice(&plain[(head % outer * inner + head / outer) * width..][..width]);
+            }
+        }
+        let norm = (self.block as f32).sqrt().recip();
+        row.iter_mut().zip(&self.signs).for_each(|(value, sign)| *value *= sign * norm);
+        for half in (0..self.block.ilog2()).map(|stage| 1 << stage) {
+            for (first, second) in row.chunks_mut(2 * half).map(|run| run.split_at_mut(half)) {
+                first.iter_mut().zip(second).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+            }
         }
     }
 }
@@ -151,10 +209,8 @@ impl Builder<'_> {
         }
         let (block, signs) = (rotation.block, rotation.signs(&name, width, cols)?);
         let mut y = x;
-        if rotation.groups_value_heads && name.ends_with(".ssm_out.weight") {
-            let value_heads = self.settings.count("ssm.time_step_rank")?;
-            let repeats = value_heads / self.settings.count("ssm.group_count")?;
-            y = self.op(op::Transpose::new(repeats, width / value_heads), &[y])?;
+        if let Some(regrouping) = rotation.regrouping(self.settings, &name, width)? {
+            y = self.op(regrouping, &[y])?;
         }
         y = self.flip_signs(y, signs, width)?;
         y = self.op(op::Hadamard::new(block), &[y])?;

@@ -1,17 +1,25 @@
 //! The tools on reference models and on small ones made here.
 
 mod convert;
+mod imatrix;
+#[cfg(feature = "cpu")]
+mod lora;
+mod mix;
 mod quantize;
 
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use brisq_formats::{Source, Tensor, open_gguf};
 use brisq_tools::{Event, Result, Summary};
 use tensor_ir::DType;
 
+fn testdata(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
+}
+
 fn reference(name: &str) -> Source {
-    open_gguf(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)).unwrap()
+    open_gguf(testdata(name)).unwrap()
 }
 
 fn tensor(dtype: DType, dims: &[usize], value_at: impl Fn(usize) -> f32) -> Tensor {

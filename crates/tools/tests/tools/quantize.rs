@@ -36,8 +36,10 @@ fn assert_same_tensors(actual: &Source, expected: &Source) {
 fn types_parse_as_in_llama_quantize() {
     let parsed = ["q4_0", " Bf16 ", "7", "40", "0"].map(|name| name.parse::<FileType>().unwrap());
     assert_eq!(parsed, [FileType::Q4_0, FileType::BF16, FileType::Q8_0, FileType::Q1_0, FileType::F32]);
-    let message = plain(&untied(), "Q4_K_M").unwrap_err();
-    assert!(message.contains("Q4_K_M") && message.contains("Q1_0, Q2_0, Q4_0"), "{message}");
+    let parsed = ["q4_k", "15", "Q2_K", "Q3_K", "copy"].map(|name| name.parse::<FileType>().unwrap().name());
+    assert_eq!(parsed, ["Q4_K_M", "Q4_K_M", "Q2_K", "Q3_K_M", "COPY"]);
+    let message = plain(&untied(), "IQ2_XS").unwrap_err();
+    assert!(message.contains("IQ2_XS") && message.contains("Q4_K_S, Q4_K_M"), "{message}");
 }
 
 #[test]
@@ -89,12 +91,34 @@ fn rows_that_a_block_does_not_divide_fall_back_with_a_notice() {
     let Written { model, notices } = plain(&model(F32, &shapes), "Q1_0").unwrap();
     assert_eq!(dtypes(&model), [Q2_0, Q4_0, F16, Q4_0]);
     assert!(notices[1].starts_with("b.weight and 1 more: falling back to Q4_0"), "{notices:?}");
+    for (name, used) in [("Q2_K", Q4_0), ("IQ4_XS", IQ4_NL), ("Q4_K_S", Q5_0), ("Q5_K_S", Q5_1), ("Q6_K", Q8_0)] {
+        assert_eq!(dtypes(&plain(&crate::model(F32, &shapes), name).unwrap().model), [used, used, F16, used]);
+    }
 }
 
 #[test]
 fn an_ordinary_model_gets_a_warning_at_one_or_two_bits() {
-    for (name, warns) in [("Q1_0", true), ("Q2_0", true), ("Q4_0", false)] {
-        assert_eq!(plain(&untied(), name).unwrap().notices.iter().any(|notice| notice.contains("ruin")), warns);
+    let source = model(F16, &[(MATRIX, &[256, 4])]);
+    for (name, warns) in [("Q1_0", true), ("Q2_0", true), ("TQ2_0", true), ("Q2_K", false), ("Q4_0", false)] {
+        let notices = plain(&source, name).unwrap().notices.concat();
+        assert_eq!(notices.contains("ruin") && notices.contains("--calibrate"), warns, "{name}");
+    }
+}
+
+#[test]
+fn ternary_weights_stay_exact_however_often_their_scale_changes() {
+    for (run, used) in [(256, TQ2_0), (128, Q2_0)] {
+        let mut source = Source::new("input.gguf");
+        for name in ["token_embd.weight", MATRIX] {
+            source.insert(name, tensor(F16, &[512, 4], |i| [-1.0, 0.0, 1.0][i % 3] * (1 + i / run) as f32 / 64.0));
+        }
+        let output = plain(&source, "TQ2_0").unwrap().model;
+        assert_eq!(dtypes(&output), [used; 2]);
+        assert!(output.tensors().all(|(name, tensor)| values(tensor) == values(source.tensor(name).unwrap())));
+        for (name, fate) in [("Q4_K_M", "no other type is better"), ("Q1_0", "ruin")] {
+            let notices = plain(&source, name).unwrap().notices.concat();
+            assert!(notices.contains("ternary already: Q2_0") && notices.contains(fate), "{notices}");
+        }
     }
 }
 
@@ -138,6 +162,8 @@ fn bad_weights_are_reported_by_tensor() {
     for (name, bad, target, word) in [
         (MATRIX, f32::NAN, "Q4_0", "NaN"),
         ("output_norm.weight", f32::INFINITY, "Q8_0", "infinite"),
+        (MATRIX, f32::NEG_INFINITY, "Q4_K_M", "infinite"),
+        (MATRIX, 1e12, "Q6_K", "overflows Q6_K"),
         (MATRIX, 1e5, "F16", "overflows F16"),
         (MATRIX, 1e6, "Q4_0", "overflows Q4_0"),
     ] {

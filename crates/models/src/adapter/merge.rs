@@ -1,0 +1,103 @@
+//! LoRA adapters as changes to a model's stored matrices.
+//!
+//! The graph applies an update to a layer's plain input and to its finished product. So a change to the stored
+//! matrix must make up for that matrix's rotation and scale, for its being fused with others, and for its being tied.
+
+use brisq_formats::{Source, Tensor};
+
+use super::{Adapter, Kind, Update};
+use crate::layers::{self, Rotation};
+use crate::settings::Settings;
+use crate::{Error, Limits, Result, arch, values};
+
+const EMBEDDING: &str = "token_embd.weight";
+const OUTPUT: &str = "output.weight";
+
+/// An update as the graph has used it.
+pub(crate) struct Applied {
+    /// The adapter's file, for messages.
+    pub(crate) path: std::path::PathBuf,
+    pub(crate) matrix: String,
+    pub(crate) first_row: usize,
+    pub(crate) is_table: bool,
+    pub(crate) update: Update,
+}
+
+/// A low-rank product to add to some rows of a stored matrix, or of each expert's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// The matrix's name.
+    pub matrix: String,
+    /// The first row that changes.
+    pub first_row: usize,
+    /// F32 `[rank, rows, experts]`: how much of each direction each row gets.
+    pub amounts: Tensor,
+    /// F32 `[columns, rank, experts]`.
+    pub directions: Tensor,
+}
+
+/// The changes to `source` that have the effect of the LoRA `adapters`, after the same checks as for running them.
+/// A tied embedding that they change, in either of its uses, is first copied to an output matrix.
+pub fn lora_changes(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<Change>> {
+    let path = source.path().to_owned();
+    let mut list = || {
+        if let Some(vector) = adapters.iter().find(|adapter| matches!(adapter.kind, Kind::Control(_))) {
+            return Err(Error::new("a control vector changes no matrix; apply it at run time").in_file(vector.path()));
+        }
+        let limits = Limits { adapters: adapters.to_vec(), ..Limits::default() };
+        let applied = layers::applied_updates(source, &limits)?;
+        let is_tied = source.get(OUTPUT).is_none() && !arch::of(source)?.is_encoder();
+        if is_tied && applied.iter().any(|applied| [EMBEDDING, OUTPUT].contains(&applied.matrix.as_str())) {
+            untie(source)?;
+        }
+        let rotation = Rotation::read(source)?;
+        applied.into_iter().map(|applied| change(source, rotation.as_ref(), applied)).collect::<Result<_>>()
+    };
+    list().map_err(|error| error.in_file(path))
+}
+
+fn untie(source: &mut Source) -> Result<()> {
+    for part in ["weight", "scale"] {
+        if let Some(tensor) = source.get(&format!("token_embd.{part}")).cloned() {
+            source.insert(format!("output.{part}"), tensor);
+        }
+    }
+    Rotation::untie(&mut source.metadata)
+}
+
+fn change(source: &Source, rotation: Option<&Rotation>, applied: Applied) -> Result<Change> {
+    let Applied { path, matrix, first_row, is_table, update: Update { a, b, scale } } = applied;
+    for half in [&a, &b] {
+        if !values::decode(half).map_err(|error| error.in_file(&path))?.iter().all(|value| value.is_finite()) {
+            let message = format!("its change to {matrix} holds NaN or infinite weights; download or train it again");
+            return Err(Error::new(message).in_file(path));
+        }
+    }
+    let stored = source.tensor(&matrix)?;
+    let (rank, cols, experts) = (b.row_len(), stored.row_len(), stored.dims().iter().skip(2).product::<usize>());
+    let (amounts, directions) = if is_table { (a, b) } else { (b, a) };
+    let rows = amounts.value_count() / rank / experts;
+
+    let own_scales = source.get(&matrix.replace(".weight", ".scale")).filter(|_| !matrix.contains("ffn_gate_inp."));
+    let own_scales = own_scales.map_or(Ok(vec![1.0; experts]), values::decode)?;
+    let amounts = values::derive(&amounts, &[rank, rows, experts], move |mut amounts| {
+        for (amounts, own_scale) in amounts.chunks_mut(rank * rows).zip(&own_scales) {
+            amounts.iter_mut().for_each(|amount| *amount *= scale / own_scale);
+        }
+        Ok(amounts)
+    })?;
+
+    let settings = Settings { metadata: &source.metadata, architecture: arch::of(source)?.name };
+    let turn = rotation.map(|rotation| rotation.turn(settings, &matrix, cols)).transpose()?.flatten();
+    let directions = values::derive(&directions, &[cols, rank, experts], move |mut directions| {
+        if is_table {
+            directions = (0..rank * cols).map(|at| directions[at % cols * rank + at / cols]).collect();
+        }
+        if let Some(turn) = &turn {
+            directions.chunks_mut(cols).for_each(|direction| turn.apply(direction));
+        }
+        Ok(directions)
+    })?;
+    Ok(Change { matrix, first_row, amounts, directions })
+}

@@ -1,0 +1,103 @@
+//! The type that [`quantize`](crate::quantize) gives each tensor.
+
+use brisq_formats::{Source, Tensor};
+use regex_lite::{Regex, RegexBuilder};
+use tensor_ir::DType;
+
+use crate::error::{Error, Result};
+use crate::file_type::{FileType, parse_tensor_type};
+use crate::low_bit::{is_exact, is_low_bit, ruin};
+use crate::mix::Mix;
+use crate::plan::{Plan, dividing_type};
+use crate::quantize::QuantizeOptions;
+use crate::role::{Role, exact_type};
+
+/// Each tensor's name and its type in what [`quantize`](crate::quantize) would write, in the order of `source`.
+/// It fails as that would for options that are wrong, or for a model that is quantized already.
+pub fn tensor_types(source: &Source, file_type: FileType, options: &QuantizeOptions) -> Result<Vec<(String, DType)>> {
+    Ok(plan(source, file_type, options)?.steps().iter().map(|step| (step.name.to_owned(), step.to)).collect())
+}
+
+pub(crate) fn plan<'a>(source: &'a Source, file_type: FileType, options: &QuantizeOptions) -> Result<Plan<'a>> {
+    let named = options.tensor_types.iter().map(|&(_, dtype)| dtype);
+    for dtype in named.chain(options.output_tensor_type).chain(options.token_embedding_type) {
+        parse_tensor_type(dtype.name())?;
+    }
+    let patterns = options.tensor_types.iter().map(|(pattern, dtype)| Ok((compile(pattern, source)?, *dtype)));
+    let patterns: Vec<_> = patterns.collect::<Result<_>>()?;
+    let mix = Mix::new(source, file_type, options.imatrix.is_some());
+    let has_wide_q2_0 = source.tensors().any(|(_, tensor)| tensor.dtype() == DType::PQ2_0);
+    let only_copies = file_type == FileType::COPY || file_type == FileType::Q2_0 && has_wide_q2_0;
+
+    let plan = Plan::new(source, |name, tensor| {
+        let role = Role::of(name, tensor, source);
+        let may_match = !matches!(role, Role::Exact | Role::SmallMatrix);
+        let matched = patterns.iter().find(|(pattern, _)| may_match && pattern.is_match(name));
+        match chosen_type(role, tensor, options).or(matched.map(|&(_, dtype)| dtype)) {
+            Some(dtype) => Ok(dtype),
+            None if only_copies => Ok(tensor.dtype()),
+            None if role == Role::Matrix && !options.pure => kept_exact(tensor, mix.dtype(name)),
+            None => kept_exact(tensor, default_type(role, tensor, file_type.dtype, options.pure)?),
+        }
+    })?;
+    let requantized = plan.steps().iter().find(|step| step.rounds() && step.tensor.dtype().is_quantized());
+    if let (Some(step), false) = (requantized, options.allow_requantize) {
+        let (path, tensor) = (source.path().to_owned(), step.name.to_owned());
+        return Err(Error::AlreadyQuantized { path, tensor, dtype: step.tensor.dtype() });
+    }
+    Ok(plan)
+}
+
+fn compile(pattern: &str, source: &Source) -> Result<Regex> {
+    let regex = RegexBuilder::new(pattern).case_insensitive(true).build();
+    let regex = regex.map_err(|error| Error::Pattern { pattern: pattern.into(), cause: error.to_string() })?;
+    if !source.tensors().any(|(name, _)| regex.is_match(name)) {
+        log::warn!("no tensor's name matches {pattern:?}; `brisq inspect --tensors` lists them");
+    }
+    Ok(regex)
+}
+
+/// The type that the options set for a tensor of this role, if they do.
+fn chosen_type(role: Role, tensor: &Tensor, options: &QuantizeOptions) -> Option<DType> {
+    match role {
+        Role::Output if options.leave_output_tensor => Some(tensor.dtype()),
+        Role::Output => options.output_tensor_type,
+        Role::TiedEmbedding => options.token_embedding_type.or(options.output_tensor_type),
+        Role::Embedding => options.token_embedding_type,
+        Role::Exact | Role::SmallMatrix | Role::Matrix => None,
+    }
+}
+
+fn default_type(role: Role, tensor: &Tensor, target: DType, pure: bool) -> Result<DType> {
+    let (stored, row_len) = (tensor.dtype(), tensor.row_len());
+    let either = |first: DType, second| if row_len.is_multiple_of(first.block_len()) { first } else { second };
+    let floor = match role {
+        Role::Exact => return Ok(exact_type(stored)),
+        Role::SmallMatrix => return Ok(stored),
+        Role::Output | Role::TiedEmbedding if !pure => either(DType::Q6_K, DType::Q8_0),
+        Role::Embedding if !pure && is_low_bit(target) => either(DType::Q4_K, DType::Q4_0),
+        _ => return Ok(target),
+    };
+    let is_trained_for_target = || {
+        let fitting = dividing_type(kept_exact(tensor, target)?, row_len);
+        Ok::<_, Error>(is_low_bit(target) && is_low_bit(fitting) && ruin(tensor, fitting)?.is_none())
+    };
+    Ok(if bits(target) >= bits(floor) || is_trained_for_target()? {
+        target
+    } else if bits(stored) <= bits(floor) {
+        // Widening cannot bring back what an earlier rounding lost.
+        stored
+    } else {
+        floor
+    })
+}
+
+/// Q2_0 in place of TQ2_0 for ternary weights whose scale changes more often than TQ2_0's can.
+fn kept_exact(tensor: &Tensor, wanted: DType) -> Result<DType> {
+    let needs_q2_0 = wanted == DType::TQ2_0 && is_exact(tensor, DType::Q2_0)? && !is_exact(tensor, wanted)?;
+    Ok(if needs_q2_0 { DType::Q2_0 } else { wanted })
+}
+
+pub(crate) fn bits(dtype: DType) -> f64 {
+    8.0 * dtype.block_bytes() as f64 / dtype.block_len() as f64
+}

@@ -1,0 +1,61 @@
+//! Tells models that were trained with binary or ternary weights from ordinary ones, on a sample of rows.
+
+use brisq_formats::Tensor;
+use tensor_ir::DType;
+
+use crate::choice::bits;
+use crate::error::Result;
+use crate::event::Notice;
+use crate::plan::Step;
+use crate::recode::sampled_error;
+
+/// Weights trained for a 1-bit or 2-bit type round with almost no relative error, and others with about 0.4 or more.
+const RUINOUS_ERROR: f64 = 0.1;
+
+/// What is left when only the scales are rounded, to f16.
+const EXACT_ERROR: f64 = 1e-3;
+
+/// Smallest first.
+const LOW_BIT: [DType; 3] = [DType::Q1_0, DType::TQ2_0, DType::Q2_0];
+
+pub(crate) fn is_low_bit(dtype: DType) -> bool {
+    LOW_BIT.contains(&dtype)
+}
+
+/// The relative error, if `to` is a 1-bit or 2-bit type that `tensor` was not trained for.
+pub(crate) fn ruin(tensor: &Tensor, to: DType) -> Result<Option<f64>> {
+    if !is_low_bit(to) {
+        return Ok(None);
+    }
+    Ok(Some(sampled_error(tensor, to)?).filter(|&error| error > RUINOUS_ERROR))
+}
+
+pub(crate) fn is_exact(tensor: &Tensor, to: DType) -> Result<bool> {
+    Ok(tensor.row_len().is_multiple_of(to.block_len()) && sampled_error(tensor, to)? <= EXACT_ERROR)
+}
+
+/// A warning if rounding will ruin the model, or advice if a type other than `target` would store it exactly.
+pub(crate) fn advice(steps: &[Step<'_>], target: DType) -> Result<Option<Notice>> {
+    let rounded = || steps.iter().filter(|step| step.rounds() && step.to.is_quantized());
+    let Some(matrix) = rounded().filter(|step| step.name.contains("blk.")).max_by_key(|step| step.tensor.value_count())
+    else {
+        return first_ruined(rounded());
+    };
+    if !(is_low_bit(target) && is_exact(matrix.tensor, target)?) {
+        for dtype in [DType::Q1_0, DType::Q2_0] {
+            if is_exact(matrix.tensor, dtype)? {
+                return Ok(Some(Notice::TrainedFor { dtype, is_kept: bits(matrix.to) >= bits(dtype) }));
+            }
+        }
+    }
+    first_ruined(rounded())
+}
+
+fn first_ruined<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<Option<Notice>> {
+    for step in steps {
+        if let Some(relative_error) = ruin(step.tensor, step.to)? {
+            return Ok(Some(Notice::Ruinous { tensor: step.name.to_owned(), dtype: step.to, relative_error }));
+        }
+    }
+    Ok(None)
+}
