@@ -7,6 +7,10 @@ use crate::script::{Run, Script};
 
 /// The most activations that may share a scale when a backend rounds them to eight bits.
 const ACTIVATION_GROUP: usize = 128;
+/// The most that rounding to F16 changes a number, as a share of it.
+const F16_ROUNDING: f32 = 1.0 / 2048.0;
+/// The least error allowed in a chain of matmuls that round so.
+const F16_CHAIN: f32 = 3e-3;
 
 /// One run as the interpreter saw it.
 pub(crate) struct Reference<'a> {
@@ -14,12 +18,15 @@ pub(crate) struct Reference<'a> {
     pub(crate) run: &'a Run,
     /// Every computed value.
     pub(crate) results: &'a Outputs,
+    /// Whether the device may round weights, and a matmul's operands and results, to F16.
+    pub(crate) has_f16_products: bool,
 }
 
 impl Reference<'_> {
     /// The error allowed in each number of an output.
     pub(crate) fn bounds(&self, output: Value) -> Vec<f32> {
         if let Some(&share) = self.script.chain_bounds.get(&output) {
+            let share = if self.has_f16_products { share.max(F16_CHAIN) } else { share };
             return self.elementwise(output, 0.0, share, 0.0);
         }
         let node = self.script.graph.node(output);
@@ -27,6 +34,7 @@ impl Reference<'_> {
             Op::MatMul => self.product(output, 1),
             Op::ExpertMatMul(op) => self.product(output, op.experts),
             Op::TopK(_) | Op::Slice(_) | Op::Transpose(_) => self.elementwise(output, 0.0, 0.0, 0.0),
+            Op::Gather if self.has_f16_products => self.elementwise(output, F16_ROUNDING, 1e-6, 0.0),
             Op::Gather => self.elementwise(output, 0.0, 1e-6, 0.0),
             Op::Add | Op::Mul | Op::Scale(_) => self.elementwise(output, 1e-6, 0.0, 0.0),
             // Room for polynomials in place of exp and erf.
@@ -66,7 +74,10 @@ impl Reference<'_> {
             let start = index / choices * x_cols + index % choices * cols % x_cols;
             let x = Magnitudes::new(&self.floats(operands[0])[start..][..cols]);
             let matrix = &weights[ids.map_or(0, |ids| ids[index] as usize) * rows..];
-            bounds.extend(expected.iter().zip(matrix).map(|(&expected, row)| dot_bound(ty.dtype, &x, row, expected)));
+            bounds.extend(expected.iter().zip(matrix).map(|(&expected, row)| {
+                let rounds = self.has_f16_products && !ty.dtype.is_quantized();
+                dot_bound(ty.dtype, &x, row, expected) + if rounds { f16_bound(&x, row, expected) } else { 0.0 }
+            }));
         }
         bounds
     }
@@ -140,6 +151,12 @@ fn dot_bound(dtype: DType, x: &Magnitudes, weights: &Magnitudes, expected: f32) 
     }
     // Rounding errors mostly cancel: this is seven standard deviations of their sum. Scales may be F16.
     summing + f32::min(worst, 4.0 * f32::sqrt(squares)) + expected.abs() / 512.0
+}
+
+/// One rounding of the result, and about seven standard deviations of what rounding both operands adds up to.
+fn f16_bound(x: &Magnitudes, weights: &Magnitudes, expected: f32) -> f32 {
+    let terms = x.0.iter().zip(&weights.0).flat_map(|(x, weights)| x.values.iter().zip(&weights.values));
+    F16_ROUNDING * (expected.abs() + 4.0 * terms.map(|(x, weight)| (x * weight).powi(2)).sum::<f32>().sqrt())
 }
 
 fn largest(values: &[f32]) -> f32 {

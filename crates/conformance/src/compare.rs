@@ -1,6 +1,6 @@
 //! The two verdicts on a script: close to the interpreter, and the same in any batch.
 
-use tensor_ir::{DType, Device, Dim, Error, ErrorKind, Plugin, Result, Value};
+use tensor_ir::{DType, Device, DeviceKind, Dim, Error, ErrorKind, Plugin, Result, Value};
 
 use crate::Interpreter;
 use crate::bounds::Reference;
@@ -17,7 +17,10 @@ pub(crate) fn with_interpreter(script: &Script, device: &Device) -> Result<()> {
     }
     let expected = play(script, &exposed, &Plugin::linked::<Interpreter>().open(0, &[])?, Batching::Whole)?;
     let actual = play(script, &script.graph, device, Batching::Whole)?;
-    compare(script, &expected, &actual, |run, results, output| Some(Reference { script, run, results }.bounds(output)))
+    let has_f16_products = device.info().kind == DeviceKind::Npu;
+    compare(script, &expected, &actual, |run, results, output| {
+        Some(Reference { script, run, results, has_f16_products }.bounds(output))
+    })
 }
 
 pub(crate) fn across_batchings(script: &Script, device: &Device, other: &Device) -> Result<()> {

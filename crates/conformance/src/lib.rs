@@ -28,6 +28,9 @@ pub use interpreter::Interpreter;
 pub use report::{Outcome, Report};
 
 /// Compares a device with the [`Interpreter`], in every case whose name contains `filter`.
+///
+/// An [NPU](tensor_ir::DeviceKind::Npu) may round its weights, and a matmul's operands and results, to F16, since its
+/// matrix unit often has nothing wider.
 pub fn check(device: &Device, filter: &str) -> Report {
     cases::run(filter, &[device], |script| compare::with_interpreter(script, device))
 }

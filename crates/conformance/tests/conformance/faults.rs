@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brisq_conformance::Interpreter;
 use tensor_ir::backend::{Backend, Frame};
-use tensor_ir::{Bytes, DType, Device, DeviceInfo, Error, Graph, Node, Op, Plugin, Result, TensorSpec};
+use tensor_ir::{Bytes, DType, Device, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Plugin, Result, TensorSpec};
 
 type Tensor = <Interpreter as Backend>::Tensor;
 
@@ -22,6 +22,7 @@ pub(crate) struct Fault {
     pub(crate) result: Option<fn(Result<()>) -> Result<()>>,
     /// Rounds the input of a lone matmul: this many values share a scale, and the largest becomes this integer.
     pub(crate) rounding: Option<(usize, f32)>,
+    pub(crate) is_npu: bool,
     pub(crate) drops_written_rows: bool,
     pub(crate) declines: Option<&'static str>,
 }
@@ -49,7 +50,7 @@ impl Backend for Faulty {
     type Program = (<Interpreter as Backend>::Program, Graph);
 
     fn devices() -> Result<Vec<DeviceInfo>> {
-        Interpreter::devices()
+        if NEXT.get().is_npu { Ok(vec![DeviceInfo::new("NPU", DeviceKind::Npu)]) } else { Interpreter::devices() }
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {

@@ -50,6 +50,18 @@ fn eight_bit_activations_pass_for_quantized_weights_only() {
 }
 
 #[test]
+fn only_an_npu_may_round_to_f16_and_no_further() {
+    let npu = Fault { is_npu: true, ..Fault::default() };
+    let to_f16: fn(&mut [f32], _) = |values, _| values.iter_mut().for_each(|value| *value *= 1.0 + 1.0 / 2100.0);
+    for filter in ["matmul/F16/67x", "gather/F32/matrix"] {
+        assert!(check(&Fault { output: Some(to_f16), ..npu }.device(), filter).passed_in_full());
+        catches(filter, Fault { output: Some(to_f16), ..Fault::default() });
+        catches(filter, Fault { output: Some(|values, _| values.iter_mut().for_each(|value| *value *= 1.004)), ..npu });
+    }
+    catches("matmul/F16/67x", Fault { rounding: Some((32, 127.0)), ..npu });
+}
+
+#[test]
 fn coarser_activations_fail() {
     catches("matmul/Q8_0/67x", Fault { rounding: Some((128, 31.0)), ..Fault::default() });
     catches("matmul/Q1_0/extremes", Fault { rounding: Some((4096, 127.0)), ..Fault::default() });
