@@ -72,6 +72,11 @@ pub fn control_vector(
     let source = brisq_models::open_without_tokenizer(&model)?;
     Output::check(&output, source.paths())?;
     let description = brisq_models::describe(&source)?;
+    if description.layers < 2 {
+        return Err(brisq_formats::Error::new("it has one layer, and a control vector needs two")
+            .in_file(model)
+            .into());
+    }
     let pairs = tokenize(&Tokenizer::open(&model, &options.load)?, pairs)?;
     let tokens: usize = pairs.iter().map(|[positive, _]| positive.len()).sum();
     let keeps_rows = options.method == Method::Pca;
@@ -81,6 +86,7 @@ pub fn control_vector(
             MAX_KEPT_BYTES >> 30
         )));
     }
+    crate::check_weights(&source)?;
     let mut load = options.load.clone();
     (load.probe, load.prefix_cache_bytes) = (Some(Probe::LayerOutputs), 0);
     load.context = pairs.iter().map(|[positive, _]| positive.len()).max();

@@ -48,3 +48,4 @@ pub use imatrix::{Imatrix, ImatrixFormat};
 #[cfg(feature = "cpu")]
 pub use lora::export_lora;
 pub use quantize::{QuantizeOptions, quantize};
+pub use recode::check_weights;

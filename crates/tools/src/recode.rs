@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use brisq_formats::{Error, Result, Tensor};
+use brisq_formats::{Error, Result, Source, Tensor};
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType};
 
@@ -80,6 +80,17 @@ impl Recoding {
         }
         weights
     }
+}
+
+/// Reads all of a model, and fails with the name of the first tensor that holds NaN or infinite weights. Running the
+/// model is no such test: kernels that round their inputs can turn a NaN into a number.
+pub fn check_weights(source: &Source) -> crate::Result<()> {
+    for (name, tensor) in source.tensors() {
+        let (name, to, stop) = (name.into(), tensor.dtype(), Arc::default());
+        let copy = Recoding { name, tensor: tensor.clone(), to, importance: None, stop };
+        copy.run().map_err(|error| error.in_file(source.path()))?;
+    }
+    Ok(())
 }
 
 /// Whether scales are searched for even with no importance matrix. The other types then get llama.cpp's very bytes.

@@ -9,20 +9,12 @@ mod suggest_words;
 #[path = "../../examples/summarise_notifications.rs"]
 mod summarise_notifications;
 
-use std::{env, fs};
+use std::fs;
 
 use brisq::{Embedder, Model};
 
+use crate::downloads::downloaded;
 use crate::support::options;
-
-fn downloaded(name: &str) -> Option<std::path::PathBuf> {
-    if env::var_os("BRISQ_TEST_DOWNLOADS").is_none() {
-        assert!(env::var("BRISQ_TEST_STRICT").as_deref() != Ok("1"), "BRISQ_TEST_DOWNLOADS is not set");
-        eprintln!("skipped: set BRISQ_TEST_DOWNLOADS=1 to download {name}");
-        return None;
-    }
-    Some(brisq::download(name).unwrap())
-}
 
 #[test]
 fn notes_are_found_by_meaning() {

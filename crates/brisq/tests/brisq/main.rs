@@ -3,6 +3,7 @@
 mod batching;
 mod device;
 mod disk;
+mod downloads;
 mod embedding;
 #[cfg(feature = "hub")]
 mod examples;

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use brisq::{EncodeOptions, Input, Model, Reading};
 
 use crate::args::values::{self, Auto};
@@ -99,11 +99,12 @@ impl<'a> Prediction<'a> {
     pub(super) fn new(logits: &'a [f32], model: &Path) -> Result<Self> {
         let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
-        let (normalizer, model) = (total.ln() + f64::from(highest), model.display());
-        ensure!(
-            normalizer.is_finite(),
-            "{model}: the model gave logits that are not numbers; the file may be damaged, so fetch it again"
-        );
+        let normalizer = total.ln() + f64::from(highest);
+        if !normalizer.is_finite() {
+            brisq_tools::check_weights(&brisq_models::open_without_tokenizer(model)?)?;
+            let model = model.display();
+            bail!("{model}: the model gave logits that are not numbers; the file may be damaged, so fetch it again");
+        }
         Ok(Self { logits, highest, normalizer })
     }
 

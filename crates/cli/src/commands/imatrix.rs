@@ -63,14 +63,9 @@ pub(crate) struct Imatrix {
 
 impl Imatrix {
     pub(crate) fn execute(self) -> Result<()> {
-        let mut sums = self
-            .file
-            .iter()
-            .map(|file| {
-                let name = file.file_name().unwrap_or_default().to_string_lossy();
-                Ok(brisq_tools::Imatrix::new(&name, self.chunks.ctx_size))
-            })
-            .chain(self.in_file.iter().map(brisq_tools::Imatrix::open));
+        let name = self.file.as_deref().map(|file| file.file_name().unwrap_or_default().to_string_lossy());
+        let new = name.map(|name| Ok(brisq_tools::Imatrix::new(&name, self.chunks.ctx_size)));
+        let mut sums = new.into_iter().chain(self.in_file.iter().map(brisq_tools::Imatrix::open));
         let mut imatrix = sums.next().expect("clap asks for a text or a file")?;
         sums.try_for_each(|more| imatrix.merge(more?))?;
         if self.show_statistics {
@@ -93,6 +88,7 @@ impl Imatrix {
         options.batch = options.batch.or(Some(BATCH));
         let mut model = Model::load_with(&path, &options)?;
         let tokens = self.chunks.cut(&model, &text, file, self.from_chunk, self.parse_special)?;
+        brisq_tools::check_weights(&brisq_models::open_without_tokenizer(&path)?)?;
 
         let scored = if self.no_ppl { 0..0 } else { chunks::scored(len) };
         let logits = if self.process_output { 0..len } else { scored.clone() };

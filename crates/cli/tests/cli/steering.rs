@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::downloads::downloaded;
 use crate::support::{Brisq, brisq, written};
 use crate::tools::floats;
 
@@ -40,4 +41,23 @@ fn prompts_that_are_no_pairs_of_opposites_are_refused() {
         generator(folder.path(), positive, negative).with("-m", "llama.gguf").fails(1, causes);
         assert!(!folder.path().join("vector.gguf").exists());
     }
+}
+
+#[test]
+fn a_real_model_is_steered_both_ways() {
+    let Some(model) = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let happy = "I am so happy today, and life is wonderful.\nThe trip was great, and I loved every minute.\n\
+                 My town is lovely, and the people are kind.\nWork is going well, and I am full of joy.";
+    let sad = "I am so sad today, and life is terrible.\nThe trip was bad, and I hated every minute.\n\
+               My town is awful, and the people are cruel.\nWork is going badly, and I am full of despair.";
+    let vector = generator(folder.path(), happy, sad).with("-m", &model).prints();
+    let mood = |scale: i32| {
+        let run = brisq("run --raw -n 8 --temp 0 --control-vector-layer-range 10 20").with("-m", &model);
+        let run = run.with("--control-vector-scaled", format!("{}:{scale}", vector.trim_end()));
+        let reply = run.with("-p", "My first day at school was").prints();
+        let has = |words: [&str; 4]| i32::from(words.iter().any(|word| reply.contains(word)));
+        has(["great", "wonderful", "success", "fun"]) - has(["worst", "terrible", "nightmare", "disaster"])
+    };
+    assert_eq!([-4, 0, 4].map(mood), [-1, 0, 1]);
 }

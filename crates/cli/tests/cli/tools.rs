@@ -82,6 +82,7 @@ fn the_divergence_is_that_of_llama_cpp_from_a_file_or_a_model() {
     assert!(figure(&same, "Mean    KLD").abs() < 1e-4 && figure(&same, "Same top p") == 100.0, "{same}");
 
     perplexity("qwen3-q2_0.gguf").with("--kl-divergence-base", "llama.gguf").fails(1, &["llama.gguf", "vocabulary"]);
+    perplexity("llama.gguf").with("--kl-divergence-base", folder.path().join("typo.gguf")).fails(1, &["no such file"]);
     let bytes = fs::read(&saved).unwrap();
     for len in [0, 10, 30, bytes.len() - 1] {
         compare(&written(folder.path(), "cut.kld", &bytes[..len])).fails(1, &["cut.kld", "save it again"]);
@@ -144,6 +145,19 @@ fn no_tool_overwrites_an_input_even_through_a_link() {
             brisq(&line.replace("OUT", "link")).inside(folder.path()).fails(1, &["link", "overwrite"]);
             fs::remove_file(link).unwrap();
         }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn every_tool_names_the_tensor_that_holds_a_nan() {
+    let folder = tools_folder();
+    let mut model = open_gguf(models().join("llama.gguf")).unwrap();
+    model.insert("blk.1.ffn_norm.weight", brisq_formats::Tensor::from_f32(&[f32::NAN; 128]));
+    crate::files::saved(&model, folder.path(), "model.gguf");
+    for (line, _) in TOOLS.iter().filter(|(line, _)| !line.contains("--output-format")) {
+        brisq(line).inside(folder.path()).fails(1, &["model.gguf", "blk.1.ffn_norm.weight holds NaN"]);
+        assert!(!folder.path().join("OUT").exists());
     }
 }
 

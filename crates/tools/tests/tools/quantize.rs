@@ -184,3 +184,18 @@ fn cancelling_leaves_no_file() {
         assert_eq!(result.unwrap_err(), Error::Cancelled.to_string());
     }
 }
+
+#[test]
+fn the_work_can_be_stopped_within_a_tensor() {
+    let (release, released) = std::sync::mpsc::channel();
+    let released = std::sync::Mutex::new(released);
+    let slow = move || Ok(released.lock().unwrap().recv().map(|()| vec![0; 256].into()).unwrap());
+    let mut source = Source::new("input.gguf");
+    source.insert("slow.weight", brisq_formats::Tensor::lazy(F32, &[32, 2], slow).unwrap());
+    let stop = |event: brisq_tools::Event<'_>| {
+        assert!(matches!(event, brisq_tools::Event::Working) && release.send(()).is_ok());
+        ControlFlow::Break(())
+    };
+    let result = run(|output, _| quantize(&source, output, FileType::Q8_0, &QuantizeOptions::default(), stop));
+    assert_eq!(result.unwrap_err(), Error::Cancelled.to_string());
+}

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::commands::chunks::{Prediction, SHORTEST_CHUNK, scored};
 
-const MAGIC: &[u8; 8] = b"_logits_";
+pub(super) const MAGIC: &[u8; 8] = b"_logits_";
 const HEADER_BYTES: usize = 20;
 
 /// How far below the likeliest token the floor may be. Less likely tokens don't count.

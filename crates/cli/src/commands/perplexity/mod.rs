@@ -10,7 +10,7 @@ use brisq::{KvType, LoadOptions, Model};
 use brisq_formats::Output;
 
 use self::divergence::Divergence;
-use self::logits_file::{Expectation, Reader};
+use self::logits_file::{Expectation, MAGIC, Reader};
 use super::chunks::{self, ChunkArgs, Mean, Prediction, Sight};
 use crate::args::{EngineArgs, SourceArgs, WrongUsage};
 use crate::interrupt::Interrupt;
@@ -124,9 +124,10 @@ impl Perplexity {
 
 const SAME_MODEL: &str = "compare two forms of one model";
 
-/// Even a damaged model counts, so that logits are never saved over one.
+/// A damaged or misspelled model counts too, so that logits are never saved in its place.
 fn is_model(path: &Path) -> bool {
-    path.is_dir() || logits_file::starts_with(path, b"GGUF")
+    let is_named_so = path.extension().is_some_and(|extension| extension == "gguf" || extension == "safetensors");
+    path.is_dir() || logits_file::starts_with(path, b"GGUF") || is_named_so && !logits_file::starts_with(path, MAGIC)
 }
 
 fn check_vocabulary(base: &Path, size: usize, model: &Model) -> Result<()> {
