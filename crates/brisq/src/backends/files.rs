@@ -9,7 +9,10 @@ pub(super) fn installed_folders() -> Vec<PathBuf> {
     let executable = std::env::current_exe().and_then(std::fs::canonicalize).ok();
     let beside = executable.as_deref().and_then(Path::parent);
     let shared = beside.and_then(Path::parent).map(|prefix| prefix.join("lib").join("brisq"));
-    beside.map(Path::to_owned).into_iter().chain(shared).collect()
+    let library = super::library::own_file().and_then(|file| file.canonicalize().ok());
+    let of_library = library.as_deref().and_then(Path::parent).filter(|&folder| Some(folder) != beside);
+    let of_library = of_library.into_iter().flat_map(|folder| [folder.to_owned(), folder.join("brisq")]);
+    of_library.chain(beside.map(Path::to_owned)).chain(shared).collect()
 }
 
 /// The shared libraries in a folder, by name.

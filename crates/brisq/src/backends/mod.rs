@@ -1,6 +1,7 @@
 //! The backends at hand, and the choice of a device.
 
 mod files;
+mod library;
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -49,7 +50,8 @@ pub struct Skipped {
 
 impl Backends {
     /// Looks in `folder`, then in the folder that `BRISQ_BACKEND_DIR` names, then among the linked backends, then
-    /// beside the executable and in `../lib/brisq` from there. The first backend of each name wins.
+    /// beside the executable and in `../lib/brisq` from there. If brisq is part of a shared library, that library's
+    /// folder and `brisq` in it come before the executable's. The first backend of each name wins.
     ///
     /// Loading a plugin runs its code, so these folders must be as trusted as the program itself.
     pub fn discover(folder: Option<&Path>) -> Self {
@@ -127,8 +129,8 @@ impl Backends {
         let choose = if names.is_empty() { String::new() } else { format!("select one of {}, or ", names.join(", ")) };
         let skipped: String = skipped.iter().map(|skipped| format!("; skipped {skipped}")).collect();
         let message = format!(
-            "{what}: {choose}put a backend's plugin (the CPU's is {}) beside the program or in the folder that \
-             BRISQ_BACKEND_DIR names, or build with the backend's cargo feature{skipped}",
+            "{what}: {choose}put a backend's plugin (the CPU's is {}) beside the program or library, or in \
+             the folder that BRISQ_BACKEND_DIR names, or build with the backend's cargo feature{skipped}",
             files::file_name("cpu"),
         );
         Error::new(ErrorKind::Device, message)
