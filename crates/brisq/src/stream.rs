@@ -85,6 +85,6 @@ pub(crate) fn gather(engine: &mut Engine, ids: Vec<Result<RequestId>>) -> Vec<Re
     replies
 }
 
-fn is_last(event: &Result<Event>) -> bool {
+pub(crate) fn is_last(event: &Result<Event>) -> bool {
     matches!(event, Ok(Event::Done(..)) | Err(_))
 }

@@ -15,6 +15,7 @@ mod prefixes;
 mod projectors;
 mod reference;
 mod replies;
+mod sharing;
 mod speculation;
 mod support;
 #[cfg(feature = "grammar")]
