@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, opencl, plugin, simt, tidy, vulkan};
+use crate::{arm, avx512, capi, opencl, plugin, simt, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -40,6 +40,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     step("the chat page", || python("page")?.args(["-B", "ci/check_page.py"]).arg(&brisq).run())?;
     step("the CPU plugin", || plugin_matches(&brisq, scratch.path()))?;
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        step("the C API", capi::run)?;
         step("OpenCL", || opencl::run(tier))?;
         step("Vulkan", || vulkan::run(tier))?;
         step("Arm under qemu", arm::run)?;

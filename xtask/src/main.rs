@@ -3,6 +3,7 @@
 mod arm;
 mod avx512;
 mod bochs;
+mod capi;
 mod ci;
 mod debian;
 mod downloads;
@@ -27,6 +28,8 @@ usage: cargo xtask COMMAND
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
   vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
+  capi                     Checks the C header, and builds and runs C programs on the libraries
+  header                   Writes the C header again
   ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
@@ -52,6 +55,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["opencl", "--full"] => opencl::run(ci::Tier::Full)?,
         ["vulkan"] => vulkan::run(ci::Tier::Quick)?,
         ["vulkan", "--full"] => vulkan::run(ci::Tier::Full)?,
+        ["capi"] => capi::run()?,
+        ["header"] => capi::write_header()?,
         ["tidy"] => tidy::run()?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),

@@ -58,7 +58,7 @@ fn with_switch(arg: Arg) -> Arg {
     if is_on { arg.default_value("true") } else { arg }
 }
 
-fn variables(arg: &Arg) -> Vec<String> {
+pub(super) fn variables(arg: &Arg) -> Vec<String> {
     let irregular = IRREGULAR.iter().filter(|(long, _)| arg.get_long() == Some(long)).map(|(_, name)| name.to_string());
     irregular.chain(arg.get_long_and_visible_aliases().into_iter().flatten().map(variable)).collect()
 }

@@ -13,6 +13,8 @@ mod form;
 mod inert;
 mod pooling;
 mod projector;
+#[cfg(test)]
+mod released;
 mod sampling;
 mod source;
 mod speculation;
@@ -95,12 +97,18 @@ pub(crate) enum Command {
 }
 
 impl Cli {
-    pub(crate) fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+    /// Every command with all of its flags.
+    fn grammar() -> clap::Command {
         let mut command = Self::command().mut_subcommands(|command| {
             let command = inert::add_to(command).mut_args(adapt);
             if command.get_name() == SERVE { environment::add_to(command) } else { command }
         });
         command.build();
+        command
+    }
+
+    pub(crate) fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        let mut command = Self::grammar();
         let args = spellings::for_clap(&command, args)?;
         let matches = command.try_get_matches_from_mut(args);
         #[cfg(not(feature = "cpu"))]
