@@ -6,7 +6,7 @@
 #define LANE_VALUES (SLICE / WARP)
 static_assert(PAGE_TOKENS == WARP && OWN * THREADS == QUERIES * WARP, "a lane has a token, and a warp whole queries");
 
-struct Queries { Quad quads[QUERIES][DIM / 4]; };
+struct Queries { NarrowQuad quads[QUERIES][DIM / 4]; };
 struct Weights { Quad quads[QUERIES][PAGE_TOKENS / 4]; };
 
 // One query's progress.
@@ -21,18 +21,39 @@ struct Softmax {
 DEVICE void add_scores(float (&scores)[OWN], const Queries& queries, const Staged& keys, u32 slice, u32 dim) {
     const u32 quads = (smaller(left_after(slice * SLICE, dim), SLICE) + 3) / 4;
     UNROLL_BY(2) for (u32 quad = 0; quad < quads; quad++) {
-        const Quad key = keys.quads[LANE][quad];
+        const Quad key = convert<float>(keys.quads[LANE][quad]);
         UNROLL for (u32 i = 0; i < OWN; i++) {
-            scores[i] = add_dot(queries.quads[THREAD / WARP * OWN + i][slice * SLICE / 4 + quad], key, scores[i]);
+            const NarrowQuad query = queries.quads[THREAD / WARP * OWN + i][slice * SLICE / 4 + quad];
+            scores[i] = add_dot(convert<float>(query), key, scores[i]);
         }
     }
 }
 
-// Takes in a page's scores, and gives the weight of this lane's token.
-DEVICE float weigh(Softmax& softmax, float score, u32 entry) {
-    const bool is_seen = entry >= softmax.start && entry < softmax.end;
-    const float highest = reduce_lanes<MAX>(is_seen ? fmaxf(score, softmax.highest) : softmax.highest);
-    const float kept = fast_exp(softmax.highest - highest), weight = is_seen ? fast_exp(score - highest) : 0.0f;
+// Over each warp, for each of its queries. The whole block calls it, since a warp that is several waves has to meet in
+// shared memory. There must be a barrier before the next call.
+template <Reduction HOW> DEVICE void reduce_own(float (&values)[OWN], Weights& meeting) {
+    if constexpr (NARROWEST_WAVE >= WARP) {
+        UNROLL for (u32 i = 0; i < OWN; i++) values[i] = reduce_lanes<HOW>(values[i]);
+    } else {
+        Quad (*const lanes)[WARP / 4] = meeting.quads + THREAD / WARP * OWN;
+        UNROLL for (u32 i = 0; i < OWN; i++) lanes[i][LANE / 4].at[LANE % 4] = values[i];
+        barrier();
+        UNROLL for (u32 i = 0; i < OWN; i++) {
+            Quad all = lanes[i][0];
+            UNROLL for (u32 j = 4; j < WARP; j++) {
+                all.at[j % 4] = combine<HOW>(all.at[j % 4], lanes[i][j / 4].at[j % 4]);
+            }
+            values[i] = combine<HOW>(combine<HOW>(all.at[0], all.at[1]), combine<HOW>(all.at[2], all.at[3]));
+        }
+    }
+}
+
+DEVICE bool sees(const Softmax& softmax, u32 entry) { return entry >= softmax.start && entry < softmax.end; }
+
+// Takes in a page's scores and the highest so far, and gives the weight of this lane's token.
+DEVICE float weigh(Softmax& softmax, float score, float highest, u32 entry) {
+    const float kept = fast_exp(softmax.highest - highest);
+    const float weight = sees(softmax, entry) ? fast_exp(score - highest) : 0.0f;
     softmax.highest = highest;
     softmax.total = kept * softmax.total + weight;
     UNROLL for (u32 slice = 0; slice < SLICES; slice++) {
@@ -45,7 +66,8 @@ DEVICE void add_values(Softmax (&own)[OWN], const Weights& weights, const Staged
     UNROLL_BY(1) for (u32 place = 0; place < end_place; place += 4) {
         Vector<float, LANE_VALUES> tokens[4];
         UNROLL for (u32 t = 0; t < 4; t++) {
-            tokens[t] = load<Vector<float, LANE_VALUES>>((const float*)values.quads[place + t] + LANE * LANE_VALUES);
+            const Narrow* token = (const Narrow*)values.quads[place + t];
+            tokens[t] = convert<float>(load<Vector<Narrow, LANE_VALUES>>(token + LANE * LANE_VALUES));
         }
         UNROLL for (u32 i = 0; i < OWN; i++) {
             const Quad weight = weights.quads[THREAD / WARP * OWN + i][place / 4];
@@ -56,8 +78,7 @@ DEVICE void add_values(Softmax (&own)[OWN], const Weights& weights, const Staged
     }
 }
 
-DEVICE void store_partial(u32* partial, const Softmax& softmax, u32 dim) {
-    const float total = reduce_lanes<SUM>(softmax.total);
+DEVICE void store_partial(u32* partial, const Softmax& softmax, float total, u32 dim) {
     if (LANE == 0) {
         partial[0] = as_word(softmax.highest);
         partial[1] = as_word(total);
@@ -74,6 +95,7 @@ KERNEL {
     SHARED(Queries, held);
     SHARED(Staged, staged);
     SHARED(Weights, weights);
+    SHARED(Weights, meeting);
     if (BLOCK_Z >= run[p.tiles_at]) return;
     const u32* tile = run + p.tiles_at + 1 + TILE_WORDS * BLOCK_Z;
     const u32 first_row = tile[0], list = tile[2], start = tile[3], end = tile[4];
@@ -98,7 +120,7 @@ KERNEL {
     UNROLL_BY(1) for (u32 i = THREAD; i < QUERIES * DIM / 4; i += THREADS) {
         const u32 query = i / (DIM / 4), d = i % (DIM / 4) * 4;
         const u32 word = word_of(p.queries, row_of(query), head_of(query) * p.key_dim + d);
-        held.quads[query][d / 4] = load_quad(queries, word, query < count ? left_after(d, p.key_dim) : 0);
+        held.quads[query][d / 4] = narrowed(load_quad(queries, word, query < count ? left_after(d, p.key_dim) : 0));
     }
     Softmax own[OWN] = {};
     UNROLL for (u32 i = 0; i < OWN; i++) {
@@ -129,12 +151,16 @@ KERNEL {
             if (slice + 1 < SLICES) next_keys = fetch_slice<Q8_KEYS>(keys, slice + 1);
             if (has_queries) add_scores(scores, held, staged, slice, p.key_dim);
         }
-        if (has_queries) {
-            UNROLL for (u32 i = 0; i < OWN; i++) {
-                float score = p.scale * scores[i];
-                if (p.softcap != 0.0f) score = p.softcap * tanhf(score / p.softcap);
-                weights.quads[first_own + i][LANE / 4].at[LANE % 4] = weigh(own[i], score, first_entry + LANE);
-            }
+        const u32 entry = first_entry + LANE;
+        float highests[OWN];
+        UNROLL for (u32 i = 0; i < OWN; i++) {
+            scores[i] *= p.scale;
+            if (p.softcap != 0.0f) scores[i] = p.softcap * tanhf(scores[i] / p.softcap);
+            highests[i] = sees(own[i], entry) ? fmaxf(scores[i], own[i].highest) : own[i].highest;
+        }
+        reduce_own<MAX>(highests, meeting);
+        UNROLL for (u32 i = 0; i < OWN; i++) {
+            weights.quads[first_own + i][LANE / 4].at[LANE % 4] = weigh(own[i], scores[i], highests[i], entry);
         }
         UNROLL for (u32 slice = 0; slice < SLICES; slice++) {
             stage_slice<Q8_VALUES>(staged, next_values, values, slice);
@@ -142,7 +168,10 @@ KERNEL {
             if (has_queries) add_values(own, weights, staged, slice, end_place);
         }
     }
+    float totals[OWN];
+    UNROLL for (u32 i = 0; i < OWN; i++) totals[i] = own[i].total;
+    reduce_own<SUM>(totals, meeting);
     UNROLL for (u32 i = 0; i < OWN; i++) {
-        if (first_own + i < count) store_partial(partial_of(first_own + i), own[i], p.value_dim);
+        if (first_own + i < count) store_partial(partial_of(first_own + i), own[i], totals[i], p.value_dim);
     }
 }

@@ -9,9 +9,17 @@
 template <class T, u32 LEN> struct alignas(sizeof(T) * LEN) Vector { T at[LEN]; };
 typedef Vector<u32, 4> Words;
 typedef Vector<float, 4> Quad;
+typedef Vector<Narrow, 4> NarrowQuad;
 
 template <class T> DEVICE T load(const void* address) { return *(const T*)address; }
 template <class T> DEVICE void store(void* address, T value) { *(T*)address = value; }
+
+// Also for a plain copy from registers to shared memory, for which Intel's compiler would keep the vector in memory.
+template <class To, class From, u32 LEN> DEVICE Vector<To, LEN> convert(Vector<From, LEN> from) {
+    Vector<To, LEN> to;
+    UNROLL for (u32 i = 0; i < LEN; i++) to.at[i] = from.at[i];
+    return to;
+}
 
 DEVICE u32 smaller(u32 a, u32 b) { return a < b ? a : b; }
 DEVICE u32 left_after(u32 first, u32 count) { return first < count ? count - first : 0; }

@@ -33,7 +33,7 @@ DEVICE void stage(Staged& staged, const Fetched& fetched) {
         Words levels;
         UNROLL for (u32 i = 0; i < 4; i++) levels.at[i] = levels_of(fetched.weights, 4 * half + i);
         staged.weights.at[2 * ROW_QUARTER + half][STAGED_ROW] = levels;
-        staged.activations.at[2 * TOKEN_QUARTER + half][STAGED_TOKEN] = fetched.activations.codes[half];
+        staged.activations.at[2 * TOKEN_QUARTER + half][STAGED_TOKEN] = convert<u32>(fetched.activations.codes[half]);
     }
     const float activation_scale = scale_of(fetched.activations);
     staged.activation_scales[TOKEN_QUARTER][STAGED_TOKEN] = activation_scale;

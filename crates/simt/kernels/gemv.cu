@@ -67,7 +67,7 @@ DEVICE void add_piece(float (&sums)[ROWS], WeightRow row, Tiling, const u32* (&x
 #define IN_FLIGHT UNROLL_BY(4)
 #endif
 
-struct WaveSums { float of[THREADS / WARP][ROWS][TILE_ROWS]; };
+struct WaveSums { float of[THREADS / NARROWEST_WAVE][ROWS][TILE_ROWS]; };
 
 KERNEL {
     SHARED(WaveSums, wave_sums);
@@ -88,7 +88,7 @@ KERNEL {
     }
 
     UNROLL for (u32 i = 0; i < ROWS; i++) {
-        sums[i] += shuffle_xor(sums[i], TILE_ROWS);
+        if (WAVE > TILE_ROWS) sums[i] += shuffle_xor(sums[i], TILE_ROWS);
         if (WAVE > WARP) sums[i] += shuffle_xor(sums[i], WARP);
         if (THREAD % WAVE < TILE_ROWS) wave_sums.of[THREAD / WAVE][i][place] = sums[i];
     }

@@ -1,4 +1,4 @@
-// Moves one head of a KV page into shared memory as floats, a slice of up to 128 of each token's values at a time.
+// Moves one head of a KV page into shared memory, a slice of up to 128 of each token's values at a time.
 // Fetching is apart from staging, so that the loads are in flight during other work.
 
 #define SLICE (DIM < 128 ? DIM : 128u)
@@ -9,7 +9,15 @@
 #define OCTET_START (8 * THREAD % SLICE)
 
 // With the padding, lanes that read one quad of each token meet no bank conflicts.
-struct Staged { Quad quads[PAGE_TOKENS][SLICE / 4 + 1]; };
+struct Staged { NarrowQuad quads[PAGE_TOKENS][SLICE / 4 + 1]; };
+
+// An infinity would make NaNs of the results.
+DEVICE NarrowQuad narrowed(Quad quad) {
+    if (sizeof(Narrow) < sizeof(float)) {
+        UNROLL for (float& v : quad.at) v = v > 65504.0f ? 65504.0f : v < -65504.0f ? -65504.0f : v;
+    }
+    return convert<Narrow>(quad);
+}
 
 struct PageHead {
     const u32* page;
@@ -64,7 +72,7 @@ template <bool IS_Q8> DEVICE void stage_slice(Staged& staged, const Fetched& fet
             const Words octet = fetched.octets[i / 2];
             const Quad quad = IS_Q8 ? from_bytes(octet.at[i % 2], from_half(octet.at[2]), 0.0f)
                                     : from_halves(octet.at[i % 2 * 2], octet.at[i % 2 * 2 + 1]);
-            staged.quads[OCTET_PLACE(i / 2)][OCTET_START / 4 + i % 2] = quad;
+            staged.quads[OCTET_PLACE(i / 2)][OCTET_START / 4 + i % 2] = IS_Q8 ? narrowed(quad) : convert<Narrow>(quad);
         }
     }
     barrier();

@@ -1,9 +1,11 @@
-// All that differs between CUDA and HIP. No other file uses a vendor's spelling.
+// All that differs between CUDA and HIP. SYCL has platform_sycl.h instead, and no other file uses a vendor's spelling.
 
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
 typedef signed char i8;
+// What shared memory holds a value in, if it came from F16 or may be rounded to it.
+typedef float Narrow;
 
 // The host defines NAME, THREADS and PARAMETERS. It cuts a grid that is too tall or deep into several launches.
 // A block has THREADS threads, but on short rows `gemv` and `norm` get fewer: LAUNCHED_THREADS, a multiple of 64.
@@ -16,6 +18,7 @@ struct Origin { u32 y, z; };
 #define BLOCK_Y ((u32)blockIdx.y + origin.y)
 #define BLOCK_Z ((u32)blockIdx.z + origin.z)
 #define BLOCKS_Y ((u32)gridDim.y)
+#define NARROWEST_WAVE 32u
 
 #define DEVICE static __device__ __forceinline__
 #define SHARED(Type, name) __shared__ Type name

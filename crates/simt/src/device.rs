@@ -60,8 +60,9 @@ impl<D: Driver> Device for Simt<D> {
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
-        let uses_graphs = option(options, "graphs", "true or false")?.unwrap_or(true);
+        let wants_graphs = option(options, "graphs", "true or false")?.unwrap_or(true);
         let queue = Queue::new(D::open(index, options)?)?;
+        let uses_graphs = wants_graphs && queue.driver.takes_graphs();
         let cache = KernelCache::new(&D::NAME.to_string_lossy());
         Ok(Self { staging: Staging::new(&queue)?, queue, cache, uses_graphs, has_compiled: false })
     }
@@ -72,7 +73,7 @@ impl<D: Driver> Device for Simt<D> {
 
     fn limits(&self) -> Limits {
         let mut limits = Limits::default();
-        limits.buffer_bytes = u32::MAX as usize;
+        limits.buffer_bytes = self.queue.driver.largest_buffer().min(u32::MAX as usize);
         limits.workgroups = BLOCKS_PER_PROCESSOR * self.queue.driver.processors();
         limits
     }

@@ -85,6 +85,16 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// Its multiprocessors or compute units.
     fn processors(&self) -> usize;
 
+    /// The most bytes in one [`Resource::Memory`].
+    fn largest_buffer(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether it may be given graphs.
+    fn takes_graphs(&self) -> bool {
+        true
+    }
+
     /// What its kernels are written for.
     fn dialect(&self) -> Dialect;
 

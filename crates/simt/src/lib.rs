@@ -1,9 +1,9 @@
-//! What brisq's CUDA and ROCm backends share: one body of kernels in C++, and the host code above a driver.
+//! What brisq's CUDA, ROCm and SYCL backends share: one body of kernels in C++, and the host code above a driver.
 //!
 //! A backend implements [`Driver`], whose methods are little more than the driver's calls. [`Simt`] makes a
 //! [`brisq_gpu::Device`] of it, which takes the option `graphs`: with `false`, kernels are launched one by one.
 //!
-//! The kernels are in the crate's `kernels` folder. Only `platform.h` uses a vendor's spellings.
+//! The kernels are in the crate's `kernels` folder. Only `platform.h` and `platform_sycl.h` use a vendor's spellings.
 
 mod compiler;
 mod device;

@@ -34,6 +34,17 @@ impl Shape {
     }
 }
 
+/// The fewest neighbouring threads that a kernel's shuffles need in one wave, or one if it can do without. Where a wave's
+/// size is a choice, as on Intel's GPUs, a narrower one leaves each thread more registers.
+pub(crate) fn lockstep(kernel: Kernel) -> u32 {
+    use Kernel::*;
+    match kernel {
+        Shuffle | Select | Angles | Lookup(_) | Gemm(_) | TopK | Route | Attend { .. } | Conv => 1,
+        Gemv { .. } | DeltaNet { dim: ..=256 } => 16,
+        Map | Norm | Hadamard | Mix | Heads | Merge | DeltaNet { .. } => 32,
+    }
+}
+
 /// The threads in a launch's blocks. Short rows get fewer, since idle threads still take a processor's room.
 pub(crate) fn threads(kernel: Kernel, parameters: &[u32]) -> u32 {
     let first_word = |name| {

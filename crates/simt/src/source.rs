@@ -7,7 +7,7 @@ use brisq_gpu::format::TILE_ROWS;
 use brisq_gpu::kernel::{ABSENT, Kernel, MAX_HADAMARD, MAX_TAPS, ROUNDED_WORDS, TILE_WORDS};
 use tensor_ir::PAGE_TOKENS;
 
-use crate::shape::Shape;
+use crate::shape::{Shape, lockstep};
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../kernels/", $name)))),*] };
@@ -16,7 +16,8 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "angles.cu" "attend.cu" "common.h" "conv.cu" "delta_net.cu" "gemm.cu" "gemm_codes.h" "gemm_floats.h" "gemv.cu"
     "hadamard.cu" "heads.cu" "lookup.cu" "map.cu" "matmul.h" "merge.cu" "mix.cu" "norm.cu" "page.h" "platform.h"
-    "results.h" "route.cu" "select.cu" "shuffle.cu" "stage.h" "top_k.cu" "unpack.h" "unpack_codes.h"
+    "platform_sycl.h" "results.h" "route.cu" "select.cu" "shuffle.cu" "stage.h" "top_k.cu" "unpack.h"
+    "unpack_codes.h"
 ];
 
 const CONSTANTS: [(&str, usize); 7] = [
@@ -39,6 +40,10 @@ pub enum Dialect {
     CudaTensorCores,
     /// HIP, at either wave size.
     Hip,
+    /// SYCL, with subgroups of 16 and 32. Its sources are parts of one program, which `backends/sycl` puts together.
+    Sycl,
+    /// SYCL, with F16 in local memory for attention, and for the GEMM of F16 weights.
+    SyclF16,
 }
 
 /// One variant of a kernel, ready for a compiler.
@@ -56,7 +61,12 @@ impl Source {
     pub fn new(kernel: Kernel, dialect: Dialect) -> Self {
         let tensor_cores =
             dialect == Dialect::CudaTensorCores && matches!(kernel, Kernel::Gemm(format) if format.is_quantized());
-        let name = format!("brisq_{kernel}{}", if tensor_cores { "_tensor_cores" } else { "" });
+        let holds_halves = dialect == Dialect::SyclF16 && can_hold_halves(kernel);
+        let name = match (tensor_cores, holds_halves) {
+            (true, _) => format!("brisq_{kernel}_tensor_cores"),
+            (_, true) => format!("brisq_{kernel}_halves"),
+            _ => format!("brisq_{kernel}"),
+        };
         let signature = kernel.signature();
         let reads = signature.reads.iter().map(|buffer| format!("const u32* __restrict__ {buffer}, "));
         let buffers: String = reads.chain(signature.writes.iter().map(|buffer| format!("u32* {buffer}, "))).collect();
@@ -71,8 +81,13 @@ impl Source {
         if dialect == Dialect::Hip {
             text += "#define FOR_HIP\n";
         }
+        let is_sycl = matches!(dialect, Dialect::Sycl | Dialect::SyclF16);
+        if is_sycl {
+            let _ = writeln!(text, "#define WAVE {}u\n#define HOLDS_HALVES {holds_halves}", lockstep(kernel));
+        }
         text += &signature.parameters.declare_in_c();
-        for file in ["platform.h", "common.h", &format!("{}.cu", kernel.name())] {
+        let platform = if is_sycl { "platform_sycl.h" } else { "platform.h" };
+        for file in [platform, "common.h", &format!("{}.cu", kernel.name())] {
             include(file, &mut text);
         }
         Self { name, text }
@@ -85,6 +100,11 @@ impl Source {
         sources.dedup();
         sources
     }
+}
+
+/// Whether the kernel stages values as `Narrow`.
+fn can_hold_halves(kernel: Kernel) -> bool {
+    matches!(kernel, Kernel::Attend { .. }) || matches!(kernel, Kernel::Gemm(format) if format.name == "F16")
 }
 
 /// Appends a file, with those that it includes in their places.
