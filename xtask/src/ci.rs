@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, capi, opencl, plugin, simt, tidy, vulkan};
+use crate::{arm, avx512, capi, opencl, plugin, simt, sycl, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -49,6 +49,9 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     if tier == Tier::Full {
         step("cargo install", || installs(&scratch.path().join("installed")))?;
         step("AVX-512", || avx512::run(""))?;
+        if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+            step("SYCL", || sycl::run(tier))?;
+        }
         step("slow tests", || {
             let mut tests = strict_tests("--tests -- --ignored")?;
             tests.env("BRISQ_TEST_HIPRTC", simt::hiprtc()?);
@@ -81,6 +84,8 @@ fn strict_tests(arguments: &str) -> Result<Command> {
         opencl::DEVICE_TESTS,
         "--skip",
         vulkan::DEVICE_TESTS,
+        "--skip",
+        sycl::DEVICE_TESTS,
     ]);
     tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_DOWNLOADS", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
     simt::give_nvrtc(&mut tests)?;

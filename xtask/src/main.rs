@@ -11,6 +11,7 @@ mod opencl;
 mod plugin;
 mod shell;
 mod simt;
+mod sycl;
 mod tidy;
 mod vulkan;
 mod workspace;
@@ -30,6 +31,7 @@ usage: cargo xtask COMMAND
   vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
   capi                     Checks the C header, and builds and runs C programs on the libraries
   header                   Writes the C header again
+  sycl [--full]            Tests the SYCL backend on Intel's CPU runtime, installing icpx if it is missing
   ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
 
@@ -57,6 +59,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["vulkan", "--full"] => vulkan::run(ci::Tier::Full)?,
         ["capi"] => capi::run()?,
         ["header"] => capi::write_header()?,
+        ["sycl"] => sycl::run(ci::Tier::Quick)?,
+        ["sycl", "--full"] => sycl::run(ci::Tier::Full)?,
         ["tidy"] => tidy::run()?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),

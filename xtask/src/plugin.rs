@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::shell::{built_files, cargo};
-use crate::simt;
+use crate::shell::{Run, built_files, cargo};
 use crate::workspace::Workspace;
+use crate::{simt, sycl};
 
 /// Builds `backends/NAME` with a cargo profile, and returns the file.
 pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
@@ -18,13 +18,22 @@ pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
         let names: Vec<&str> = backends().map(|(backend, _)| backend).collect();
         format!("there is no backend {name:?}; name one of {}", names.join(", "))
     })?;
-    let mut build = cargo("build --lib --features plugin");
-    build.args(["--package", &package.name, "--profile", profile]);
+    let for_plugin = |action| {
+        let mut cargo = cargo(action);
+        cargo.args(["--features", "plugin", "--package", &package.name, "--profile", profile]);
+        // An ordinary build writes a file of the same name with no entry point, so plugins get their own folder.
+        cargo.arg("--target-dir").arg(workspace.target_folder.join("plugins"));
+        cargo
+    };
+    let mut build = for_plugin("build --lib");
     if (name, profile) == ("cuda", "release") && std::env::var_os("BRISQ_CUDA_PTX").is_none() {
         build.env("BRISQ_CUDA_PTX", simt::ptx()?);
     }
-    // An ordinary build writes a file of the same name with no entry point, so plugins get their own folder.
-    build.arg("--target-dir").arg(workspace.target_folder.join("plugins"));
     let library = built_files(&mut build)?.into_iter().find(|file| file.extension() == Some(DLL_EXTENSION.as_ref()));
-    library.with_context(|| format!("{} makes no shared library; add \"cdylib\" to its crate-type", package.name))
+    let library = library
+        .with_context(|| format!("{} makes no shared library; add \"cdylib\" to its crate-type", package.name))?;
+    if name == "sycl" {
+        sycl::build_library(&for_plugin("run --example sycl_source").read()?, &library)?;
+    }
+    Ok(library)
 }

@@ -1,5 +1,6 @@
 #include "stage.h"
 
+// `fast_exp` is too coarse for these weights on Intel's CPU runtime.
 KERNEL {
     SHARED(PerWave, highests);
     SHARED(PerWave, totals);
@@ -12,13 +13,13 @@ KERNEL {
     float highest = MINUS_INFINITY, total = 0.0f;
     for (u32 i = THREAD; i < rivals; i += THREADS) highest = fmaxf(highest, rival(i));
     highest = reduce_block<MAX>(highest, highests);
-    for (u32 i = THREAD; i < rivals; i += THREADS) total += fast_exp(rival(i) - highest);
+    for (u32 i = THREAD; i < rivals; i += THREADS) total += expf(rival(i) - highest);
     total = reduce_block<SUM>(total, totals);
     if (col >= p.cols) return;
 
     float sum = 0.0f;
     UNROLL_BY(4) for (u32 choice = 0; choice < p.choices; choice++) {
-        sum += fast_exp(chosen(choice) - highest) * value_at(x, p.x, row, choice * p.cols + col);
+        sum += expf(chosen(choice) - highest) * value_at(x, p.x, row, choice * p.cols + col);
     }
     set_value(y, p.y, row, col, apply(p.stage, operand, row, col, sum / total));
 }
