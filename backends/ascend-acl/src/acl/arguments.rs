@@ -19,9 +19,9 @@ pub(crate) struct Scalar(pub(crate) f32);
 #[derive(Debug)]
 pub(crate) struct Ints(pub(crate) Vec<i64>);
 
-/// An `aclTensorList`.
+/// An `aclTensorList` of one tensor.
 #[derive(Debug)]
-pub(crate) struct List(pub(crate) Vec<View>);
+pub(crate) struct List(pub(crate) View);
 
 /// The buffer in each place.
 pub(crate) type Buffers<'a, 'b> = &'a dyn Fn(Place) -> &'b Buffer;
@@ -41,10 +41,7 @@ impl<'a, 'b> Descriptors<'a, 'b> {
     }
 
     fn own(&mut self, handle: Handle, destroy: Destroy) -> Result<Handle> {
-        if handle.is_null() {
-            return Err(Error::new(ErrorKind::Failed, "CANN can't describe an operator's argument"));
-        }
-        self.made.push((handle, destroy));
+        self.made.push((non_null(handle)?, destroy));
         Ok(handle)
     }
 }
@@ -98,37 +95,40 @@ impl Argument for View {
     type C = Handle;
 
     fn to_c(&self, descriptors: &mut Descriptors<'_, '_>) -> Result<Handle> {
-        // An offset goes into the address where that stays aligned.
-        let skipped = self.element.bytes(self.offset);
-        let (start, offset) =
-            if skipped.is_multiple_of(ALIGNMENT) { (self.start + skipped, 0) } else { (self.start, self.offset) };
-        let stored = offset + self.span();
-        let data = (descriptors.buffers)(self.place).address(start, self.element.bytes(stored));
-        let wide = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(|&number| number as i64));
-        let (format, storage) = match self.tiles {
-            Some(tiles) => (ACL_FORMAT_FRACTAL_NZ, wide(&tiles)),
-            None if offset == 0 && self.is_dense() => (ACL_FORMAT_ND, wide(&self.dims)),
-            None => (ACL_FORMAT_ND, wide(&[stored])),
-        };
-        let (dims, strides, element) = (wide(&self.dims), wide(&self.strides), self.element as c_int);
-        let (rank, storage_rank) = (dims.len() as u64, storage.len() as u64);
-        let create = descriptors.runtime.aclCreateTensor;
-        // SAFETY: the arrays have these lengths and are copied, and the buffer holds every element.
-        let tensor = unsafe {
-            create(
-                dims.as_ptr(),
-                rank,
-                element,
-                strides.as_ptr(),
-                offset as i64,
-                format,
-                storage.as_ptr(),
-                storage_rank,
-                data,
-            )
-        };
-        descriptors.own(tensor, Runtime::aclDestroyTensor)
+        let buffer = (descriptors.buffers)(self.place);
+        match buffer.descriptor_of(self) {
+            Some(kept) => Ok(kept),
+            None => descriptors.own(describe(descriptors.runtime, buffer, self)?, Runtime::aclDestroyTensor),
+        }
     }
+}
+
+/// A new `aclTensor`, which the caller destroys.
+pub(super) fn describe(runtime: &Runtime, buffer: &Buffer, view: &View) -> Result<Handle> {
+    // An offset goes into the address where that stays aligned.
+    let skipped = view.element.bytes(view.offset);
+    let (start, offset) =
+        if skipped.is_multiple_of(ALIGNMENT) { (view.start + skipped, 0) } else { (view.start, view.offset) };
+    let stored = offset + view.span();
+    let data = buffer.address(start, view.element.bytes(stored));
+    let wide = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(|&number| number as i64));
+    let (format, storage) = match view.tiles {
+        Some(tiles) => (ACL_FORMAT_FRACTAL_NZ, wide(&tiles)),
+        None if offset == 0 && view.is_dense() => (ACL_FORMAT_ND, wide(&view.dims)),
+        None => (ACL_FORMAT_ND, wide(&[stored])),
+    };
+    let (dims, strides, element) = (wide(&view.dims), wide(&view.strides), view.element as c_int);
+    let (rank, storage_rank, create) = (dims.len() as u64, storage.len() as u64, runtime.aclCreateTensor);
+    let (dims, strides, storage) = (dims.as_ptr(), strides.as_ptr(), storage.as_ptr());
+    // SAFETY: the arrays have these lengths and are copied, and the buffer holds every element.
+    non_null(unsafe { create(dims, rank, element, strides, offset as i64, format, storage, storage_rank, data) })
+}
+
+fn non_null(handle: Handle) -> Result<Handle> {
+    if handle.is_null() {
+        return Err(Error::new(ErrorKind::Failed, "CANN can't describe an operator's argument"));
+    }
+    Ok(handle)
 }
 
 impl Argument for Scalar {
@@ -156,13 +156,12 @@ impl Argument for List {
     type C = Handle;
 
     fn to_c(&self, descriptors: &mut Descriptors<'_, '_>) -> Result<Handle> {
-        let first = descriptors.made.len();
-        let tensors = self.0.iter().map(|view| view.to_c(descriptors)).collect::<Result<Vec<_>>>()?;
-        // SAFETY: the array has this length, and holds live tensors.
-        let list = unsafe { (descriptors.runtime.aclCreateTensorList)(tensors.as_ptr(), tensors.len() as u64) };
-        descriptors.own(list, Runtime::aclDestroyTensorList)?;
-        // The list has taken them over.
-        descriptors.made.drain(first..first + tensors.len());
-        Ok(list)
+        let (runtime, buffer) = (descriptors.runtime, (descriptors.buffers)(self.0.place));
+        let tensor = describe(runtime, buffer, &self.0)?;
+        // SAFETY: the tensor is alive. The list takes it over, and if there is no list nothing else has it.
+        let list = unsafe {
+            non_null((runtime.aclCreateTensorList)(&tensor, 1)).inspect_err(|_| _ = runtime.aclDestroyTensor(tensor))
+        };
+        descriptors.own(list?, Runtime::aclDestroyTensorList)
     }
 }

@@ -5,6 +5,7 @@ mod arguments;
 mod context;
 mod driver;
 mod library;
+mod memory;
 mod operators;
 mod runtime;
 mod toolkit;
@@ -15,7 +16,8 @@ use std::sync::OnceLock;
 use tensor_ir::{Error, Result};
 
 pub(crate) use self::arguments::{Buffers, Ints, List, Scalar};
-pub(crate) use self::context::{Buffer, Capture, Context, Pinned, Stream};
+pub(crate) use self::context::{Capture, Context, Stream};
+pub(crate) use self::memory::{Buffer, Pinned};
 use self::operators::Operators;
 pub(crate) use self::operators::{Call, KEEP_DTYPE};
 use self::runtime::Runtime;

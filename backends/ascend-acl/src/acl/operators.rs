@@ -84,8 +84,7 @@ operators! {
     #[only(Ascend310P)] InplacePut(to: View, ids: View, values: View, accumulate: bool);
     InplaceMaskedFillScalar(to: View, mask: View, value: Scalar);
 
-    #[only(Ascend910B)] Add(a: View, b: View, factor_on_b: Scalar, out: View);
-    #[only(Ascend310P)] Sum(terms: List, out: View);
+    Add(a: View, b: View, factor_on_b: Scalar, out: View);
     Adds(x: View, term: Scalar, factor_on_term: Scalar, out: View);
     Mul(a: View, b: View, out: View);
     Muls(x: View, factor: Scalar, out: View);
@@ -102,7 +101,7 @@ operators! {
     AddRmsNorm(a: View, b: View, scale: View, eps: f64, out: View, reciprocals: View, sum: View);
 
     Matmul(a: View, b: View, out: View, cube_math: i8);
-    #[only(Ascend310P)] MatmulWeightNz(x: View, weight: View, out: View, cube_math: i8);
+    Mm(x: View, weight: View, out: View, cube_math: i8);
     #[only(Ascend310P)] TransMatmulWeight(weight: View);
     WeightQuantBatchMatmulV2(
         x: View, codes: View, scales: View, zeros: Maybe, out_scale: Maybe, out_zero: Maybe, bias: Maybe,

@@ -106,7 +106,10 @@ impl Runtime {
             _ => ErrorKind::Failed,
         };
         // SAFETY: it gives null, or a string that lasts until this thread's next call.
-        let text = unsafe { (self.aclGetRecentErrMsg)().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy()) };
+        let text = unsafe {
+            let text = (self.aclGetRecentErrMsg)();
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy())
+        };
         let words = Vec::from_iter(text.iter().flat_map(|text| text.split_whitespace())).join(" ");
         let colon = if words.is_empty() { "" } else { ": " };
         Err(Error::new(kind, format!("{function} failed with CANN's error {status}{colon}{words}")))

@@ -53,8 +53,9 @@ impl Toolkit {
         let needed = [("ASCEND_HOME_PATH", home.clone()), ("ASCEND_AICPU_PATH", home.clone())];
         for (name, folder) in needed.into_iter().chain([("ASCEND_OPP_PATH", home.join("opp"))]) {
             if variable(name).is_none_or(|set| name == "ASCEND_HOME_PATH" && set != folder) {
-                // SAFETY: CANN finds its kernels in no other way. Rust's own readers take a lock, and an app whose
-                // threads read the environment from C is told to set these itself.
+                // SAFETY: no other thread may be using the environment, even from Rust, as a plugin doesn't share the
+                // app's lock on it. An app that has such threads is told to set these itself. CANN finds its kernels
+                // in no other way.
                 unsafe { env::set_var(name, folder) };
             }
         }

@@ -3,8 +3,7 @@
 use tensor_ir::op::Function;
 
 use super::Lowering;
-use crate::acl::{Call, Ints, List, Scalar};
-use crate::chip::Chip;
+use crate::acl::{Call, Ints, Scalar};
 use crate::view::{Element, View};
 
 impl Lowering<'_> {
@@ -33,12 +32,9 @@ impl Lowering<'_> {
         self.emit(x.element, &dims, |out| Call::IndexSelect(x.clone(), axis as i64, ids.reshaped(&[ids.len()]), out))
     }
 
-    /// `b` is repeated to `a`'s shape. The 310P isn't listed for `aclnnAdd`.
+    /// `b` is repeated to `a`'s shape.
     pub(super) fn add(&mut self, a: &View, b: &View) -> View {
-        match self.model.target.chip {
-            Chip::Ascend910B => self.map(a, |a, out| Call::Add(a, b.clone(), Scalar(1.0), out)),
-            Chip::Ascend310P => self.map(a, |a, out| Call::Sum(List(vec![a, b.clone()]), out)),
-        }
+        self.map(a, |a, out| Call::Add(a, b.clone(), Scalar(1.0), out))
     }
 
     /// Each is repeated to the other's shape.

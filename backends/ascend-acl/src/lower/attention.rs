@@ -177,7 +177,7 @@ fn attend_in_pages(Work { op, queries, pools: [keys, values], pages, mask, out, 
     let (lengths, heads) = (Ints(vec![mask.dims[2] as i64; mask.dims[0]]), op.heads as i64);
     #[rustfmt::skip]
     let call = Call::IncreFlashAttentionV4(
-        queries, List(vec![keys]), List(vec![values]), None, mask, lengths, None, None, None, None, None, None, None,
+        queries, List(keys), List(values), None, mask, lengths, None, None, None, None, None, None, None,
         pages, None, heads, op.scale.into(), c"BSH", op.kv_heads as i64, PAGE_TOKENS as i64, PRECISE, out,
     );
     call

@@ -41,8 +41,8 @@ impl Lowering<'_> {
         let (layout, place) = (self.layout(matrix), self.place(matrix));
         let (rows, transposed) = (layout.piece(place, piece), |view: &View| view.permuted(&[1, 0]));
         self.emit(x.element, &[x.dims[0], piece.1], |out| match (layout.group, layout.is_tiled) {
-            (0, false) => Call::Matmul(x.clone(), transposed(&rows), out, KEEP_DTYPE),
-            (0, true) => Call::MatmulWeightNz(x.clone(), transposed(&rows), out, KEEP_DTYPE),
+            // It takes tiles too. `aclnnMatmulWeightNz` refuses the 310P before CANN 9.1.
+            (0, _) => Call::Mm(x.clone(), transposed(&rows), out, KEEP_DTYPE),
             (group, is_tiled) => {
                 // The 310P takes tiles as `[n, k]`. A group must be less than a row, which else has one scale.
                 let (oriented, scales) =

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use tensor_ir::{DType, Result, TensorSpec, Type};
 
 pub(crate) use self::layout::Layout;
-use crate::acl::{Buffer, Call, Context};
+use crate::acl::{Buffer, Context};
 use crate::chip::Target;
-use crate::view::{Place, View};
+use crate::view::Place;
 
 /// The most bytes of F32 weights that the host keeps too, in case they are rope's frequencies.
 const MOST_HOST_BYTES: usize = 1 << 13;
@@ -39,7 +39,7 @@ impl Tensor {
 
     pub(crate) fn upload(context: &Arc<Context>, target: Target, spec: &TensorSpec, bytes: &[u8]) -> Result<Self> {
         let (ty, layout) = (spec.ty(), Layout::new(target, spec));
-        let buffer = Buffer::new(context, layout.bytes())?;
+        let mut buffer = Buffer::new(context, layout.bytes())?;
         let mut largest = 0.0_f32;
         for (first, rows) in layout.pieces() {
             let packed = pack::pack(ty, &layout, &bytes[first * ty.row_bytes()..][..rows * ty.row_bytes()])?;
@@ -48,8 +48,7 @@ impl Tensor {
                 buffer.write(layout.start_of_scales(first), &packed.scales)?;
             }
             if layout.is_tiled {
-                let piece = View::new(Place::Tensor(0), layout.start_of(first), layout.element, &[rows, layout.cols]);
-                tile(context, &buffer, piece)?;
+                buffer.tile(layout.piece(Place::Tensor(0), (first, rows)))?;
             }
             largest = largest.max(packed.largest);
         }
@@ -57,11 +56,4 @@ impl Tensor {
         let words = if is_on_host(ty) { bytemuck::pod_collect_to_vec(bytes) } else { Vec::new() };
         Ok(Self { buffer, layout, row_bytes: ty.row_bytes(), headroom, words })
     }
-}
-
-/// Rewrites rows in place, in the cube unit's format.
-fn tile(context: &Arc<Context>, buffer: &Buffer, piece: View) -> Result<()> {
-    let mut workspace = Buffer::new(context, 0)?;
-    let grow = |workspace: &mut Buffer, bytes| Buffer::new(context, bytes).map(|larger| *workspace = larger);
-    context.submit(|stream| stream.launch(&Call::TransMatmulWeight(piece), &|_| buffer, &mut workspace, grow))
 }

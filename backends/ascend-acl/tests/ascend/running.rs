@@ -90,7 +90,7 @@ fn a_failed_run_says_why_and_can_be_run_again() {
 
 #[test]
 fn programs_and_devices_take_turns_on_any_thread() {
-    on_chip(CHIP_910B, || {
+    on_both_chips(|_| {
         let second = brisq_ascend::plugin().open(1, &[("self-check", "false")]).unwrap();
         let first = open(&[]);
         let mut all = vec![Twins::new(&first, 2).unwrap(), Twins::new(&second, 2).unwrap()];

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tensor_ir::{DeviceKind, ErrorKind};
 
-use crate::stand_in::{CHIP_910B, KERNELS, apart, calls, fail, home, on_both_chips, on_chip};
+use crate::stand_in::{CHIP_310P, CHIP_910B, KERNELS, apart, calls, fail, home, on_both_chips, on_chip};
 
 /// Makes a toolkit of the stand-in's files.
 fn install(folder: &Path) {
@@ -71,6 +71,14 @@ fn each_missing_part_is_named() {
     is_skipped("the version of CANN 7.0.1 in", |home, command| {
         remove("libopapi.so")(home, command);
         symlink("libascend_hal.so", home.join("lib64/libopapi.so")).unwrap();
+    });
+}
+
+#[test]
+fn the_310p_passes_its_self_check() {
+    on_chip(CHIP_310P, || {
+        brisq_ascend::plugin().open(0, &[]).unwrap();
+        assert!(["aclnnMm", "aclnnWeightQuantBatchMatmulV2"].iter().all(|product| calls(product) > 0));
     });
 }
 

@@ -1,12 +1,13 @@
 //! The stand-in itself notices what the documentation forbids.
 #![allow(unsafe_code)]
 
-use crate::stand_in::{CHIP_310P, CHIP_910B, function, on_both_chips, spawn};
+use crate::stand_in::{CHIP_310P, CHIP_910B, function, on_both_chips, on_chip, spawn};
 
 const F32: usize = 0;
 const F16: usize = 1;
 const I8: usize = 2;
 const I4: usize = 29;
+const NZ: usize = 29;
 
 /// Calls a function whose arguments are all integers or pointers. Both of the C conventions that CANN has give each of
 /// those a whole word, and ignore any that are left over.
@@ -59,6 +60,23 @@ fn each_chip_refuses_its_own_types_and_shapes() {
         let [a, b, out] = [(); 3].map(|()| tensor(F32, [4, 4]));
         assert_eq!(prepare("Matmul", &[a, b, out, 0]).0, only_910b(161_002));
         assert_eq!(prepare("ScatterNdUpdate", &[a, tensor(3, [4, 1]), b]).0, only_910b(361_001));
+    });
+}
+
+#[test]
+fn tiled_codes_need_the_descriptor_that_tiled_them() {
+    on_chip(CHIP_310P, || {
+        start();
+        let product = |codes| {
+            let [x, scales, out] = [[1, 64], [16, 2], [1, 16]].map(|dims| tensor(F16, dims));
+            prepare("WeightQuantBatchMatmulV2", &[x, codes, scales, 0, 0, 0, 0, 32, out]).0
+        };
+        let kept = tensor(I8, [16, 64]);
+        assert_eq!(prepare("TransMatmulWeight", &[kept]).0, 0);
+        let (dims, strides, tiles): ([i64; 2], [i64; 2], [i64; 4]) = ([16, 64], [64, 1], [2, 1, 16, 32]);
+        let [dims, strides, tiles] = [&dims[..], &strides, &tiles].map(|numbers| numbers.as_ptr().expose_provenance());
+        let new = call("aclCreateTensor", &[dims, 2, I8, strides, 0, NZ, tiles, 4, make("aclrtMalloc", &[1024, 0])]);
+        assert_eq!([product(kept), product(new)], [0, 161_002]);
     });
 }
 

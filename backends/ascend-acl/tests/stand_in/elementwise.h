@@ -25,15 +25,9 @@ static void plan_binary(aclOpExecutor& op, In self, In other, In result,
     };
 }
 
-OPERATOR(Add, ONLY_910B, (In self, In other, Number alpha, Out out), (self, other, alpha, out)) {
+// Its page leaves the 310P out, but its kernel's page lists it, and aclnnAdds launches the same kernel.
+OPERATOR(Add, BOTH, (In self, In other, Number alpha, Out out), (self, other, alpha, out)) {
     plan_binary(op, self, other, out, [factor = live(alpha).value](double a, double b) { return a + factor * b; });
-}
-
-OPERATOR(Sum, BOTH, (const aclTensorList* tensors, Out out), (tensors, out)) {
-    auto& terms = live(tensors).tensors;
-    TRUST(terms.size() == 2, "a sum has two terms, as the stand-in knows no more");
-    REQUIRE(live(terms[0]).type == live(out).type && live(terms[1]).type == out->type);
-    plan_binary(op, terms[0], terms[1], out, std::plus<double>());
 }
 
 OPERATOR(Mul, BOTH, (In self, In other, Out out), (self, other, out)) {

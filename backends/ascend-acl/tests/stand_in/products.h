@@ -44,6 +44,9 @@ OPERATOR(TransMatmulWeight, BOTH, (Out mmWeightRef), (mmWeightRef)) {
     aclTensor weight = op.output(mmWeightRef), tiled = weight;
     REQUIRE(weight.is({FLOAT16, INT8}) && weight.rank() == 2 && weight.is_contiguous() && weight.offset == 0);
     tiled.storage = tiles_of(weight.dims[0], weight.dims[1], weight.type);
+    tiled.format = FORMAT_FRACTAL_NZ;
+    tiled.original = weight.dims;
+    *mmWeightRef = tiled;
     op.written = {allocated(tiled.data, tiled.bytes().count, false)};
     op.workspace_bytes = tiled.bytes().count;
     op.run = [=] {
@@ -85,10 +88,13 @@ OPERATOR(Matmul, BOTH, (In self, In mat2, Out out, int8_t cubeMathType), (self, 
     };
 }
 
-OPERATOR(MatmulWeightNz, BOTH, (In self, In mat2, Out out, int8_t cubeMathType), (self, mat2, out, cubeMathType)) {
+// The example for aclnnTransMatmulWeight gives it tiles.
+OPERATOR(Mm, BOTH, (In self, In mat2, Out out, int8_t cubeMathType), (self, mat2, out, cubeMathType)) {
+    REQUIRE(live(self).rank() == 2 && live(mat2).rank() == 2);
+    if (mat2->format == FORMAT_ND) return planMatmul(op, self, mat2, out, cubeMathType);
     aclTensor a = op.input(self), b = op.input(mat2, FORMAT_FRACTAL_NZ), y = op.output(out);
     check_cube_math(a, b, y, cubeMathType);
-    REQUIRE(a.rank() == 2 && b.rank() == 2 && a.dims[1] == b.dims[0] && y.dims == (Shape{a.dims[0], b.dims[1]}));
+    REQUIRE(a.dims[1] == b.dims[0] && y.dims == (Shape{a.dims[0], b.dims[1]}));
     int64_t m = a.dims[0], k = a.dims[1], n = b.dims[1];
     TRUST(b.is_transposed(), "the weight is transposed, as the stand-in knows no other");
     REQUIRE(k != 1 && n != 1 && b.storage == tiles_of(n, k, FLOAT16));
@@ -119,6 +125,8 @@ OPERATOR(WeightQuantBatchMatmulV2, BOTH,
     REQUIRE(group == 0 || (group >= 32 && group < k && group % 32 == 0));
     REQUIRE(is_tiled ? codes.is_contiguous() && codes.storage == tiles_of(n, k, INT8)
                      : codes.is_contiguous() || codes.is_transposed());
+    // On the 310P, CANN infers k and n from the original shape.
+    REQUIRE(!is_tiled || codes.original == codes.dims);
     REQUIRE(codes.type != INT4 || codes.dims[!codes.is_transposed()] % 2 == 0);
     if (group) {
         int64_t groups = (k + group - 1) / group;

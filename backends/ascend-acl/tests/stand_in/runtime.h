@@ -50,7 +50,8 @@ EXPORT aclError aclrtDestroyContext(aclrtContext handle) {
         for (auto& [base, allocation] : state.allocations) TRUST(allocation.context != handle, "no memory leaks");
         for (Stream* stream : state.streams) TRUST(stream->context != handle, "no stream leaks");
         for (Model* model : state.models) TRUST(model->context != handle, "no capture leaks");
-        TRUST(handles.empty(), "no tensor, scalar, array, list or executor leaks");
+        for (auto& [object, owner] : state.handles)
+            TRUST(owner != handle, "no tensor, scalar, array, list or executor leaks");
     });
 }
 

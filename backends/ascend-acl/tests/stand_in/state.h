@@ -69,6 +69,8 @@ static struct State {
     std::set<Stream*> streams;
     std::set<Model*> models;
     std::map<uint8_t*, Allocation> allocations;
+    // Tensors, scalars, arrays, lists and executors, each with the context that was current when it was made.
+    std::map<const void*, Context*> handles;
     std::map<std::string, long> calls;
     // For a function, the calls that will still succeed, and then its status.
     std::map<std::string, std::pair<long, int>> faults;
@@ -78,8 +80,6 @@ static thread_local Context* current_context;
 static thread_local Stream* capturing_stream;
 static thread_local const char* current_function;
 static thread_local std::string recent_error;
-// Tensors, scalars, arrays, lists and executors.
-static thread_local std::set<const void*> handles;
 
 static const char* chip_name() {
     const char* name = getenv("ASCEND_STAND_IN_CHIP");
@@ -144,20 +144,28 @@ static void ensure_idle(Bytes bytes) {
 
 template <class T>
 static T* adopt(T* handle) {
-    handles.insert(handle);
+    state.handles[handle] = current_context;
     return handle;
+}
+
+// The whole of a function that makes a handle, or else gives null.
+template <class Make>
+static auto created(const char* function, Make make) {
+    decltype(make())* made = nullptr;
+    guarded(function, [&] { made = adopt(new auto(make())); });
+    return made;
 }
 
 template <class T>
 static void discard(const T* handle) {
-    TRUST(handles.erase(handle), "a handle is ended once");
+    TRUST(state.handles.erase(handle), "a handle is ended once");
     delete handle;
 }
 
 template <class T>
 static const T& live(const T* handle) {
     if (!handle) throw Refusal{NULL_ARGUMENT, "an argument that isn't null"};
-    TRUST(handles.count(handle), "an argument is a live handle");
+    TRUST(state.handles.count(handle), "an argument is a live handle");
     return *handle;
 }
 

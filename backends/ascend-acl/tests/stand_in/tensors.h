@@ -52,6 +52,8 @@ struct aclTensor {
     aclDataType type;
     aclFormat format;
     uint8_t* data;
+    // The shape before any change of format. A new tensor's is that of its storage, even in FRACTAL_NZ.
+    Shape original = storage;
 
     int rank() const { return dims.size(); }
     int64_t count() const { return count_of(dims); }
@@ -146,8 +148,7 @@ static Shape broadcast(Shape a, Shape b) {
 EXPORT aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewDimsNum, aclDataType dataType,
                                   const int64_t* stride, int64_t offset, aclFormat format, const int64_t* storageDims,
                                   uint64_t storageDimsNum, void* tensorData) {
-    aclTensor* made = nullptr;
-    guarded(__func__, [&] {
+    return created(__func__, [&] {
         TRUST(viewDimsNum <= 8 && (format == FORMAT_ND || format == FORMAT_FRACTAL_NZ),
               "the rank and format are known");
         aclTensor tensor{{viewDims, viewDims + viewDimsNum},
@@ -162,21 +163,21 @@ EXPORT aclTensor* aclCreateTensor(const int64_t* viewDims, uint64_t viewDimsNum,
         TRUST(tensor.count() > 0 && last < count_of(tensor.storage), "the view has elements, all within the storage");
         TRUST(uintptr_t(tensorData) % 64 == 0, "the address is a multiple of 64");
         allocated(tensorData, tensor.bytes().count, false);
-        made = adopt(new aclTensor(tensor));
+        return tensor;
     });
-    return made;
 }
 
 EXPORT aclScalar* aclCreateScalar(void* value, aclDataType dataType) {
-    return adopt(new aclScalar{aclTensor{{}, {}, {}, 0, dataType, FORMAT_ND, static_cast<uint8_t*>(value)}.at(0)});
+    aclTensor number{{}, {}, {}, 0, dataType, FORMAT_ND, static_cast<uint8_t*>(value)};
+    return created(__func__, [&] { return aclScalar{number.at(0)}; });
 }
 
 EXPORT aclIntArray* aclCreateIntArray(const int64_t* value, uint64_t size) {
-    return adopt(new aclIntArray{{value, value + size}});
+    return created(__func__, [&] { return aclIntArray{{value, value + size}}; });
 }
 
 EXPORT aclTensorList* aclCreateTensorList(const aclTensor* const* value, uint64_t size) {
-    return adopt(new aclTensorList{{value, value + size}});
+    return created(__func__, [&] { return aclTensorList{{value, value + size}}; });
 }
 
 EXPORT aclnnStatus aclDestroyTensor(const aclTensor* tensor) {
