@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, capi, opencl, plugin, simt, sycl, tidy, vulkan};
+use crate::{arm, avx512, capi, opencl, openvino, plugin, simt, sycl, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -42,6 +42,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
         step("the C API", capi::run)?;
         step("OpenCL", || opencl::run(tier))?;
+        step("OpenVINO", || openvino::run(tier))?;
         step("Vulkan", || vulkan::run(tier))?;
         step("Arm under qemu", arm::run)?;
     }
@@ -82,6 +83,8 @@ fn strict_tests(arguments: &str) -> Result<Command> {
     tests.args((!arguments.contains(" -- ")).then_some("--")).args([
         "--skip",
         opencl::DEVICE_TESTS,
+        "--skip",
+        openvino::DEVICE_TESTS,
         "--skip",
         vulkan::DEVICE_TESTS,
         "--skip",

@@ -8,6 +8,7 @@ mod ci;
 mod debian;
 mod downloads;
 mod opencl;
+mod openvino;
 mod plugin;
 mod shell;
 mod simt;
@@ -28,6 +29,7 @@ usage: cargo xtask COMMAND
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
+  openvino [--full]        Tests the OpenVINO backend on the CPU device of PyPI's package
   vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
   capi                     Checks the C header, and builds and runs C programs on the libraries
   header                   Writes the C header again
@@ -55,6 +57,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["avx512", filter] => avx512::run(filter)?,
         ["opencl"] => opencl::run(ci::Tier::Quick)?,
         ["opencl", "--full"] => opencl::run(ci::Tier::Full)?,
+        ["openvino"] => openvino::run(ci::Tier::Quick)?,
+        ["openvino", "--full"] => openvino::run(ci::Tier::Full)?,
         ["vulkan"] => vulkan::run(ci::Tier::Quick)?,
         ["vulkan", "--full"] => vulkan::run(ci::Tier::Full)?,
         ["capi"] => capi::run()?,

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tensor_ir::Result;
 
@@ -31,6 +31,11 @@ impl KernelCache {
                 .map(|caches| caches.join("brisq/kernels")),
         };
         Self { folder: root.map(|root| root.join(backend)) }
+    }
+
+    /// The folder, which may not exist yet, for a library that keeps files of its own.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
     }
 
     /// What was stored for `key`, which should hold the device's identity, the source and the compiler's options.

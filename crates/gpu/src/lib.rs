@@ -30,3 +30,4 @@ pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::launches;
+pub use self_check::check_once;

@@ -15,19 +15,31 @@ pub(crate) fn on_first_use<D: Device>(
     options: &[(&str, &str)],
     asked: Option<bool>,
 ) -> Result<()> {
-    if !asked.unwrap_or(!D::PROVEN) {
-        return Ok(());
-    }
-    let (backend, identity) = (D::NAME.to_string_lossy(), device.identity());
-    let (cache, key) = (KernelCache::new(&backend), ["self-check", &identity]);
     let is_software =
         || D::devices().is_ok_and(|all| all.get(index).is_some_and(|info| info.kind == DeviceKind::Software));
-    if asked.is_none() && (cache.get(&key).is_some() || is_software()) {
+    if !asked.unwrap_or_else(|| !D::PROVEN && !is_software()) {
         return Ok(());
     }
-    log::info!("{backend}: checking the results of {identity}, once");
-    let twin = Plugin::linked::<Gpu<D>>().open(index, &[options, &[("self-check", "false")]].concat())?;
-    for case in CASES {
+    check_once(Plugin::linked::<Gpu<D>>(), index, options, &device.identity(), &CASES, asked.is_some())
+}
+
+/// Opens a device with `self-check=false`, and fails unless it passes these conformance cases. A pass is remembered
+/// for `identity`, and believed unless the check is asked for `again`.
+pub fn check_once(
+    plugin: Plugin,
+    index: usize,
+    options: &[(&str, &str)],
+    identity: &str,
+    cases: &[&str],
+    again: bool,
+) -> Result<()> {
+    let (cache, key) = (KernelCache::new(plugin.name()), ["self-check", identity]);
+    if !again && cache.get(&key).is_some() {
+        return Ok(());
+    }
+    log::info!("{}: checking the results of {identity}, once", plugin.name());
+    let twin = plugin.open(index, &[options, &[("self-check", "false")]].concat())?;
+    for case in cases {
         let report = brisq_conformance::check(&twin, case);
         if !report.passed_in_full() {
             let fault = report.to_string();

@@ -71,6 +71,8 @@ impl Backends {
         }
         #[cfg(feature = "opencl")]
         backends.add(brisq_opencl::plugin(), None);
+        #[cfg(feature = "openvino")]
+        backends.add(brisq_openvino::plugin(), None);
         #[cfg(feature = "vulkan")]
         backends.add(brisq_vulkan::plugin(), None);
         #[cfg(feature = "cpu")]

@@ -27,11 +27,13 @@
 
 mod blocks;
 mod grids;
+mod groups;
 mod pack;
 
 use brisq_quant::tables::{FP4_DOUBLED, IQ4_VALUES};
 use tensor_ir::DType;
 
+pub use self::groups::Groups;
 pub use self::pack::Planes;
 pub(crate) use self::pack::pack;
 

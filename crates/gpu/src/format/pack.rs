@@ -54,7 +54,7 @@ fn cell_bytes(format: Format) -> [usize; 4] {
 #[derive(Default)]
 pub(super) struct Row {
     pub(super) low: Vec<u8>,
-    high: Vec<u8>,
+    pub(super) high: Vec<u8>,
     pub(super) scales: Vec<u8>,
     pub(super) subscales: Vec<u8>,
 }
