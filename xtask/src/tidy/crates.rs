@@ -21,8 +21,8 @@ const TABLE: &[&[&str]] = &[
     &["crates/hub"],
     &["crates/brisq"],
     &["crates/calibrate"],
-    &["crates/tools", "crates/server", "crates/capi", "crates/python"],
-    &["crates/cli"],
+    &["crates/tools", "crates/server", "crates/capi"],
+    &["crates/cli", "crates/python"],
 ];
 
 pub(super) fn check(packages: &[Package]) -> Vec<String> {

@@ -1,0 +1,90 @@
+"""The keyword arguments, for type checkers and readers. `None` is the same as leaving one out."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+StrPath = str | os.PathLike[str]
+
+
+class LoadOptions(TypedDict, total=False):
+    """How a model is loaded."""
+
+    device: str | None
+    """Such as "cpu" or "cuda0,cuda1". The default is the fastest."""
+    gpu_layers: int | None
+    """How many layers are not on the CPU. The default is all that fit."""
+    threads: int | None
+    """The CPU's threads. The default is one for each core."""
+    context: int | None
+    """The most tokens of one request, and of all running ones together. The default is the model's, or what fits."""
+    sequences: int | None
+    """The most replies that run at once; others wait. Default 4."""
+    kv_type: str | None
+    """How the KV cache is stored: "f16", the default, or "q8_0"."""
+    cache_dir: StrPath | None
+    """A folder in which computed prompts are kept for later runs."""
+    chat_template: str | None
+    """The source of a Jinja template, to use in place of the model's."""
+    lora: StrPath | None
+    """A LoRA adapter's file or folder."""
+    draft: StrPath | None
+    """A smaller model with the same vocabulary, for speculation."""
+    projector: StrPath | None
+    """The mmproj file, with which a local GGUF model takes images."""
+    image_max_tokens: int | None
+    """The most tokens of one image, for models that have a choice."""
+    embeddings: bool | None
+    """Loads a model that writes text as one that embeds. Models that are made for that need no option."""
+    pooling: str | None
+    """An embedder's "mean", "cls", "last" or "rank", in place of its own."""
+    backend_dir: StrPath | None
+    """A folder of plugins, which is searched before the package's own. Loading a plugin runs its code."""
+
+
+class ReplyOptions(TypedDict, total=False):
+    """How a prompt is answered. Sampling has llama.cpp's meanings, and the model's defaults."""
+
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    """Texts that end the reply, and are left out of it."""
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    repeat_penalty: float | None
+    repeat_last_n: int | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    seed: int | None
+    logit_bias: dict[int, float] | None
+    ignore_eos: bool | None
+    logprobs: bool | None
+    """Fills `Reply.logprobs`."""
+    json_schema: dict[str, Any] | str | None
+    """A schema that the answer must follow."""
+    regex: str | None
+    """Or a pattern that it must match."""
+    grammar: str | None
+    """Or a grammar in llama.cpp's GBNF."""
+    tools: Sequence[Mapping[str, Any]] | None
+    """As OpenAI has them: `{"type": "function", "function": {"name": ...}}`."""
+    tool_choice: str | None
+    """Is "auto", "required" or a tool's name."""
+    thinking: bool | None
+    """Switches reasoning on or off. The default is the template's."""
+    template_kwargs: dict[str, Any] | None
+    """More variables for the chat template."""
+
+
+class EmbedOptions(TypedDict, total=False):
+    """How texts are embedded."""
+
+    normalize: bool | None
+    """Whether vectors get a length of one. The default is the model's."""
+    dimensions: int | None
+    """Keeps only the first numbers of each vector."""
+    prompt_name: str | None
+    """Which of the model's own prompts goes before each text, such as "query"."""
+    truncate: bool | None
+    """Cuts the end off a text that is longer than the model's window. Otherwise that is an error."""

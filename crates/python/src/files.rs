@@ -1,0 +1,32 @@
+//! Getting a model's files, and telling what they are for.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use brisq::hub::{self, Hub};
+use brisq::{ErrorKind, ModelKind};
+use pyo3::prelude::*;
+
+use crate::errors::{exception, raise};
+use crate::waiting::aside;
+
+/// The model's path, and if `with_projector` that of the repository's mmproj file.
+#[pyfunction]
+pub(crate) fn download(py: Python<'_>, name: String, with_projector: bool) -> PyResult<(PathBuf, Option<PathBuf>)> {
+    aside(py, move |caller| {
+        let hub = Hub::from_env();
+        let go_on = || if caller.has_left() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+        let fetch = || -> Result<_, hub::Error> {
+            let model = name.parse()?;
+            let path = hub.fetch(&model, |_| go_on())?;
+            let projector = if with_projector { hub.projector_of(&model)? } else { None };
+            Ok((path, projector.map(|projector| hub.fetch(&projector, |_| go_on())).transpose()?))
+        };
+        fetch().map_err(|error| exception(ErrorKind::Download, error))
+    })
+}
+
+#[pyfunction]
+pub(crate) fn generates_text(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
+    aside(py, move |_| Ok(ModelKind::of(path).map_err(raise)? == ModelKind::Generator))
+}
