@@ -112,7 +112,6 @@ impl Serve {
 
 /// Says where the server is, once a signal would stop it in good order.
 fn announce(server: &Server) -> Result<()> {
-    #[cfg(unix)]
     stop_on_signal(server.stopper())?;
     notice(&format!("listening on {}", server.url()));
     Ok(())
@@ -126,11 +125,28 @@ fn stop_on_signal(stopper: brisq_server::Stopper) -> Result<()> {
     std::thread::Builder::new().spawn(move || {
         let mut signals = signals.forever();
         signals.next();
-        stopper.stop();
-        notice("stopping once the open requests are answered; a second signal stops at once");
+        stop(&stopper);
         std::process::exit(128 + signals.next().unwrap_or_default());
     })?;
     Ok(())
+}
+
+/// Windows has only Ctrl-C, and no way to wait for it.
+#[cfg(not(unix))]
+fn stop_on_signal(stopper: brisq_server::Stopper) -> Result<()> {
+    let interrupt = crate::interrupt::Interrupt::catch();
+    std::thread::Builder::new().spawn(move || {
+        while !interrupt.happened() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        stop(&stopper);
+    })?;
+    Ok(())
+}
+
+fn stop(stopper: &brisq_server::Stopper) {
+    stopper.stop();
+    notice("stopping once the open requests are answered; a second signal stops at once");
 }
 
 fn notice(text: &str) {
