@@ -8,11 +8,13 @@
 //! .locks/models--OWNER--REPO/HASH.lock         held while the blob is written
 //! ```
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use fs4::{FileExt, TryLockError};
 
 use crate::error::{AtPath, Error, Result};
 use crate::listing::{Commit, Entry, Listing};
@@ -121,7 +123,7 @@ impl RepoCache {
         create_parent(&path)?;
         let file = File::options().write(true).create(true).truncate(false).open(&path).at(&path)?;
         let partial = loop {
-            match file.try_lock() {
+            match FileExt::try_lock(&file) {
                 Ok(()) => break self.partial(entry),
                 Err(TryLockError::WouldBlock) => reporter.pause(Stage::Waiting, LOCK_POLL)?,
                 // On a file system without locks, nobody else may know the name.

@@ -3,10 +3,12 @@
 //! An entry's modification time says when it was last used. Writers take turns by a lock on the ledger, a file that
 //! holds the entries' total size. Readers need no lock, because an entry appears whole, by a rename.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
+
+use fs4::{FileExt, TryLockError};
 
 use super::{Key, entry};
 
@@ -122,7 +124,7 @@ impl Folder {
         self.create()?;
         let (file, start) = (private_file().read(true).open(self.path.join(LEDGER))?, Instant::now());
         loop {
-            match file.try_lock() {
+            match FileExt::try_lock(&file) {
                 Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
                     std::thread::sleep(Duration::from_millis(2));
                 }
@@ -178,6 +180,6 @@ impl Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         // Closing isn't enough while a child process, between fork and exec, has the file open too.
-        let _ = self.0.unlock();
+        let _ = FileExt::unlock(&self.0);
     }
 }
