@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::downloads::{cached, llama_cpp_data, python};
-use crate::shell::{Run, built_files, cargo, command, root, step};
+use crate::shell::{Run, built_files, cargo, command, copy_into, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, capi, opencl, openvino, plugin, simt, sycl, tidy, vulkan};
+use crate::{arm, avx512, capi, dist, opencl, openvino, outside, plugin, publishing, simt, sycl, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -27,6 +27,8 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
     step("rustfmt", || cargo("fmt --all --check").run())?;
     step("tidy", tidy::run)?;
     step("ruff and mypy", lint_python)?;
+    step("cargo-deny", publishing::deny)?;
+    step("actionlint", publishing::lint_workflow)?;
     step("clippy", || cargo("clippy --workspace --all-targets -- -D warnings").run())?;
     step("rustdoc", || cargo("doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run())?;
     step("tests", || strict_tests("")?.run())?;
@@ -59,6 +61,12 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
             tests.env("BRISQ_TEST_VARIANTS", generated("model-variants", VARIANTS_SCRIPT)?);
             tests.env("BRISQ_TEST_VISION", generated("vision-models", VISION_SCRIPT)?).run()
         })?;
+        step("cargo package", publishing::package)?;
+        step("cargo-semver-checks", publishing::semver)?;
+        if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+            step("projects outside the checkout", outside::run)?;
+            step("the targets", || dist::prove::run(None))?;
+        }
     }
     Ok(())
 }
@@ -159,10 +167,9 @@ fn cpu_tools_are_only_in(default: &Path, bare: &Path) -> Result<()> {
 
 /// Installs the last commit as a user would.
 fn installs(prefix: &Path) -> Result<()> {
-    let url = format!("file://{}", root().display());
-    let commit = command("git").args(["rev-parse", "HEAD"]).read()?;
+    let (url, commit) = outside::last_commit()?;
     let mut install = cargo("install --locked brisq-cli");
-    install.args(["--git", &url, "--rev", commit.trim(), "--root"]).arg(prefix).run()?;
+    install.args(["--git", &url, "--rev", &commit, "--root"]).arg(prefix).run()?;
     answers_a_question(&prefix.join(format!("bin/brisq{EXE_SUFFIX}")))
 }
 
@@ -171,11 +178,4 @@ fn run_command(brisq: &Path) -> Command {
     let mut run = command(brisq);
     run.current_dir(std::env::temp_dir()).env_remove("BRISQ_BACKEND_DIR").args(["run", "--temp", "0"]);
     run
-}
-
-fn copy_into(file: &Path, folder: &Path) -> Result<PathBuf> {
-    fs::create_dir_all(folder)?;
-    let copy = folder.join(file.file_name().unwrap_or_default());
-    fs::copy(file, &copy).with_context(|| format!("can't copy {}", file.display()))?;
-    Ok(copy)
 }

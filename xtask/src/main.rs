@@ -5,11 +5,15 @@ mod avx512;
 mod bochs;
 mod capi;
 mod ci;
+mod cross;
 mod debian;
+mod dist;
 mod downloads;
 mod opencl;
 mod openvino;
+mod outside;
 mod plugin;
+mod publishing;
 mod shell;
 mod simt;
 mod sycl;
@@ -35,7 +39,13 @@ usage: cargo xtask COMMAND
   header                   Writes the C header again
   sycl [--full]            Tests the SYCL backend on Intel's CPU runtime, installing icpx if it is missing
   ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
-  plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path";
+  plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path
+  dist [OPTIONS]           Builds an archive for a target, and prints its path; see `dist --help`
+  platforms                Writes docs/platforms.md's table and the release workflow from the table of targets
+  prove [TARGET]           Runs, links or type-checks every target, or one, as that table says
+  outside                  Builds and runs new projects that depend on the last commit by its git URL
+  deny                     Checks the dependencies' licences and sources with cargo-deny
+  semver                   Checks with cargo-semver-checks that the last release's Rust API still holds";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -69,6 +79,13 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),
+        ["dist", ref options @ ..] => dist::run(options)?,
+        ["platforms"] => dist::generated::write()?,
+        ["prove"] => dist::prove::run(None)?,
+        ["prove", target] => dist::prove::run(Some(target))?,
+        ["outside"] => outside::run()?,
+        ["deny"] => publishing::deny()?,
+        ["semver"] => publishing::semver()?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("`{}` is no command\n\n{USAGE}", arguments.join(" ")),
     }

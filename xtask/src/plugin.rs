@@ -2,6 +2,7 @@
 
 use std::env::consts::DLL_EXTENSION;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -12,12 +13,7 @@ use crate::{simt, sycl};
 /// Builds `backends/NAME` with a cargo profile, and returns the file.
 pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
     let workspace = Workspace::read()?;
-    let backends =
-        || workspace.packages.iter().filter_map(|package| Some((package.folder.strip_prefix("backends/")?, package)));
-    let (_, package) = backends().find(|(backend, _)| *backend == name).with_context(|| {
-        let names: Vec<&str> = backends().map(|(backend, _)| backend).collect();
-        format!("there is no backend {name:?}; name one of {}", names.join(", "))
-    })?;
+    let package = workspace.backend(name)?;
     let for_plugin = |action| {
         let mut cargo = cargo(action);
         cargo.args(["--features", "plugin", "--package", &package.name, "--profile", profile]);
@@ -26,8 +22,8 @@ pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
         cargo
     };
     let mut build = for_plugin("build --lib");
-    if (name, profile) == ("cuda", "release") && std::env::var_os("BRISQ_CUDA_PTX").is_none() {
-        build.env("BRISQ_CUDA_PTX", simt::ptx()?);
+    if profile == "release" {
+        prepare_release(name, &mut build)?;
     }
     let library = built_files(&mut build)?.into_iter().find(|file| file.extension() == Some(DLL_EXTENSION.as_ref()));
     let library = library
@@ -36,4 +32,12 @@ pub(crate) fn build(name: &str, profile: &str) -> Result<PathBuf> {
         sycl::build_library(&for_plugin("run --example sycl_source").read()?, &library)?;
     }
     Ok(library)
+}
+
+/// Gives a backend's release build what it embeds.
+pub(crate) fn prepare_release(name: &str, build: &mut Command) -> Result<()> {
+    if name == "cuda" && std::env::var_os("BRISQ_CUDA_PTX").is_none() {
+        build.env("BRISQ_CUDA_PTX", simt::ptx()?);
+    }
+    Ok(())
 }

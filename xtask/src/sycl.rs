@@ -12,7 +12,7 @@ use crate::shell::{Run, cargo, command};
 
 /// The start of the names of the tests that need a device.
 pub(crate) const DEVICE_TESTS: &str = "on_sycl::";
-const LIBRARY: &str = "brisq_sycl.kernels";
+pub(crate) const LIBRARY: &str = "brisq_sycl.kernels";
 const PACKAGES: [&str; 2] = ["dpcpp_linux-64=2025.3", "intel-opencl-rt=2025.3"];
 
 const FLAGS: &[&str] = &[

@@ -1,5 +1,8 @@
 //! `cargo xtask vulkan`: the Vulkan backend against the conformance suite, on the software driver lavapipe.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::ci::Tier;
@@ -13,7 +16,7 @@ const PACKAGES: [&str; 3] = ["mesa-lavapipe=26.2", "libvulkan-loader=1.4", "vulk
 
 pub(crate) fn run(tier: Tier) -> Result<()> {
     let lavapipe = conda("lavapipe", &PACKAGES)?;
-    let driver = lavapipe.join(format!("share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH));
+    let driver = driver(&lavapipe);
     // A subgroup has a thread for each 32 bits of lavapipe's vectors.
     let runs = [(256, ""), (128, "every_case_as_offered"), (512, "every_case_as_offered")];
     for (bits, name) in if tier == Tier::Full { &runs[..] } else { &[(256, "quick")] } {
@@ -30,4 +33,15 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
         step(&format!("subgroups of {}", bits / 32), || tests.env("BRISQ_TEST_STRICT", "1").run())?;
     }
     Ok(())
+}
+
+/// Makes lavapipe a program's only Vulkan driver.
+pub(crate) fn give_lavapipe(program: &mut Command) -> Result<&mut Command> {
+    let lavapipe = conda("lavapipe", &PACKAGES)?;
+    program.env("VK_DRIVER_FILES", driver(&lavapipe)).env("LD_LIBRARY_PATH", lavapipe.join("lib"));
+    Ok(program.env("BRISQ_KERNEL_CACHE", lavapipe.join("kernels")))
+}
+
+fn driver(lavapipe: &Path) -> PathBuf {
+    lavapipe.join(format!("share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH))
 }

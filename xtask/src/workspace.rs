@@ -17,6 +17,7 @@ pub(crate) struct Package {
     pub(crate) name: String,
     /// Relative to the top, with forward slashes: `backends/cpu`.
     pub(crate) folder: String,
+    pub(crate) is_published: bool,
     pub(crate) has_default_features: bool,
     /// The programs among which a plain `cargo run` chooses.
     pub(crate) default_programs: Vec<String>,
@@ -29,7 +30,28 @@ pub(crate) struct Dependency {
     pub(crate) uses_default_features: bool,
 }
 
+/// A crate from a registry.
+pub(crate) struct Outsider {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) licence: String,
+    pub(crate) authors: Vec<String>,
+    pub(crate) folder: PathBuf,
+    /// The name of the native library that its build script provides.
+    pub(crate) links: Option<String>,
+}
+
 impl Workspace {
+    /// The package in `backends/NAME`.
+    pub(crate) fn backend(&self, name: &str) -> Result<&Package> {
+        let backends =
+            || self.packages.iter().filter_map(|package| Some((package.folder.strip_prefix("backends/")?, package)));
+        backends().find(|(backend, _)| *backend == name).map(|(_, package)| package).with_context(|| {
+            let names: Vec<&str> = backends().map(|(backend, _)| backend).collect();
+            format!("there is no backend {name:?}; name one of {}", names.join(", "))
+        })
+    }
+
     pub(crate) fn read() -> Result<Self> {
         let metadata: Value = serde_json::from_str(&cargo("metadata --no-deps --format-version 1").read()?)?;
         let packages = items(&metadata["packages"]).map(|package| Package::parse(package, &metadata));
@@ -56,11 +78,29 @@ impl Package {
         Ok(Self {
             name: text(&package["name"])?.into(),
             folder: folder.to_string_lossy().replace('\\', "/"),
+            is_published: package["publish"].is_null(),
             has_default_features: items(&package["features"]["default"]).next().is_some(),
             default_programs: programs.map(|target| Ok(text(&target["name"])?.into())).collect::<Result<_>>()?,
             dependencies: items(&package["dependencies"]).map(dependency).collect::<Result<_>>()?,
         })
     }
+}
+
+/// Every outside crate that some build for this target uses.
+pub(crate) fn dependencies(triple: &str) -> Result<Vec<Outsider>> {
+    let mut metadata = cargo("metadata --locked --all-features --format-version 1 --filter-platform");
+    let metadata: Value = serde_json::from_str(&metadata.arg(triple).read()?)?;
+    let parse = |package: &Value| {
+        Ok(Outsider {
+            name: text(&package["name"])?.into(),
+            version: text(&package["version"])?.into(),
+            licence: package["license"].as_str().unwrap_or("its own licence").into(),
+            authors: serde_json::from_value(package["authors"].clone())?,
+            folder: Path::new(text(&package["manifest_path"])?).with_file_name(""),
+            links: package["links"].as_str().map(String::from),
+        })
+    };
+    items(&metadata["packages"]).filter(|package| !package["source"].is_null()).map(parse).collect()
 }
 
 /// The files with one of these extensions that git doesn't ignore, relative to the top.

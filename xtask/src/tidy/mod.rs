@@ -19,6 +19,7 @@ pub(crate) fn run() -> Result<()> {
     let mut problems = crates::check(&packages);
     problems.extend(crates::check_bare_build(&packages, &bare_tree));
     problems.extend(crates::check_cargo_run(&packages));
+    problems.extend(crate::dist::generated::check()?);
     for path in files(&["md"])? {
         problems.extend(links::check(&path, &read(&path)?, &|target| links::Target::read(&root().join(target))));
     }
