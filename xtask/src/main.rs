@@ -18,6 +18,7 @@ mod shell;
 mod simt;
 mod sycl;
 mod tidy;
+mod types;
 mod vulkan;
 mod workspace;
 
@@ -30,6 +31,7 @@ usage: cargo xtask COMMAND
 
   ci [--full]              Runs every check; --full adds the slow ones
   tidy                     Checks dependencies, links and the length of files
+  types FOLDER TEXT N      Measures a folder of GGUF files on N chunks, for docs/quantization.md
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
@@ -76,6 +78,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["sycl"] => sycl::run(ci::Tier::Quick)?,
         ["sycl", "--full"] => sycl::run(ci::Tier::Full)?,
         ["tidy"] => tidy::run()?,
+        ["types", folder, text, chunks] => types::run(folder, text, chunks)?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),

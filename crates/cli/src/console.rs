@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 static STDOUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 /// Drawn only while there is a [`Progress`], and only on a terminal.
@@ -65,16 +66,19 @@ fn harmless(text: &str) -> Cow<'_, str> {
     text.chars().filter(|&c| c != '\r').map(spell).collect()
 }
 
+const TIME_LEFT: &str = ", {eta} left";
+
 /// A bar, which is cleared when this is dropped.
 pub(crate) struct Progress {
     /// How the two numbers are shown.
     amounts: String,
+    time_left: &'static str,
 }
 
 impl Progress {
     /// A bar for bytes.
     pub(crate) fn new() -> Self {
-        Self { amounts: "{binary_bytes}/{binary_total_bytes}".into() }
+        Self { amounts: "{binary_bytes}/{binary_total_bytes}".into(), time_left: TIME_LEFT }
     }
 
     pub(crate) fn of_tiles() -> Self {
@@ -83,12 +87,12 @@ impl Progress {
 
     /// A bar for a number of `things`.
     pub(crate) fn of(things: &str) -> Self {
-        Self { amounts: format!("{{pos}}/{{len}} {things}") }
+        Self { amounts: format!("{{pos}}/{{len}} {things}"), time_left: TIME_LEFT }
     }
 
     pub(crate) fn show(&self, what: &str, done: u64, total: u64) {
         if BAR.length().is_none() {
-            let layout = ["{wide_msg} [{bar:24}] ", &self.amounts, ", {eta} left"].concat();
+            let layout = ["{wide_msg} [{bar:24}] ", &self.amounts, self.time_left].concat();
             BAR.set_style(ProgressStyle::with_template(&layout).expect("the layout is valid").progress_chars("=> "));
             BAR.set_draw_target(ProgressDrawTarget::stderr());
             BAR.set_position(done);
@@ -106,6 +110,41 @@ impl Drop for Progress {
         BAR.set_draw_target(ProgressDrawTarget::hidden());
         BAR.unset_length();
         BAR.reset();
+    }
+}
+
+/// Progress of work that may take an hour: a bar on a terminal, and elsewhere a line for each twentieth.
+pub(crate) struct LongTask {
+    name: String,
+    bar: Progress,
+    started: Instant,
+    /// What was done before this run, which says nothing of its pace.
+    done_before: u64,
+    twentieths_shown: u64,
+}
+
+impl LongTask {
+    pub(crate) fn new(name: String, done_before: u64) -> Self {
+        let bar = Progress { amounts: "{percent}%".into(), time_left: "" };
+        Self { name, bar, started: Instant::now(), done_before, twentieths_shown: 0 }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn show(&mut self, done: u64, total: u64) {
+        if done <= self.done_before {
+            return self.bar.show(&self.name, done, total);
+        }
+        // The bar's own estimate follows the last few seconds, and so would swing within each layer.
+        let left = self.started.elapsed().mul_f64(total.saturating_sub(done) as f64 / (done - self.done_before) as f64);
+        let (name, left, percent) = (&self.name, HumanDuration(left), 100 * done / total);
+        self.bar.show(&format!("{name}, {left} left"), done, total);
+        if !io::stderr().is_terminal() && percent / 5 > self.twentieths_shown && log::log_enabled!(log::Level::Warn) {
+            self.twentieths_shown = percent / 5;
+            note(&format!("{name}: {percent}%, {left} left"));
+        }
     }
 }
 

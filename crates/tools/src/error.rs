@@ -47,6 +47,23 @@ pub enum Error {
     /// No control vector can be made of these prompts.
     #[error("{0}")]
     Prompts(String),
+    /// The text is too short to calibrate on.
+    #[error(
+        "the calibration text has {tokens} tokens, and this model needs at least {needed}, which is about \
+         {kilobytes} kB of English; give a longer text, or none, and the model writes its own"
+    )]
+    #[non_exhaustive]
+    TooLittleText {
+        /// How many tokens it has.
+        tokens: usize,
+        /// The fewest that will do.
+        needed: usize,
+        /// About how much text that is.
+        kilobytes: usize,
+    },
+    /// A calibration could not be done.
+    #[error("{0}")]
+    Calibration(String),
     /// The model could not be loaded or run.
     #[error(transparent)]
     Run(#[from] brisq::Error),

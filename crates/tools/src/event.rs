@@ -14,6 +14,35 @@ pub enum Event<'a> {
     Progress(Progress<'a>),
     /// A tensor is taking a while, and the callback has a chance to stop the work.
     Working,
+    /// Long work before any tensor is written has got this far. It comes several times a second.
+    #[non_exhaustive]
+    Task {
+        /// What is being done.
+        task: Task,
+        /// How much is done, in units that each take about as long.
+        done: u64,
+        /// How much there is.
+        total: u64,
+    },
+}
+
+/// A part of a calibration. `Display` gives the words to show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Task {
+    /// The model writes its own text.
+    WritingText,
+    /// Its layers are rounded in turn.
+    Calibrating,
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WritingText => "writing calibration text",
+            Self::Calibrating => "calibrating",
+        })
+    }
 }
 
 /// The tensor that was just written, and how far the work is.

@@ -1,5 +1,5 @@
-//! Converts and quantizes models to GGUF, and keeps their [`Imatrix`]. With the feature `cpu` it also merges LoRA
-//! adapters (`export_lora`) and makes control vectors (`control_vector`).
+//! Converts and quantizes models to GGUF, and keeps their [`Imatrix`]. With the feature `cpu` it also rounds them on
+//! some text (`calibrate`), merges LoRA adapters (`export_lora`) and makes control vectors (`control_vector`).
 //!
 //! Tools that write a model take a [`Source`](brisq_formats::Source) in GGUF's names, hold one tensor in memory at a
 //! time, and report through a callback that can stop them. Any output appears only when it is complete.
@@ -19,6 +19,8 @@
 //! # Ok::<(), brisq_tools::Error>(())
 //! ```
 
+#[cfg(feature = "cpu")]
+mod calibrate;
 mod choice;
 #[cfg(feature = "cpu")]
 mod control;
@@ -37,12 +39,14 @@ mod recode;
 mod role;
 mod watch;
 
+#[cfg(feature = "cpu")]
+pub use calibrate::{CalibrateOptions, calibrate, calibrated_types};
 pub use choice::tensor_types;
 #[cfg(feature = "cpu")]
 pub use control::{ControlOptions, Method, control_vector};
 pub use convert::{OutType, convert};
 pub use error::{Error, Result};
-pub use event::{Event, Notice, Progress, Summary};
+pub use event::{Event, Notice, Progress, Summary, Task};
 pub use file_type::{FileType, parse_tensor_type};
 pub use imatrix::{Imatrix, ImatrixFormat};
 #[cfg(feature = "cpu")]

@@ -36,11 +36,7 @@ pub(crate) fn is_exact(tensor: &Tensor, to: DType) -> Result<bool> {
 
 /// A warning if rounding will ruin the model, or advice if a type other than `target` would store it exactly.
 pub(crate) fn advice(steps: &[Step<'_>], target: DType) -> Result<Option<Notice>> {
-    let rounded = || steps.iter().filter(|step| step.rounds() && step.to.is_quantized());
-    let Some(matrix) = rounded().filter(|step| step.name.contains("blk.")).max_by_key(|step| step.tensor.value_count())
-    else {
-        return first_ruined(rounded());
-    };
+    let Some(matrix) = largest_matrix(steps) else { return first_ruined(quantized(steps)) };
     if !(is_low_bit(target) && is_exact(matrix.tensor, target)?) {
         for dtype in [DType::Q1_0, DType::Q2_0] {
             if is_exact(matrix.tensor, dtype)? {
@@ -48,7 +44,22 @@ pub(crate) fn advice(steps: &[Step<'_>], target: DType) -> Result<Option<Notice>
             }
         }
     }
-    first_ruined(rounded())
+    first_ruined(quantized(steps))
+}
+
+/// Whether plain rounding would change the layers' matrices.
+#[cfg(feature = "cpu")]
+pub(crate) fn loses_in_rounding(steps: &[Step<'_>]) -> Result<bool> {
+    largest_matrix(steps).map_or(Ok(false), |matrix| Ok(!is_exact(matrix.tensor, matrix.to)?))
+}
+
+/// The tensors that are rounded to a quantized type.
+pub(crate) fn quantized<'a>(steps: &'a [Step<'a>]) -> impl Iterator<Item = &'a Step<'a>> {
+    steps.iter().filter(|step| step.rounds() && step.to.is_quantized())
+}
+
+fn largest_matrix<'a>(steps: &'a [Step<'a>]) -> Option<&'a Step<'a>> {
+    quantized(steps).filter(|step| step.name.contains("blk.")).max_by_key(|step| step.tensor.value_count())
 }
 
 fn first_ruined<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<Option<Notice>> {

@@ -104,7 +104,7 @@ fn makes_values(name: &str) -> bool {
     VALUES.iter().any(|part| name.contains(part))
 }
 
-fn layer_of(name: &str) -> Option<usize> {
+pub(crate) fn layer_of(name: &str) -> Option<usize> {
     name.split_once("blk.")?.1.split_once('.')?.0.parse().ok()
 }
 

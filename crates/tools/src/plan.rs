@@ -113,6 +113,11 @@ impl<'a> Plan<'a> {
         }
     }
 
+    pub(crate) fn announce(&self, mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>) -> Result<()> {
+        let flow = self.notices.iter().try_for_each(|notice| on_event(Event::Notice(notice)));
+        flow.continue_value().ok_or(Error::Cancelled)
+    }
+
     /// Writes the file with `file_type` as its `general.file_type`. Zero `threads` means one for each core.
     pub(crate) fn write(
         &self,
@@ -121,9 +126,7 @@ impl<'a> Plan<'a> {
         threads: usize,
         mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<Summary> {
-        if self.notices.iter().try_for_each(|notice| on_event(Event::Notice(notice))).is_break() {
-            return Err(Error::Cancelled);
-        }
+        self.announce(&mut on_event)?;
         let stop = Arc::new(AtomicBool::new(false));
         let recoded = self.recoded_source(file_type, threads, &stop)?;
         let total_bytes = sum(self.source, Tensor::byte_len);

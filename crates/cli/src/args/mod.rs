@@ -4,6 +4,8 @@
 //! second dash before clap sees it. Synonyms with two dashes are `visible_alias`es.
 
 mod adapters;
+#[cfg(feature = "cpu")]
+mod calibration;
 #[cfg(not(feature = "cpu"))]
 mod cpu_only;
 mod device;
@@ -30,6 +32,8 @@ use log::LevelFilter;
 
 #[cfg(feature = "cpu")]
 pub(crate) use adapters::LoraArgs;
+#[cfg(feature = "cpu")]
+pub(crate) use calibration::CalibrationArgs;
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size, setting};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;

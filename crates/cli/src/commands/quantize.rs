@@ -63,6 +63,9 @@ pub(crate) struct Quantize {
     /// Threads; -1 means one for each core
     #[arg(short, long, value_name = "N", default_value = "-1", value_parser = values::auto)]
     threads: Auto,
+    #[cfg(feature = "cpu")]
+    #[command(flatten)]
+    calibration: crate::args::CalibrationArgs,
 }
 
 fn types() -> String {
@@ -91,11 +94,26 @@ fn typed_setting(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 impl Quantize {
-    pub(crate) fn execute(self) -> Result<()> {
+    #[cfg_attr(not(feature = "cpu"), expect(unused_mut))]
+    pub(crate) fn execute(mut self) -> Result<()> {
+        #[cfg(feature = "cpu")]
+        if let Some(model) = self.calibration.take_model() {
+            self.rest.insert(0, std::mem::replace(&mut self.input, model).into());
+        }
         let (output, file_type, mut options) = self.plan().map_err(|error| WrongUsage(error.to_string()))?;
         let mut model = brisq_models::open(&self.input)?;
         self.override_kv.iter().for_each(|(key, value)| model.metadata.set(key, value.clone()));
         self.read_files(&mut options)?;
+        #[cfg(feature = "cpu")]
+        if let Some(calibration) = self.calibration.options()? {
+            if self.dry_run {
+                return print_sizes(&model, &brisq_tools::calibrated_types(&model, file_type, &options)?);
+            }
+            Output::check(&output, self.tensor_type_file.iter().chain(self.calibration.text_file()))?;
+            return writing::write(&output, |listener| {
+                brisq_tools::calibrate(&model, &output, file_type, &options, &calibration, listener)
+            });
+        }
         if self.dry_run {
             return print_sizes(&model, &brisq_tools::tensor_types(&model, file_type, &options)?);
         }

@@ -199,3 +199,24 @@ fn an_interrupted_run_leaves_nothing() {
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn calibration_takes_a_text_however_it_was_saved_or_none() {
+    let folder = tools_folder();
+    let text = fs::read_to_string(models().join("text.txt")).unwrap().replace(". ", ".\n").repeat(3);
+    written(folder.path(), "clean", &text);
+    written(folder.path(), "windows", format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    let quantize = |words: &str| {
+        brisq(&format!("quantize --calibration-tokens 1024 --calibrate {words} Q2_0")).inside(folder.path())
+    };
+    let result = |text: &str| {
+        assert_eq!(quantize(&format!("{text} model.gguf out.gguf")).exits(0).0, "out.gguf\n");
+        fs::read(folder.path().join("out.gguf")).unwrap()
+    };
+    let clean = result("clean");
+    assert!(clean == result("windows") && clean != result(""));
+
+    quantize("clean model.gguf clean").fails(1, &["clean", "overwrite"]);
+    quantize("yes model.gguf other.gguf").fails(1, &["needs at least 1024"]);
+}

@@ -10,7 +10,7 @@ use tensor_ir::DType::*;
 
 use crate::{reference, run, tensor, testdata};
 
-fn saved(source: &Source, folder: &Path, name: &str) -> PathBuf {
+pub(crate) fn saved(source: &Source, folder: &Path, name: &str) -> PathBuf {
     brisq_formats::write_gguf(source, folder.join(name), |_| ControlFlow::Continue(())).unwrap();
     folder.join(name)
 }
@@ -38,11 +38,15 @@ fn lora(model: &Source, names: &str) -> Source {
 }
 
 fn logits(path: &Path, loras: &[(PathBuf, f32)]) -> Vec<f32> {
+    logits_of_tokens(path, loras, 16)
+}
+
+pub(crate) fn logits_of_tokens(path: &Path, loras: &[(PathBuf, f32)], count: usize) -> Vec<f32> {
     let mut options = LoadOptions::default();
-    (options.device, options.threads, options.context) = (Some("cpu".into()), Some(1), Some(32));
+    (options.device, options.threads, options.context) = (Some("cpu".into()), Some(1), Some(2 * count));
     options.adapters = loras.iter().map(|(path, scale)| Adapter::lora(path, *scale).unwrap()).collect();
-    let (tokens, mut logits) = (Vec::from_iter((0..16).map(|index| 7 + 13 * index)), Vec::new());
-    let (mut model, input) = (Model::load_with(path, &options).unwrap(), Input::new(0, &tokens).with_logits(0..16));
+    let (tokens, mut logits) = (Vec::from_iter((0..count as u32).map(|index| (7 + 13 * index) % 251)), Vec::new());
+    let (mut model, input) = (Model::load_with(path, &options).unwrap(), Input::new(0, &tokens).with_logits(0..count));
     model.evaluator().unwrap().evaluate(&[input], |_, _, row| logits.extend(row)).unwrap();
     logits
 }

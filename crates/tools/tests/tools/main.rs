@@ -1,5 +1,7 @@
 //! The tools on reference models and on small ones made here.
 
+#[cfg(feature = "cpu")]
+mod calibrate;
 mod convert;
 mod imatrix;
 #[cfg(feature = "cpu")]

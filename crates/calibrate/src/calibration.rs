@@ -1,0 +1,142 @@
+//! A whole calibration: its stages in turn, saved after each layer.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use brisq_formats::Source;
+use brisq_models::ModelGraph;
+
+use crate::Types;
+use crate::error::{Error, Result};
+use crate::meter::Meter;
+use crate::rotation::Rotation;
+use crate::run::Run;
+use crate::saved::{Resumed, Saved};
+use crate::stages::{self, Stage};
+use crate::step;
+use crate::weights::weight_of;
+
+/// What a calibration's result depends on, besides the model and the types.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The tokens in each sequence.
+    pub sequence_len: usize,
+    /// Any numbers that tell this calibration's sequences from another's, such as their tokens.
+    pub text_identity: Vec<u32>,
+    /// Whether to rotate the matrices, unless they are rotated already.
+    pub rotate: bool,
+    /// Chooses the rotation.
+    pub seed: u64,
+}
+
+/// A calibration that is about to start, or to go on.
+pub struct Calibration<'a> {
+    /// The model with its rotation's keys, and with the tensors that are finished.
+    result: Source,
+    model: ModelGraph,
+    types: &'a Types,
+    rotation: Option<Rotation>,
+    stages: Vec<Stage>,
+    saved: Saved,
+    resumed: Option<Resumed>,
+}
+
+impl<'a> Calibration<'a> {
+    /// Plans the work, and finds what of it an earlier run left in `folder`. It reads all of the model.
+    pub fn new(source: &Source, types: &'a Types, options: &Options, folder: &Path) -> Result<Self> {
+        let limits = step::limits(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
+        let split =
+            |model: &ModelGraph| stages::split(&model.graph, |value| types.contains_key(&weight_of(model, value).name));
+        let plain = brisq_models::build(source, &limits)?;
+        let matrices =
+            split(&plain).into_iter().flat_map(|stage| stage.matrices).map(|value| &weight_of(&plain, value).name[..]);
+        let rotation = Rotation::choose(source, matrices, options.seed).filter(|_| options.rotate);
+
+        let mut result = source.clone();
+        rotation.iter().for_each(|rotation| rotation.describe(&mut result.metadata));
+        let model = brisq_models::build(&result, &limits)?;
+        let stages = split(&model);
+        let mut saved = Saved::new(folder, fingerprint(&model, types, options)?);
+        let resumed = saved.resume(|done| Some(stages.get(done.checked_sub(1)?)?.kept.iter().copied().collect()));
+        Ok(Self { result, model, types, rotation, stages, saved, resumed })
+    }
+
+    /// The sequences of the earlier run that this one goes on from, if there is one.
+    pub fn resumed_sequences(&self) -> Option<&[Vec<u32>]> {
+        self.resumed.as_ref().map(|resumed| &resumed.sequences[..])
+    }
+
+    /// Gives the model with its matrices rounded. Other tensors keep their types, even if [`Types`] names them.
+    ///
+    /// `listen` hears how many weights are done, and how many there are. Zero `threads` means one for each core. The
+    /// result reads from the folder: [`discard`](crate::discard) that once the result is written.
+    pub fn run(
+        mut self,
+        sequences: &[Vec<u32>],
+        threads: usize,
+        mut listen: impl FnMut(u64, u64) -> ControlFlow<()>,
+    ) -> Result<Source> {
+        if sequences.is_empty() || sequences.iter().any(|tokens| tokens.len() != self.model.tokens.bound()) {
+            return Err(Error::unfit("calibration needs sequences, all of the length that its options give"));
+        }
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(|error| Error::Threads(error.to_string()))?;
+        let (meter, path) = (Meter::default(), self.result.path().to_owned());
+        let weights =
+            |stages: &[Stage]| stages.iter().map(|stage| stage.weight_count(&self.model.graph)).sum::<usize>();
+        let total = weights(&self.stages) as u64;
+        meter.tick(weights(&self.stages[..self.resumed.as_ref().map_or(0, |resumed| resumed.stages_done)]), 100)?;
+        let outcome = meter.watch(&pool, || self.run_stages(sequences, threads, &meter), |done| listen(done, total));
+        if outcome.is_err() {
+            self.saved.discard_unless_resumable();
+        }
+        match outcome {
+            Err(Error::File(error)) => Err(error.in_file(path).into()),
+            outcome => outcome.map(|()| self.result),
+        }
+    }
+
+    fn run_stages(&mut self, sequences: &[Vec<u32>], threads: usize, meter: &Meter) -> Result<()> {
+        let count = threads.to_string();
+        let device_options: &[_] = if threads == 0 { &[] } else { &[("threads", &count[..])] };
+        let (first, streams, mut parts) = match self.resumed.take() {
+            Some(resumed) => (resumed.stages_done, resumed.streams, resumed.parts),
+            None => (0, vec![Default::default(); sequences.len()], Vec::new()),
+        };
+        let mut run = Run {
+            model: &self.model,
+            types: self.types,
+            rotation: self.rotation.as_ref(),
+            device: brisq_cpu::plugin().open(0, device_options)?,
+            meter,
+            sequences,
+            streams,
+            finished: Source::new(""),
+        };
+        let layer = |stage: &Stage| weight_of(&self.model, *stage.matrices.first()?).name.split('.').nth(1);
+        for (index, stage) in self.stages.iter().enumerate().skip(first) {
+            run.calibrate(stage)?;
+            let ends_layer = self.stages.get(index + 1).is_none_or(|next| layer(next) != layer(stage));
+            if ends_layer && run.finished.tensors().len() > 0 {
+                let finished = std::mem::replace(&mut run.finished, Source::new(""));
+                parts.push(self.saved.save(finished, index + 1, sequences, &run.streams)?);
+            }
+        }
+        for (name, tensor) in parts.iter().flat_map(Source::tensors) {
+            self.result.insert(name, tensor.clone());
+        }
+        Ok(())
+    }
+}
+
+fn fingerprint(model: &ModelGraph, types: &Types, options: &Options) -> Result<u32> {
+    let mut sum = crc32fast::Hasher::new();
+    let Options { sequence_len, text_identity, rotate, seed } = options;
+    sum.update(format!("{sequence_len} {text_identity:?} {rotate} {seed} {types:?}").as_bytes());
+    model.graph.nodes().for_each(|(_, node)| sum.update(format!("{:?} {}", node.op, node.ty).as_bytes()));
+    for weight in &model.weights {
+        sum.update(&weight.tensor.data()?);
+    }
+    Ok(sum.finalize())
+}

@@ -1,0 +1,65 @@
+//! Takes most of each block's mean out of a stage's rotated input, which frees Q2_0's levels to lie around zero.
+//!
+//! After a Hadamard rotation, the mean of 64 neighbours comes only from channels whose number is a multiple of 64. So
+//! it is enough to shrink those channels in the weight that makes them.
+
+use brisq_formats::Tensor;
+use tensor_ir::{DType, Graph, Op, Value};
+
+use crate::error::Result;
+
+const BLOCK: usize = 64;
+
+/// What is left of the mean. Less would lose those channels, and more would tie the levels down again.
+const KEPT: f32 = 0.25;
+pub(crate) const REMOVED: f32 = 1.0 - KEPT;
+
+/// The weight that scales each channel of `input` before its rotation, if nothing else depends on that weight.
+pub(crate) fn scaling_weight(graph: &Graph, input: Value, products: &[Value]) -> Option<Value> {
+    let readers = |value| graph.nodes().filter(move |(_, node)| node.operands.contains(&value)).count();
+    let only_operand = |value: Value, index: usize| {
+        graph.node(value).operands.get(index).copied().filter(|&operand| readers(operand) == 1)
+    };
+    let is_rotated = matches!(graph.node(input).op, Op::Hadamard(op) if op.block >= BLOCK);
+    let signed = only_operand(input, 0).filter(|&signed| graph.node(signed).op == Op::Mul);
+    let plain = only_operand(signed.filter(|_| is_rotated && readers(input) == products.len())?, 0)?;
+    match graph.node(plain).op {
+        Op::Norm(norm) if norm.width == graph.ty(input).cols => only_operand(plain, 1),
+        Op::Gated(_) => only_operand(only_operand(plain, 1).filter(|&up| graph.node(up).op == Op::MatMul)?, 1),
+        _ => None,
+    }
+}
+
+/// Whether [`shrink`] is exact for it.
+pub(crate) fn can_shrink(tensor: &Tensor) -> bool {
+    is_vector(tensor) || tensor.dtype() == DType::Q2_0
+}
+
+fn is_vector(tensor: &Tensor) -> bool {
+    tensor.value_count() == tensor.row_len()
+}
+
+/// Shrinks every 64th value of a norm's weight, or every 64th row of a matrix.
+pub(crate) fn shrink(tensor: &Tensor) -> Result<Tensor> {
+    let (dtype, data) = (tensor.dtype(), tensor.data()?);
+    if is_vector(tensor) {
+        let mut values = brisq_quant::decode_to_vec(dtype, &data)?;
+        values.iter_mut().step_by(BLOCK).for_each(|value| *value *= KEPT);
+        return Ok(Tensor::from_f32(&values).reshape(tensor.dims())?);
+    }
+    let mut bytes = data.to_vec();
+    for row in bytes.chunks_exact_mut(tensor.row_len() / dtype.block_len() * dtype.block_bytes()).step_by(BLOCK) {
+        let mut values = brisq_quant::decode_to_vec(dtype, row)?;
+        values.iter_mut().for_each(|value| *value *= KEPT);
+        brisq_quant::encode(dtype, &values, row)?;
+    }
+    Ok(Tensor::from_bytes(dtype, tensor.dims(), bytes)?)
+}
+
+/// What the shrunken weight would have made of inputs that were computed before it was shrunk.
+pub(crate) fn centre(inputs: &mut [f32]) {
+    for block in inputs.as_chunks_mut::<BLOCK>().0 {
+        let mean = block.iter().sum::<f32>() / BLOCK as f32;
+        block.iter_mut().for_each(|value| *value -= REMOVED * mean);
+    }
+}

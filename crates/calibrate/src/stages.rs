@@ -1,0 +1,110 @@
+//! A model's graph as stages. Each starts with the products of one input, and runs up to the next stage's input.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tensor_ir::{Graph, Op, Value};
+
+pub(crate) struct Stage {
+    /// The input of its products. The first stage has none, and only looks the tokens up.
+    pub(crate) input: Option<Value>,
+    /// Products with matrices that are to be rounded.
+    pub(crate) products: Vec<Value>,
+    /// Those matrices.
+    pub(crate) matrices: Vec<Value>,
+    /// What it computes, in order.
+    pub(crate) nodes: Vec<Value>,
+    /// What later stages read, of this one and of earlier ones.
+    pub(crate) kept: BTreeSet<Value>,
+}
+
+/// `is_rounded` judges a weight.
+pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool) -> Vec<Stage> {
+    let stage =
+        |input| Stage { input, products: Vec::new(), matrices: Vec::new(), nodes: Vec::new(), kept: BTreeSet::new() };
+    let mut stages = vec![stage(None)];
+    let mut stores: HashMap<Value, Value> = HashMap::new();
+    for (value, node) in graph.nodes().filter(|(_, node)| !node.operands.is_empty()) {
+        let mut place = stages.len() - 1;
+        match node.op {
+            Op::MatMul | Op::ExpertMatMul(_) if is_rounded(node.operands[1]) => {
+                // Other operands, such as the chosen experts, must exist when the stage starts.
+                let can_join = |stage: &Stage| {
+                    stage.input == Some(node.operands[0]) && node.operands[2..].iter().all(|&id| id < stage.products[0])
+                };
+                place = stages.iter().rposition(can_join).unwrap_or_else(|| {
+                    stages.push(stage(Some(node.operands[0])));
+                    stages.len() - 1
+                });
+                stages[place].products.push(value);
+                stages[place].matrices.push(node.operands[1]);
+            }
+            // A pool holds one sequence and lasts for one stage, so each attention stores its keys itself.
+            Op::StoreKv(_) => {
+                stores.insert(node.operands[0], value);
+                continue;
+            }
+            Op::Attention(_) => {
+                let store = stores.get(&node.operands[1]).filter(|store| !stages[place].nodes.contains(store));
+                stages[place].nodes.extend(store);
+            }
+            _ => {}
+        }
+        stages[place].nodes.push(value);
+    }
+    keep_what_is_read(graph, &mut stages);
+    stages
+}
+
+/// Also drops the nodes that lead to no product's input, such as those that finish the logits.
+fn keep_what_is_read(graph: &Graph, stages: &mut [Stage]) {
+    let mut wanted = BTreeSet::new();
+    for stage in stages.iter_mut().rev() {
+        stage.kept = wanted.clone();
+        let mut needed = Vec::new();
+        for &value in stage.nodes.iter().rev() {
+            let node = graph.node(value);
+            if wanted.remove(&value) || matches!(node.op, Op::StoreKv(_)) {
+                needed.push(value);
+                wanted.extend(node.operands.iter().filter(|&&operand| !graph.node(operand).operands.is_empty()));
+            }
+        }
+        needed.reverse();
+        stage.nodes = needed;
+        wanted.extend(stage.input);
+    }
+}
+
+impl Stage {
+    pub(crate) fn weight_count(&self, graph: &Graph) -> usize {
+        self.matrices.iter().map(|&matrix| graph.ty(matrix)).map(|ty| ty.rows.bound() * ty.cols).sum()
+    }
+
+    /// Whether its matrix is also the table that tokens are looked up in.
+    pub(crate) fn is_table(&self, graph: &Graph) -> bool {
+        graph.nodes().any(|(_, node)| node.op == Op::Gather && self.matrices.contains(&node.operands[0]))
+    }
+
+    /// The running sum that this stage's only product is added to, if it is: the model's residual stream.
+    pub(crate) fn residual(&self, graph: &Graph) -> Option<Value> {
+        let &[mut sum] = &self.products[..] else { return None };
+        for &value in &self.nodes {
+            let node = graph.node(value);
+            let (Op::Add, &[a, b]) = (node.op, &node.operands[..]) else { continue };
+            if a != sum && b != sum {
+                continue;
+            }
+            let mut other = if a == sum { b } else { a };
+            if graph.node(other).op == Op::Weight {
+                sum = value;
+                continue;
+            }
+            // The last layer picks the rows that get logits, which here are all.
+            if graph.node(other).op == Op::Gather && self.nodes.contains(&other) {
+                other = graph.node(other).operands[0];
+            }
+            let is_stored = !self.nodes.contains(&other) && !graph.node(other).operands.is_empty();
+            return (is_stored && graph.ty(other).cols == graph.ty(sum).cols).then_some(other);
+        }
+        None
+    }
+}

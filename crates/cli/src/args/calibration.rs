@@ -1,0 +1,51 @@
+//! The flags of `quantize --calibrate`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use brisq_tools::CalibrateOptions;
+
+use crate::text;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Calibration")]
+pub(crate) struct CalibrationArgs {
+    /// Round so that the model's outputs on this text change least, which Q2_0 needs and other types gain from. With
+    /// no file, the model writes its own text
+    #[arg(long, value_name = "TEXTFILE")]
+    calibrate: Option<Option<PathBuf>>,
+    /// The most tokens to calibrate on; more are better and take longer
+    #[arg(long, value_name = "N", requires = "calibrate", default_value_t = CalibrateOptions::default().tokens)]
+    calibration_tokens: usize,
+    /// Don't rotate the weights: a worse model, which readers older than prism.hadamard can run
+    #[arg(long, requires = "calibrate")]
+    no_rotate: bool,
+    /// Rotate the weights even if llama.cpp then can't open the file
+    #[arg(long, requires = "calibrate", conflicts_with = "no_rotate")]
+    rotate: bool,
+    /// The same seed gives the same file
+    #[arg(short, long, value_name = "N", requires = "calibrate", default_value_t = 0)]
+    seed: u64,
+}
+
+impl CalibrationArgs {
+    /// In `--calibrate MODEL OUT TYPE` the flag has taken the model for its text. This gives the model back.
+    pub(crate) fn take_model(&mut self) -> Option<PathBuf> {
+        let is_model =
+            |path: &mut PathBuf| path.is_dir() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
+        self.calibrate.as_mut()?.take_if(is_model)
+    }
+
+    pub(crate) fn text_file(&self) -> Option<&PathBuf> {
+        self.calibrate.as_ref()?.as_ref()
+    }
+
+    /// Nothing, unless calibration was asked for.
+    pub(crate) fn options(&self) -> Result<Option<CalibrateOptions>> {
+        let mut options = CalibrateOptions::default();
+        options.text = self.text_file().map(|file| text::read(file, text::CORPUS_LIMIT)).transpose()?;
+        (options.tokens, options.seed) = (self.calibration_tokens, self.seed);
+        options.rotate = (self.rotate || self.no_rotate).then_some(self.rotate);
+        Ok(self.calibrate.is_some().then_some(options))
+    }
+}

@@ -1,0 +1,53 @@
+//! Where a calibrated 1-bit or 2-bit model spends a few more bits.
+
+use brisq_formats::Source;
+use tensor_ir::DType;
+
+use crate::choice::bits;
+use crate::file_type::FileType;
+use crate::low_bit::is_low_bit;
+use crate::mix::layer_of;
+use crate::plan::dividing_type;
+use crate::quantize::QuantizeOptions;
+use crate::role::Role;
+
+/// How much the layers' matrices may grow.
+const GROWTH: f64 = 0.07;
+
+/// `options`, with a type for the output matrix and wider types for the matrices whose errors hurt most.
+pub(super) fn with_wider_types(source: &Source, file_type: FileType, options: &QuantizeOptions) -> QuantizeOptions {
+    let (mut options, target) = (QuantizeOptions { imatrix: None, ..options.clone() }, file_type.dtype);
+    if options.pure || !is_low_bit(target) {
+        return options;
+    }
+    // Rounded with feedback, four bits do for the output matrix what six do without.
+    let width = source.get("token_embd.weight").map_or(0, |embedding| embedding.row_len());
+    options.output_tensor_type.get_or_insert(dividing_type(DType::Q4_K, width));
+
+    let matrices = || source.tensors().filter(|(name, tensor)| Role::of(name, tensor, source) == Role::Matrix);
+    let layers = matrices().filter_map(|(name, _)| layer_of(name)).max().unwrap_or(0);
+    let mut ranked: Vec<_> =
+        matrices().filter_map(|(name, tensor)| Some((rank(name, layers)?, name, tensor))).collect();
+    ranked.sort_by_key(|&(rank, ..)| rank);
+    let mut spare_bits = GROWTH * bits(target) * matrices().map(|(_, tensor)| tensor.value_count() as f64).sum::<f64>();
+    for (_, name, tensor) in ranked {
+        let wider = if target == DType::Q1_0 { DType::Q2_0 } else { DType::Q3_K };
+        let [usual, wider] = [target, wider].map(|dtype| dividing_type(dtype, tensor.row_len()));
+        let cost = (bits(wider) - bits(usual)) * tensor.value_count() as f64;
+        if cost <= spare_bits {
+            spare_bits -= cost;
+            options.tensor_types.push((format!("^{}$", regex_lite::escape(name)), wider));
+        }
+    }
+    options
+}
+
+/// Attention's values come first, and then the feed-forward outputs, from both ends of the model inwards.
+fn rank(name: &str, last_layer: usize) -> Option<usize> {
+    let layer = layer_of(name)?;
+    if name.contains("attn_v.") {
+        Some(0)
+    } else {
+        name.contains("ffn_down").then(|| 1 + usize::min(2 * layer + 1, 2 * (last_layer - layer)))
+    }
+}

@@ -1,0 +1,166 @@
+//! Rounding of a model so that it behaves most as before, on some text.
+
+mod mix;
+mod text;
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use brisq::{LoadOptions, Tokenizer};
+use brisq_calibrate::{Calibration, Types};
+use brisq_formats::{Output, Source};
+use tensor_ir::DType;
+
+use crate::error::{Error, Result};
+use crate::event::{Event, Summary, Task};
+use crate::file_type::FileType;
+use crate::plan::Plan;
+use crate::quantize::{QuantizeOptions, quantize};
+use crate::{check_weights, choice, low_bit};
+
+/// The architectures whose rotated files llama.cpp opens.
+const ROTATED_BY_DEFAULT: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe"];
+
+const LONGEST_SEQUENCE: usize = 512;
+
+/// How [`calibrate`] works.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CalibrateOptions {
+    /// Text like that which the model will meet. With none, the model writes its own.
+    pub text: Option<String>,
+    /// The most tokens of it to use. More give a better model, in proportionally more time. Default 24,576.
+    pub tokens: usize,
+    /// Whether to store the matrices rotated, which is much better at few bits, and which older readers misread.
+    /// The default is to rotate the architectures for which llama.cpp reads that.
+    pub rotate: Option<bool>,
+    /// Chooses the rotation, the parts of the text, and what the model writes.
+    pub seed: u64,
+}
+
+impl Default for CalibrateOptions {
+    fn default() -> Self {
+        Self { text: None, tokens: 24_576, rotate: None, seed: 0 }
+    }
+}
+
+/// Like [`quantize`], but each matrix is rounded so that the model's outputs on some text change least.
+///
+/// Finished layers are kept in the folder `OUTPUT.resume` until the output is written, and the same call goes on from
+/// them. A model whose weights `file_type` holds exactly is just stored. An importance matrix is not used.
+pub fn calibrate(
+    source: &Source,
+    output: impl AsRef<Path>,
+    file_type: FileType,
+    options: &QuantizeOptions,
+    calibration: &CalibrateOptions,
+    mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
+) -> Result<Summary> {
+    let output = output.as_ref();
+    Output::check(
+        output,
+        source.paths().chain(options.imatrix.iter().flat_map(|imatrix| imatrix.paths()).map(PathBuf::as_path)),
+    )?;
+    let Some(widened) = calibrated_options(source, file_type, options)? else {
+        log::warn!("{file_type} needs no calibration for this model, whose weights it keeps");
+        return quantize(source, output, file_type, options, on_event);
+    };
+    if options.imatrix.is_some() {
+        log::warn!("calibration measures more than an importance matrix holds, so that is not used");
+    }
+    let plan = choice::plan(source, file_type, &widened)?;
+    plan.announce(&mut on_event)?;
+    let types: Types = low_bit::quantized(plan.steps()).map(|step| (step.name.to_owned(), step.to)).collect();
+
+    let mut folder = output.as_os_str().to_owned();
+    folder.push(".resume");
+    let folder = Path::new(&folder);
+    let calibrated = run(source, &types, folder, options.threads, calibration, &mut on_event);
+    let summary = calibrated.and_then(|calibrated| {
+        let wanted = |name: &str| plan.steps().iter().find(|step| step.name == name).map(|step| step.to);
+        let finished = Plan::new(&calibrated, |name, tensor| Ok(wanted(name).unwrap_or(tensor.dtype())))?;
+        finished.write(output, file_type.id_for(source), options.threads, on_event)
+    });
+    match summary {
+        Ok(summary) => {
+            brisq_calibrate::discard(folder);
+            Ok(Summary { input_bytes: source.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum(), ..summary })
+        }
+        Err(error) if folder.exists() => {
+            log::warn!("the finished layers are in {}; the same command goes on from them", folder.display());
+            Err(error)
+        }
+        failure => failure,
+    }
+}
+
+/// Like [`tensor_types`](crate::tensor_types), for what [`calibrate`] would write.
+pub fn calibrated_types(
+    source: &Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+) -> Result<Vec<(String, DType)>> {
+    choice::tensor_types(source, file_type, calibrated_options(source, file_type, options)?.as_ref().unwrap_or(options))
+}
+
+/// Nothing if there is no loss to calibrate away.
+fn calibrated_options(
+    source: &Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+) -> Result<Option<QuantizeOptions>> {
+    let loses = low_bit::loses_in_rounding(choice::plan(source, file_type, options)?.steps())?;
+    Ok(loses.then(|| mix::with_wider_types(source, file_type, options)))
+}
+
+fn run(
+    source: &Source,
+    types: &Types,
+    folder: &Path,
+    threads: usize,
+    wishes: &CalibrateOptions,
+    on_event: &mut impl FnMut(Event<'_>) -> ControlFlow<()>,
+) -> Result<Source> {
+    let description = brisq_models::describe(source)?;
+    if brisq_models::Recipe::of(source)?.pooling.is_some() {
+        let message = "only a model that generates text can be calibrated; quantize this one without --calibrate";
+        return Err(brisq_formats::Error::new(message).in_file(source.path()).into());
+    }
+    let tokenizer = Tokenizer::open(source.path(), &LoadOptions::default())?;
+    let amount =
+        text::Amount::new(wishes.tokens, description.trained_context.min(LONGEST_SEQUENCE), description.width)?;
+    let given = wishes.text.as_ref().map(|text| text::sample(&tokenizer, text, amount, wishes.seed)).transpose()?;
+    check_weights(source)?;
+
+    let mut options = brisq_calibrate::Options::default();
+    (options.sequence_len, options.seed) = (amount.sequence_len, wishes.seed);
+    options.text_identity = given.as_ref().map_or_else(|| vec![amount.sequences as u32], |given| given.concat());
+    options.rotate = wishes.rotate.unwrap_or(ROTATED_BY_DEFAULT.contains(&description.architecture));
+    if !options.rotate && wishes.rotate.is_none() {
+        let architecture = description.architecture;
+        log::warn!("llama.cpp opens no rotated {architecture} model; --rotate makes a better file, for brisq alone");
+    }
+    let calibration = Calibration::new(source, types, &options, folder)?;
+    let mut report = |task, done, total| on_event(Event::Task { task, done, total });
+    let sequences = match (calibration.resumed_sequences(), given) {
+        (Some(resumed), _) => {
+            log::warn!("resuming from {}", folder.display());
+            resumed.to_vec()
+        }
+        (None, Some(given)) => given,
+        (None, None) => text::write(source.path(), amount, wishes.seed, threads, |done, total| {
+            report(Task::WritingText, done, total)
+        })?,
+    };
+    Ok(calibration.run(&sequences, threads, |done, total| report(Task::Calibrating, done, total))?)
+}
+
+impl From<brisq_calibrate::Error> for Error {
+    fn from(error: brisq_calibrate::Error) -> Self {
+        match error {
+            brisq_calibrate::Error::Cancelled => Self::Cancelled,
+            brisq_calibrate::Error::File(error) => error.into(),
+            other => Self::Calibration(other.to_string()),
+        }
+    }
+}

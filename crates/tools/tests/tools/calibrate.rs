@@ -1,0 +1,166 @@
+//! Calibrated models against the float ones that they came from, and against plain rounding.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use brisq_formats::Source;
+use brisq_tools::{CalibrateOptions, Error, Event, FileType, QuantizeOptions, calibrate, calibrated_types, quantize};
+use tensor_ir::DType::{self, *};
+
+use crate::lora::{logits_of_tokens, saved};
+use crate::{model, run, tensor, testdata, values};
+
+fn open(name: &str) -> Source {
+    brisq_models::open(testdata(name)).unwrap()
+}
+
+/// Seeded letters, since the models' weights are random too.
+fn options() -> CalibrateOptions {
+    let letters = std::iter::successors(Some(1_u32), |state| Some(state.wrapping_mul(1_664_525) ^ 1_013_904_223));
+    let mut options = CalibrateOptions::default();
+    options.text = Some(letters.map(|state| char::from(32 + (state >> 16) as u8 % 95)).take(3000).collect());
+    options.tokens = 1024;
+    options
+}
+
+fn calibrated(source: &Source, file_type: FileType, options: &CalibrateOptions) -> Result<Source, String> {
+    let plain = QuantizeOptions::default();
+    Ok(run(|output, on_event| calibrate(source, output, file_type, &plain, options, on_event))?.model)
+}
+
+fn plain(source: &Source, file_type: FileType) -> Source {
+    run(|output, on_event| quantize(source, output, file_type, &QuantizeOptions::default(), on_event)).unwrap().model
+}
+
+/// The squared error of `model`'s logits, over enough tokens that no one choice of experts decides it.
+fn error(model: &Source, float: &Source) -> f32 {
+    let folder = tempfile::tempdir().unwrap();
+    let logits = |path: &Path| logits_of_tokens(path, &[], 240);
+    let actual = logits(&saved(model, folder.path(), "model.gguf"));
+    actual.iter().zip(logits(float.path())).map(|(a, b)| (a - b).powi(2)).sum()
+}
+
+#[track_caller]
+fn assert_beats_plain_rounding(name: &str, file_type: FileType, options: &CalibrateOptions) -> Source {
+    let source = open(name);
+    let result = calibrated(&source, file_type, options).unwrap();
+    let (ours, plain) = (error(&result, &source), error(&plain(&source, file_type), &source));
+    assert!(ours < plain, "{name} in {file_type}: {ours} against {plain}");
+    result
+}
+
+#[test]
+fn every_kind_of_layer_gains() {
+    for name in ["qwen2", "qwen3moe", "qwen35", "qwen35.hadamard.gguf", "gemma4", "gpt-oss", "phi3"] {
+        assert_beats_plain_rounding(name, FileType::Q4_0, &options());
+    }
+}
+
+#[test]
+fn every_kind_of_type_gains() {
+    for file_type in [FileType::Q1_0, FileType::Q2_0, FileType::Q3_K_S] {
+        assert_beats_plain_rounding("qwen3", file_type, &options());
+    }
+}
+
+#[test]
+fn rotation_is_written_where_llama_cpp_reads_it_or_as_asked() {
+    let cases =
+        [("llama", None, true), ("llama", Some(false), false), ("gemma3", None, false), ("gemma3", Some(true), true)];
+    for (name, rotate, is_rotated) in cases {
+        let mut options = options();
+        options.rotate = rotate;
+        let result = assert_beats_plain_rounding(name, FileType::Q2_0, &options);
+        assert_eq!(result.metadata.contains("prism.hadamard.version"), is_rotated, "{name} {rotate:?}");
+    }
+}
+
+#[test]
+fn a_model_writes_its_own_text() {
+    let mut options = options();
+    options.text = None;
+    assert_beats_plain_rounding("llama.gguf", FileType::Q2_0, &options);
+}
+
+fn write(output: &Path, seed: u64, threads: usize, mut goes_on: impl FnMut(u64) -> bool) -> Result<Vec<u8>, Error> {
+    let (mut calibration, mut quantizing) = (options(), QuantizeOptions::default());
+    (calibration.seed, quantizing.threads) = (seed, threads);
+    calibrate(&open("llama.gguf"), output, FileType::Q2_0, &quantizing, &calibration, |event| match event {
+        Event::Task { done, .. } if !goes_on(done) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    })?;
+    Ok(std::fs::read(output).unwrap())
+}
+
+#[test]
+fn the_seed_alone_decides_the_bytes_even_after_an_interruption() {
+    let folder = tempfile::tempdir().unwrap();
+    let (output, work) = (folder.path().join("out.gguf"), folder.path().join("out.gguf.resume"));
+    let whole = write(&output, 1, 1, |_| true).unwrap();
+    assert_ne!(whole, write(&output, 2, 1, |_| true).unwrap());
+    std::fs::remove_file(&output).unwrap();
+
+    // A folder where the second layer's file belongs stops the work there, as a full disk would.
+    let interrupt = |seed| {
+        std::fs::create_dir_all(work.join("part-1.gguf")).unwrap();
+        assert!(write(&output, seed, 2, |_| true).is_err() && !output.exists());
+        std::fs::remove_dir(work.join("part-1.gguf")).unwrap();
+    };
+    let finish = || {
+        let mut start = None;
+        let bytes = write(&output, 1, 3, |done| *start.get_or_insert(done) <= done).unwrap();
+        assert!(bytes == whole && !work.exists());
+        std::fs::remove_file(&output).unwrap();
+        start.unwrap()
+    };
+    interrupt(1);
+    assert!(finish() > 0);
+    interrupt(2);
+    finish();
+    interrupt(1);
+    std::fs::write(work.join("part-0.gguf"), "GGUF").unwrap();
+    finish();
+
+    assert!(matches!(write(&output, 1, 1, |_| false), Err(Error::Cancelled)) && !output.exists());
+}
+
+#[test]
+fn ternary_weights_are_kept_exactly() {
+    let mut source = open("llama.gguf");
+    let matrices = source.tensors().filter(|(_, tensor)| tensor.dims().len() == 2);
+    for (name, dims) in Vec::from_iter(matrices.map(|(name, tensor)| (name.to_owned(), tensor.dims().to_vec()))) {
+        source.insert(name, tensor(F16, &dims, |at| [0.25, 0.0, -0.25, 0.25, 0.0][at * at % 5]));
+    }
+    let result = calibrated(&source, FileType::Q2_0, &options()).unwrap();
+    assert!(result.tensors().all(|(name, tensor)| values(tensor) == values(source.get(name).unwrap())));
+    assert_eq!(result.get("blk.0.ffn_up.weight").unwrap().dtype(), Q2_0);
+}
+
+#[test]
+fn bad_input_is_named() {
+    let (mut source, mut short) = (open("llama.gguf"), options());
+    short.text = Some("Too short.".into());
+    assert!(calibrated(&source, FileType::Q2_0, &short).unwrap_err().contains("needs at least 1024"));
+
+    source.insert(
+        "blk.1.ffn_up.weight",
+        tensor(F16, &[128, 256], |at| if at == 9000 { f32::NAN } else { (at as f32).sin() }),
+    );
+    assert!(calibrated(&source, FileType::Q2_0, &options()).unwrap_err().contains("blk.1.ffn_up.weight holds NaN"));
+}
+
+#[test]
+fn extra_bits_go_to_values_and_to_the_outer_layers() {
+    let shapes = [("attn_v", [256, 2]), ("ffn_up", [256, 26]), ("ffn_down", [256, 8])];
+    let names: Vec<_> =
+        (0..6).flat_map(|layer| shapes.map(|(kind, dims)| (format!("blk.{layer}.{kind}.weight"), dims))).collect();
+    let mut shapes: Vec<(&str, &[usize])> = names.iter().map(|(name, dims)| (&name[..], &dims[..])).collect();
+    shapes.push(("token_embd.weight", &[256, 4]));
+    let types = calibrated_types(&model(F16, &shapes), FileType::Q2_0, &QuantizeOptions::default()).unwrap();
+    let of = |kind: &str| -> Vec<DType> {
+        types.iter().filter(|(name, _)| name.contains(kind)).map(|pair| pair.1).collect()
+    };
+    // Seven percent of 216 rows at 2.25 bits pay for 28 rows at 1.1875 more.
+    assert_eq!((of("attn_v"), of("ffn_up"), of("token_embd")), (vec![Q3_K; 6], vec![Q2_0; 6], vec![Q4_K]));
+    assert_eq!(of("ffn_down"), [Q3_K, Q2_0, Q2_0, Q2_0, Q2_0, Q3_K]);
+}
