@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
+use brisq_conformance::compile_with_filler;
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
-use tensor_ir::{Bytes, DType, Device, Graph, Op, PAGE_TOKENS, Program, Result, Usage, op};
+use tensor_ir::{DType, Device, Graph, Op, PAGE_TOKENS, Program, Result, op};
 
 const WIDTH: usize = 2048;
 const ROWS: usize = 4096;
@@ -15,20 +16,6 @@ fn device() -> Device {
     brisq_cpu::plugin().open(0, &[]).expect("the CPU is there")
 }
 
-/// Compiles a graph whose weights are bytes that read as ordinary, finite scales in every type.
-fn compile(device: &Device, graph: &Graph) -> Result<Program> {
-    let tensor = |(_, spec): (_, tensor_ir::TensorSpec)| match spec.usage() {
-        Usage::State => device.allocate(&spec),
-        _ => device
-            .upload(&spec, Bytes::from((0..spec.ty().bytes()).map(|i| 0x20 + (i % 23) as u8).collect::<Vec<u8>>())),
-    };
-    device.compile(graph, &graph.tensors().map(tensor).collect::<Result<Vec<_>>>()?)
-}
-
-fn fill(values: &mut [f32]) {
-    values.iter_mut().enumerate().for_each(|(i, value)| *value = (i as f32).sin());
-}
-
 /// Matmuls in turn, each with its activations prepared anew.
 fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result<Program> {
     let mut graph = Graph::new();
@@ -37,9 +24,7 @@ fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result
         let (input, weight) = (graph.add(op::Scale::new(0.5), &[x])?, graph.weight(dtype, ROWS, WIDTH)?);
         graph.add(Op::MatMul, &[input, weight])?;
     }
-    let mut program = compile(device, &graph)?;
-    fill(program.input(x)?);
-    Ok(program)
+    compile_with_filler(device, &graph)
 }
 
 /// One token is measured in bytes of weights, and batches in multiply-adds.
@@ -83,10 +68,8 @@ fn attention_layers(device: &Device, dtype: DType, tokens: usize, layers: usize)
         graph.add(op::StoreKv::new(KV_HEADS), &[keys, values, entries, entries, slots])?;
         graph.add(op::Attention::new(HEADS, KV_HEADS, 0.088, 0.0), &[queries, keys, values, list, spans])?;
     }
-    let mut program = compile(device, &graph)?;
-    program.set(stored, DEPTH)?;
-    for (floats, ids) in [(entries, slots), (queries, list)] {
-        fill(program.input(floats)?);
+    let mut program = compile_with_filler(device, &graph)?;
+    for ids in [slots, list] {
         program.input(ids)?.iter_mut().zip(0u32..).for_each(|(id, index)| *id = index);
     }
     program.input(spans)?.as_chunks_mut().0.fill([0, 0, DEPTH as u32]);

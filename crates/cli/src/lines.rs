@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::text::{self, PROMPT_LIMIT, STDIN};
+use crate::text::{PROMPT_LIMIT, STDIN};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -122,7 +122,7 @@ impl Lines {
     fn finish_line(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<Line> {
         let text = match encoding {
             Encoding::Utf8 => str::from_utf8(bytes).ok().context("it is not UTF-8; save it as UTF-8 text")?.to_owned(),
-            Encoding::Utf16(unit) => text::utf16(bytes, unit)?,
+            Encoding::Utf16(unit) => brisq_formats::decode_utf16(bytes, unit)?,
         };
         self.finished_lines += 1;
         // Files that were joined have a mark at the start of each.

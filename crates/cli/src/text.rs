@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use brisq_formats::decode_utf16;
 
 /// Several times what the longest contexts hold.
 pub(crate) const PROMPT_LIMIT: u64 = 32 << 20;
@@ -40,8 +41,8 @@ fn read_with(path: &Path, limit: u64, decode: fn(Vec<u8>) -> Result<String>) -> 
 
 fn as_meant(bytes: Vec<u8>) -> Result<String> {
     let text = match bytes[..] {
-        [0xFF, 0xFE, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] => utf16(&bytes, u16::from_be_bytes)?,
+        [0xFF, 0xFE, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
+        [0xFE, 0xFF, ..] => decode_utf16(&bytes, u16::from_be_bytes)?,
         _ => utf8(bytes)?,
     };
     ensure!(!text.contains('\0'), "it holds zero bytes, which text doesn't; save it as UTF-8 text");
@@ -55,11 +56,6 @@ fn utf8(bytes: Vec<u8>) -> Result<String> {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         anyhow!("line {} is not UTF-8; save it as UTF-8 text", valid.split(|&byte| byte == b'\n').count())
     })
-}
-
-pub(crate) fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let units: Option<Vec<u16>> = bytes.chunks(2).map(|pair| pair.try_into().ok().map(unit)).collect();
-    units.and_then(|units| String::from_utf16(&units).ok()).context("its UTF-16 is damaged; save it as UTF-8 text")
 }
 
 /// Whether backslashes in texts are escapes. As in llama.cpp, those in arguments are by default.

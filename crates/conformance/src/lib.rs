@@ -15,6 +15,7 @@
 mod bounds;
 mod cases;
 mod compare;
+mod filler;
 mod interpreter;
 mod play;
 mod random;
@@ -24,6 +25,7 @@ mod weights;
 
 use tensor_ir::Device;
 
+pub use filler::compile_with_filler;
 pub use interpreter::Interpreter;
 pub use report::{Outcome, Report};
 

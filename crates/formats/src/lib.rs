@@ -30,4 +30,4 @@ pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use output::Output;
 pub use source::Source;
 pub use tensor::Tensor;
-pub use text::{decode_text, read_json, read_text};
+pub use text::{decode_text, decode_utf16, read_json, read_text};

@@ -71,7 +71,8 @@ fn decode(bytes: Vec<u8>) -> Result<String> {
     Ok(text)
 }
 
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
+/// Decodes UTF-16 whose byte order is known: `unit` is [`u16::from_le_bytes`] or [`u16::from_be_bytes`].
+pub fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
     text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| Error::new("its UTF-16 is invalid; save the file as UTF-8"))

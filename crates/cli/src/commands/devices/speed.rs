@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tensor_ir::op::{Norm, NormKind};
-use tensor_ir::{Bytes, DType, Device, Graph, Op, Program, Result};
+use tensor_ir::{DType, Device, Graph, Op, Program, Result};
 
 const WIDTH: usize = 2048;
 const ROWS: usize = 4096;
@@ -33,8 +33,7 @@ pub(super) fn measure(device: &Device, dtype: DType) -> Result<Speed> {
 /// Matmuls that widen and narrow in turn, each waiting for the one before.
 fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result<Program> {
     let mut graph = Graph::new();
-    let input = graph.input(DType::F32, tokens, WIDTH)?;
-    let mut x = input;
+    let mut x = graph.input(DType::F32, tokens, WIDTH)?;
     for _ in 0..count {
         let cols = graph.ty(x).cols;
         let normal = graph.add(Norm::new(NormKind::Rms, cols, 1e-5), &[x])?;
@@ -42,16 +41,7 @@ fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result
         x = graph.add(Op::MatMul, &[normal, weight])?;
     }
     graph.output(x)?;
-    // These bytes read as ordinary, finite scales in every type.
-    let pattern: Vec<u8> = (0x20..0x37).collect();
-    let upload = |(_, spec): (_, tensor_ir::TensorSpec)| {
-        let mut bytes = pattern.repeat(spec.ty().bytes().div_ceil(pattern.len()));
-        bytes.truncate(spec.ty().bytes());
-        device.upload(&spec, Bytes::from(bytes))
-    };
-    let mut program = device.compile(&graph, &graph.tensors().map(upload).collect::<Result<Vec<_>>>()?)?;
-    program.input(input)?.iter_mut().zip(0..).for_each(|(value, index): (&mut f32, u32)| *value = (index as f32).sin());
-    Ok(program)
+    brisq_conformance::compile_with_filler(device, &graph)
 }
 
 /// The mean time of a run, after one that warms up.
