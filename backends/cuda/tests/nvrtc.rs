@@ -4,7 +4,6 @@ use brisq_simt::{Compiler, Dialect, Library, Source};
 use brisq_stand_in::{library_or_skip, samples};
 
 const DIALECTS: [Dialect; 2] = [Dialect::Cuda, Dialect::CudaTensorCores];
-const CAPABILITIES: [u32; 7] = [75, 80, 86, 89, 90, 100, 120];
 
 fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
     let Some(file) = library_or_skip("BRISQ_TEST_NVRTC") else { return };
@@ -25,12 +24,19 @@ fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
 #[test]
 fn some_kernels_build_without_spills() {
     let chosen = Source::all(&DIALECTS).into_iter().filter(|source| samples(&source.name));
-    builds_without_spills(chosen.zip(CAPABILITIES.into_iter().cycle()));
+    builds_without_spills(chosen.zip(CAPABILITIES.iter().copied().cycle()));
 }
 
-#[test]
-#[ignore = "makes over a thousand builds"]
-fn every_kernel_builds_without_spills_for_every_gpu() {
-    let sources = Source::all(&DIALECTS);
-    builds_without_spills(sources.into_iter().flat_map(|source| CAPABILITIES.map(|gpu| (source.clone(), gpu))));
+/// A test for each GPU, so that one can be run alone.
+macro_rules! every_kernel_builds_without_spills {
+    ($($name:ident: $capability:literal),*) => {
+        const CAPABILITIES: &[u32] = &[$($capability),*];
+        $(#[test]
+        #[ignore = "makes over a hundred builds"]
+        fn $name() {
+            builds_without_spills(Source::all(&DIALECTS).into_iter().map(|source| (source, $capability)));
+        })*
+    };
 }
+
+every_kernel_builds_without_spills!(sm_75: 75, sm_80: 80, sm_86: 86, sm_89: 89, sm_90: 90, sm_100: 100, sm_120: 120);

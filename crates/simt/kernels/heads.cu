@@ -1,3 +1,6 @@
+// An infinite key or value would make NaNs of all later tokens.
+DEVICE u16 to_finite_half(float v) { return to_half(v > 65504.0f ? 65504.0f : v < -65504.0f ? -65504.0f : v); }
+
 // A warp takes a head, 32 values at a time, which is a block of a Q8_0 page.
 KERNEL {
     const u32 row = BLOCK_Y;
@@ -47,11 +50,11 @@ KERNEL {
         if (is_query) {
             set_value(y, p.y, row, head * segment.dim + d, value);
         } else if (pool.scales_at == 0) {
-            ((u16*)page)[index] = to_half(value);
+            ((u16*)page)[index] = to_finite_half(value);
         } else {
             const float scale = reduce_lanes<MAX>(fabsf(value)) / 127.0f;
             ((i8*)page)[index] = (i8)round_to_code(value, scale);
-            if (LANE == 0) ((u16*)(page + pool.scales_at))[index / 32] = to_half(scale);
+            if (LANE == 0) ((u16*)(page + pool.scales_at))[index / 32] = to_finite_half(scale);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What both backends are held to. Each check panics if it fails, or if the backend leaks.
 
+use tensor_ir::op::StoreKv;
 use tensor_ir::{Bytes, DType, Device, ErrorKind, Graph, Op, Plugin, Program, Result, Symbol, Value};
 
 use crate::StandIn;
@@ -39,6 +40,7 @@ macro_rules! driver_tests {
             a_warm_run_is_one_submission_and_one_wait
             any_thread_can_use_a_device
             long_copies_arrive_whole
+            huge_keys_and_values_stay_finite
             more_rows_than_a_grid_holds_are_computed
             any_allocation_may_fail
             the_device_may_be_lost_at_any_call
@@ -142,6 +144,23 @@ pub fn long_copies_arrive_whole(_: &StandIn, plugin: Plugin) {
         state.read_row(row, &mut read).unwrap();
         assert!(read == expected, "row {row} is wrong");
     }
+}
+
+/// They are stored as the largest halves, as on the CPU.
+pub fn huge_keys_and_values_stay_finite(_: &StandIn, plugin: Plugin) {
+    let stored_page = || -> Result<Vec<u8>> {
+        let (device, mut graph) = (open(plugin, 0, &[])?, Graph::new());
+        let [keys, values] = [graph.state(DType::F16, 1, 64)?, graph.state(DType::F16, 1, 64)?];
+        let (entry, slot) = (graph.input(DType::F32, 1, 2)?, graph.input(DType::I32, 1, 1)?);
+        graph.add(StoreKv::new(1), &[keys, values, entry, entry, slot])?;
+        let pools = graph.tensors().map(|(_, spec)| device.allocate(&spec)).collect::<Result<Vec<_>>>()?;
+        let (mut program, mut page) = (device.compile(&graph, &pools)?, vec![0; 128]);
+        program.input::<f32>(entry)?.copy_from_slice(&[1e6, -1e6]);
+        program.input::<u32>(slot)?.fill(0);
+        program.run()?;
+        pools[1].read_row(0, &mut page).map(|()| page)
+    };
+    assert_eq!(stored_page().unwrap()[..4], [0xFF, 0x7B, 0xFF, 0xFB]);
 }
 
 /// A grid is at most 65,535 blocks tall.

@@ -25,6 +25,11 @@ INLINE float4 turned_quad(Head head, uint d) {
     return (float4)(turned(head, d), turned(head, d + 1), turned(head, d + 2), turned(head, d + 3));
 }
 
+// An infinite key or value would make NaNs of all later tokens.
+INLINE void store_finite_half(float v, uint index, global uint *words) {
+    vstore_half_rte(fabs(v) > 65504.0f ? copysign(65504.0f, v) : v, index, (global half *)words);
+}
+
 // `start` is the index of the head's first value in the page.
 INLINE void store_rounded(local Rounding *scratch, Head head, global uint *page, uint scales_at, uint start) {
     for (uint first = 0; first < head.dim; first += 4 * THREADS) {
@@ -32,7 +37,7 @@ INLINE void store_rounded(local Rounding *scratch, Head head, global uint *page,
         const Codes own = round_quad(scratch, turned_quad(head, d));
         SYNC;
         if (d < head.dim) page[i / 4] = as_uint(own.codes);
-        if (d < head.dim && d % 32 == 0) vstore_half_rte(own.scale, i / 32, (global half *)(page + scales_at));
+        if (d < head.dim && d % 32 == 0) store_finite_half(own.scale, i / 32, page + scales_at);
     }
 }
 
@@ -69,5 +74,5 @@ KERNEL(IN(uint) run, IN(float) queries, IN(float) keys, IN(float) values, IN(flo
         store_rounded(&scratch, head, page, pool.scales_at, start);
         return;
     }
-    for (uint d = THREAD; d < head.dim; d += THREADS) vstore_half_rte(turned(head, d), start + d, (global half *)page);
+    for (uint d = THREAD; d < head.dim; d += THREADS) store_finite_half(turned(head, d), start + d, page);
 }
