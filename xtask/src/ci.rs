@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, built_files, cargo, command, copy_into, root, step};
 use crate::workspace::{Workspace, files};
-use crate::{arm, avx512, capi, dist, opencl, openvino, outside, plugin, publishing, simt, sycl, tidy, vulkan};
+use crate::{arm, avx512, capi, dist, no_cpu, opencl, openvino, outside, plugin, publishing, simt, sycl, tidy, vulkan};
 
 const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const TINY_MODEL: &str = "testdata/models/qwen3-q1_0.gguf";
@@ -46,6 +46,9 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
         step("OpenCL", || opencl::run(tier))?;
         step("OpenVINO", || openvino::run(tier))?;
         step("Vulkan", || vulkan::run(tier))?;
+        if tier == Tier::Full {
+            step("no CPU backend", no_cpu::run)?;
+        }
         step("Arm under qemu", arm::run)?;
     }
 
@@ -112,8 +115,13 @@ fn generated(name: &str, path: &'static str) -> Result<PathBuf> {
 }
 
 fn answers_a_question(brisq: &Path) -> Result<()> {
+    answers_with(&mut run_command(brisq))
+}
+
+/// `run` is a [`run_command`].
+pub(crate) fn answers_with(run: &mut Command) -> Result<()> {
     let question = "What is the capital of France?";
-    let reply = run_command(brisq).args(["-hf", REAL_MODEL, "-p", question, "-n", "64"]).read()?;
+    let reply = run.args(["-hf", REAL_MODEL, "-p", question, "-n", "64"]).read()?;
     println!("{}", reply.trim());
     ensure!(reply.contains("Paris"), "{REAL_MODEL} didn't say Paris");
     Ok(())
@@ -141,7 +149,7 @@ fn plugin_matches(default: &Path, scratch: &Path) -> Result<()> {
 
     copy_into(&plugin::build("cpu", "dev")?, &folder)?;
     cpu_tools_are_only_in(default, &bare)?;
-    let (linked, loaded) = (generate(default).read()?, generate(&bare).read()?);
+    let (linked, loaded) = (generate(default).args(["--device", "cpu"]).read()?, generate(&bare).read()?);
     ensure!(!linked.trim().is_empty(), "{TINY_MODEL} generated nothing");
     ensure!(loaded == linked, "the plugin generated {loaded:?}, but the linked backend {linked:?}");
     Ok(())
@@ -174,7 +182,7 @@ fn installs(prefix: &Path) -> Result<()> {
 }
 
 /// A greedy `brisq run`, away from the checkout and from any plugins of the user's.
-fn run_command(brisq: &Path) -> Command {
+pub(crate) fn run_command(brisq: &Path) -> Command {
     let mut run = command(brisq);
     run.current_dir(std::env::temp_dir()).env_remove("BRISQ_BACKEND_DIR").args(["run", "--temp", "0"]);
     run

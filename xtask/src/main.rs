@@ -9,6 +9,7 @@ mod cross;
 mod debian;
 mod dist;
 mod downloads;
+mod no_cpu;
 mod opencl;
 mod openvino;
 mod outside;
@@ -40,6 +41,7 @@ usage: cargo xtask COMMAND
   capi                     Checks the C header, and builds and runs C programs on the libraries
   header                   Writes the C header again
   sycl [--full]            Tests the SYCL backend on Intel's CPU runtime, installing icpx if it is missing
+  no-cpu                   Has a build without the CPU backend answer a question, on Vulkan and on OpenCL
   ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path
   dist [OPTIONS]           Builds an archive for a target, and prints its path; see `dist --help`
@@ -77,6 +79,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["header"] => capi::write_header()?,
         ["sycl"] => sycl::run(ci::Tier::Quick)?,
         ["sycl", "--full"] => sycl::run(ci::Tier::Full)?,
+        ["no-cpu"] => no_cpu::run()?,
         ["tidy"] => tidy::run()?,
         ["types", folder, text, chunks] => types::run(folder, text, chunks)?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),

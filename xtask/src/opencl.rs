@@ -1,5 +1,7 @@
 //! `cargo xtask opencl`: the OpenCL backend against the conformance suite, on Intel's CPU runtime and on Oclgrind.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::ci::Tier;
@@ -12,8 +14,13 @@ pub(crate) const DEVICE_TESTS: &str = "on_opencl::";
 pub(crate) fn run(tier: Tier) -> Result<()> {
     let mut tests = cargo("test --workspace --test opencl --");
     tests.args((tier == Tier::Full).then_some("--include-ignored")).env("BRISQ_TEST_STRICT", "1");
-    // It runs on AMD's processors too.
+    give_driver(&mut tests)?;
+    tests.run()
+}
+
+/// Makes Intel's CPU runtime the only driver. It runs on AMD's processors too.
+pub(crate) fn give_driver(user: &mut Command) -> Result<()> {
     let runtime = conda("intel-opencl", &["intel-opencl-rt=2026.2"])?;
-    tests.env("OCL_ICD_VENDORS", runtime.join("etc/OpenCL/vendors"));
-    tests.env("BRISQ_KERNEL_CACHE", runtime.join("kernels")).run()
+    user.env("OCL_ICD_VENDORS", runtime.join("etc/OpenCL/vendors")).env("BRISQ_KERNEL_CACHE", runtime.join("kernels"));
+    Ok(())
 }

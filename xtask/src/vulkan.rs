@@ -1,6 +1,6 @@
 //! `cargo xtask vulkan`: the Vulkan backend against the conformance suite, on the software driver lavapipe.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -15,33 +15,35 @@ pub(crate) const DEVICE_TESTS: &str = "on_vulkan::";
 const PACKAGES: [&str; 3] = ["mesa-lavapipe=26.2", "libvulkan-loader=1.4", "vulkan-validation-layers=1.4"];
 
 pub(crate) fn run(tier: Tier) -> Result<()> {
-    let lavapipe = conda("lavapipe", &PACKAGES)?;
-    let driver = driver(&lavapipe);
-    // A subgroup has a thread for each 32 bits of lavapipe's vectors.
-    let runs = [(256, ""), (128, "every_case_as_offered"), (512, "every_case_as_offered")];
-    for (bits, name) in if tier == Tier::Full { &runs[..] } else { &[(256, "quick")] } {
-        let filter = format!("{DEVICE_TESTS}{name}");
+    for subgroup in [8, 4, 16] {
+        let mut tests = cargo("test --workspace --test vulkan --config");
+        let lavapipe = give_driver(&mut tests)?;
         // Only the tests get the libraries, which the compiler shouldn't find.
         let libraries = serde_json::to_string(&format!("LD_LIBRARY_PATH={}", lavapipe.join("lib").display()))?;
-        let mut tests = cargo("test --workspace --test vulkan --config");
-        tests.arg(format!("target.'cfg(unix)'.runner=['env', {libraries}]")).arg(filter);
-        tests.env("VK_DRIVER_FILES", &driver).env("BRISQ_KERNEL_CACHE", lavapipe.join("kernels"));
-        tests.env("LP_NATIVE_VECTOR_WIDTH", bits.to_string());
+        tests.arg(format!("target.'cfg(unix)'.runner=['env', {libraries}]")).arg("--");
+        tests.args((tier == Tier::Full).then_some("--include-ignored"));
+        tests.args((subgroup != 8).then_some(["a_sample_of_every_kernel", "attention_and_recurrent"]).iter().flatten());
+        // A subgroup has a thread for each 32 bits of lavapipe's vectors.
+        tests.env("LP_NATIVE_VECTOR_WIDTH", (32 * subgroup).to_string());
         // Without its debug flag, wgpu passes on none of the layer's messages.
         tests.env("WGPU_VALIDATION", "1").env("WGPU_DEBUG", "1");
         tests.env("VK_LAYER_PATH", lavapipe.join("share/vulkan/explicit_layer.d"));
-        step(&format!("subgroups of {}", bits / 32), || tests.env("BRISQ_TEST_STRICT", "1").run())?;
+        tests.env("BRISQ_TEST_LAVAPIPE", lavapipe.join("lib/libvulkan_lvp.so")).env("BRISQ_TEST_STRICT", "1");
+        step(&format!("subgroups of {subgroup}"), || tests.run())?;
     }
     Ok(())
 }
 
 /// Makes lavapipe a program's only Vulkan driver.
 pub(crate) fn give_lavapipe(program: &mut Command) -> Result<&mut Command> {
-    let lavapipe = conda("lavapipe", &PACKAGES)?;
-    program.env("VK_DRIVER_FILES", driver(&lavapipe)).env("LD_LIBRARY_PATH", lavapipe.join("lib"));
-    Ok(program.env("BRISQ_KERNEL_CACHE", lavapipe.join("kernels")))
+    let lavapipe = give_driver(program)?;
+    Ok(program.env("LD_LIBRARY_PATH", lavapipe.join("lib")))
 }
 
-fn driver(lavapipe: &Path) -> PathBuf {
-    lavapipe.join(format!("share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH))
+/// The same without the loader, which is in `lib` under the prefix that this returns.
+fn give_driver(user: &mut Command) -> Result<PathBuf> {
+    let lavapipe = conda("lavapipe", &PACKAGES)?;
+    let driver = lavapipe.join(format!("share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH));
+    user.env("VK_DRIVER_FILES", driver).env("BRISQ_KERNEL_CACHE", lavapipe.join("kernels"));
+    Ok(lavapipe)
 }

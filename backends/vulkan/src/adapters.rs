@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
 
+use brisq_gpu::KernelCache;
 use tensor_ir::{DeviceInfo, DeviceKind, Error, Result};
 use wgpu::{Adapter, DeviceType};
 
@@ -11,6 +12,7 @@ pub(crate) const SHARED_BYTES: u32 = 32 << 10;
 const THREADS: u32 = 256;
 /// The most buffers that a kernel binds.
 const BUFFERS: u32 = 11;
+const DRIVER_VARIABLES: [&str; 3] = ["VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES"];
 
 /// The adapters that can run the kernels. Drivers are loaded on the first call, and stay.
 pub(crate) fn all() -> Result<&'static [Adapter]> {
@@ -26,7 +28,11 @@ fn find() -> Result<Vec<Adapter>> {
     let flags = wgpu::InstanceFlags::empty().with_env();
     let descriptor =
         wgpu::InstanceDescriptor { backends, flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
-    let adapters = ready(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
+    let load = || Ok(ready(wgpu::Instance::new(descriptor).enumerate_adapters(backends)));
+    // This runs every installed driver's code, even for a user who would be content with the CPU.
+    let named = DRIVER_VARIABLES.map(|name| std::env::var(name).unwrap_or_default()).join(";");
+    let adapters = KernelCache::new("vulkan").attempt(&["drivers", &named], "loading Vulkan's drivers", load);
+    let adapters = adapters.inspect_err(|_| log::warn!("Vulkan is set aside; `brisq devices` says why"))?;
     let (usable, small): (Vec<_>, Vec<_>) = adapters.into_iter().partition(is_large_enough);
     if !usable.is_empty() {
         return Ok(usable);
@@ -43,10 +49,9 @@ fn find() -> Result<Vec<Adapter>> {
 /// Whether there is a GPU's device file, or the user has named a driver. Otherwise only a software driver could answer,
 /// and loading that would slow every start.
 fn may_have_device() -> bool {
-    const VARIABLES: [&str; 3] = ["VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES"];
     const FILES: [&str; 5] = ["/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/dxg", "/dev/mali0", "/dev/kgsl-3d0"];
     let renders = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with("renderD");
-    VARIABLES.iter().any(|name| std::env::var_os(name).is_some())
+    DRIVER_VARIABLES.iter().any(|name| std::env::var_os(name).is_some())
         || FILES.iter().any(|file| std::path::Path::new(file).exists())
         // NVIDIA's driver makes its files only when it is first used.
         || std::path::Path::new("/proc/driver/nvidia").exists()

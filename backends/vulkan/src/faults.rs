@@ -1,5 +1,6 @@
 //! wgpu reports failures through callbacks, and by default panics. This turns them into errors.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensor_ir::{Error, ErrorKind, Result};
@@ -20,22 +21,43 @@ impl Faults {
         let (on_error, on_loss) = (faults.clone(), faults.clone());
         device.on_uncaptured_error(Arc::new(move |error| {
             on_error.note(match error {
-                wgpu::Error::OutOfMemory { .. } => Error::new(
-                    ErrorKind::OutOfMemory,
-                    "the GPU is out of memory; use a smaller context, batch or model, or another device",
-                ),
+                wgpu::Error::OutOfMemory { .. } => out_of_memory(),
                 error => failure(error),
             });
         }));
-        device.set_device_lost_callback(move |_, reason| {
-            let message = format!("the GPU was lost ({reason}); start again, with smaller batches if it timed out");
-            on_loss.reported().loss = Some(Error::new(ErrorKind::Failed, message));
-        });
+        device.set_device_lost_callback(move |_, reason| on_loss.lose(&reason));
         faults
     }
 
     pub(crate) fn note(&self, error: Error) {
         self.reported().error.get_or_insert(error);
+    }
+
+    fn lose(&self, reason: &str) {
+        // wgpu gives a device up if it has no memory for objects of its own.
+        let error = if reason == wgpu::hal::DeviceError::OutOfMemory.to_string() {
+            out_of_memory()
+        } else {
+            let message = format!("the GPU was lost ({reason}); start again, with smaller batches if it timed out");
+            Error::new(ErrorKind::Failed, message)
+        };
+        self.reported().loss.get_or_insert(error);
+    }
+
+    /// Waits for what has been submitted, and checks.
+    pub(crate) fn wait(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<()> {
+        // wgpu panics if a device turns out to be lost in `poll`, so the long wait is the driver's.
+        if let Err(error) = wait_in_driver(queue) {
+            self.lose(&error.to_string());
+        }
+        if self.reported().loss.is_none() {
+            match catch_unwind(AssertUnwindSafe(|| device.poll(wgpu::PollType::wait_indefinitely()))) {
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => self.note(failure(error)),
+                Err(_) => self.lose("while waiting"),
+            }
+        }
+        self.check()
     }
 
     /// Fails if anything went wrong since the last check, and for good once the device is lost.
@@ -50,6 +72,28 @@ impl Faults {
     }
 }
 
+#[cfg(not(target_vendor = "apple"))]
+#[allow(unsafe_code)]
+fn wait_in_driver(queue: &wgpu::Queue) -> Result<(), wgpu::hal::DeviceError> {
+    use wgpu::hal::Queue;
+    // SAFETY: nothing is destroyed, and nothing else uses the queue meanwhile, since calls on a device never overlap.
+    unsafe { queue.as_hal::<wgpu::hal::api::Vulkan>().map_or(Ok(()), |queue| queue.wait_for_idle()) }
+}
+
+#[cfg(target_vendor = "apple")]
+fn wait_in_driver(_: &wgpu::Queue) -> Result<(), wgpu::hal::DeviceError> {
+    Ok(())
+}
+
+fn out_of_memory() -> Error {
+    let message = "the GPU is out of memory; use a smaller context, batch or model, or another device";
+    Error::new(ErrorKind::OutOfMemory, message)
+}
+
 pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {
+    // Some of wgpu's errors show their sort only as text.
+    if cause.to_string().contains(&wgpu::wgc::device::DeviceError::OutOfMemory.to_string()) {
+        return out_of_memory();
+    }
     Error::new(ErrorKind::Failed, format!("the GPU's driver failed: {cause}"))
 }

@@ -30,6 +30,8 @@ use crate::source::Abilities;
 const MAX_PENDING_BYTES: usize = 32 << 20;
 /// Larger reads are done in pieces.
 const MAX_READ_BYTES: usize = 32 << 20;
+/// The smallest that wgpu takes. In its usual blocks of 64 MiB, a matrix of 33 would waste as much again.
+const BLOCK_BYTES: usize = 4 << 20;
 
 struct Vulkan {
     device: wgpu::Device,
@@ -79,8 +81,7 @@ impl Vulkan {
     /// Waits for what has been submitted.
     fn finish(&mut self) -> Result<()> {
         self.pending_bytes = 0;
-        let polled = self.device.poll(wgpu::PollType::wait_indefinitely());
-        self.faults.check().and(polled.map(drop).map_err(failure))
+        self.faults.wait(&self.device, &self.queue)
     }
 }
 
@@ -103,11 +104,11 @@ impl Device for Vulkan {
                 features.remove(feature);
             }
         }
+        let block = BLOCK_BYTES as u64;
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: adapter.limits(),
-            // Small blocks, so that little of the memory that the engine counts on is lost between buffers.
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: block..block },
             ..Default::default()
         };
         let (device, queue) = adapters::ready(adapter.request_device(&descriptor)).map_err(failure)?;
@@ -129,6 +130,7 @@ impl Device for Vulkan {
         let (own, mut limits) = (self.device.limits(), Limits::default());
         let most = own.max_storage_buffer_binding_size.min(own.max_buffer_size);
         limits.buffer_bytes = limits.buffer_bytes.min(most.try_into().unwrap_or(usize::MAX));
+        limits.block_bytes = BLOCK_BYTES;
         if self.device.adapter_info().device_type != wgpu::DeviceType::DiscreteGpu {
             limits.workgroups /= 4;
         }

@@ -11,7 +11,7 @@ use tensor_ir::{Bytes, DType, DeviceInfo, Error, Graph, Node, Result, TensorSpec
 use crate::format::Format;
 use crate::run::{Kernels, Program};
 use crate::tensor::{Layout, SPARE_BYTES, Splitting, Tensor};
-use crate::{Device, Limits, Purpose, plan, self_check};
+use crate::{Device, Limits, Purpose, libraries, plan, self_check};
 
 /// A [`Backend`] on a GPU: `tensor_ir::export_backend!(brisq_gpu::Gpu<MyDevice>)`.
 pub struct Gpu<D: Device> {
@@ -37,6 +37,7 @@ impl<D: Device> Backend for Gpu<D> {
     type Program = Program<D>;
 
     fn devices() -> Result<Vec<DeviceInfo>> {
+        libraries::leave_out_current_folder();
         D::devices()
     }
 
@@ -44,6 +45,7 @@ impl<D: Device> Backend for Gpu<D> {
         let checks = option(options, "self-check", "true or false")?;
         let bytes = |name| option(options, name, "a number of bytes").map(|bytes| bytes.unwrap_or(usize::MAX));
         let (buffer_bytes, should) = (bytes("buffer-bytes")?, bytes("tensor-bytes")?);
+        libraries::leave_out_current_folder();
         let device = D::open(index, options)?;
         self_check::on_first_use(&device, index, options, checks)?;
 
@@ -61,7 +63,8 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn footprint(&self, spec: &TensorSpec) -> u64 {
-        self.layout(spec).map_or(spec.ty().bytes(), |layout| layout.bytes(spec.ty().rows.bound())) as u64
+        let Ok(layout) = self.layout(spec) else { return spec.ty().bytes() as u64 };
+        layout.parts().map(|rows| self.limits.taken_by(layout.bytes(rows.len()) + SPARE_BYTES) as u64).sum()
     }
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor<D>> {

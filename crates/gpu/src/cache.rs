@@ -1,13 +1,18 @@
 //! Compiled kernels on disk.
 
+use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use tensor_ir::Result;
+use tensor_ir::{Error, Result};
 
 /// A file is this, a checksum of its key and its content, and the content. The last byte is the version.
 const MAGIC: &[u8; 8] = b"brisqkc\x01";
+/// A failed attempt's file is this and the reason. Any other counts for nothing.
+const FAILURE: &str = "brisq failure 1: ";
+const FAILURE_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// One backend's folder of compiled kernels. It is only an aid: what is missing, damaged or of another version is built
 /// again, and what can't be written is left out.
@@ -64,9 +69,36 @@ impl KernelCache {
         self.get(key).map_or_else(|| build().inspect(|content| self.put(key, content)), Ok)
     }
 
+    /// Runs `work`, unless it failed for this `key` within the last day. A process that ends within it has failed too, so
+    /// a driver that crashes or hangs does so once, and not at every start. `what` is the subject of that error.
+    pub fn attempt<T>(&self, key: &[&str], what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let path = self.path(key).map(|path| path.with_extension("failure"));
+        // If another process has the lock, it is making the same attempt, and keeps the record.
+        let Some((mut file, path)) = path.and_then(|path| Some((locked(&path)?, path))) else { return work() };
+        let age = file.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+        let mut record = String::new();
+        let _ = file.read_to_string(&mut record);
+        if let Some(reason) = record.strip_prefix(FAILURE).filter(|_| age.is_some_and(|age| age < FAILURE_LIFE)) {
+            return Err(Error::unsupported(format!("{reason}; to try again within a day, delete {}", path.display())));
+        }
+        let mut write = |record: &str| {
+            let _ = file.set_len(0).and(file.rewind()).and(file.write_all(record.as_bytes()));
+        };
+        write(&format!("{FAILURE}{what} crashed or was stopped, in an earlier run"));
+        let outcome = work();
+        write(&outcome.as_ref().err().map_or(String::new(), |error| format!("{FAILURE}{error}")));
+        outcome
+    }
+
     fn path(&self, key: &[&str]) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(format!("{:016x}", hash((env!("CARGO_PKG_VERSION"), key)))))
     }
+}
+
+fn locked(path: &Path) -> Option<File> {
+    std::fs::create_dir_all(path.parent()?).ok()?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path).ok()?;
+    file.try_lock().ok().map(|()| file)
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -96,6 +128,25 @@ mod tests {
                 std::fs::write(&path, damaged).unwrap();
                 assert_eq!(cache.get(&["a", "b"]), None, "at {index}");
             }
+        }
+    }
+
+    #[test]
+    fn a_failed_or_unfinished_attempt_is_not_made_again_for_a_day() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = KernelCache { folder: Some(folder.path().join("new")) };
+        let attempt = |key, outcome: Result<u8>| cache.attempt(&[key], "the work", || outcome);
+        let at_once = cache.attempt(&["good"], "the work", || attempt("good", Ok(1)));
+        assert_eq!((at_once.unwrap(), attempt("good", Ok(2)).unwrap()), (1, 2));
+
+        attempt("wrong", Err(Error::invalid("it is wrong"))).unwrap_err();
+        std::panic::catch_unwind(|| cache.attempt::<()>(&["fatal"], "the work", || panic!("it crashes"))).unwrap_err();
+        for (key, reason) in [("wrong", "it is wrong; "), ("fatal", "the work crashed")] {
+            let message = attempt(key, Ok(3)).unwrap_err().to_string();
+            assert!(message.starts_with(reason), "{message}");
+            let record = File::options().write(true).open(message.split_once("delete ").unwrap().1).unwrap();
+            record.set_modified(std::time::SystemTime::now() - FAILURE_LIFE).unwrap();
+            assert_eq!(attempt(key, Ok(4)).unwrap(), 4);
         }
     }
 

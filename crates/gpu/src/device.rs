@@ -93,12 +93,33 @@ pub struct Limits {
     pub gemv_rows: usize,
     /// The `queries` of [`Kernel::Attend`] for prompts, with heads of up to 128 values. Wider heads get fewer.
     pub prompt_queries: usize,
+    /// The size of the blocks of memory that smaller buffers share. A larger buffer takes whole pages of 2 MiB.
+    pub block_bytes: usize,
+}
+
+/// What the drivers of graphics cards map their memory in.
+const PAGE_BYTES: usize = 2 << 20;
+
+impl Limits {
+    /// The memory that a buffer takes, among many of its size.
+    pub(crate) fn taken_by(&self, bytes: usize) -> usize {
+        match self.block_bytes / bytes.next_multiple_of(512).max(1) {
+            0 => bytes.next_multiple_of(PAGE_BYTES),
+            sharers => self.block_bytes / sharers,
+        }
+    }
 }
 
 impl Default for Limits {
     /// A desktop GPU's.
     fn default() -> Self {
-        Self { buffer_bytes: i32::MAX as usize, workgroups: 256, gemv_rows: 8, prompt_queries: 32 }
+        Self {
+            buffer_bytes: i32::MAX as usize,
+            workgroups: 256,
+            gemv_rows: 8,
+            prompt_queries: 32,
+            block_bytes: PAGE_BYTES,
+        }
     }
 }
 

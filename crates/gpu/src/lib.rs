@@ -21,6 +21,7 @@ mod cache;
 mod device;
 pub mod format;
 pub mod kernel;
+mod libraries;
 mod plan;
 mod run;
 mod self_check;

@@ -8,7 +8,8 @@ use crate::{Device, Gpu, KernelCache};
 const CASES: [&str; 5] =
     ["model/dense/Q1_0", "model/dense/Q4_0", "model/dense/F16", "model/experts/Q8_0", "model/recurrent/Q2_0"];
 
-/// Fails if the device's results are wrong. A pass is remembered until its identity changes.
+/// Fails if the device's results are wrong. Until its identity changes, a pass is remembered for good and a failure
+/// for a day.
 pub(crate) fn on_first_use<D: Device>(
     device: &D,
     index: usize,
@@ -24,7 +25,7 @@ pub(crate) fn on_first_use<D: Device>(
 }
 
 /// Opens a device with `self-check=false`, and fails unless it passes these conformance cases. A pass is remembered
-/// for `identity`, and believed unless the check is asked for `again`.
+/// for `identity`, and a failure for a day. Either is believed unless the check is asked for `again`.
 pub fn check_once(
     plugin: Plugin,
     index: usize,
@@ -37,10 +38,18 @@ pub fn check_once(
     if !again && cache.get(&key).is_some() {
         return Ok(());
     }
-    log::info!("{}: checking the results of {identity}, once", plugin.name());
-    let twin = plugin.open(index, &[options, &[("self-check", "false")]].concat())?;
+    let check = || {
+        log::info!("{}: checking the results of {identity}, once", plugin.name());
+        compare(&plugin.open(index, &[options, &[("self-check", "false")]].concat())?, cases)
+    };
+    if again { check() } else { cache.attempt(&key, "its self-check", check) }?;
+    cache.put(&key, &[]);
+    Ok(())
+}
+
+fn compare(twin: &tensor_ir::Device, cases: &[&str]) -> Result<()> {
     for case in cases {
-        let report = brisq_conformance::check(&twin, case);
+        let report = brisq_conformance::check(twin, case);
         if !report.passed_in_full() {
             let fault = report.to_string();
             let fault = fault.lines().next().unwrap_or_default();
@@ -49,6 +58,5 @@ pub fn check_once(
             )));
         }
     }
-    cache.put(&key, &[]);
     Ok(())
 }

@@ -75,6 +75,12 @@ fn turned(head: Head, cols: vec4u, factor: f32) -> vec4f {
     return select(v, v * angles_quad(places) + select(-across, across, is_second), cols == within);
 }
 
+// Some GPUs cut the last bits off when they pack halves, so those are rounded away first.
+fn nearest_halves(v: vec2f) -> u32 {
+    let bits = bitcast<vec2u>(clamp(v, vec2(-LARGEST_HALF), vec2(LARGEST_HALF)));
+    return pack2x16float(bitcast<vec2f>((bits + 0xFFFu + ((bits >> vec2(13u)) & vec2(1u))) & vec2(0xFFFFE000u)));
+}
+
 fn store_word(kind: u32, place: u32, word: u32) {
     if kind == KEYS {
         atomicStore(&key_pool[place], word);
@@ -87,7 +93,7 @@ fn store_word(kind: u32, place: u32, word: u32) {
 fn store_half(kind: u32, start: u32, index: u32, v: f32) {
     let place = start + index / 2u;
     let shift = index % 2u * 16u;
-    let bits = pack2x16float(vec2(v, 0.0)) << shift;
+    let bits = nearest_halves(vec2(v, 0.0)) << shift;
     if kind == KEYS {
         atomicAnd(&key_pool[place], ~(0xFFFFu << shift));
         atomicOr(&key_pool[place], bits);
@@ -111,19 +117,18 @@ fn store_quad(head: Head, slot: u32, col: u32, v: vec4f) {
         if col < dim {
             store_word(head.kind, page + index / 4u, pack4xI8(quad.codes));
             if col % 32u == 0u {
-                store_half(head.kind, page + pool.scales_at, index / 32u, min(quad.scale, LARGEST_HALF));
+                store_half(head.kind, page + pool.scales_at, index / 32u, quad.scale);
             }
         }
         return;
     }
-    let held = clamp(v, vec4(-LARGEST_HALF), vec4(LARGEST_HALF));
     if dim % 4u != 0u {
         for (var i = 0u; i < 4u && col + i < dim; i++) {
-            store_half(head.kind, page, index + i, held[i]);
+            store_half(head.kind, page, index + i, v[i]);
         }
     } else if col < dim {
-        store_word(head.kind, page + index / 2u, pack2x16float(held.xy));
-        store_word(head.kind, page + index / 2u + 1u, pack2x16float(held.zw));
+        store_word(head.kind, page + index / 2u, nearest_halves(v.xy));
+        store_word(head.kind, page + index / 2u + 1u, nearest_halves(v.zw));
     }
 }
 

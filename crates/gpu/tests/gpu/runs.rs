@@ -1,7 +1,7 @@
 //! What a run asks of its device.
 
 use brisq_gpu::Gpu;
-use tensor_ir::{DType, ErrorKind, Plugin, Result};
+use tensor_ir::{DType, ErrorKind, Graph, Plugin, Result};
 
 use crate::idle::{CALLS, Idle, compile, open};
 use crate::plans::layer;
@@ -36,7 +36,19 @@ fn a_bad_id_never_reaches_the_device() -> Result<()> {
 
 #[test]
 fn a_device_with_wrong_results_steps_aside() {
-    let error = Plugin::linked::<Gpu<Idle>>().open(0, &[]).unwrap_err();
+    let error = Plugin::linked::<Gpu<Idle>>().open(0, &[("self-check", "true")]).unwrap_err();
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("failed its self-check"), "{error}");
     assert!(error.to_string().contains("wrong, the worst being"), "{error}");
+}
+
+#[test]
+fn a_weight_counts_for_what_a_driver_rounds_it_to() -> Result<()> {
+    const KIB: u64 = 1 << 10;
+    // Rows of 1 KiB: three buffers of 600 fit in 2 MiB, and the spare bytes push 2,048 over.
+    for (rows, expected) in [(600, 2048 * KIB / 3), (1100, 2048 * KIB), (2048, 4096 * KIB), (9000, 10240 * KIB)] {
+        let mut graph = Graph::new();
+        graph.weight(DType::F32, rows, 256)?;
+        assert_eq!(open(&[]).footprint(&graph.tensors().next().unwrap().1)?, expected, "{rows} rows");
+    }
+    Ok(())
 }

@@ -1,0 +1,3 @@
+//! Tests on the first Vulkan device. `cargo xtask vulkan` runs them on lavapipe.
+
+mod on_vulkan;

@@ -1,0 +1,102 @@
+//! The conformance suite, with nothing for the validation layer to complain of.
+
+use std::sync::Mutex;
+
+use tensor_ir::Device;
+
+use super::skip;
+
+const PLAIN: [(&str, &str); 2] = [("subgroups", "false"), ("f16", "false")];
+/// Between them these use every kernel, in few variants, since lavapipe takes seconds to compile each.
+const SAMPLE: &[&str] = &[
+    "activate/",
+    "gated/",
+    "norm/",
+    "rope/",
+    "angles",
+    "hadamard",
+    "transpose",
+    "graph/selected-rows",
+    "experts/top-k",
+    "experts/mix",
+    "experts/matmul/Q1_0",
+    "bad-ids/conv",
+    "bad-ids/delta",
+    "model/dense/Q1_0",
+];
+
+/// What the validation layer, or wgpu, has complained of.
+static COMPLAINTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Listener;
+
+impl log::Log for Listener {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        let text = record.args().to_string();
+        if record.level() == log::Level::Error || (record.level() == log::Level::Warn && text.contains("VALIDATION")) {
+            COMPLAINTS.lock().unwrap().push(text);
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+fn open(options: &[(&str, &str)]) -> Option<Device> {
+    if log::set_logger(&Listener).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+    brisq_vulkan::plugin().devices().map_err(skip).ok()?;
+    Some(brisq_vulkan::plugin().open(0, options).unwrap())
+}
+
+/// Runs the cases whose names contain any of `filters`.
+fn passes(options: &[(&str, &str)], filters: &[&str]) {
+    let Some(device) = open(options) else { return };
+    for filter in filters {
+        let report = brisq_conformance::check(&device, filter);
+        assert!(report.passed_in_full(), "{filter:?} with {options:?}: {report}");
+    }
+    let complaints = COMPLAINTS.lock().unwrap().join("\n");
+    assert!(complaints.is_empty(), "{complaints}");
+}
+
+#[test]
+fn a_sample_of_every_kernel() {
+    passes(&[], SAMPLE);
+}
+
+#[test]
+#[ignore = "compiles every kernel"]
+fn every_case_as_offered() {
+    passes(&[], &[""]);
+}
+
+#[test]
+#[ignore = "compiles every kernel"]
+fn every_case_without_subgroups_or_f16() {
+    passes(&PLAIN, &[""]);
+}
+
+/// The kernels whose threads work together in more ways than the sample's.
+#[test]
+#[ignore = "compiles many kernels"]
+fn attention_and_recurrent_layers() {
+    passes(&[], &["attention/", "recurrent/"]);
+}
+
+#[test]
+#[ignore = "compiles many kernels"]
+fn with_split_tensors_and_values() {
+    passes(&[("tensor-bytes", "1")], &["model/experts/Q1_0", "model/recurrent/F32", "Q8_0/shared-prefix"]);
+    passes(&[("buffer-bytes", "12000")], &["graph/", "gather/F32", "matmul/Q1_0/333"]);
+}
+
+#[test]
+#[ignore = "compiles many kernels"]
+fn the_self_check_passes() {
+    passes(&[("self-check", "true")], &[]);
+}
