@@ -115,6 +115,13 @@ pub struct Weight {
     pub tensor: Tensor,
 }
 
+impl Weight {
+    /// The layer that it belongs to, if any: a model's `blk.N.`, or a projector's `v.blk.N.`.
+    pub fn layer(&self) -> Option<usize> {
+        crate::layers::layer_of(&self.name[self.name.find("blk.")?..])
+    }
+}
+
 /// The pools of the layers that have the same window. A page's number means the same row in all of them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

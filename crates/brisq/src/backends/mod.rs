@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use tensor_ir::{DeviceKind, Plugin};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, LoadOptions, Result};
 
 /// The backends that are linked in or found as plugin files.
 #[derive(Clone, Debug)]
@@ -58,7 +58,11 @@ impl Backends {
         Self::discover_after(&[], folder)
     }
 
-    pub(crate) fn discover_after(given: &[Plugin], folder: Option<&Path>) -> Self {
+    pub(crate) fn for_options(options: &LoadOptions) -> Self {
+        Self::discover_after(&options.plugins, options.backend_dir.as_deref())
+    }
+
+    fn discover_after(given: &[Plugin], folder: Option<&Path>) -> Self {
         let from_environment = std::env::var_os("BRISQ_BACKEND_DIR").map(PathBuf::from);
         let mut backends = Self { found: Vec::new(), skipped: Vec::new() };
         given.iter().for_each(|&plugin| backends.add(plugin, None));
@@ -91,25 +95,23 @@ impl Backends {
         for (plugin, path) in &self.found {
             match devices_of(*plugin) {
                 Ok(more) => devices.extend(more),
-                Err(error) => skipped.push(Skipped { path: path.clone(), reason: error.to_string() }),
+                Err(error) => {
+                    let reason = format!("the {} backend, which has no device: {error}", plugin.name());
+                    skipped.push(Skipped { path: path.clone(), reason });
+                }
             }
         }
         (devices, skipped)
     }
 
-    /// The first device of a list such as `CUDA0,Vulkan1`, or with no list the best real one.
-    pub(crate) fn select(&self, list: Option<&str>) -> Result<Device> {
-        match list.and_then(|list| list.split(',').next()) {
-            Some(name) => self.find(name.trim()),
-            None => Ok(self.fastest_first()?.swap_remove(0)),
-        }
-    }
-
     /// The real devices, of which there is at least one.
-    pub(crate) fn fastest_first(&self) -> Result<Vec<Device>> {
+    pub(crate) fn fastest_first(&self, wants_gpu: bool) -> Result<Vec<Device>> {
         let (mut devices, _) = self.devices();
         devices.retain(|device| device.kind != DeviceKind::Software);
-        devices.sort_by_key(rank);
+        // Most processors have such a GPU, which shares their memory's bandwidth and is often the weaker of the two.
+        // Any other backend is there because the user installed it.
+        let is_doubtful = |device: &Device| (device.backend, device.kind) == ("vulkan", DeviceKind::IntegratedGpu);
+        devices.sort_by_key(|device| (!wants_gpu && is_doubtful(device), rank(device)));
         if devices.is_empty() { Err(self.missing("no backend with a usable device was found")) } else { Ok(devices) }
     }
 
@@ -121,7 +123,9 @@ impl Backends {
     pub fn find(&self, wanted: &str) -> Result<Device> {
         let (name, index) = parse_device(wanted)?;
         let plugin = self.named(&name).ok_or_else(|| self.missing(&format!("there is no {name} backend")))?;
-        let devices = devices_of(plugin)?.into_iter().filter(|device| index.is_none_or(|index| index == device.index));
+        let devices = devices_of(plugin)
+            .map_err(|error| Error::new(ErrorKind::Device, format!("the {name} backend has no device: {error}")))?;
+        let devices = devices.into_iter().filter(|device| index.is_none_or(|index| index == device.index));
         devices.min_by_key(rank).ok_or_else(|| self.missing(&format!("there is no device {wanted}")))
     }
 
@@ -166,11 +170,8 @@ impl Backends {
     }
 }
 
-fn devices_of(plugin: Plugin) -> Result<Vec<Device>> {
-    let backend = plugin.name();
-    let infos = plugin
-        .devices()
-        .map_err(|error| Error::new(ErrorKind::Device, format!("the {backend} backend has no device: {error}")))?;
+fn devices_of(plugin: Plugin) -> tensor_ir::Result<Vec<Device>> {
+    let (backend, infos) = (plugin.name(), plugin.devices()?);
     let device = |(index, info): (usize, tensor_ir::DeviceInfo)| Device {
         backend,
         index,

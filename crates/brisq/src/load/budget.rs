@@ -1,5 +1,7 @@
 //! Which layers go where, and how much context then fits in the devices' free memory.
 
+use std::collections::BTreeSet;
+
 use tensor_ir::{DeviceKind, PAGE_TOKENS};
 
 use super::Blueprint;
@@ -38,8 +40,8 @@ pub(super) fn fit(blueprints: &[Blueprint<'_>], devices: &mut Devices) -> Result
     let wanted = options.context.unwrap_or(description.trained_context.min(MAX_CONTEXT));
     let modest = wanted.min(USEFUL_CONTEXT);
     let plans = plan(blueprints, devices, options.context.unwrap_or(modest));
-    let loads = (0..devices.all().len()).map(|device| Load::new(device, blueprints, &plans, devices, modest));
-    let loads: Vec<Load<'_>> = loads.filter(|load| load.working > 0).collect();
+    let used: BTreeSet<usize> = plans.iter().flat_map(Plan::used).collect();
+    let loads: Vec<_> = used.into_iter().map(|device| Load::new(device, blueprints, &plans, devices, modest)).collect();
 
     let comfortable = loads.iter().map(|load| load.comfortable_context(wanted)).min().unwrap_or(wanted);
     let context = options.context.unwrap_or(comfortable.max(LEAST_CONTEXT).min(wanted));

@@ -22,10 +22,10 @@ pub(crate) fn load_embedder(path: &Path, options: &LoadOptions) -> Result<Embedd
 fn assemble(
     source: &Source,
     options: &LoadOptions,
+    mut devices: Devices,
     tokenizer: &dyn Fn() -> Result<Tokenizer>,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Embedder> {
-    let mut devices = Devices::choose(options)?;
     let batch = devices.info(0).batch_rows;
     let recipe = Recipe::of(source).map_err(Error::model)?;
     let Sizes { options, pooling, window, positions, run } = Sizes::new(source, &recipe, options, batch)?;

@@ -7,7 +7,8 @@ use tensor_ir::Usage;
 
 use super::embedder::Sizes;
 use super::{Blueprint, LoadOptions};
-use crate::{Backends, Error, Result};
+use crate::placement::Devices;
+use crate::{Error, Result};
 
 /// The bytes that a model takes once its context is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +29,7 @@ impl MemoryEstimate {
     /// A draft model isn't counted.
     pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         options.check()?;
-        let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-        let batch = backends.select(options.device.as_deref()).map_or(512, |device| device.batch_rows);
+        let batch = Devices::first(options).map_or(512, |device| device.batch_rows);
         let source = options.open(path)?;
         let recipe = Recipe::of(&source).map_err(Error::model)?;
         let embedder = options.pooling.or(recipe.pooling).map(|_| Sizes::new(&source, &recipe, options, batch));

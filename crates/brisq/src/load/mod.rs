@@ -29,10 +29,11 @@ use crate::placement::Devices;
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
 use crate::vision::{self, Vision};
-use crate::{Device, Error, Result, Speculation, Tokenizer};
+use crate::{Device, Error, ErrorKind, Result, Speculation, Tokenizer};
 
 /// Makes a `T` of a model. It is given the tokenizer, and a check that fails once building that has.
-type Assemble<T> = fn(&Source, &LoadOptions, &dyn Fn() -> Result<Tokenizer>, &dyn Fn() -> Result<()>) -> Result<T>;
+type Assemble<T> =
+    fn(&Source, &LoadOptions, Devices, &dyn Fn() -> Result<Tokenizer>, &dyn Fn() -> Result<()>) -> Result<T>;
 
 pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
     with_tokenizer(path, options, assemble)
@@ -47,18 +48,32 @@ fn with_tokenizer<T>(path: &Path, options: &LoadOptions, assemble: Assemble<T>) 
     std::thread::scope(|scope| {
         let _ = std::thread::Builder::new().spawn_scoped(scope, build_tokenizer);
         let tokenizer_failure = || tokenizer.get().and_then(|built| built.as_ref().err()).cloned();
-        assemble(&source, options, &build_tokenizer, &|| tokenizer_failure().map_or(Ok(()), Err))
+        let proceed = || tokenizer_failure().map_or(Ok(()), Err);
+        on_devices(options, |devices| assemble(&source, options, devices, &build_tokenizer, &proceed))
     })
+}
+
+/// A GPU that nobody asked for must not keep a model from loading.
+fn on_devices<T>(options: &LoadOptions, load: impl Fn(Devices) -> Result<T>) -> Result<T> {
+    let devices = Devices::choose(options)?;
+    let last_resort = devices.last_resort(options);
+    match (load(devices), last_resort) {
+        (Err(error), Some(cpu)) if matches!(error.kind(), ErrorKind::Device | ErrorKind::OutOfMemory) => {
+            log::warn!("trying the CPU alone, after this: {error}");
+            load(cpu)
+        }
+        (outcome, _) => outcome,
+    }
 }
 
 fn assemble(
     source: &Source,
     options: &LoadOptions,
+    mut devices: Devices,
     tokenizer: &dyn Fn() -> Result<Tokenizer>,
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<(Engine, Device)> {
     embedder::require_generator(source, options)?;
-    let mut devices = Devices::choose(options)?;
     let batch = devices.info(0).batch_rows;
 
     let main = Blueprint::new(source, &options.adapters, options, batch)?;

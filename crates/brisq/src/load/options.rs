@@ -17,11 +17,13 @@ const MAX_SEQUENCES: usize = 1024;
 #[non_exhaustive]
 pub struct LoadOptions {
     /// Devices by backend and optional index, such as `cpu` or `CUDA0,Vulkan1`. Each in turn takes as many
-    /// layers as fit. The default is the fastest real device, and its backend's other cards.
+    /// layers as fit. The default is the fastest real device, and its backend's other cards. An integrated GPU that
+    /// only Vulkan offers is taken only if one of the next four fields is set.
     pub device: Option<String>,
     /// Whether the CPU takes the layers and ops that those devices can't. Default true.
     pub fallback: bool,
     /// How many layers are not on the CPU: the last ones, with the output as one. The default is all that fit.
+    /// If the CPU isn't among the devices, it is all of them.
     pub gpu_layers: Option<usize>,
     /// The proportions in which the devices share those layers. By default each is filled in turn.
     pub tensor_split: Vec<f32>,
@@ -117,6 +119,12 @@ impl Default for LoadOptions {
 impl LoadOptions {
     pub(crate) fn open(&self, path: impl AsRef<Path>) -> Result<Source> {
         brisq_models::open_with_pre_tokenizer(path, self.pre_tokenizer.as_deref()).map_err(Error::model)
+    }
+
+    /// Whether the options only make sense with a GPU.
+    pub(crate) fn wants_gpu(&self) -> bool {
+        let places = !self.tensor_split.is_empty() || !self.tensor_overrides.is_empty();
+        places || !self.fallback || self.gpu_layers.is_some_and(|layers| layers > 0)
     }
 
     pub(super) fn check(&self) -> Result<()> {

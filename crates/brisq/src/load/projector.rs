@@ -9,8 +9,9 @@ use tensor_ir::Op;
 
 use super::LoadOptions;
 use super::blueprint::{weight_bytes, working_bytes};
+use crate::placement::Devices;
 use crate::vision::{Sight, is_rounded};
-use crate::{Backends, Error, Result};
+use crate::{Error, Result};
 
 /// Where the encoder for images comes from. It takes memory only once an image arrives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,9 +49,7 @@ impl ProjectorEstimate {
         let source = options.open(path)?;
         let projector =
             if brisq_models::is_projector(&source) { check(source, options) } else { choose(&source, options)? }?;
-        let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-        let is_rounded =
-            backends.select(options.device.as_deref()).is_ok_and(|device| is_rounded(device.kind, options));
+        let is_rounded = Devices::first(options).is_ok_and(|device| is_rounded(device.kind, options));
         let EncoderGraph { graph, weights, rows, .. } = projector.build(is_rounded).map_err(Error::model)?;
         let held = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Input | Op::State));
         let working = working_bytes(&graph, rows) + held.map(|(_, node)| node.ty.bytes() as u64).sum::<u64>();

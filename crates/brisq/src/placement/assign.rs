@@ -1,18 +1,19 @@
 //! Which device runs each node, once the layers have been shared out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use brisq_models::Weight;
 use tensor_ir::{Graph, Op, Type, Value};
 
 use super::Devices;
 use super::cut::Assignment;
-use crate::Result;
+use crate::{Error, Result};
 
 /// A graph as a row of *units*: what comes before the first layer, each layer, and what comes after the last.
 pub(super) struct Layers<'a> {
     graph: &'a Graph,
-    weights: &'a [Weight],
+    /// The device of each weight that the user has placed.
+    overridden: HashMap<Value, usize>,
     /// Each computed node, with its unit.
     nodes: Vec<(Value, usize)>,
     pub(super) units: usize,
@@ -21,8 +22,12 @@ pub(super) struct Layers<'a> {
 }
 
 /// Devices' verdicts on nodes. All layers that have the same node share one.
-#[derive(Default)]
-pub(super) struct Verdicts(HashMap<Question, Result<()>>);
+#[derive(Clone, Default)]
+pub(super) struct Verdicts {
+    known: HashMap<Question, Result<()>>,
+    /// In the latest assignment, each device's reason for the first node of each op that it declined.
+    refusals: BTreeMap<(usize, &'static str), Error>,
+}
 
 /// The device, the op, and each operand's type and sort. An op's attributes include floats, which can't be hashed.
 type Question = (usize, String, Vec<(Type, Option<&'static str>)>);
@@ -32,28 +37,23 @@ impl Verdicts {
         let node = graph.node(value);
         let operands = node.operands.iter().map(|&operand| graph.node(operand));
         let operands = operands.map(|node| (node.ty, node.operands.is_empty().then(|| node.op.name()))).collect();
-        let verdict = self.0.entry((device, format!("{:?}", node.op), operands));
-        verdict.or_insert_with(|| Ok(devices.open(device)?.supports(graph, value)?)).clone()
+        let verdict = self.known.entry((device, format!("{:?}", node.op), operands));
+        let verdict = verdict.or_insert_with(|| Ok(devices.open(device)?.supports(graph, value)?));
+        verdict.clone().inspect_err(|error| {
+            self.refusals.entry((device, node.op.name())).or_insert_with(|| error.clone());
+        })
     }
 
-    /// Each device's reason for the first node of each op that it declined.
-    pub(super) fn refusals(&self) -> Vec<String> {
-        let mut refusals: Vec<_> = self
-            .0
-            .iter()
-            .filter_map(|((device, op, _), verdict)| Some((device, op, verdict.as_ref().err()?.to_string())))
-            .collect();
-        refusals.sort();
-        refusals.dedup_by_key(|&mut (device, op, _)| (device, op));
-        refusals.into_iter().map(|(_, _, reason)| reason).collect()
+    pub(super) fn refusals(&self) -> impl Iterator<Item = &Error> {
+        self.refusals.values()
     }
 }
 
 impl<'a> Layers<'a> {
     /// A node is in the layer of the latest weight whose name has `blk.N.`, until the last layer's weights are all used.
-    pub(super) fn new(graph: &'a Graph, weights: &'a [Weight]) -> Self {
+    pub(super) fn new(graph: &'a Graph, weights: &[Weight], devices: &Devices) -> Self {
         let layers: HashMap<Value, Option<usize>> =
-            weights.iter().map(|weight| (weight.value, layer_of(&weight.name))).collect();
+            weights.iter().map(|weight| (weight.value, weight.layer())).collect();
         let last_layer = layers.values().flatten().max().map_or(0, |layer| layer + 1);
         let computed = || graph.nodes().filter(|(_, node)| !node.operands.is_empty());
         let weights_of = |value| graph.node(value).operands.iter().filter_map(|operand| layers.get(operand).copied());
@@ -69,14 +69,13 @@ impl<'a> Layers<'a> {
             nodes.push((value, unit));
             states_of(graph, value).for_each(|state| users.entry(state).or_default().push(value));
         }
-        Self { graph, weights, nodes, units: last_layer + 2, users }
+        let overridden = weights.iter().filter_map(|weight| Some((weight.value, devices.override_for(&weight.name)?)));
+        Self { graph, overridden: overridden.collect(), nodes, units: last_layer + 2, users }
     }
 
     /// `homes` has a device for each unit. The last device is taken on trust, so that it needn't be open yet.
     pub(super) fn assign(&self, homes: &[usize], devices: &Devices, verdicts: &mut Verdicts) -> Assignment {
-        let overridden =
-            self.weights.iter().filter_map(|weight| Some((weight.value, devices.override_for(&weight.name)?)));
-        let overridden: HashMap<Value, usize> = overridden.collect();
+        verdicts.refusals.clear();
         let mut places: HashMap<Value, usize> = HashMap::new();
         let mut assignment = Assignment::new();
         for &(value, unit) in &self.nodes {
@@ -88,7 +87,7 @@ impl<'a> Layers<'a> {
                 let previous = assignment.last().map(|&(_, device)| device).filter(follows);
                 let wanted = operands
                     .iter()
-                    .find_map(|operand| overridden.get(operand).copied())
+                    .find_map(|operand| self.overridden.get(operand).copied())
                     .or(previous)
                     .unwrap_or(homes[unit]);
                 let together = state.map_or(std::slice::from_ref(&value), |state| &self.users[&state]);
@@ -105,8 +104,4 @@ impl<'a> Layers<'a> {
 
 fn states_of(graph: &Graph, value: Value) -> impl Iterator<Item = Value> {
     graph.node(value).operands.iter().copied().filter(|&operand| graph.node(operand).op == Op::State)
-}
-
-fn layer_of(name: &str) -> Option<usize> {
-    name.split_once("blk.")?.1.split_once('.')?.0.parse().ok()
 }

@@ -25,20 +25,8 @@ struct Member {
 
 impl Devices {
     pub(crate) fn choose(options: &LoadOptions) -> Result<Self> {
-        let backends = Backends::discover_after(&options.plugins, options.backend_dir.as_deref());
-        let threads = options.threads.map(|threads| ("threads".to_owned(), threads.to_string()));
-        let mut devices =
-            Self { members: Vec::new(), overrides: Vec::new(), backend_options: options.backend_options.clone() };
-        devices
-            .backend_options
-            .extend(threads.filter(|_| options.backend_options.iter().all(|given| given.0 != "threads")));
-        match options.device.as_deref() {
-            _ if options.gpu_layers == Some(0) => devices.add(backends.find("cpu")?),
-            Some(list) => {
-                list.split(',').try_for_each(|name| backends.find(name.trim()).map(|found| devices.add(found)))?
-            }
-            None => devices.add_fastest(&backends)?,
-        }
+        let backends = Backends::for_options(options);
+        let mut devices = Self::preferred(&backends, options)?;
         if options.fallback && devices.members.iter().all(|member| member.info.kind != DeviceKind::Cpu) {
             backends.find("cpu").into_iter().for_each(|cpu| devices.add(cpu));
         }
@@ -51,6 +39,39 @@ impl Devices {
         Ok(devices)
     }
 
+    /// The first of those that would be chosen.
+    pub(crate) fn first(options: &LoadOptions) -> Result<Device> {
+        Ok(Self::preferred(&Backends::for_options(options), options)?.info(0).clone())
+    }
+
+    /// The CPU alone, if it is there beside devices that the user didn't ask for.
+    pub(crate) fn last_resort(&self, options: &LoadOptions) -> Option<Self> {
+        let cpu = self.all().skip(1).find(|device| device.kind == DeviceKind::Cpu)?;
+        let mut devices = Self::none(options);
+        devices.add(cpu.clone());
+        (options.device.is_none() && !options.wants_gpu()).then_some(devices)
+    }
+
+    fn none(options: &LoadOptions) -> Self {
+        let mut backend_options = options.backend_options.clone();
+        let threads = options.threads.map(|threads| ("threads".to_owned(), threads.to_string()));
+        backend_options.extend(threads.filter(|_| options.backend_options.iter().all(|given| given.0 != "threads")));
+        Self { members: Vec::new(), overrides: Vec::new(), backend_options }
+    }
+
+    /// Those that are named, or else the fastest.
+    fn preferred(backends: &Backends, options: &LoadOptions) -> Result<Self> {
+        let mut devices = Self::none(options);
+        match options.device.as_deref() {
+            _ if options.gpu_layers == Some(0) => devices.add(backends.find("cpu")?),
+            Some(list) => {
+                list.split(',').try_for_each(|name| backends.find(name.trim()).map(|found| devices.add(found)))?
+            }
+            None => devices.add_fastest(backends.fastest_first(options.wants_gpu())?)?,
+        }
+        Ok(devices)
+    }
+
     fn add(&mut self, info: Device) {
         if self.members.iter().all(|member| (member.info.backend, member.info.index) != (info.backend, info.index)) {
             self.members.push(Member { info, open: OnceLock::new(), taken: 0, is_mapped: false });
@@ -58,12 +79,15 @@ impl Devices {
     }
 
     /// The fastest device that opens, and if it is a card, its backend's other cards.
-    fn add_fastest(&mut self, backends: &Backends) -> Result<()> {
-        let mut ranked = backends.fastest_first()?.into_iter().peekable();
+    fn add_fastest(&mut self, ranked: Vec<Device>) -> Result<()> {
+        let mut ranked = ranked.into_iter().peekable();
         while let Some(first) = ranked.next() {
             let (backend, kind) = (first.backend, first.kind);
             self.add(first);
             if kind == DeviceKind::Cpu {
+                for gpu in ranked.filter(|device| device.kind == DeviceKind::IntegratedGpu) {
+                    log::info!("{gpu} ({}) is used only on request, since it may be slower than the CPU", gpu.name);
+                }
                 break;
             }
             match self.open(0) {
@@ -75,7 +99,10 @@ impl Devices {
                     break;
                 }
                 Err(error) if ranked.peek().is_none() => return Err(error),
-                Err(error) => log::warn!("skipped {}: {error}", self.members.remove(0).info),
+                Err(error) => {
+                    let skipped = self.members.remove(0).info;
+                    log::warn!("skipped {skipped}: {error}");
+                }
             }
         }
         Ok(())
@@ -110,7 +137,8 @@ impl Devices {
         self.overrides.iter().find(|(pattern, _)| pattern.is_match(weight)).map(|&(_, device)| device)
     }
 
-    /// The bytes that may still be given out. An accelerator keeps some for its driver and the screen.
+    /// The bytes that may still be given out. An accelerator keeps some for its driver and the screen, and for the
+    /// rounding of caches and working memory.
     pub(crate) fn room(&self, device: usize) -> u64 {
         let Member { info, taken, .. } = &self.members[device];
         match info.kind {

@@ -7,7 +7,7 @@ use std::path::Path;
 use brisq_models::Weight;
 use tensor_ir::{Graph, Tensor, TensorSpec, Usage, Value};
 
-use super::assign::{Layers, Verdicts};
+use super::assign::Layers;
 use super::cut::{Stretch, cut};
 use super::{Devices, Pipeline, Plan};
 use crate::{Error, Result};
@@ -28,13 +28,13 @@ pub(crate) fn install(
     proceed: &dyn Fn() -> Result<()>,
 ) -> Result<Installed> {
     let in_file = |error: tensor_ir::Error| Error::from(error).in_file(path);
-    let mut verdicts = Verdicts::default();
-    let assignment = Layers::new(graph, &weights).assign(&plan.homes, devices, &mut verdicts);
+    let mut verdicts = plan.verdicts.clone();
+    let assignment = Layers::new(graph, &weights, devices).assign(&plan.homes, devices, &mut verdicts);
     assignment
         .iter()
         .try_for_each(|&(value, device)| verdicts.ask(devices, device, graph, value))
         .map_err(|error| error.in_file(path))?;
-    verdicts.refusals().iter().for_each(|refusal| log::warn!("{refusal}; another device takes over"));
+    verdicts.refusals().for_each(|refusal| log::warn!("{refusal}; another device takes over"));
     let stretches = cut(graph, &assignment)?;
 
     let specs = specs(&stretches);

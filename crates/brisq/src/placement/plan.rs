@@ -31,6 +31,8 @@ pub(crate) struct Plan {
     pub(super) homes: Vec<usize>,
     /// One for each device.
     pub(crate) shares: Vec<Share>,
+    /// What the devices have said so far.
+    pub(super) verdicts: Verdicts,
 }
 
 #[derive(Clone, Default)]
@@ -50,12 +52,15 @@ impl Plan {
     /// Each device in turn takes the last layers that are left, and the last device all the rest. `reserved` has the
     /// bytes of each device that other plans count on.
     pub(crate) fn new(needs: &Needs<'_>, devices: &Devices, wishes: Wishes<'_>, reserved: &[u64]) -> Self {
-        let layers = Layers::new(needs.graph, needs.weights);
+        let layers = Layers::new(needs.graph, needs.weights, devices);
         let (units, last) = (layers.units, devices.last());
         let mut scales = Scales::new(needs, &layers, devices);
         let has_cpu = devices.info(last).kind == DeviceKind::Cpu;
         // As in llama.cpp, the output counts as a layer and the embeddings don't.
         let asked = wishes.gpu_layers.filter(|_| has_cpu).map(|count| count.min(units - 1));
+        if let Some(count) = wishes.gpu_layers.filter(|&count| !has_cpu && count < units - 1) {
+            log::warn!("every layer leaves the CPU, and not only {count}; for a split, name cpu as the last device");
+        }
         let floor = asked.filter(|&count| count < units - 1).map_or(0, |count| units - count);
         let split = &wishes.tensor_split[..wishes.tensor_split.len().min(last + usize::from(!has_cpu))];
 
@@ -81,7 +86,7 @@ impl Plan {
             homes[start.min(end)..end].fill(device);
             end = end.min(start);
         }
-        Self { shares: scales.weigh(&homes), homes }
+        Self { shares: scales.weigh(&homes), homes, verdicts: scales.verdicts }
     }
 
     /// The devices that run some node, in order of preference.

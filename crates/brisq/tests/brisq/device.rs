@@ -1,4 +1,4 @@
-//! The interpreter as a CPU, or as two cards, with `FREE` bytes of memory. Options can make it misbehave.
+//! The interpreter as a CPU, as two cards or as Vulkan's integrated GPUs, with `FREE` bytes of memory. Options can make it misbehave.
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -17,11 +17,11 @@ thread_local! {
     pub(crate) static HELD: Cell<[usize; 3]> = const { Cell::new([0; 3]) };
 }
 
-pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false> {
+pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false, const IS_INTEGRATED: bool = false> {
     /// Its place in [`HELD`].
     place: usize,
     interpreter: Interpreter,
-    /// The option `refuse`, or for a card `card-refuse`: an op's name.
+    /// The option `refuse`, or for a card `card-refuse`: an op's name, `open` or `compile`.
     refused: String,
     /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
@@ -29,7 +29,7 @@ pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false> {
     last_upload: usize,
 }
 
-impl<const FREE: u64, const IS_CARD: bool> TestDevice<FREE, IS_CARD> {
+impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> TestDevice<FREE, IS_CARD, IS_INTEGRATED> {
     fn hold(&self, spec: &TensorSpec) {
         let mut held = HELD.get();
         held[self.place] += spec.ty().bytes();
@@ -37,13 +37,22 @@ impl<const FREE: u64, const IS_CARD: bool> TestDevice<FREE, IS_CARD> {
     }
 }
 
-impl<const FREE: u64, const IS_CARD: bool> Backend for TestDevice<FREE, IS_CARD> {
-    const NAME: &'static CStr = if IS_CARD { c"card" } else { c"test" };
+impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
+    for TestDevice<FREE, IS_CARD, IS_INTEGRATED>
+{
+    const NAME: &'static CStr = if IS_INTEGRATED {
+        c"vulkan"
+    } else if IS_CARD {
+        c"card"
+    } else {
+        c"test"
+    };
     type Tensor = Tensor;
     type Program = <Interpreter as Backend>::Program;
 
     fn devices() -> Result<Vec<DeviceInfo>> {
-        let mut info = DeviceInfo::new("bench", if IS_CARD { DeviceKind::Gpu } else { DeviceKind::Cpu });
+        let gpu = if IS_INTEGRATED { DeviceKind::IntegratedGpu } else { DeviceKind::Gpu };
+        let mut info = DeviceInfo::new("bench", if IS_CARD { gpu } else { DeviceKind::Cpu });
         (info.memory, info.free_memory, info.batch_rows) = (PLENTY, FREE, 48);
         Ok(vec![info; if IS_CARD { 2 } else { 1 }])
     }
@@ -93,6 +102,9 @@ impl<const FREE: u64, const IS_CARD: bool> Backend for TestDevice<FREE, IS_CARD>
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self::Program> {
+        if self.refused == "compile" {
+            return Err(Error::new(ErrorKind::Failed, "the compiler failed"));
+        }
         self.last_upload = usize::MAX;
         self.interpreter.compile(graph, tensors)
     }

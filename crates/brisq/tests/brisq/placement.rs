@@ -1,6 +1,6 @@
 //! Models that are split among devices. All of them are the interpreter, so no split may change a bit.
 
-use brisq::{ErrorKind, LoadOptions, Model, Plugin, Prompt, Token};
+use brisq::{DeviceKind, ErrorKind, LoadOptions, MemoryEstimate, Model, Plugin, Prompt, Token};
 
 use crate::device::{HELD, PLENTY, TestDevice};
 use crate::support::{Dice, options, path, reply, request};
@@ -93,7 +93,7 @@ fn an_op_that_a_card_lacks_runs_on_the_cpu_or_is_refused() {
 }
 
 #[test]
-fn a_card_is_the_default_unless_it_fails_to_open() {
+fn a_card_is_the_default_unless_it_fails_to_open_or_to_load_the_model() {
     let chosen = |refused| {
         let change = |options: &mut LoadOptions| {
             options.device = None;
@@ -101,5 +101,46 @@ fn a_card_is_the_default_unless_it_fails_to_open() {
         };
         load::<PLENTY>("llama", change).unwrap().0.device().kind
     };
-    assert_eq!((chosen(""), chosen("open")), (brisq::DeviceKind::Gpu, brisq::DeviceKind::Cpu));
+    assert_eq!(["", "open", "compile"].map(chosen), [DeviceKind::Gpu, DeviceKind::Cpu, DeviceKind::Cpu]);
+    let named = load::<PLENTY>("llama", |options| refuse("compile", options));
+    assert!(named.unwrap_err().to_string().contains("the compiler failed"));
+}
+
+#[test]
+fn an_integrated_gpu_is_used_through_vulkan_only_on_request() {
+    let chosen = |change: fn(&mut LoadOptions)| {
+        let options = options(|options| {
+            options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true, true>>());
+            (options.device, options.context) = (None, Some(64));
+            change(options);
+        });
+        Model::load_with(path("llama"), &options).unwrap().device().kind
+    };
+    assert_eq!(chosen(|_| {}), DeviceKind::Cpu);
+    assert_eq!(chosen(|options| options.gpu_layers = Some(99)), DeviceKind::IntegratedGpu);
+    assert_eq!(chosen(|options| options.fallback = false), DeviceKind::IntegratedGpu);
+    assert_eq!(chosen(|options| options.device = Some("vulkan".into())), DeviceKind::IntegratedGpu);
+}
+
+#[test]
+fn without_a_cpu_every_layer_is_on_the_card() {
+    let (held, all) = split::<PLENTY>("llama", |options| {
+        (options.device, options.fallback, options.gpu_layers) = (Some("card0".into()), false, Some(1));
+    });
+    assert_eq!(held, [all, 0, 0]);
+}
+
+#[test]
+fn an_estimate_is_for_the_device_that_loading_would_choose() {
+    let working = |device: Option<&str>, refused, gpu_layers| {
+        let options = options(|options| {
+            options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true>>());
+            (options.device, options.gpu_layers) = (device.map(Into::into), gpu_layers);
+            refuse(refused, options);
+        });
+        MemoryEstimate::of(path("llama"), &options).unwrap().working
+    };
+    let [card, cpu] = ["card", "cpu"].map(|device| working(Some(device), "", None));
+    assert_ne!(card, cpu);
+    assert_eq!([working(None, "", None), working(None, "open", None), working(None, "", Some(0))], [card, cpu, cpu]);
 }

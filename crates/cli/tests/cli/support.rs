@@ -22,6 +22,8 @@ pub(crate) fn brisq(line: &str) -> Brisq {
     let mut command = Command::new(env!("CARGO_BIN_EXE_brisq"));
     command.args(line.split_whitespace()).current_dir(models());
     command.env("HF_HUB_OFFLINE", "1").env_remove("BRISQ_BACKEND_DIR");
+    // The tests expect the CPU's numbers, even on a machine with a graphics card.
+    command.env("VK_DRIVER_FILES", "none.json").env("BRISQ_KERNEL_CACHE", "");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Brisq { command, input: None }
 }

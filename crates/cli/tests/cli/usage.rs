@@ -77,7 +77,13 @@ fn devices_are_listed_and_then_what_was_skipped() {
     let list: Vec<serde_json::Value> = serde_json::from_str(&list).unwrap();
     let cpu = list.iter().find(|device| device["backend"] == "cpu").unwrap();
     assert!(cpu["name"].is_string() && cpu["memory"].is_u64() && skipped.contains("notes.so"), "{cpu} {skipped}");
-    assert!(brisq("devices").prints().contains("cpu0: "));
+    let (list, skipped) = brisq("devices").exits(0);
+    assert!(list.contains("cpu0: "), "{list}");
+    assert_eq!(
+        skipped.matches("skipped the vulkan backend").count(),
+        usize::from(cfg!(feature = "vulkan")),
+        "{skipped}"
+    );
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub(crate) use self::attention::{Cache, Qkv};
 pub(crate) use self::recurrent::DeltaHeads;
 pub(crate) use self::rope::{Rope, frequencies, yarn_magnitude};
 pub(crate) use self::rotation::Rotation;
-pub(crate) use self::tensors::same_shape;
+pub(crate) use self::tensors::{layer_of, same_shape};
 use crate::adapter::{self, Applied, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;
@@ -104,7 +104,7 @@ impl<'a> Builder<'a> {
             kv_groups: Vec::new(),
             recurrent_bytes: 0,
         };
-        let is_extra = |name: &&str| tensors::layer_of(name).is_some_and(|layer| (layers..blocks).contains(&layer));
+        let is_extra = |name: &&str| layer_of(name).is_some_and(|layer| (layers..blocks).contains(&layer));
 
         let mut graph = Graph::new();
         let tokens = graph.symbol(limits.tokens).map_err(graph_error)?;

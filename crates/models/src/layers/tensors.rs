@@ -9,7 +9,7 @@ use crate::refusal::{damaged, unsupported};
 use crate::{Result, Weight, values};
 
 /// The `N` of `blk.N.…`.
-pub(super) fn layer_of(name: &str) -> Option<usize> {
+pub(crate) fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }
 

@@ -53,7 +53,9 @@ impl Devices {
         } else {
             devices.iter().map(as_line).try_for_each(console::print_line)?;
         }
-        skipped.iter().for_each(|skipped| log::warn!("skipped {skipped}"));
+        if self.device.is_empty() {
+            skipped.iter().for_each(|skipped| log::warn!("skipped {skipped}"));
+        }
         if devices.is_empty() {
             log::warn!(
                 "there is no device; put a backend's plugin beside the program, or name its folder with --backend-dir"
