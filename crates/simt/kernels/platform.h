@@ -41,6 +41,9 @@ DEVICE float fast_exp(float value) { return __expf(value); }
 //   from_half, to_half     convert the low 16 bits of a word
 #ifdef FOR_HIP
 
+// HIP reads the bound of two as waves on each SIMD, and warns where attention's shared memory leaves room for one.
+#pragma clang diagnostic ignored "-Wpass-failed"
+
 #define WAVE ((u32)__builtin_amdgcn_wavefrontsize())
 
 template <class T> DEVICE T shuffle_xor(T value, u32 mask) { return __shfl_xor(value, mask); }
