@@ -37,7 +37,7 @@ impl Plugin {
         let library = unsafe { libloading::Library::new(path.as_os_str()) }.map_err(|error| {
             format!("it can't be loaded as a library ({})", error.source().map_or(error.to_string(), |e| e.to_string()))
         })?;
-        let library = Box::leak(Box::new(library));
+        let library = std::mem::ManuallyDrop::new(library);
         // SAFETY: the ABI gives this symbol this signature in every version.
         let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const Table>(abi::ENTRY) }.map_err(|_| {
             format!("it is no plugin: it doesn't export {} (a backend crate needs its `plugin` feature)", abi::ENTRY)
