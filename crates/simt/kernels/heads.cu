@@ -10,16 +10,15 @@ KERNEL {
     const u32 query_heads = p.segments[0].heads, key_heads = p.segments[1].heads;
     const bool is_query = head < query_heads, is_value = head >= query_heads + key_heads;
     head -= is_query ? 0 : is_value ? query_heads + key_heads : query_heads;
-    const auto own = [&](auto query, auto key, auto value) { return is_query ? query : is_value ? value : key; };
-    const Segment segment = own(p.segments[0], p.segments[1], p.segments[2]);
+    const Segment segment = is_query ? p.segments[0] : is_value ? p.segments[2] : p.segments[1];
     if (head >= segment.heads) return;
 
     const u32 slot = is_query ? 0 : id_at(slots, p.slots, row, 0);
     if (!is_query && slot / PAGE_TOKENS - p.first_page >= p.page_count) return;
-    const Pool pool = own(p.key_pool, p.key_pool, p.value_pool);
+    const Pool pool = is_value ? p.value_pool : p.key_pool;
     const u32 page_at = is_query ? 0 : (slot / PAGE_TOKENS - pool.base) * pool.page_words;
     u32* page = (is_value ? value_pool : key_pool) + page_at;
-    const u32* input = own(queries, keys, values) + word_of(segment.x, row, head * segment.dim);
+    const u32* input = (is_query ? queries : is_value ? values : keys) + word_of(segment.x, row, head * segment.dim);
 
     float inverse = 1.0f;
     if (segment.normed) {
