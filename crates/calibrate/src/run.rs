@@ -105,7 +105,9 @@ impl<'a> Run<'a> {
 
         let scaling =
             centring::scaling_weight(&self.model.graph, input, &stage.products).map(|value| self.weight(value));
+        // A table's rows are also read as they are, with nothing to cancel their shifts.
         let scaling = scaling
+            .filter(|_| !stage.is_table(&self.model.graph))
             .filter(|scaling| centring::can_shrink(self.finished.get(&scaling.name).unwrap_or(&scaling.tensor)))
             .filter(|_| weights.iter().all(|weight| self.types[&weight.name] == DType::Q2_0));
         for weight in weights {

@@ -13,8 +13,6 @@ use crate::stream::{self, Stream, Streams};
 const VERSION: u32 = 1;
 const STATE: &str = "state.gguf";
 const TOKENS: &str = "tokens";
-const VERSION_KEY: &str = "calibration.version";
-const FINGERPRINT_KEY: &str = "calibration.fingerprint";
 const STAGES_KEY: &str = "calibration.stages";
 const PARTS_KEY: &str = "calibration.parts";
 
@@ -74,8 +72,19 @@ impl Saved {
 
     fn open(&self, path: &Path) -> Option<Source> {
         let file = open_gguf(path).ok()?;
-        let [version, fingerprint] = [VERSION_KEY, FINGERPRINT_KEY].map(|key| file.metadata.require::<u32>(key).ok());
-        (version == Some(VERSION) && fingerprint == Some(self.fingerprint)).then_some(file)
+        let marks = self.marks(&file).ok()?;
+        marks.into_iter().all(|(key, mark)| file.metadata.require(key).ok() == Some(mark)).then_some(file)
+    }
+
+    /// The keys that show a file to be of this calibration, and whole.
+    fn marks(&self, file: &Source) -> Result<[(&'static str, u32); 3]> {
+        let mut checksum = crc32fast::Hasher::new();
+        file.tensors().try_for_each(|(_, tensor)| tensor.data().map(|bytes| checksum.update(&bytes)))?;
+        Ok([
+            ("calibration.version", VERSION),
+            ("calibration.fingerprint", self.fingerprint),
+            ("calibration.checksum", checksum.finalize()),
+        ])
     }
 
     /// Adds the newly `finished` tensors, and gives them back mapped from their file, so that they take no memory.
@@ -117,8 +126,7 @@ impl Saved {
     }
 
     fn write(&self, mut file: Source, path: &Path) -> Result<()> {
-        file.metadata.set(VERSION_KEY, VERSION);
-        file.metadata.set(FINGERPRINT_KEY, self.fingerprint);
+        self.marks(&file)?.into_iter().for_each(|(key, mark)| file.metadata.set(key, mark));
         write_gguf(&file, path, |_| ControlFlow::Continue(()))?;
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The flags of `quantize --calibrate`.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brisq_tools::CalibrateOptions;
@@ -28,14 +29,16 @@ pub(crate) struct CalibrationArgs {
     seed: u64,
 }
 
-impl CalibrationArgs {
-    /// In `--calibrate MODEL OUT TYPE` the flag has taken the model for its text. This gives the model back.
-    pub(crate) fn take_model(&mut self) -> Option<PathBuf> {
-        let is_model =
-            |path: &mut PathBuf| path.is_dir() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
-        self.calibrate.as_mut()?.take_if(is_model)
+/// In `--calibrate MODEL OUT TYPE` the flag would take the model for its text, so it is moved to the end.
+pub(super) fn keep_flag_off_model(mut args: Vec<OsString>) -> Vec<OsString> {
+    let is_model = |path: &Path| path.is_dir() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
+    if let Some(at) = args.windows(2).position(|pair| pair[0] == "--calibrate" && is_model(pair[1].as_ref())) {
+        args[at..].rotate_left(1);
     }
+    args
+}
 
+impl CalibrationArgs {
     pub(crate) fn text_file(&self) -> Option<&PathBuf> {
         self.calibrate.as_ref()?.as_ref()
     }

@@ -114,6 +114,8 @@ impl Cli {
     pub(crate) fn from_args(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
         let mut command = Self::grammar();
         let args = spellings::for_clap(&command, args)?;
+        #[cfg(feature = "cpu")]
+        let args = calibration::keep_flag_off_model(args);
         let matches = command.try_get_matches_from_mut(args);
         #[cfg(not(feature = "cpu"))]
         let matches = matches.map_err(cpu_only::explain);

@@ -94,12 +94,7 @@ fn typed_setting(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 impl Quantize {
-    #[cfg_attr(not(feature = "cpu"), expect(unused_mut))]
-    pub(crate) fn execute(mut self) -> Result<()> {
-        #[cfg(feature = "cpu")]
-        if let Some(model) = self.calibration.take_model() {
-            self.rest.insert(0, std::mem::replace(&mut self.input, model).into());
-        }
+    pub(crate) fn execute(self) -> Result<()> {
         let (output, file_type, mut options) = self.plan().map_err(|error| WrongUsage(error.to_string()))?;
         let mut model = brisq_models::open(&self.input)?;
         self.override_kv.iter().for_each(|(key, value)| model.metadata.set(key, value.clone()));

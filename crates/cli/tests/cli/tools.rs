@@ -217,6 +217,7 @@ fn calibration_takes_a_text_however_it_was_saved_or_none() {
     let clean = result("clean");
     assert!(clean == result("windows") && clean != result(""));
 
+    assert!(quantize("model.gguf --dry-run").prints().contains("Q2_0"));
     quantize("clean model.gguf clean").fails(1, &["clean", "overwrite"]);
     quantize("yes model.gguf other.gguf").fails(1, &["needs at least 1024"]);
 }

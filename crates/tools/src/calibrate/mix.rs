@@ -20,9 +20,13 @@ pub(super) fn with_wider_types(source: &Source, file_type: FileType, options: &Q
     if options.pure || !is_low_bit(target) {
         return options;
     }
-    // Rounded with feedback, four bits do for the output matrix what six do without.
-    let width = source.get("token_embd.weight").map_or(0, |embedding| embedding.row_len());
-    options.output_tensor_type.get_or_insert(dividing_type(DType::Q4_K, width));
+    let mut give = |name: &str, dtype| options.tensor_types.push((format!("^{}$", regex_lite::escape(name)), dtype));
+    for (name, tensor) in source.tensors() {
+        // Rounded with feedback, four bits do for the output matrix what six do without.
+        if matches!(Role::of(name, tensor, source), Role::Output | Role::TiedEmbedding) {
+            give(name, dividing_type(DType::Q4_K, tensor.row_len()));
+        }
+    }
 
     let matrices = || source.tensors().filter(|(name, tensor)| Role::of(name, tensor, source) == Role::Matrix);
     let layers = matrices().filter_map(|(name, _)| layer_of(name)).max().unwrap_or(0);
@@ -36,7 +40,7 @@ pub(super) fn with_wider_types(source: &Source, file_type: FileType, options: &Q
         let cost = (bits(wider) - bits(usual)) * tensor.value_count() as f64;
         if cost <= spare_bits {
             spare_bits -= cost;
-            options.tensor_types.push((format!("^{}$", regex_lite::escape(name)), wider));
+            give(name, wider);
         }
     }
     options

@@ -12,7 +12,7 @@ use brisq_formats::{Output, Source};
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
-use crate::event::{Event, Summary, Task};
+use crate::event::{Event, Notice, Summary, Task};
 use crate::file_type::FileType;
 use crate::plan::Plan;
 use crate::quantize::{QuantizeOptions, quantize};
@@ -68,7 +68,10 @@ pub fn calibrate(
     if options.imatrix.is_some() {
         log::warn!("calibration measures more than an importance matrix holds, so that is not used");
     }
-    let plan = choice::plan(source, file_type, &widened)?;
+    let mut plan = choice::plan(source, file_type, &widened)?;
+    if let Some(notice @ Notice::TrainedFor { .. }) = low_bit::advice(plan.steps(), file_type.dtype)? {
+        plan.note(notice);
+    }
     plan.announce(&mut on_event)?;
     let types: Types = low_bit::quantized(plan.steps()).map(|step| (step.name.to_owned(), step.to)).collect();
 
@@ -79,6 +82,10 @@ pub fn calibrate(
     let summary = calibrated.and_then(|calibrated| {
         let wanted = |name: &str| plan.steps().iter().find(|step| step.name == name).map(|step| step.to);
         let finished = Plan::new(&calibrated, |name, tensor| Ok(wanted(name).unwrap_or(tensor.dtype())))?;
+        // What is still to be rounded, such as a table that is only looked up in, is rounded plainly.
+        if let Some(Notice::Ruinous { tensor, dtype, .. }) = low_bit::advice(finished.steps(), file_type.dtype)? {
+            log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
+        }
         finished.write(output, file_type.id_for(source), options.threads, on_event)
     });
     match summary {

@@ -118,7 +118,9 @@ fn the_seed_alone_decides_the_bytes_even_after_an_interruption() {
     interrupt(2);
     finish();
     interrupt(1);
-    std::fs::write(work.join("part-0.gguf"), "GGUF").unwrap();
+    let mut part = std::fs::read(work.join("part-0.gguf")).unwrap();
+    part[10_000] ^= 1;
+    std::fs::write(work.join("part-0.gguf"), part).unwrap();
     finish();
 
     assert!(matches!(write(&output, 1, 1, |_| false), Err(Error::Cancelled)) && !output.exists());
@@ -163,4 +165,9 @@ fn extra_bits_go_to_values_and_to_the_outer_layers() {
     // Seven percent of 216 rows at 2.25 bits pay for 28 rows at 1.1875 more.
     assert_eq!((of("attn_v"), of("ffn_up"), of("token_embd")), (vec![Q3_K; 6], vec![Q2_0; 6], vec![Q4_K]));
     assert_eq!(of("ffn_down"), [Q3_K, Q2_0, Q2_0, Q2_0, Q2_0, Q3_K]);
+
+    let mut options = QuantizeOptions::default();
+    options.tensor_types = vec![("token_embd|attn_v".into(), Q8_0)];
+    let types = calibrated_types(&model(F16, &shapes), FileType::Q2_0, &options).unwrap();
+    assert_eq!(types.iter().filter(|(_, dtype)| *dtype == Q8_0).count(), 7);
 }
