@@ -159,7 +159,7 @@ impl ChatTemplate {
 
     /// A parser for the reply to `prompt`, which [`ChatTemplate::encode`] made with `options`.
     pub fn reply_parser(&self, prompt: &[u32], options: &ChatOptions) -> ReplyParser {
-        ReplyParser::new(self.format, &self.ending(prompt, options), &options.tools)
+        ReplyParser::new(self.format, &self.ending(prompt, options), options)
     }
 
     /// How the reply to such a prompt is written.
@@ -207,7 +207,7 @@ impl ChatTemplate {
     fn unexpanded(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
         let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
         let messages = &if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
-            Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.1))
+            Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.calls))
         } else {
             Cow::Borrowed(messages)
         };

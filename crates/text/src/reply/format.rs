@@ -23,7 +23,12 @@ pub(super) struct CallBlock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Format(pub(super) Layout, pub(crate) CallStyle);
+pub(crate) struct Format {
+    /// All that a reply is read for.
+    pub(super) layout: Layout,
+    /// The one notation that calls are asked for in.
+    pub(crate) calls: CallStyle,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Layout {
@@ -76,34 +81,34 @@ const CALLS: &[(&str, &[CallBlock])] = &[
 impl Format {
     pub(crate) fn of_template(source: &str, tokenizer: &Tokenizer) -> Self {
         if source.contains(harmony::CHANNEL) && source.contains(harmony::MESSAGE) {
-            return Self(Layout::Harmony, CallStyle::Harmony);
+            return Self { layout: Layout::Harmony, calls: CallStyle::Harmony };
         }
         let kinds = [GEMMA4_THINK, MISTRAL_THINK, THINK];
         let named = kinds.into_iter().find(|kind| source.contains(kind.open) || source.contains(kind.close));
         let reasoning = named.or_else(|| kinds.into_iter().find(|kind| tokenizer.token_id(kind.close).is_some()));
         let blocks = CALLS.iter().find(|(sign, _)| source.contains(sign)).map_or(TAGGED, |(_, blocks)| blocks);
-        Self(Layout::Marked { reasoning, blocks }, call_style(blocks, source))
+        Self { layout: Layout::Marked { reasoning, blocks }, calls: call_style(blocks, source) }
     }
 
     /// What may follow `prompt`.
     pub(crate) fn markup(self, prompt: &str, may_think: bool) -> Markup {
-        let thoughts = match self.0 {
+        let thoughts = match self.layout {
             Layout::Marked { reasoning: Some(kind), .. } if kind.is_open_after(prompt) => Thoughts::Open(kind.close),
             Layout::Marked { reasoning: Some(kind), .. } if may_think && !prompt.trim_end().ends_with(kind.close) => {
                 Thoughts::Optional(kind.open, kind.close)
             }
             _ => Thoughts::None,
         };
-        Markup { thoughts, calls: self.1 }
+        Markup { thoughts, calls: self.calls }
     }
 
     pub(crate) fn is_harmony(self) -> bool {
-        self.0 == Layout::Harmony
+        self.layout == Layout::Harmony
     }
 
     /// What to append to `prompt` so that a model answers at once, where its template has no switch for that.
     pub(crate) fn skip_reasoning(self, prompt: &str, has_tools: bool) -> &'static str {
-        match self.0 {
+        match self.layout {
             // A call needs another channel, so a model with tools has to choose for itself.
             Layout::Harmony if !has_tools && prompt.ends_with("<|start|>assistant") => "<|channel|>final<|message|>",
             Layout::Marked { reasoning: Some(reasoning), .. } if reasoning.is_open_after(prompt) => reasoning.skip,

@@ -8,9 +8,7 @@ mod marked;
 mod markup;
 mod stream;
 
-use serde_json::Value as Json;
-
-use crate::ToolCall;
+use crate::{ChatOptions, ToolCall};
 pub(crate) use format::Format;
 use format::Layout;
 use harmony::Harmony;
@@ -47,14 +45,16 @@ enum Machine {
 }
 
 impl ReplyParser {
-    pub(crate) fn new(format: Format, prompt_ending: &str, tools: &[Json]) -> Self {
-        let machine = match format.0 {
+    pub(crate) fn new(format: Format, prompt_ending: &str, options: &ChatOptions) -> Self {
+        let machine = match format.layout {
             Layout::Marked { reasoning, blocks } => {
-                Machine::Marked(Marked::new(reasoning, blocks, prompt_ending, tools))
+                Machine::Marked(Marked::new(reasoning, blocks, prompt_ending, &options.tools))
             }
             Layout::Harmony => Machine::Harmony(Harmony::new(prompt_ending)),
         };
-        Self { machine, input: Input::default(), output: Output::new(!tools.is_empty(), prompt_ending.ends_with(':')) }
+        // A prefill's colon is part of the answer, and so is the space after it.
+        let follows_label = prompt_ending.ends_with(':') && options.prefill.is_empty();
+        Self { machine, input: Input::default(), output: Output::new(!options.tools.is_empty(), follows_label) }
     }
 
     /// The spellings that the parser has to see even if they are control tokens: pass them to

@@ -141,6 +141,16 @@ fn without_tools_nothing_is_a_call_or_held_back() {
 }
 
 #[test]
+fn the_space_after_a_label_is_dropped_and_that_after_a_prefill_is_kept() {
+    for (prefill, expected) in [("", "42"), (" The answer:", " 42"), (" It is", " 42")] {
+        let mut options = ChatOptions::default();
+        options.prefill = prefill.into();
+        let reply = events(parser("{{ 'Assistant:' }}", &options), [" 42"]);
+        assert_eq!(reply, [ReplyEvent::Text(expected.into())], "{prefill}");
+    }
+}
+
+#[test]
 fn markers_that_are_control_tokens_reach_the_parser() {
     let tokenizer =
         load(&with_controls("qwen2", &["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>"]));
