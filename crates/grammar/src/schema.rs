@@ -11,6 +11,8 @@ use crate::grammar::SCHEMA;
 const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,40}";
 /// llguidance follows references by recursion, so their number and depth decide how much stack it may need.
 const MAX_REFERENCE_LEVELS: usize = 10_000;
+/// llguidance takes a bound's whole part as an `i64`, and negates it. This round number is within that range.
+const WIDEST_BOUND: f64 = 9e18;
 /// llguidance's own keyword for its options.
 const OPTIONS: &str = "x-guidance";
 
@@ -38,12 +40,47 @@ pub(crate) fn parse(text: &str) -> Result<Value> {
     if !options.contains_key("whitespace_flexible") {
         options.entry("whitespace_pattern").or_insert(WHITESPACE.into());
     }
+    simplify(&mut schema);
     let (schema, mut references) = (schema.into(), HashMap::new());
     find_references(&schema, 0, &mut references);
     if references.values().sum::<usize>() > MAX_REFERENCE_LEVELS {
         return Err(invalid(format!("its $ref targets could nest more than {MAX_REFERENCE_LEVELS} deep; use fewer")));
     }
     Ok(schema)
+}
+
+/// Rewrites what generators of schemas add for a plain type, and llguidance would refuse. Nothing more becomes valid.
+fn simplify(schema: &mut Map<String, Value>) {
+    schema.retain(|keyword, value| match keyword.as_str() {
+        "uniqueItems" => *value != false,
+        "propertyNames" => *value != json!({ "type": "string" }),
+        _ => true,
+    });
+    // llguidance lowers an integer's upper bound itself.
+    let is_integer = schema.get("type").is_some_and(|kind| kind == "integer");
+    for (keyword, value) in schema.iter_mut() {
+        match (keyword.as_str(), value.as_f64()) {
+            ("minimum" | "exclusiveMinimum", Some(bound)) if bound <= i64::MIN as f64 => *value = json!(-WIDEST_BOUND),
+            ("maximum" | "exclusiveMaximum", Some(bound)) if bound >= i64::MAX as f64 && !is_integer => {
+                *value = json!(WIDEST_BOUND);
+            }
+            _ => {}
+        }
+    }
+    subschemas(schema).for_each(simplify);
+}
+
+/// The schemas that are written directly within this one.
+fn subschemas(schema: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
+    let inner = schema.iter_mut().flat_map(|(keyword, value)| {
+        match (value, NAMED.contains(&keyword.as_str()), NESTED.contains(&keyword.as_str())) {
+            (Value::Object(named), true, _) => Vec::from_iter(named.values_mut()),
+            (Value::Array(listed), _, true) => Vec::from_iter(listed),
+            (single, _, true) => vec![single],
+            _ => Vec::new(),
+        }
+    });
+    inner.filter_map(Value::as_object_mut)
 }
 
 /// Has a parsed schema's keywords passed over if they can't be enforced.
@@ -66,27 +103,18 @@ fn find_references<'a>(value: &'a Value, depth: usize, deepest: &mut HashMap<&'a
 /// if nothing changes, or if several schemas describe one object, so that none of them lists all its properties.
 pub(crate) fn without_unlisted_properties(schema: &Value) -> Option<Value> {
     let mut narrowed = schema.clone();
-    close_objects(&mut narrowed)?;
+    close_objects(narrowed.as_object_mut()?)?;
     (narrowed != *schema).then_some(narrowed)
 }
 
-fn close_objects(schema: &mut Value) -> Option<()> {
-    let schema = match schema {
-        Value::Array(schemas) => return schemas.iter_mut().try_for_each(close_objects),
-        Value::Object(schema) => schema,
-        _ => return Some(()),
-    };
+fn close_objects(schema: &mut Map<String, Value>) -> Option<()> {
     if merges_schemas(schema) {
         return None;
     }
     if lists_all_properties(schema) {
         schema.insert("additionalProperties".to_owned(), false.into());
     }
-    schema.iter_mut().try_for_each(|(keyword, value)| match value {
-        Value::Object(named) if NAMED.contains(&keyword.as_str()) => named.values_mut().try_for_each(close_objects),
-        _ if NESTED.contains(&keyword.as_str()) => close_objects(value),
-        _ => Some(()),
-    })
+    subschemas(schema).try_for_each(close_objects)
 }
 
 fn merges_schemas(schema: &Map<String, Value>) -> bool {

@@ -93,6 +93,23 @@ fn unlisted_properties_need_the_schemas_word() {
 }
 
 #[test]
+fn what_generators_add_for_a_plain_type_is_taken() {
+    let names = json!({ "type": "string" });
+    for (item, valid, invalid) in [
+        (json!({ "type": "integer", "minimum": i64::MIN, "maximum": i64::MAX }), "-5", "-9223372036854775809"),
+        (json!({ "type": "number", "minimum": f64::MIN, "maximum": f64::MAX }), "2.5", "1e999"),
+        (json!({ "type": "number", "minimum": 0, "maximum": 3.4e38 }), "2.5", "-1"),
+        (json!({ "type": "array", "uniqueItems": false }), "[1,1]", "1"),
+        (json!({ "type": "object", "propertyNames": names, "additionalProperties": names }), r#"{"a":""}"#, "[]"),
+    ] {
+        let grammar = schema(&json!({ "type": "array", "items": item }));
+        assert!(matches(&grammar, &format!("[{valid}]")) && !matches(&grammar, &format!("[{invalid}]")), "{item}");
+    }
+    let data = json!({ "uniqueItems": false });
+    assert!(matches(&schema(&json!({ "const": data })), &data.to_string()));
+}
+
+#[test]
 fn unusable_schemas_are_explained() {
     for (text, problem) in [
         ("{\"type\": }", "line 1 column 10"),
