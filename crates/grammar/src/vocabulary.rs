@@ -1,6 +1,7 @@
 //! A model's tokens, in the trie that masks are computed on.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use llguidance::api::{ParserLimits, TopLevelGrammar};
@@ -95,7 +96,9 @@ impl Vocabulary {
     }
 
     pub(crate) fn matcher(&self, grammar: TopLevelGrammar) -> Result<Matcher, String> {
-        self.0.factory.create_parser(grammar).map(|parser| Matcher::new(Ok(parser))).map_err(cause)
+        // llguidance silences the panics that it catches, and starting a matcher is the one step that it leaves out.
+        let start = || self.0.factory.create_parser(grammar).map(|parser| Matcher::new(Ok(parser)));
+        panic_utils::catch_unwind(AssertUnwindSafe(start)).map_err(cause)
     }
 }
 
