@@ -78,6 +78,10 @@ impl Escapes {
         }
     }
 
+    pub(crate) fn in_arguments(self, texts: &[String]) -> Result<Vec<String>> {
+        texts.iter().map(|text| self.in_argument(text)).collect()
+    }
+
     pub(crate) fn in_file(self, text: String) -> Result<String> {
         if self.escape { unescape(&text) } else { Ok(text) }
     }

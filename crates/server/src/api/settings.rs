@@ -34,8 +34,10 @@ pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
     read_sampling(body, &context.model.tokenizer, &mut request.sampling)?;
     let limit = body.any(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"]).limit()?;
     request.max_tokens = limit.filter(|&limit| limit < usize::MAX).or(request.max_tokens);
-    if let Some(stop) = body.any(&["stop", "stop_sequences"]).given() {
-        request.stop = stop_strings(&stop)?;
+    let stops = stop_strings(&body.any(&["stop", "stop_sequences"]))?;
+    // Many clients always send the field, empty.
+    if stops.iter().any(|stop| !stop.is_empty()) {
+        request.stop = stops;
     }
     let uses_cache = body.get("cache_prompt").bool()?.unwrap_or(request.cache_namespace.is_some());
     request.cache_namespace = uses_cache.then(|| context.caller.0.clone());
@@ -195,11 +197,8 @@ fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)
 fn stop_strings(field: &Field<'_>) -> Result<Vec<String>> {
     let stops = field.one_or_more().iter().map(|stop| stop.text().map(str::to_owned)).collect::<Result<Vec<_>>>()?;
     if stops.len() > limits::STOP_STRINGS || stops.iter().any(|stop| stop.len() > limits::STOP_BYTES) {
-        return Err(field.invalid(format!(
-            "may hold {} strings of {} bytes",
-            limits::STOP_STRINGS,
-            limits::STOP_BYTES
-        )));
+        let (count, bytes) = (limits::STOP_STRINGS, limits::STOP_BYTES);
+        return Err(field.invalid(format_args!("may hold {count} strings of {bytes} bytes")));
     }
     Ok(stops)
 }

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde_json::Value as Json;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use crate::app::App;
 use crate::failure::{Failure, Result};
@@ -34,7 +34,8 @@ impl Body {
         // A refused body is read on for a while: many clients see no response until they have sent it all.
         let (mut body, mut size) = (Ok(Self::default()), 0);
         while size <= 2 * limits::BODY_BYTES {
-            let next = timeout_at(deadline.min(Instant::now() + app.options.timeout), chunks.next()).await;
+            let patience = app.options.timeout.min(deadline.saturating_duration_since(Instant::now()));
+            let next = timeout(patience, chunks.next()).await;
             let next =
                 next.map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly"))?;
             let Some(chunk) = next else { break };
@@ -105,7 +106,9 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn signs_in_strings_are_not_counted(text in r#"[\[\]{},"\\a]{0,12}"#, depth in 0..9_usize) {

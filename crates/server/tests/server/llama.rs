@@ -80,3 +80,18 @@ fn the_operators_defaults_apply_and_show_and_metrics_count() {
         assert_eq!(server.metric(name), value, "{name}");
     }
 }
+
+#[test]
+fn the_operators_stops_apply_unless_a_request_has_one_of_its_own() {
+    let server = start_with(|options, _| options.defaults.stop = vec![",".into()]);
+    for (stop, expected) in [(json!(null), "1"), (json!([]), "1"), (json!(""), "1"), (json!(["3"]), "1, 2")] {
+        let body = json!({ "prompt": "a", "grammar": script("1, 23"), "stop": stop });
+        assert_eq!(server.post("/completion", &body).json()["content"], expected, "{stop}");
+    }
+}
+
+#[test]
+fn a_timeout_may_be_endless() {
+    let server = start_with(|options, _| options.timeout = std::time::Duration::MAX);
+    assert_eq!(server.post("/tokenize", &json!({ "content": "h" })).json()["tokens"], json!([75]));
+}

@@ -110,7 +110,7 @@ impl Run {
     fn request(&self) -> Result<Request> {
         let mut request = Request::text("");
         request.max_tokens = self.predict;
-        request.stop = self.stop.iter().map(|stop| self.prompt.escapes.in_argument(stop)).collect::<Result<_>>()?;
+        request.stop = self.prompt.escapes.in_arguments(&self.stop)?;
         request.sampling = self.sampling.sampling();
         request.chat = self.template.chat_options();
         request.grammar = self.form.grammar()?;

@@ -12,6 +12,7 @@ use crate::args::{
     DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
 };
 use crate::console;
+use crate::text::Escapes;
 use embedding::EmbeddingArgs;
 use listening::ListeningArgs;
 
@@ -20,6 +21,7 @@ const SEQUENCES: usize = 4;
 
 #[derive(clap::Args)]
 #[command(mut_arg("parallel", |arg| arg.default_value("-1").help("Requests that run at once; -1 means 4")))]
+#[command(mut_arg("escape", |arg| arg.hide(true)))]
 pub(crate) struct Serve {
     /// The tokens that all running requests share, and the most of one; 0 means the model's full context, or what fits
     #[arg(short, long, value_name = "N", default_value = "0", value_parser = values::auto)]
@@ -43,6 +45,8 @@ pub(crate) struct Serve {
     /// Answer a last message of the assistant's, and don't continue it
     #[arg(long)]
     no_prefill_assistant: bool,
+    #[command(flatten)]
+    escapes: Escapes,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -102,7 +106,7 @@ impl Serve {
 
     fn defaults(&self) -> Result<Request> {
         let mut request = Request::text("");
-        (request.max_tokens, request.stop) = (self.predict, self.stop.clone());
+        (request.max_tokens, request.stop) = (self.predict, self.escapes.in_arguments(&self.stop)?);
         (request.sampling, request.chat) = (self.sampling.sampling(), self.template.chat_options());
         request.grammar = self.form.grammar()?;
         request.cache_namespace.take_if(|_| self.no_cache_prompt);
