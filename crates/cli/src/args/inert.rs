@@ -28,16 +28,21 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["kv-unified", "kvu"], Nothing),
     (&["cont-batching", "cb"], Nothing),
     (&["fit"], OptionalValue),
+    (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
     // How weights are read and threads wait, which the backend decides.
     (&["mlock"], Nothing),
     (&["mmap", "mmp"], OptionalValue),
     (&["no-mmap"], Nothing),
     (&["load-mode", "lm"], AnyValue),
+    (&["warmup"], Nothing),
+    (&["threads-batch", "tb"], AnyValue),
     (&["poll"], AnyValue),
     (&["swa-full"], Nothing),
     // The look of llama.cpp's console.
     (&["color", "co"], OptionalValue),
     (&["log-colors"], OptionalValue),
+    (&["log-prefix"], Nothing),
+    (&["log-timestamps"], Nothing),
     (&["simple-io"], Nothing),
     (&["no-perf"], Nothing),
     (&["no-show-timings"], Nothing),
@@ -60,10 +65,8 @@ const SERVER_FLAGS: &[(&[&str], Takes)] = &[
     (&["no-slots"], Nothing),
     (&["props"], Nothing),
     (&["ui", "webui"], Nothing),
-    (&["warmup"], Nothing),
     (&["cache-prompt"], Nothing),
     (&["prefill-assistant"], Nothing),
-    (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
     // How llama-server shares its cache among slots, where brisq has one pool.
     (&["no-kv-unified", "no-kvu"], Nothing),
     (&["cache-reuse"], AnyValue),
@@ -71,9 +74,6 @@ const SERVER_FLAGS: &[(&[&str], Takes)] = &[
     (&["ctx-checkpoints", "ctxcp", "swa-checkpoints"], AnyValue),
     (&["defrag-thold", "dt"], AnyValue),
     (&["threads-http"], AnyValue),
-    (&["threads-batch", "tb"], AnyValue),
-    (&["log-prefix"], Nothing),
-    (&["log-timestamps"], Nothing),
 ];
 
 /// Adds the flags to a command that opens a model, except those that it gives a meaning.
