@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ring::digest;
 
-use crate::cache::{file_size, temporary_beside};
+use crate::cache::{BlobLock, file_size};
 use crate::download::{BUFFER_SIZE, hex};
 use crate::error::{AtPath, Error, Result};
 use crate::http::{Client, network_error, transport_failure};
@@ -16,15 +16,16 @@ use crate::retry::{Failure, Retries};
 use crate::url::Url;
 
 const WHAT: &str = "the file";
+/// Python's client takes every folder in the cache for a repository, except hidden ones.
+const FOLDER: &str = ".brisq";
 
 pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Result<PathBuf> {
     let url = Url::parse(address.trim());
     let url =
         url.ok_or(Error::BadSetting { name: "the address", problem: "is not valid; write it as https://HOST/PATH" })?;
     let (cache, name) = (hub.cache_dir()?, hex(digest::digest(&digest::SHA256, address.trim().as_bytes())));
-    // Python's client takes every folder in the cache for a repository, except hidden ones.
-    let folder = cache.join(".brisq");
-    let path = folder.join(name).with_extension("gguf");
+    let folder = cache.join(FOLDER);
+    let path = folder.join(&name).with_extension("gguf");
     if file_size(&path).is_some() {
         return Ok(path);
     }
@@ -32,12 +33,17 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
         return Err(Error::NotCached { model: url.page(), cache: cache.to_owned(), cached: Vec::new() });
     }
     fs::create_dir_all(&folder).at(&folder)?;
-    let (client, partial, mut retries) = (Client::new(hub)?, temporary_beside(&path), Retries::new(hub.retries.min(2)));
-    while let Err(failure) = receive(&client, &url, &partial, reporter) {
-        let _ = fs::remove_file(&partial);
+    let lock = BlobLock::take(&cache.join(".locks").join(FOLDER).join(name + ".lock"), &path, reporter)?;
+    // Another process may have finished the file while this one waited.
+    if file_size(&path).is_some() {
+        return Ok(path);
+    }
+    let (client, mut retries) = (Client::new(hub)?, Retries::new(hub.retries.min(2)));
+    while let Err(failure) = receive(&client, &url, &lock.partial, reporter) {
+        let _ = fs::remove_file(&lock.partial);
         retries.absorb(failure, reporter)?;
     }
-    fs::rename(&partial, &path).at(&path).map(|()| path)
+    fs::rename(&lock.partial, &path).at(&path).map(|()| path)
 }
 
 /// There is no hash to check a part against, so each attempt starts from the first byte.

@@ -20,6 +20,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::listing::{Commit, Entry, Listing};
 use crate::progress::{Reporter, Stage};
 
+const INCOMPLETE: &str = "incomplete";
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const MAX_FOLDER_DEPTH: usize = 8;
 
@@ -35,6 +36,23 @@ pub(crate) struct BlobLock {
     _file: File,
 }
 
+impl BlobLock {
+    /// Waits for the lock at `path`, which stands for `blob`.
+    pub(crate) fn take(path: &Path, blob: &Path, reporter: &mut Reporter<'_>) -> Result<Self> {
+        create_parent(path)?;
+        let file = File::options().write(true).create(true).truncate(false).open(path).at(path)?;
+        let partial = loop {
+            match FileExt::try_lock(&file) {
+                Ok(()) => break blob.with_extension(INCOMPLETE),
+                Err(TryLockError::WouldBlock) => reporter.pause(Stage::Waiting, LOCK_POLL)?,
+                // On a file system without locks, nobody else may know the name.
+                Err(TryLockError::Error(_)) => break temporary_beside(blob),
+            }
+        };
+        Ok(Self { partial, _file: file })
+    }
+}
+
 impl RepoCache {
     pub(crate) fn new(root: &Path, repo: &str) -> Self {
         let name = format!("models--{}", repo.replace('/', "--"));
@@ -46,7 +64,7 @@ impl RepoCache {
     }
 
     pub(crate) fn partial(&self, entry: &Entry) -> PathBuf {
-        self.blob(entry).with_extension("incomplete")
+        self.blob(entry).with_extension(INCOMPLETE)
     }
 
     /// A file of a snapshot, or for `None` its folder.
@@ -119,18 +137,7 @@ impl RepoCache {
     }
 
     pub(crate) fn lock(&self, entry: &Entry, reporter: &mut Reporter<'_>) -> Result<BlobLock> {
-        let path = self.locks.join(entry.hash()).with_extension("lock");
-        create_parent(&path)?;
-        let file = File::options().write(true).create(true).truncate(false).open(&path).at(&path)?;
-        let partial = loop {
-            match FileExt::try_lock(&file) {
-                Ok(()) => break self.partial(entry),
-                Err(TryLockError::WouldBlock) => reporter.pause(Stage::Waiting, LOCK_POLL)?,
-                // On a file system without locks, nobody else may know the name.
-                Err(TryLockError::Error(_)) => break temporary_beside(&self.blob(entry)),
-            }
-        };
-        Ok(BlobLock { partial, _file: file })
+        BlobLock::take(&self.locks.join(entry.hash()).with_extension("lock"), &self.blob(entry), reporter)
     }
 
     /// Makes a blob appear in a snapshot. Where there are no links, it is moved if `may_move` and otherwise copied.
@@ -169,8 +176,8 @@ fn write_whole(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Resu
     result.at(path)
 }
 
-pub(crate) fn temporary_beside(path: &Path) -> PathBuf {
-    path.with_file_name(format!("{:016x}.incomplete", RandomState::new().hash_one(path)))
+fn temporary_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!("{:016x}.{INCOMPLETE}", RandomState::new().hash_one(path)))
 }
 
 fn create_parent(path: &Path) -> Result<()> {

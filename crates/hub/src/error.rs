@@ -43,7 +43,8 @@ pub enum Error {
 
     /// The network is switched off, and the cache lacks all or part of the model.
     #[error(
-        "{model} is not wholly in the cache at {} and offline mode is on; unset HF_HUB_OFFLINE to download it{}",
+        "{model} is not wholly in the cache at {} and offline mode is on; to download it, unset HF_HUB_OFFLINE \
+         and leave out --offline{}",
         cache.display(), listed(", or ask for what is cached: ", cached)
     )]
     #[non_exhaustive]

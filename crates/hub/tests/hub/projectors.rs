@@ -43,4 +43,11 @@ fn only_a_whole_gguf_file_is_kept_from_an_address_and_the_token_stays_home() {
     assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
     let requests = elsewhere.requests();
     assert!(requests.len() == 4 && requests.iter().all(|request| !request.headers.contains_key("authorization")));
+
+    // What a killed download left is replaced.
+    elsewhere.intercept(move |_, _| whole());
+    fs::remove_file(&path).unwrap();
+    fs::write(path.with_extension("incomplete"), "GGUF from a run that was killed").unwrap();
+    assert_eq!(fs::read(get().unwrap()).unwrap(), whole().body);
+    assert_eq!(fs::read_dir(path.parent().unwrap()).unwrap().count(), 1);
 }
