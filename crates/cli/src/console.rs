@@ -81,10 +81,6 @@ impl Progress {
         Self { amounts: "{binary_bytes}/{binary_total_bytes}".into(), time_left: TIME_LEFT }
     }
 
-    pub(crate) fn of_tiles() -> Self {
-        Self::of("tiles")
-    }
-
     /// A bar for a number of `things`.
     pub(crate) fn of(things: &str) -> Self {
         Self { amounts: format!("{{pos}}/{{len}} {things}"), time_left: TIME_LEFT }

@@ -1,12 +1,11 @@
 //! A file or a pipe of any length, read line by line as its bytes arrive.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::text::{PROMPT_LIMIT, STDIN};
+use crate::text::{self, PROMPT_LIMIT};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -38,20 +37,14 @@ pub(crate) struct Line {
 
 impl Lines {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        if path == Path::new(STDIN) {
-            return Ok(Self::new(Box::new(io::stdin()), "standard input".into()));
-        }
-        let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| anyhow!("{name}: cannot read it: {error}; check the path"))?;
-        Ok(Self::new(Box::new(file), name))
+        text::open(path).map(|(source, name)| Self::new(source, name))
     }
 
     fn new(source: Box<dyn Read>, name: String) -> Self {
-        let pending = Vec::new();
         Self {
             source,
             name,
-            pending,
+            pending: Vec::new(),
             searched: 0,
             encoding: None,
             finished_lines: 0,
@@ -81,13 +74,11 @@ impl Lines {
             Ok(0) => self.has_ended = true,
             Ok(count) => self.pending.extend(&buffer[..count]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(anyhow!("cannot read it: {error}; check the path")),
+            Err(error) => return Err(text::unreadable(error)),
         }
         self.encoding = self.encoding.or(match self.pending[..] {
-            [0xFF, 0xFE, ..] => Some(Encoding::Utf16(u16::from_le_bytes)),
-            [0xFE, 0xFF, ..] => Some(Encoding::Utf16(u16::from_be_bytes)),
             [] | [0xFE | 0xFF] if !self.has_ended => None,
-            _ => Some(Encoding::Utf8),
+            _ => Some(text::utf16_order(&self.pending).map_or(Encoding::Utf8, Encoding::Utf16)),
         });
         Ok(())
     }

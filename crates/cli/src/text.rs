@@ -25,25 +25,42 @@ pub(crate) fn read_exactly(path: &Path, limit: u64) -> Result<String> {
 }
 
 fn read_with(path: &Path, limit: u64, decode: fn(Vec<u8>) -> Result<String>) -> Result<String> {
-    let is_stdin = path == Path::new(STDIN);
+    let (source, name) = open(path)?;
     let read = || {
         let mut bytes = Vec::new();
-        let open = |path| File::open(path).map(|file| Box::new(file) as Box<dyn Read>);
-        let source = if is_stdin { Ok(Box::new(io::stdin()) as _) } else { open(path) };
-        source
-            .and_then(|source| source.take(limit + 1).read_to_end(&mut bytes))
-            .map_err(|error| anyhow!("cannot read it: {error}; check the path"))?;
+        source.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
         ensure!(bytes.len() as u64 <= limit, "it is over the limit of {} MiB; give a part of it", limit >> 20);
         decode(bytes)
     };
-    read().with_context(|| if is_stdin { "standard input".into() } else { path.display().to_string() })
+    read().context(name)
+}
+
+/// A file or standard input, and its name for messages.
+pub(crate) fn open(path: &Path) -> Result<(Box<dyn Read>, String)> {
+    if path == Path::new(STDIN) {
+        return Ok((Box::new(io::stdin()), "standard input".into()));
+    }
+    let name = path.display().to_string();
+    Ok((Box::new(File::open(path).map_err(unreadable).with_context(|| name.clone())?), name))
+}
+
+pub(crate) fn unreadable(error: io::Error) -> anyhow::Error {
+    anyhow!("cannot read it: {error}; check the path")
+}
+
+/// How to read the units of a text that starts with UTF-16's byte-order mark.
+pub(crate) fn utf16_order(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
+    match bytes {
+        [0xFF, 0xFE, ..] => Some(u16::from_le_bytes),
+        [0xFE, 0xFF, ..] => Some(u16::from_be_bytes),
+        _ => None,
+    }
 }
 
 fn as_meant(bytes: Vec<u8>) -> Result<String> {
-    let text = match bytes[..] {
-        [0xFF, 0xFE, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] => decode_utf16(&bytes, u16::from_be_bytes)?,
-        _ => utf8(bytes)?,
+    let text = match utf16_order(&bytes) {
+        Some(unit) => decode_utf16(&bytes, unit)?,
+        None => utf8(bytes)?,
     };
     ensure!(!text.contains('\0'), "it holds zero bytes, which text doesn't; save it as UTF-8 text");
     let line_break = if text.contains('\n') { "\r\n" } else { "\r" };

@@ -40,7 +40,7 @@ impl Entry {
         self.lfs_sha256.as_deref().unwrap_or(&self.blob_id)
     }
 
-    pub(crate) fn has_valid_hash(&self) -> bool {
+    fn has_valid_hash(&self) -> bool {
         is_hex(self.hash(), if self.lfs_sha256.is_some() { 64 } else { 40 })
     }
 }

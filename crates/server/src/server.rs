@@ -75,7 +75,7 @@ impl Server {
         self.stopper.clone()
     }
 
-    /// Runs the model on this thread until the server is stopped. It fails at once if the defaults don't suit the model.
+    /// Runs the model on this thread until the server is stopped. Defaults that don't suit it fail at once.
     pub fn serve(self, model: &mut Model) -> Result<(), Error> {
         let sampling = model.sampling(&self.app.options.defaults.sampling).map_err(|error| Error(error.to_string()))?;
         self.app.set_model(Loaded {

@@ -19,7 +19,10 @@ pub enum Error {
     #[error("the tokenizer type {0:?} is not supported; use a model whose type is gpt2, llama, gemma4, bert or t5")]
     UnknownTokenizer(String),
     /// The pre-tokenizer's name is not known.
-    #[error("the pre-tokenizer {0:?} is not supported; choose one with --pre-tokenizer NAME: {names}", names = usual_names())]
+    #[error(
+        "the pre-tokenizer {0:?} is not supported; choose one with --pre-tokenizer NAME: {names}",
+        names = usual_names()
+    )]
     UnknownPreTokenizer(String),
     /// A byte-level vocabulary doesn't say how text is cut into words.
     #[error("the model names no pre-tokenizer; choose one with --pre-tokenizer NAME: {}", usual_names())]

@@ -35,7 +35,8 @@ pub(super) struct AdapterArgs {
     #[arg(long, value_name = "FILE:SCALE,…", value_delimiter = ',', value_parser = scaled)]
     control_vector_scaled: Vec<(PathBuf, f32)>,
     /// The first and the last layer that control vectors apply to
-    #[arg(long, num_args = 2, value_names = ["START", "END"], action = clap::ArgAction::Set, value_parser = values::auto)]
+    #[arg(long, num_args = 2, value_names = ["START", "END"], action = clap::ArgAction::Set)]
+    #[arg(value_parser = values::auto)]
     control_vector_layer_range: Vec<values::Auto>,
 }
 

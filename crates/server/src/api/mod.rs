@@ -1,4 +1,4 @@
-//! The routes. Those that generate translate a body into requests, and give an [`answer::Answer`] that words the replies.
+//! The routes. Those that generate turn a body into requests, and give an [`answer::Answer`] that words the replies.
 
 mod answer;
 mod anthropic;

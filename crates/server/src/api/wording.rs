@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
-use brisq::{Event, Finish, Reply, Token, Tokenizer};
+use brisq::{Event, Finish, Reply, Request, Token, Tokenizer};
 use serde_json::{Value as Json, json};
 
 use super::call::Context;
@@ -66,6 +66,10 @@ pub(super) fn timings(reply: &Reply) -> Json {
 pub(super) struct Logprobs(pub(super) Tokenizer);
 
 impl Logprobs {
+    pub(super) fn if_asked(context: &Context<'_>, request: &Request) -> Option<Self> {
+        request.logprobs.map(|_| Self(context.model.tokenizer.clone()))
+    }
+
     /// The tokens of a reply's text, and not one that only ended it.
     pub(super) fn of_text<'t>(&self, tokens: &'t [Token]) -> impl Iterator<Item = &'t Token> {
         tokens.iter().filter(|token| !self.0.is_ending(token.id))
@@ -81,9 +85,9 @@ impl Logprobs {
         self.of_text(tokens).map(with_alternatives).collect()
     }
 
-    pub(super) fn entry(&self, id: u32, logprob: f32) -> Json {
-        let bytes = self.0.token_bytes(id);
-        json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob.max(LEAST_LOGPROB) })
+    fn entry(&self, id: u32, logprob: f32) -> Json {
+        let (bytes, logprob) = (self.0.token_bytes(id), logprob.max(LEAST_LOGPROB));
+        json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob })
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&In
         match event {
             Event::ImageProgress { done, total, .. } => {
                 log::info!("images: {done} of {total} tiles encoded");
-                bar.get_or_insert_with(console::Progress::of_tiles).show("Encoding", done as u64, total as u64);
+                bar.get_or_insert_with(|| console::Progress::of("tiles")).show("Encoding", done as u64, total as u64);
             }
             Event::Progress { .. } => {}
             _ => bar = None,

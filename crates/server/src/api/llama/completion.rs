@@ -44,7 +44,7 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
         model: context.app.model_name().to_owned(),
         choices: choices.iter().map(describe).collect(),
         streamed: vec![0; choices.len()],
-        logprobs: request.logprobs.map(|_| Logprobs(tokenizer.clone())),
+        logprobs: Logprobs::if_asked(context, &request),
         returns_tokens: body.get("return_tokens").is_true()?,
         fields: fields.collect::<Result<_>>()?,
     };

@@ -24,7 +24,7 @@ pub(in crate::api) struct Chat {
 pub(in crate::api) fn chat(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Chat)> {
     let request = chat_request(context, body)?;
     let choices = settings::choices(context, body, &request, vec![request.prompt.clone()])?;
-    let logprobs = request.logprobs.map(|_| Logprobs(context.model.tokenizer.clone()));
+    let logprobs = Logprobs::if_asked(context, &request);
     let has_begun = vec![false; choices.len()];
     Ok((choices, Chat { envelope: Envelope::new(context, body, "chatcmpl-")?, logprobs, has_begun }))
 }

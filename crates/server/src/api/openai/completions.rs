@@ -44,7 +44,7 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
         _ => String::new(),
     };
     let (echoes, offsets) = (choices.iter().map(echo).collect(), vec![0; choices.len()]);
-    let logprobs = request.logprobs.map(|_| Logprobs(tokenizer.clone()));
+    let logprobs = Logprobs::if_asked(context, &request);
     Ok((choices, Completion { envelope, logprobs, echoes, offsets }))
 }
 

@@ -40,7 +40,7 @@ pub(super) fn create(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Req
     }
     let mut tools = Tools::new();
     items::tools_by_name(&body.json["tools"], None, &mut tools);
-    let logprobs = request.logprobs.map(|_| Logprobs(context.model.tokenizer.clone()));
+    let logprobs = Logprobs::if_asked(context, &request);
     Ok((vec![request], Response { empty, tools, logprobs, output: Vec::new(), open: None, sequence: 0 }))
 }
 
