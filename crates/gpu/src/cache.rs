@@ -6,7 +6,8 @@ use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tensor_ir::{Error, Result};
+use fs4::FileExt;
+use tensor_ir::{Error, ErrorKind, Result};
 
 /// A file is this, a checksum of its key and its content, and the content. The last byte is the version.
 const MAGIC: &[u8; 8] = b"brisqkc\x01";
@@ -69,8 +70,9 @@ impl KernelCache {
         self.get(key).map_or_else(|| build().inspect(|content| self.put(key, content)), Ok)
     }
 
-    /// Runs `work`, unless it failed for this `key` within the last day. A process that ends within it has failed too, so
-    /// a driver that crashes or hangs does so once, and not at every start. `what` is the subject of that error.
+    /// Runs `work`, unless it failed for this `key` within the last day. A process that ends within it has failed too,
+    /// so a driver that crashes or hangs does so once, and not at every start. `what` is the subject of that error.
+    /// Lack of memory isn't remembered, since it passes.
     pub fn attempt<T>(&self, key: &[&str], what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let path = self.path(key).map(|path| path.with_extension("failure"));
         // If another process has the lock, it is making the same attempt, and keeps the record.
@@ -86,7 +88,8 @@ impl KernelCache {
         };
         write(&format!("{FAILURE}{what} crashed or was stopped, in an earlier run"));
         let outcome = work();
-        write(&outcome.as_ref().err().map_or(String::new(), |error| format!("{FAILURE}{error}")));
+        let lasting = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::OutOfMemory);
+        write(&lasting.map_or(String::new(), |error| format!("{FAILURE}{error}")));
         outcome
     }
 
@@ -98,7 +101,7 @@ impl KernelCache {
 fn locked(path: &Path) -> Option<File> {
     std::fs::create_dir_all(path.parent()?).ok()?;
     let file = File::options().read(true).write(true).create(true).truncate(false).open(path).ok()?;
-    file.try_lock().ok().map(|()| file)
+    FileExt::try_lock(&file).ok().map(|()| file)
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -148,6 +151,15 @@ mod tests {
             record.set_modified(std::time::SystemTime::now() - FAILURE_LIFE).unwrap();
             assert_eq!(attempt(key, Ok(4)).unwrap(), 4);
         }
+    }
+
+    #[test]
+    fn an_attempt_that_lacked_memory_is_made_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = KernelCache { folder: Some(folder.path().into()) };
+        let attempt = |outcome: Result<u8>| cache.attempt(&["key"], "the work", || outcome);
+        attempt(Err(Error::new(ErrorKind::OutOfMemory, "it is full"))).unwrap_err();
+        assert_eq!(attempt(Ok(1)).unwrap(), 1);
     }
 
     #[test]
