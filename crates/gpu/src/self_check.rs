@@ -1,12 +1,20 @@
 //! A quick check of a device's results, for backends that have never run on real hardware.
 
-use tensor_ir::{DeviceKind, Error, Plugin, Result};
+use tensor_ir::{DeviceInfo, DeviceKind, Error, ErrorKind, Plugin, Result};
 
 use crate::{Device, Gpu, KernelCache};
 
-/// Small whole decoders, which between them use nearly every kernel.
-const CASES: [&str; 5] =
-    ["model/dense/Q1_0", "model/dense/Q4_0", "model/dense/F16", "model/experts/Q8_0", "model/recurrent/Q2_0"];
+/// Small whole decoders, which between them use nearly every kernel, and matmuls with the types of a Q4_K_M file.
+const CASES: [&str; 6] = [
+    "model/dense/Q1_0",
+    "model/dense/Q4_0",
+    "model/dense/F16",
+    "model/experts/Q8_0",
+    "model/recurrent/Q2_0",
+    "matmul/shared-input/Q4_K+Q6_K",
+];
+/// With less memory free than this, a driver may fail at anything.
+const LEAST_FREE_BYTES: u64 = 128 << 20;
 
 /// Fails if the device's results are wrong. Until its identity changes, a pass is remembered for good and a failure
 /// for a day.
@@ -25,7 +33,8 @@ pub(crate) fn on_first_use<D: Device>(
 }
 
 /// Opens a device with `self-check=false`, and fails unless it passes these conformance cases. A pass is remembered
-/// for `identity`, and a failure for a day. Either is believed unless the check is asked for `again`.
+/// for `identity`, and a failure for a day unless the device was full. Either is believed unless the check is asked for
+/// `again`.
 pub fn check_once(
     plugin: Plugin,
     index: usize,
@@ -40,11 +49,23 @@ pub fn check_once(
     }
     let check = || {
         log::info!("{}: checking the results of {identity}, once", plugin.name());
-        compare(&plugin.open(index, &[options, &[("self-check", "false")]].concat())?, cases)
+        let twin = plugin.open(index, &[options, &[("self-check", "false")]].concat())?;
+        compare(&twin, cases).map_err(|error| {
+            if !plugin.devices().is_ok_and(|all| all.get(index).is_some_and(is_full)) {
+                return error;
+            }
+            log::debug!("{error}");
+            let advice = "close the other programs that use it, or choose another device";
+            Error::new(ErrorKind::OutOfMemory, format!("{twin} has too little memory for its self-check; {advice}"))
+        })
     };
     if again { check() } else { cache.attempt(&key, "its self-check", check) }?;
     cache.put(&key, &[]);
     Ok(())
+}
+
+fn is_full(device: &DeviceInfo) -> bool {
+    device.memory > 0 && device.free_memory < LEAST_FREE_BYTES
 }
 
 fn compare(twin: &tensor_ir::Device, cases: &[&str]) -> Result<()> {

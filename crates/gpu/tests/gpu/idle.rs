@@ -44,7 +44,9 @@ impl Device for Idle {
     type Recording = ();
 
     fn devices() -> Result<Vec<DeviceInfo>> {
-        Ok(vec![DeviceInfo::new("nothing", DeviceKind::Gpu)])
+        let mut full = DeviceInfo::new("full", DeviceKind::Gpu);
+        (full.memory, full.free_memory) = (8 << 30, 1 << 20);
+        Ok(vec![DeviceInfo::new("nothing", DeviceKind::Gpu), full])
     }
 
     fn open(_: usize, _: &[(&str, &str)]) -> Result<Self> {

@@ -42,6 +42,12 @@ fn a_device_with_wrong_results_steps_aside() {
 }
 
 #[test]
+fn a_full_device_is_not_blamed_for_failing_its_check() {
+    let error = Plugin::linked::<Gpu<Idle>>().open(1, &[("self-check", "true")]).unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("too little memory"), "{error}");
+}
+
+#[test]
 fn a_weight_counts_for_what_a_driver_rounds_it_to() -> Result<()> {
     const KIB: u64 = 1 << 10;
     // Rows of 1 KiB: three buffers of 600 fit in 2 MiB, and the spare bytes push 2,048 over.
