@@ -1,5 +1,6 @@
 //! Finding GPUs.
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
 
@@ -35,7 +36,7 @@ fn find() -> Result<Vec<Adapter>> {
     let adapters = adapters.inspect_err(|_| log::warn!("Vulkan is set aside; `brisq devices` says why"))?;
     let (usable, small): (Vec<_>, Vec<_>) = adapters.into_iter().partition(is_large_enough);
     if !usable.is_empty() {
-        return Ok(usable);
+        return Ok(once_each(usable, |adapter| adapter.get_info().device_pci_bus_id));
     }
     Err(Error::unsupported(match small.first() {
         Some(adapter) => format!(
@@ -44,6 +45,17 @@ fn find() -> Result<Vec<Adapter>> {
         ),
         None => "no Vulkan driver with a device was found; install the GPU's driver and the Vulkan loader".into(),
     }))
+}
+
+/// Two drivers may offer one GPU, as RADV and AMDVLK do. A model would be split between them, as if it had twice the
+/// memory. An address on the bus that is empty isn't known.
+fn once_each<T>(mut gpus: Vec<T>, address: impl Fn(&T) -> String) -> Vec<T> {
+    let mut seen = HashSet::new();
+    gpus.retain(|gpu| {
+        let address = address(gpu);
+        address.is_empty() || seen.insert(address)
+    });
+    gpus
 }
 
 /// Whether there is a GPU's device file, or the user has named a driver. Otherwise only a software driver could answer,
@@ -118,5 +130,17 @@ pub(crate) fn ready<T>(future: impl Future<Output = T>) -> T {
     match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,
         Poll::Pending => unreachable!("wgpu answers at once on native platforms"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::once_each;
+
+    #[test]
+    fn a_gpu_with_two_drivers_is_listed_once() {
+        let gpus = vec![(0, "0000:03:00.0"), (1, ""), (2, "0000:04:00.0"), (3, "0000:03:00.0"), (4, "")];
+        let listed: Vec<u8> = once_each(gpus, |gpu| gpu.1.into()).iter().map(|gpu| gpu.0).collect();
+        assert_eq!(listed, [0, 1, 2, 4]);
     }
 }

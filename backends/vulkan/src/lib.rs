@@ -160,11 +160,16 @@ impl Device for Vulkan {
     }
 
     fn build(&mut self, kernel: Kernel) -> Result<Pipeline> {
-        // At the debug level, wgpu's compiler logs thousands of lines for each kernel.
-        let level = log::max_level();
-        log::set_max_level(level.min(log::LevelFilter::Info));
+        // At the debug level, wgpu's compiler logs thousands of lines for each kernel. Only the thread that lowered the
+        // level puts it back, or two that compile at once could leave it low.
+        let lowered = Some(log::max_level()).filter(|&level| level > log::LevelFilter::Info);
+        if lowered.is_some() {
+            log::set_max_level(log::LevelFilter::Info);
+        }
         let pipeline = Pipeline::new(&self.device, &self.identity(), kernel, self.abilities);
-        log::set_max_level(level);
+        if let Some(level) = lowered {
+            log::set_max_level(level);
+        }
         self.faults.check().map(|()| pipeline)
     }
 
