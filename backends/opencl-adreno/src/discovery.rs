@@ -1,7 +1,10 @@
 //! Finding devices, and what they say of themselves.
 
+use std::collections::HashMap;
+
 use opencl3::device::{self, Device};
 use opencl3::platform::get_platforms;
+use opencl3::types::cl_device_type;
 use tensor_ir::{DeviceInfo, DeviceKind, Error, Result};
 
 use crate::driver::{self, Status, TEXEL_BYTES};
@@ -27,8 +30,9 @@ pub(crate) struct Found {
     pub(crate) buffer_bytes: usize,
     /// The largest buffer that an image can cover, or zero.
     pub(crate) image_bytes: usize,
-    /// Whether its driver translates to Direct3D. Windows lists such a twin beside the maker's own.
-    is_translated: bool,
+    vendor: u32,
+    /// Its driver's name.
+    platform: String,
 }
 
 /// The usable devices, the likely best first.
@@ -49,8 +53,28 @@ pub(crate) fn all() -> Result<Vec<Found>> {
         reasons.push("install the GPU's OpenCL driver".into());
         return Err(Error::unsupported(format!("OpenCL has no usable device; {}", reasons.join("; "))));
     }
-    found.sort_by_key(|found| (found.info.kind == DeviceKind::Software, found.is_translated));
+    // Windows lists a twin that translates to Direct3D beside the maker's own.
+    found.sort_by_key(|found| (found.info.kind == DeviceKind::Software, found.platform.contains("OpenCLOn12")));
+    let mut drivers = CardDrivers::default();
+    found.retain(|found| found.info.kind != DeviceKind::Gpu || drivers.is_first(found.vendor, &found.platform));
     Ok(found)
+}
+
+/// The first driver that offered each maker's cards. Another offers the same cards again, and a model would be split
+/// between a card and itself.
+#[derive(Default)]
+struct CardDrivers(HashMap<u32, String>);
+
+impl CardDrivers {
+    fn is_first(&mut self, vendor: u32, platform: &str) -> bool {
+        self.0.entry(vendor).or_insert_with(|| platform.into()).as_str() == platform
+    }
+}
+
+/// Intel's drivers also offer an "accelerator" that emulates an FPGA on the processor.
+fn is_software(sorts: cl_device_type, name: &str) -> bool {
+    sorts & (device::CL_DEVICE_TYPE_GPU | device::CL_DEVICE_TYPE_CPU) != device::CL_DEVICE_TYPE_GPU
+        || SOFTWARE.iter().any(|software| name.contains(software))
 }
 
 fn describe(device: Device, platform: &str) -> Result<Found> {
@@ -70,8 +94,7 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
         holds.or_fail(ASK)?.then_some(()).ok_or_else(|| unusable(reason))?;
     }
 
-    let is_processor = device.dev_type().or_fail(ASK)? & device::CL_DEVICE_TYPE_CPU != 0;
-    let kind = if is_processor || SOFTWARE.iter().any(|software| name.contains(software)) {
+    let kind = if is_software(device.dev_type().or_fail(ASK)?, &name) {
         DeviceKind::Software
     } else if device.host_unified_memory().unwrap_or(false) {
         DeviceKind::IntegratedGpu
@@ -98,7 +121,8 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
         // Some compilers hold byte offsets in signed words.
         buffer_bytes: device.max_mem_alloc_size().or_fail(ASK)?.min(i32::MAX as u64) as usize,
         image_bytes: texels.saturating_mul(TEXEL_BYTES),
-        is_translated: platform.contains("OpenCLOn12"),
+        vendor: device.vendor_id().or_fail(ASK)?,
+        platform: platform.into(),
         device,
         info,
         standard,
@@ -123,7 +147,30 @@ fn standard(device_version: &str, language: &str) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
-    use super::standard;
+    use super::*;
+
+    #[test]
+    fn a_makers_cards_come_from_one_driver() {
+        let (amd, nvidia, mut drivers) = (0x1002, 0x10DE, CardDrivers::default());
+        let cards = [(amd, "AMD"), (amd, "AMD"), (nvidia, "NVIDIA CUDA"), (amd, "rusticl"), (nvidia, "OpenCLOn12")];
+        let listed = cards.map(|(vendor, platform)| drivers.is_first(vendor, platform));
+        assert_eq!(listed, [true, true, true, false, false]);
+    }
+
+    #[test]
+    fn only_a_real_gpu_counts_as_one() {
+        // OpenCL's bits: 1 is the default device, 2 a processor, 4 a GPU and 8 an accelerator.
+        for (sorts, name, expected) in [
+            (4, "QUALCOMM Adreno(TM) 740", false),
+            (1 + 4, "gfx1100", false),
+            (2, "AMD EPYC", true),
+            (8, "Intel(R) FPGA Emulation Device", true),
+            (1 + 2 + 4 + 8, "Oclgrind Simulator", true),
+            (4, "llvmpipe (LLVM 15.0.6, 256 bits)", true),
+        ] {
+            assert_eq!(is_software(sorts, name), expected, "{name}");
+        }
+    }
 
     #[test]
     fn the_language_is_the_newest_that_the_device_has() {

@@ -31,18 +31,23 @@ pub(crate) fn library() -> Result<&'static OpenClRuntime> {
     })
 }
 
-/// A phone has no `libOpenCL.so.1`, and a variable is the only way to make opencl3 try another name. An app may only
-/// open the library by its bare name, while a shell's program needs the path.
+/// A phone has no `libOpenCL.so.1`, and a variable is the only way to make opencl3 try another name.
 fn name_phone_libraries() {
     const VARIABLE: &str = "OPENCL_DYLIB_PATH";
-    let lib = if cfg!(target_pointer_width = "64") { "lib64" } else { "lib" };
-    let paths = ["libOpenCL.so", "libOpenCL-pixel.so", "egl/libGLES_mali.so"]
-        .map(|file| format!("{file};/vendor/{lib}/{file};/system/vendor/{lib}/{file}"));
     if std::env::var_os(VARIABLE).is_none() {
         // SAFETY: Rust's own readers of the environment take a lock. An app in which C code may read it meanwhile is
         // told by docs/backends.md to set the variable itself.
-        unsafe { std::env::set_var(VARIABLE, paths.join(";")) };
+        unsafe { std::env::set_var(VARIABLE, phone_libraries()) };
     }
+}
+
+/// An app may only open a library by its bare name, while a shell's program needs the whole path. Anything between the
+/// two would be sought in the current folder.
+fn phone_libraries() -> String {
+    let lib = if cfg!(target_pointer_width = "64") { "lib64" } else { "lib" };
+    let files = [("", "libOpenCL.so"), ("", "libOpenCL-pixel.so"), ("egl/", "libGLES_mali.so")];
+    let places = |(folder, file)| format!("{file};/vendor/{lib}/{folder}{file};/system/vendor/{lib}/{folder}{file}");
+    files.map(places).join(";")
 }
 
 /// Turns the driver's status into an error.
@@ -128,7 +133,7 @@ impl Queue {
         Ok(Self { commands, context, device, library: library()? })
     }
 
-    /// A buffer that kernels may write starts as zeros. That also makes drivers commit its memory now, and not in a run.
+    /// A buffer that kernels may write starts as zeros. That also makes drivers commit its memory now, not in a run.
     pub(crate) fn allocate(&self, len: usize, is_written: bool, has_image: bool) -> Result<Buffer> {
         let flags = if is_written { memory::CL_MEM_READ_WRITE } else { memory::CL_MEM_READ_ONLY };
         let allocate = || {
@@ -215,4 +220,16 @@ impl Drop for Queue {
 /// A built program's kernel, as an object that has no arguments yet.
 pub(crate) fn kernel_of(program: &Program, name: &str) -> Result<Kernel> {
     Kernel::create(program, name).or_fail(&format!("load {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::phone_libraries;
+
+    #[test]
+    fn no_library_is_sought_in_a_phones_current_folder() {
+        let paths = phone_libraries();
+        assert!(paths.split(';').all(|path| path.starts_with('/') || !path.contains('/')), "{paths}");
+        assert!(paths.contains(";libGLES_mali.so;") && paths.ends_with("/egl/libGLES_mali.so"), "{paths}");
+    }
 }

@@ -1,5 +1,5 @@
-//! Choosing among a device's extensions. Drivers list some that their compilers lack, and what a subgroup's size will be
-//! isn't listed at all, so each is tried in a small kernel first.
+//! Choosing among a device's extensions. Drivers list some that their compilers lack, and what a subgroup's size will
+//! be isn't listed at all, so each is tried in a small kernel first.
 
 use tensor_ir::Result;
 
