@@ -7,7 +7,9 @@ use std::sync::OnceLock;
 use brisq_simt::{Handle, Library};
 use tensor_ir::{Error, ErrorKind, Result};
 
-const MAJORS: [u32; 2] = [7, 6];
+use crate::hiprtc;
+
+const MAJORS: [i32; 2] = [7, 6];
 const OUT_OF_MEMORY: c_int = 2;
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 
@@ -108,7 +110,12 @@ impl Hip {
         let load = || {
             let name =
                 |major| if cfg!(windows) { format!("amdhip64_{major}.dll") } else { format!("libamdhip64.so.{major}") };
-            Self::bind(&find(&MAJORS.map(name))?)
+            // Windows has HIP from the graphics driver, in several versions, and hiprtc only from the SDK.
+            let mut majors = MAJORS;
+            if cfg!(windows) {
+                majors.rotate_left(MAJORS.iter().position(|&major| hiprtc::find(major).is_ok()).unwrap_or(0));
+            }
+            Self::bind(&find(&majors.map(name))?)
         };
         HIP.get_or_init(load).as_ref().map_err(Error::clone)
     }
