@@ -15,7 +15,7 @@ use crate::devices::{self, Found};
 /// SYCL counts a GPU's vector engines, of which an Xe core has 8 or 16.
 const ENGINES_PER_CORE: usize = 8;
 
-/// All users of a kernel share its arguments. The runtime guards them during a launch, but not while it finishes a graph.
+/// All users of a kernel share its arguments. The runtime guards them in a launch, but not while it finishes a graph.
 static ARGUMENTS: RwLock<()> = RwLock::new(());
 
 pub(crate) struct Sycl {

@@ -3,9 +3,9 @@
 //!
 //! | This crate | The backend |
 //! | --- | --- |
-//! | Packs weights into one regular [layout](mod@format), and splits what is larger than a buffer | Allocates, writes and reads buffers |
-//! | Fuses ops, plans working memory, and lists the launches for each class of sizes | Records a list once, and replays it |
-//! | Checks every id before a run, so kernels check none | Builds each [`Kernel`](kernel::Kernel), and chooses its workgroups |
+//! | Packs weights into one [layout](mod@format), and splits large tensors | Allocates, writes and reads buffers |
+//! | Fuses ops, plans memory, and lists the launches for each class of sizes | Records a list once, and replays it |
+//! | Checks every id before a run, so kernels check none | Builds each kernel, and chooses its workgroups |
 //! | Keeps a [`KernelCache`], and checks an unproven device on its first use | Reports errors, and never panics |
 //!
 //! Every backend takes these options:

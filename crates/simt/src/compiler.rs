@@ -48,7 +48,7 @@ impl Compiler {
         self.version
     }
 
-    /// Compiles a kernel. `product` is the end of the name of the function that gets the code: `PTX`, `CUBIN` or `Code`.
+    /// Compiles a kernel. `product` ends the name of the function that gets the code: `PTX`, `CUBIN` or `Code`.
     pub fn compile(&self, source: &Source, options: &[&str], product: &str) -> Result<Compiled> {
         let text = |text: &str| CString::new(text).map_err(|_| Error::invalid("a compiler's input holds a NUL"));
         let (name, content) = (text(&source.name)?, text(&source.text)?);
@@ -86,7 +86,7 @@ impl Compiler {
     /// `program` has been through the compiler.
     unsafe fn fetch(&self, program: Program, what: &str) -> Result<Vec<u8>> {
         let (get_size, get) = (format!("Get{what}Size"), format!("Get{what}"));
-        // SAFETY: every such pair of functions has these types, and the second writes no more than the first says and a NUL.
+        // SAFETY: every such pair has these types, and the second writes no more than the first says and a NUL.
         unsafe {
             let size: unsafe extern "C" fn(Program, *mut usize) -> c_int = self.function(&get_size)?;
             let copy: unsafe extern "C" fn(Program, *mut u8) -> c_int = self.function(&get)?;

@@ -34,8 +34,8 @@ impl Shape {
     }
 }
 
-/// The fewest neighbouring threads that a kernel's shuffles need in one wave, or one if it can do without. Where a wave's
-/// size is a choice, as on Intel's GPUs, a narrower one leaves each thread more registers.
+/// The fewest neighbouring threads that a kernel's shuffles need in one wave, or one if it can do without. Where a
+/// wave's size is a choice, as on Intel's GPUs, a narrower one leaves each thread more registers.
 pub(crate) fn lockstep(kernel: Kernel) -> u32 {
     use Kernel::*;
     match kernel {

@@ -1,4 +1,4 @@
-//! A kernel's whole text, and the shape of its blocks.
+//! A kernel's whole text.
 
 use std::fmt::Write;
 

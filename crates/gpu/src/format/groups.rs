@@ -7,7 +7,7 @@ use tensor_ir::DType;
 use super::pack::Row;
 use super::{Format, Scale, Subscales, blocks};
 
-/// Weights in groups of [`Format::group_len`]. A value is `scale·level − min`, with the [level](super::Levels) of its code.
+/// Weights in groups of [`Format::group_len`]. A value is `scale·level − min`, with its code's [level](super::Levels).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Groups {

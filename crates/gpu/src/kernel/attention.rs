@@ -81,8 +81,8 @@ parameters! {
     /// `q` is head `kv_head·group + q % group` of row `first_row + q / group`. It attends to the entries from
     /// `spans(row, 1)` to below `spans(row, 2)`. Entry `i` is in place `i % 32` of page `pages(list + i / 32, 0)`.
     ///
-    /// The splits share out the tile's entries, in any way; whole pages in a row, at least two, do well. Nothing outside
-    /// `start..end` may reach a result, since it may be a NaN, and `pages` is only valid within it.
+    /// The splits share out the tile's entries, in any way; whole pages in a row, at least two, do well. Nothing
+    /// outside `start..end` may reach a result, since it may be a NaN, and `pages` is only valid within it.
     ///
     /// Each query writes `value_dim + 2` words, from `partials(row, (head·all_splits + first_split + split)·(value_dim
     /// + 2))`: its highest score `m`, the sum of `e^(score − m)`, and the sum of the values with those weights. If it

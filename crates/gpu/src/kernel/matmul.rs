@@ -66,7 +66,7 @@ parameters! {
     ///
     /// # Without experts
     /// `choices` and `choice` are zero, and the extent is `[matrix rows, rows, 1]`.
-    /// - For `Gemv`, a workgroup of 256 covers a tile and the variant's `rows`. Thread `t` takes row `t % 16`, and every
+    /// - For `Gemv`, a workgroup of 256 covers a tile and the variant's `rows`. Thread `t` takes row `t % 16` and every
     ///   16th `low` cell from `t / 16`, so that the workgroup reads the plane in order. Then each row's sums are added.
     /// - For `Gemm`, a workgroup of 256 covers 64 by 64 results. It unpacks the weights into shared memory, a few
     ///   groups of 32 at a time, and each thread keeps 4 by 4 sums.

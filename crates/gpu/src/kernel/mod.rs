@@ -15,7 +15,7 @@
 //!
 //! # Rounded activations
 //! Quantized matrices multiply 8-bit activations, which the kernel before them writes. Such a kernel has two optional
-//! results: `y` as F32, and `rounded`. In a row of `rounded`, each 32 values take [`ROUNDED_WORDS`] words, aligned to 4:
+//! results: `y` as F32, and `rounded`. In a row of the latter, 32 values take [`ROUNDED_WORDS`] words, aligned to 4:
 //!
 //! | Words | Content |
 //! | --- | --- |

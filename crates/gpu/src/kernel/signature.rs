@@ -116,7 +116,9 @@ macro_rules! parameters {
         $name:ident $(($($read:ident),* => $($write:ident),*))? { $($(#[$field_doc:meta])* $field:ident: $ty:ty,)* }
     )*) => {$(
         $(#[$doc])*
-        $(#[doc = concat!("\n\nReads `run`", $(", `", stringify!($read), "`",)* ". Writes", $(" `", stringify!($write), "`",)* ".")])?
+        $(#[doc = concat!(
+            "\n\nReads `run`", $(", `", stringify!($read), "`",)* ". Writes", $(" `", stringify!($write), "`",)* "."
+        )])?
         #[derive(Clone, Copy, Debug, Default)]
         #[non_exhaustive]
         pub struct $name { $($(#[$field_doc])* pub $field: $ty,)* }

@@ -29,7 +29,8 @@ impl Planner<'_> {
             match node.op {
                 Op::Rope(op) => {
                     let input = node.operands[0];
-                    let fits = matches!(graph.node(input).op, Op::Norm(norm) if (norm.kind, norm.width) == (NormKind::Rms, op.head_dim));
+                    let is_per_head = |norm: op::Norm| (norm.kind, norm.width) == (NormKind::Rms, op.head_dim);
+                    let fits = matches!(graph.node(input).op, Op::Norm(norm) if is_per_head(norm));
                     self.known[input.index()].fused |= fits && self.sole_user(input).is_some();
                     ropes.push(value);
                 }
