@@ -114,7 +114,7 @@ impl<'a> Calibration<'a> {
             streams,
             finished: Source::new(""),
         };
-        let layer = |stage: &Stage| weight_of(&self.model, *stage.matrices.first()?).name.split('.').nth(1);
+        let layer = |stage: &Stage| weight_of(&self.model, *stage.matrices.first()?).layer();
         for (index, stage) in self.stages.iter().enumerate().skip(first) {
             run.calibrate(stage)?;
             let ends_layer = self.stages.get(index + 1).is_none_or(|next| layer(next) != layer(stage));

@@ -25,7 +25,7 @@ mod text;
 pub use self::safetensors::open_safetensors;
 pub use error::{Error, ErrorKind, Result};
 pub use folder::{Folder, open_folder};
-pub use gguf::{open_gguf, write_gguf};
+pub use gguf::{layer_of, open_gguf, write_gguf};
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use output::Output;
 pub use source::Source;

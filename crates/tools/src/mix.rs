@@ -1,7 +1,7 @@
 //! Which matrices get more bits than a file's type says. The choices are llama-quantize's, so that a name such as
 //! Q4_K_M means a file of the same size from either.
 
-use brisq_formats::{Source, Value};
+use brisq_formats::{Source, Value, layer_of};
 use tensor_ir::DType::{self, *};
 
 use crate::file_type::FileType as File;
@@ -102,10 +102,6 @@ fn is_favoured(place: usize, count: usize) -> bool {
 
 fn makes_values(name: &str) -> bool {
     VALUES.iter().any(|part| name.contains(part))
-}
-
-pub(crate) fn layer_of(name: &str) -> Option<usize> {
-    name.split_once("blk.")?.1.split_once('.')?.0.parse().ok()
 }
 
 /// A setting of the architecture, or the first layer's if each has its own.

@@ -4,6 +4,7 @@ mod byte_order;
 mod cursor;
 mod header;
 mod layout;
+mod names;
 mod split;
 mod values;
 mod write;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use tensor_ir::DType;
 
+pub use names::layer_of;
 pub use write::write_gguf;
 
 use crate::error::{Error, Result, printable};

@@ -1,17 +1,13 @@
 //! From the source's tensors to the graph's weights, with every shape checked and every tensor accounted for.
 
 use brisq_formats::Tensor;
+pub(crate) use brisq_formats::layer_of;
 use tensor_ir::{DType, Value};
 
 use super::Builder;
 use crate::import::names;
 use crate::refusal::{damaged, unsupported};
 use crate::{Result, Weight, values};
-
-/// The `N` of `blk.N.…`.
-pub(crate) fn layer_of(name: &str) -> Option<usize> {
-    name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
-}
 
 /// Writers differ on dimensions of one, which change nothing.
 pub(crate) fn same_shape(a: &[usize], b: &[usize]) -> bool {

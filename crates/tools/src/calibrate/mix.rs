@@ -1,12 +1,11 @@
 //! Where a calibrated 1-bit or 2-bit model spends a few more bits.
 
-use brisq_formats::Source;
+use brisq_formats::{Source, layer_of};
 use tensor_ir::DType;
 
 use crate::choice::bits;
 use crate::file_type::FileType;
 use crate::low_bit::is_low_bit;
-use crate::mix::layer_of;
 use crate::plan::dividing_type;
 use crate::quantize::QuantizeOptions;
 use crate::role::Role;
