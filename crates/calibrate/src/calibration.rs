@@ -80,8 +80,7 @@ impl<'a> Calibration<'a> {
         if sequences.is_empty() || sequences.iter().any(|tokens| tokens.len() != self.model.tokens.bound()) {
             return Err(Error::unfit("calibration needs sequences, all of the length that its options give"));
         }
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| Error::Threads(error.to_string()))?;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::threads)?;
         let (meter, path) = (Meter::default(), self.result.path().to_owned());
         let weights =
             |stages: &[Stage]| stages.iter().map(|stage| stage.weight_count(&self.model.graph)).sum::<usize>();

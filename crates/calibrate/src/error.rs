@@ -28,4 +28,8 @@ impl Error {
     pub(crate) fn unfit(message: impl Into<String>) -> Self {
         Self::File(brisq_formats::Error::new(message))
     }
+
+    pub(crate) fn threads(cause: impl ToString) -> Self {
+        Self::Threads(cause.to_string())
+    }
 }

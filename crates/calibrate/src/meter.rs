@@ -3,14 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::time::Duration;
 
 use rayon::ThreadPool;
 
 use crate::error::{Error, Result};
-
-const PATIENCE: Duration = Duration::from_millis(100);
 
 /// How a stage's time divides, roughly, in percent.
 pub(crate) const OBSERVING: u64 = 55;
@@ -38,19 +34,12 @@ impl Meter {
         work: impl FnOnce() -> Result<()> + Send,
         mut listen: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (report, result) = channel();
-        pool.in_place_scope(|scope| {
-            scope.spawn(move |_| drop(report.send(work())));
-            loop {
-                if listen(self.done.load(Relaxed) / 100).is_break() {
-                    self.is_stopped.store(true, Relaxed);
-                }
-                match result.recv_timeout(PATIENCE) {
-                    Err(RecvTimeoutError::Timeout) => {}
-                    // A worker that is gone has panicked, which the scope passes on.
-                    result => break result.unwrap_or(Err(Error::Cancelled)),
-                }
-            }
-        })
+        // The first report tells where the work starts, however soon it ends.
+        let work = |report: &dyn Fn(()) -> ControlFlow<()>| match report(()) {
+            ControlFlow::Continue(()) => pool.install(work),
+            ControlFlow::Break(()) => Err(Error::Cancelled),
+        };
+        brisq_formats::watch(&self.is_stopped, work, |_| listen(self.done.load(Relaxed) / 100))
+            .map_err(Error::threads)?
     }
 }

@@ -21,6 +21,7 @@ mod sniff;
 mod source;
 mod tensor;
 mod text;
+mod watch;
 
 pub use self::safetensors::open_safetensors;
 pub use error::{Error, ErrorKind, Result};
@@ -31,3 +32,4 @@ pub use output::Output;
 pub use source::Source;
 pub use tensor::Tensor;
 pub use text::{decode_text, decode_utf16, read_json, read_text};
+pub use watch::watch;

@@ -78,6 +78,12 @@ pub enum Error {
     File(brisq_formats::Error),
 }
 
+impl Error {
+    pub(crate) fn threads(cause: impl ToString) -> Self {
+        Self::Threads(cause.to_string())
+    }
+}
+
 impl From<brisq_formats::Error> for Error {
     fn from(error: brisq_formats::Error) -> Self {
         if error.kind() == brisq_formats::ErrorKind::Cancelled { Self::Cancelled } else { Self::File(error) }

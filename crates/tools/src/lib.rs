@@ -37,7 +37,6 @@ mod plan;
 mod quantize;
 mod recode;
 mod role;
-mod watch;
 
 #[cfg(feature = "cpu")]
 pub use calibrate::{CalibrateOptions, calibrate, calibrated_types};

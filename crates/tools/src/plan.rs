@@ -3,16 +3,15 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use brisq_formats::{Source, Tensor};
+use brisq_formats::{Source, Tensor, watch, write_gguf};
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
 use crate::event::{Event, Notice, Progress, Summary};
 use crate::imatrix::Imatrix;
 use crate::recode::Recoding;
-use crate::watch::write_watched;
 
 /// The version of the block layouts, which llama.cpp expects in quantized files.
 const QUANTIZATION_VERSION: u32 = 2;
@@ -131,12 +130,15 @@ impl<'a> Plan<'a> {
         let recoded = self.recoded_source(file_type, threads, &stop)?;
         let total_bytes = sum(self.source, Tensor::byte_len);
         let mut done_bytes = 0;
-        let output_bytes = write_watched(&recoded, output, &stop, |index| {
+        let listen = |index: Option<usize>| {
             let Some(index) = index else { return on_event(Event::Working) };
             let Step { name, tensor, to, .. } = self.steps[index];
             done_bytes += tensor.byte_len() as u64;
             on_event(Event::Progress(Progress { tensor: name, from: tensor.dtype(), to, done_bytes, total_bytes }))
-        })?;
+        };
+        let written = watch(&stop, |report| write_gguf(&recoded, output, report), listen).map_err(Error::threads)?;
+        let output_bytes =
+            written.map_err(|error| if stop.load(Ordering::Relaxed) { Error::Cancelled } else { error.into() })?;
         let bits_per_weight = 8.0 * sum(&recoded, Tensor::byte_len) as f64 / sum(&recoded, Tensor::value_count) as f64;
         Ok(Summary { tensors: self.steps.len(), input_bytes: total_bytes, output_bytes, bits_per_weight })
     }
@@ -144,7 +146,7 @@ impl<'a> Plan<'a> {
     /// The output as a source whose tensors are computed when the writer asks for them.
     fn recoded_source(&self, file_type: u32, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = Arc::new(pool.map_err(|error| Error::Threads(error.to_string()))?);
+        let pool = Arc::new(pool.map_err(Error::threads)?);
         let mut recoded = self.source.clone();
         recoded.metadata.set("general.file_type", file_type);
         recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);

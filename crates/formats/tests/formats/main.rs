@@ -7,6 +7,7 @@ mod metadata;
 mod raw;
 mod split;
 mod text;
+mod watch;
 mod write;
 
 use std::fmt::Debug;
