@@ -4,17 +4,16 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use brisq_formats::Source;
-use brisq_models::ModelGraph;
+use brisq_models::{Hadamard, ModelGraph};
 
 use crate::Types;
 use crate::error::{Error, Result};
 use crate::meter::Meter;
-use crate::rotation::Rotation;
 use crate::run::Run;
 use crate::saved::{Resumed, Saved};
 use crate::stages::{self, Stage};
-use crate::step;
 use crate::weights::weight_of;
+use crate::{rotation, step};
 
 /// What a calibration's result depends on, besides the model and the types.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +35,7 @@ pub struct Calibration<'a> {
     result: Source,
     model: ModelGraph,
     types: &'a Types,
-    rotation: Option<Rotation>,
+    rotation: Option<Hadamard>,
     stages: Vec<Stage>,
     saved: Saved,
     resumed: Option<Resumed>,
@@ -51,10 +50,10 @@ impl<'a> Calibration<'a> {
         let plain = brisq_models::build(source, &limits)?;
         let matrices =
             split(&plain).into_iter().flat_map(|stage| stage.matrices).map(|value| &weight_of(&plain, value).name[..]);
-        let rotation = Rotation::choose(source, matrices, options.seed).filter(|_| options.rotate);
+        let rotation = rotation::choose(source, matrices, options.seed)?.filter(|_| options.rotate);
 
         let mut result = source.clone();
-        rotation.iter().for_each(|rotation| rotation.describe(&mut result.metadata));
+        rotation.iter().for_each(|rotation| rotation.describe_in(&mut result.metadata));
         let model = brisq_models::build(&result, &limits)?;
         let stages = split(&model);
         let mut saved = Saved::new(folder, fingerprint(&model, types, options)?);

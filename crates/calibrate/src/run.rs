@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 
 use brisq_formats::{Source, Tensor};
-use brisq_models::{ModelGraph, Weight};
+use brisq_models::{Hadamard, ModelGraph, Weight};
 use faer::{MatRef, Scale};
 use tensor_ir::{DType, Device, Value};
 
@@ -11,7 +11,6 @@ use crate::error::{Error, Result};
 use crate::goal::Goal;
 use crate::meter::{self, Meter};
 use crate::moments::{Doubt, Moments, Spread};
-use crate::rotation::Rotation;
 use crate::round::Metric;
 use crate::stages::Stage;
 use crate::step::Step;
@@ -25,7 +24,7 @@ const Q2_0_GAIN: f32 = 1.04;
 pub(crate) struct Run<'a> {
     pub(crate) model: &'a ModelGraph,
     pub(crate) types: &'a Types,
-    pub(crate) rotation: Option<&'a Rotation>,
+    pub(crate) rotation: Option<&'a Hadamard>,
     pub(crate) device: Device,
     pub(crate) meter: &'a Meter,
     pub(crate) sequences: &'a [Vec<u32>],
@@ -90,8 +89,7 @@ impl<'a> Run<'a> {
             let name = &weights[0].name;
             Error::unfit(format!("the values that reach {name} are not finite; check that the model runs as it is"))
         };
-        let (spread, wanted) =
-            moments.finish(first.rotation.map_or(1, |rotation| rotation.block)).ok_or_else(overflow)?;
+        let (spread, wanted) = moments.finish(first.rotation.map_or(1, Hadamard::block)).ok_or_else(overflow)?;
         let doubt = if stage.is_table(&self.model.graph) { Doubt::OF_TABLES } else { Doubt::OF_ERRORS };
         let start = goal.product().map(|_| first.values()).transpose()?;
         let start = start.as_ref().map(|values| MatRef::from_column_major_slice(values, first.cols(), first.rows()));

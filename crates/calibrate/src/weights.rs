@@ -1,12 +1,11 @@
 //! A source's matrix, read a few rows at a time as the calibrated file will hold it: rotated, if it is to be.
 
 use brisq_formats::Tensor;
-use brisq_models::{ModelGraph, Weight};
+use brisq_models::{Hadamard, ModelGraph, Weight};
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType, Value};
 
 use crate::error::Result;
-use crate::rotation::Rotation;
 
 /// The rows of one task. Results don't depend on the number of threads, since this doesn't.
 pub(crate) const TASK_ROWS: usize = 256;
@@ -17,7 +16,7 @@ pub(crate) fn weight_of(model: &ModelGraph, value: Value) -> &Weight {
 
 pub(crate) struct Matrix<'a> {
     pub(crate) tensor: &'a Tensor,
-    pub(crate) rotation: Option<&'a Rotation>,
+    pub(crate) rotation: Option<&'a Hadamard>,
 }
 
 impl Matrix<'_> {
