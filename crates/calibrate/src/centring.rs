@@ -3,10 +3,14 @@
 //! After a Hadamard rotation, the mean of 64 neighbours comes only from channels whose number is a multiple of 64. So
 //! it is enough to shrink those channels in the weight that makes them.
 
-use brisq_formats::Tensor;
+use brisq_formats::{Source, Tensor};
+use brisq_models::ModelGraph;
 use tensor_ir::{DType, Graph, Op, Value};
 
+use crate::Types;
 use crate::error::Result;
+use crate::stages::Stage;
+use crate::weights::weight_of;
 
 const BLOCK: usize = 64;
 
@@ -14,8 +18,27 @@ const BLOCK: usize = 64;
 const KEPT: f32 = 0.25;
 pub(crate) const REMOVED: f32 = 1.0 - KEPT;
 
+/// The name and the new values of the weight whose shrinking centres the stage's input, if that is to be centred.
+/// `finished` has the weights that have changed already.
+pub(crate) fn shrunk_weight<'a>(
+    model: &'a ModelGraph,
+    stage: &Stage,
+    types: &Types,
+    finished: &Source,
+) -> Result<Option<(&'a str, Tensor)>> {
+    let is_q2_0 = |&matrix: &Value| types[&weight_of(model, matrix).name] == DType::Q2_0;
+    // A table's rows are also read as they are, with nothing to cancel their shifts.
+    let input = stage.input.filter(|_| !stage.is_table && stage.matrices.iter().all(is_q2_0));
+    let Some(scaling) = input.and_then(|input| scaling_weight(&model.graph, input, &stage.products)) else {
+        return Ok(None);
+    };
+    let weight = weight_of(model, scaling);
+    let tensor = finished.get(&weight.name).unwrap_or(&weight.tensor);
+    Ok(if can_shrink(tensor) { Some((&weight.name, shrink(tensor)?)) } else { None })
+}
+
 /// The weight that scales each channel of `input` before its rotation, if nothing else depends on that weight.
-pub(crate) fn scaling_weight(graph: &Graph, input: Value, products: &[Value]) -> Option<Value> {
+fn scaling_weight(graph: &Graph, input: Value, products: &[Value]) -> Option<Value> {
     let readers = |value| graph.nodes().filter(move |(_, node)| node.operands.contains(&value)).count();
     let only_operand = |value: Value, index: usize| {
         graph.node(value).operands.get(index).copied().filter(|&operand| readers(operand) == 1)
@@ -31,7 +54,7 @@ pub(crate) fn scaling_weight(graph: &Graph, input: Value, products: &[Value]) ->
 }
 
 /// Whether [`shrink`] is exact for it.
-pub(crate) fn can_shrink(tensor: &Tensor) -> bool {
+fn can_shrink(tensor: &Tensor) -> bool {
     is_vector(tensor) || tensor.dtype() == DType::Q2_0
 }
 
@@ -40,7 +63,7 @@ fn is_vector(tensor: &Tensor) -> bool {
 }
 
 /// Shrinks every 64th value of a norm's weight, or every 64th row of a matrix.
-pub(crate) fn shrink(tensor: &Tensor) -> Result<Tensor> {
+fn shrink(tensor: &Tensor) -> Result<Tensor> {
     let (dtype, data) = (tensor.dtype(), tensor.data()?);
     if is_vector(tensor) {
         let mut values = brisq_quant::decode_to_vec(dtype, &data)?;

@@ -31,7 +31,7 @@ impl Goal {
         let is_narrowing =
             stage.products.len() == 1 && graph.node(product).op == Op::MatMul && ty.rows.bound() <= ty.cols;
         // Experts' own inputs don't correspond where the models choose differently, and a table must keep its rows.
-        if graph.ty(input).cols != ty.cols || stage.is_table(graph) {
+        if graph.ty(input).cols != ty.cols || stage.is_table {
             Self::Same
         } else if is_narrowing && stage.nodes.contains(&product) {
             Self::FloatOutputs { product, residual: stage.residual(graph) }

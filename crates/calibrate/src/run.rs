@@ -38,8 +38,13 @@ impl<'a> Run<'a> {
         let Some(input) = stage.input else { return self.look_tokens_up(stage) };
         let goal = Goal::of(&self.model.graph, stage, input);
         let moments = self.observe(stage, input, goal)?;
-        let centred = self.round(stage, input, goal, moments)?;
-        self.advance(stage, centred.then_some(input))
+        let shrunk = centring::shrunk_weight(self.model, stage, self.types, &self.finished)?;
+        let centred = shrunk.is_some().then_some(input);
+        self.round(stage, goal, moments, centred.is_some())?;
+        if let Some((name, tensor)) = shrunk {
+            self.finished.insert(name, tensor);
+        }
+        self.advance(stage, centred)
     }
 
     fn weight(&self, value: Value) -> &'a Weight {
@@ -81,8 +86,7 @@ impl<'a> Run<'a> {
         Ok(moments)
     }
 
-    /// Gives whether the input must now be centred.
-    fn round(&mut self, stage: &Stage, input: Value, goal: Goal, moments: Moments) -> Result<bool> {
+    fn round(&mut self, stage: &Stage, goal: Goal, moments: Moments, is_centred: bool) -> Result<()> {
         let weights: Vec<&Weight> = stage.matrices.iter().map(|&matrix| self.weight(matrix)).collect();
         let first = self.matrix(weights[0]);
         let overflow = || {
@@ -90,7 +94,7 @@ impl<'a> Run<'a> {
             Error::unfit(format!("the values that reach {name} are not finite; check that the model runs as it is"))
         };
         let (spread, wanted) = moments.finish(first.rotation.map_or(1, Hadamard::block)).ok_or_else(overflow)?;
-        let doubt = if stage.is_table(&self.model.graph) { Doubt::OF_TABLES } else { Doubt::OF_ERRORS };
+        let doubt = if stage.is_table { Doubt::OF_TABLES } else { Doubt::OF_ERRORS };
         let start = goal.product().map(|_| first.values()).transpose()?;
         let start = start.as_ref().map(|values| MatRef::from_column_major_slice(values, first.cols(), first.rows()));
         let block_lens = weights.iter().map(|weight| self.types[&weight.name].block_len());
@@ -101,13 +105,6 @@ impl<'a> Run<'a> {
         let (change, metrics) = change.zip(metrics).ok_or_else(overflow)?;
         drop(spread);
 
-        let scaling =
-            centring::scaling_weight(&self.model.graph, input, &stage.products).map(|value| self.weight(value));
-        // A table's rows are also read as they are, with nothing to cancel their shifts.
-        let scaling = scaling
-            .filter(|_| !stage.is_table(&self.model.graph))
-            .filter(|scaling| centring::can_shrink(self.finished.get(&scaling.name).unwrap_or(&scaling.tensor)))
-            .filter(|_| weights.iter().all(|weight| self.types[&weight.name] == DType::Q2_0));
         for weight in weights {
             let (matrix, dtype) = (self.matrix(weight), self.types[&weight.name]);
             let tensor = matrix.recode(dtype, |first_row, values, out| {
@@ -116,16 +113,12 @@ impl<'a> Run<'a> {
                 if dtype == DType::Q2_0 && goal == Goal::FloatInputs {
                     aim *= Scale(Q2_0_GAIN);
                 }
-                metrics[&dtype.block_len()].round(aim.transpose(), dtype, scaling.is_some(), out)?;
+                metrics[&dtype.block_len()].round(aim.transpose(), dtype, is_centred, out)?;
                 self.meter.tick(values.nrows() * values.ncols(), meter::ROUNDING)
             })?;
             self.finished.insert(&weight.name, tensor);
         }
-        if let Some(Weight { name, tensor, .. }) = scaling {
-            let shrunk = centring::shrink(self.finished.get(name).unwrap_or(tensor))?;
-            self.finished.insert(name, shrunk);
-        }
-        Ok(scaling.is_some())
+        Ok(())
     }
 
     /// Takes the rounded model past the stage.

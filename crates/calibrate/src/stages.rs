@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tensor_ir::{Graph, Op, Value};
 
+#[derive(Default)]
 pub(crate) struct Stage {
     /// The input of its products. The first stage has none, and only looks the tokens up.
     pub(crate) input: Option<Value>,
@@ -11,6 +12,8 @@ pub(crate) struct Stage {
     pub(crate) products: Vec<Value>,
     /// Those matrices.
     pub(crate) matrices: Vec<Value>,
+    /// Whether one of them is also a table that tokens are looked up in.
+    pub(crate) is_table: bool,
     /// What it computes, in order.
     pub(crate) nodes: Vec<Value>,
     /// What later stages read, of this one and of earlier ones.
@@ -19,9 +22,9 @@ pub(crate) struct Stage {
 
 /// `is_rounded` judges a weight.
 pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool) -> Vec<Stage> {
-    let stage =
-        |input| Stage { input, products: Vec::new(), matrices: Vec::new(), nodes: Vec::new(), kept: BTreeSet::new() };
-    let mut stages = vec![stage(None)];
+    let lookups = graph.nodes().filter(|(_, node)| node.op == Op::Gather);
+    let tables: BTreeSet<Value> = lookups.map(|(_, node)| node.operands[0]).collect();
+    let mut stages = vec![Stage::default()];
     let mut stores: HashMap<Value, Value> = HashMap::new();
     for (value, node) in graph.nodes().filter(|(_, node)| !node.operands.is_empty()) {
         let mut place = stages.len() - 1;
@@ -32,11 +35,12 @@ pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool) -> Vec<St
                     stage.input == Some(node.operands[0]) && node.operands[2..].iter().all(|&id| id < stage.products[0])
                 };
                 place = stages.iter().rposition(can_join).unwrap_or_else(|| {
-                    stages.push(stage(Some(node.operands[0])));
+                    stages.push(Stage { input: Some(node.operands[0]), ..Stage::default() });
                     stages.len() - 1
                 });
                 stages[place].products.push(value);
                 stages[place].matrices.push(node.operands[1]);
+                stages[place].is_table |= tables.contains(&node.operands[1]);
             }
             // A pool holds one sequence and lasts for one stage, so each attention stores its keys itself.
             Op::StoreKv(_) => {
@@ -77,11 +81,6 @@ fn keep_what_is_read(graph: &Graph, stages: &mut [Stage]) {
 impl Stage {
     pub(crate) fn weight_count(&self, graph: &Graph) -> usize {
         self.matrices.iter().map(|&matrix| graph.ty(matrix)).map(|ty| ty.rows.bound() * ty.cols).sum()
-    }
-
-    /// Whether its matrix is also the table that tokens are looked up in.
-    pub(crate) fn is_table(&self, graph: &Graph) -> bool {
-        graph.nodes().any(|(_, node)| node.op == Op::Gather && self.matrices.contains(&node.operands[0]))
     }
 
     /// The running sum that this stage's only product is added to, if it is: the model's residual stream.
