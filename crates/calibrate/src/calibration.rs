@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use brisq_formats::Source;
-use brisq_models::{Hadamard, ModelGraph};
+use brisq_formats::{Source, Tensor};
+use brisq_models::{Hadamard, ModelGraph, Weight};
 
 use crate::Types;
 use crate::error::{Error, Result};
@@ -44,6 +44,18 @@ pub struct Calibration<'a> {
 impl<'a> Calibration<'a> {
     /// Plans the work, and finds what of it an earlier run left in `folder`. It reads all of the model.
     pub fn new(source: &Source, types: &'a Types, options: &Options, folder: &Path) -> Result<Self> {
+        Self::inspecting(source, types, options, folder, |_, _| Ok(()))
+    }
+
+    /// Like [`new`](Self::new), but `inspect` sees each of the graph's weights by its name while that is in memory, and
+    /// may fail or cancel.
+    pub fn inspecting(
+        source: &Source,
+        types: &'a Types,
+        options: &Options,
+        folder: &Path,
+        inspect: impl FnMut(&str, &Tensor) -> Result<()>,
+    ) -> Result<Self> {
         let limits = step::limits(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
         let split =
             |model: &ModelGraph| stages::split(&model.graph, |value| types.contains_key(&weight_of(model, value).name));
@@ -56,7 +68,7 @@ impl<'a> Calibration<'a> {
         rotation.iter().for_each(|rotation| rotation.describe_in(&mut result.metadata));
         let model = brisq_models::build(&result, &limits)?;
         let stages = split(&model);
-        let mut saved = Saved::new(folder, fingerprint(&model, types, options)?);
+        let mut saved = Saved::new(folder, fingerprint(&model, types, options, inspect)?);
         let resumed = saved.resume(|done| Some(stages.get(done.checked_sub(1)?)?.kept.iter().copied().collect()));
         Ok(Self { result, model, types, rotation, stages, saved, resumed })
     }
@@ -128,13 +140,21 @@ impl<'a> Calibration<'a> {
     }
 }
 
-fn fingerprint(model: &ModelGraph, types: &Types, options: &Options) -> Result<u32> {
+/// What goes into it, and in which order, is part of the saved format.
+fn fingerprint(
+    model: &ModelGraph,
+    types: &Types,
+    options: &Options,
+    mut inspect: impl FnMut(&str, &Tensor) -> Result<()>,
+) -> Result<u32> {
     let mut sum = crc32fast::Hasher::new();
     let Options { sequence_len, text_identity, rotate, seed } = options;
     sum.update(format!("{sequence_len} {text_identity:?} {rotate} {seed} {types:?}").as_bytes());
     model.graph.nodes().for_each(|(_, node)| sum.update(format!("{:?} {}", node.op, node.ty).as_bytes()));
-    for weight in &model.weights {
-        sum.update(&weight.tensor.data()?);
+    for Weight { name, tensor, .. } in &model.weights {
+        let bytes = tensor.data()?;
+        sum.update(&bytes);
+        inspect(name, &Tensor::from_bytes(tensor.dtype(), tensor.dims(), bytes)?)?;
     }
     Ok(sum.finalize())
 }

@@ -12,7 +12,7 @@ pub enum Event<'a> {
     Notice(&'a Notice),
     /// A tensor was written.
     Progress(Progress<'a>),
-    /// A tensor is taking a while, and the callback has a chance to stop the work.
+    /// The weights are being read, or a tensor is taking a while, and the callback has a chance to stop the work.
     Working,
     /// Long work before any tensor is written has got this far. It comes several times a second.
     #[non_exhaustive]

@@ -1,5 +1,6 @@
 //! Changes the type of one tensor, and checks its values on the way.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -28,20 +29,17 @@ pub(crate) struct Recoding {
 impl Recoding {
     /// The tensor's bytes in the new type.
     pub(crate) fn run(&self) -> Result<Bytes> {
-        let (from, to, input) = (self.tensor.dtype(), self.to, self.tensor.data()?);
-        let chunk_bytes = |dtype: DType| CHUNK_VALUES / dtype.block_len() * dtype.block_bytes();
-        let chunks = input.par_chunks(chunk_bytes(from));
-        let in_tensor = |fault: Fault| fault.explain(&self.name, to);
-
+        let (from, to) = (self.tensor.dtype(), self.to);
         if from == to || (from, to) == (DType::PQ2_0, DType::Q2_0) {
-            chunks.try_for_each(|chunk| decode_finite(from, chunk).map(drop)).map_err(in_tensor)?;
+            let input = check_tensor(&self.name, &self.tensor)?;
             return if from == to { Ok(input) } else { Ok(brisq_quant::pq2_0_to_q2_0(&input).map_err(codec)?.into()) };
         }
+        let input = self.tensor.data()?;
         let mut output = vec![0; self.tensor.value_count() / to.block_len() * to.block_bytes()];
-        let pairs = chunks.zip(output.par_chunks_mut(chunk_bytes(to))).enumerate();
+        let pairs = input.par_chunks(chunk_bytes(from)).zip(output.par_chunks_mut(chunk_bytes(to))).enumerate();
         pairs
             .try_for_each(|(index, (input, output))| self.chunk(index * CHUNK_VALUES, input, output))
-            .map_err(in_tensor)?;
+            .map_err(|fault| fault.explain(&self.name, to))?;
         Ok(output.into())
     }
 
@@ -85,12 +83,26 @@ impl Recoding {
 /// Reads all of a model, and fails with the name of the first tensor that holds NaN or infinite weights. Running the
 /// model is no such test: kernels that round their inputs can turn a NaN into a number.
 pub fn check_weights(source: &Source) -> crate::Result<()> {
-    for (name, tensor) in source.tensors() {
-        let (name, to, stop) = (name.into(), tensor.dtype(), Arc::default());
-        let copy = Recoding { name, tensor: tensor.clone(), to, importance: None, stop };
-        copy.run().map_err(|error| error.in_file(source.path()))?;
-    }
-    Ok(())
+    check_weights_while(source, || ControlFlow::Continue(()))
+}
+
+/// The same, with a chance to stop after each tensor.
+pub(crate) fn check_weights_while(source: &Source, mut proceed: impl FnMut() -> ControlFlow<()>) -> crate::Result<()> {
+    source.tensors().try_for_each(|(name, tensor)| {
+        check_tensor(name, tensor).map_err(|error| error.in_file(source.path()))?;
+        proceed().continue_value().ok_or(crate::Error::Cancelled)
+    })
+}
+
+/// Gives the tensor's bytes, if its values are all finite.
+pub(crate) fn check_tensor(name: &str, tensor: &Tensor) -> Result<Bytes> {
+    let (dtype, bytes) = (tensor.dtype(), tensor.data()?);
+    let checked = bytes.par_chunks(chunk_bytes(dtype)).try_for_each(|chunk| decode_finite(dtype, chunk).map(drop));
+    checked.map(|()| bytes).map_err(|fault| fault.explain(name, dtype))
+}
+
+fn chunk_bytes(dtype: DType) -> usize {
+    CHUNK_VALUES / dtype.block_len() * dtype.block_bytes()
 }
 
 /// Whether scales are searched for even with no importance matrix. The other types then get llama.cpp's very bytes.

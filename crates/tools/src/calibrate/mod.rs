@@ -16,7 +16,8 @@ use crate::event::{Event, Notice, Summary, Task};
 use crate::file_type::FileType;
 use crate::plan::Plan;
 use crate::quantize::{QuantizeOptions, quantize};
-use crate::{check_weights, choice, low_bit};
+use crate::recode::{check_tensor, check_weights_while};
+use crate::{choice, low_bit};
 
 /// The architectures whose rotated files llama.cpp opens.
 const ROTATED_BY_DEFAULT: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe"];
@@ -137,7 +138,6 @@ fn run(
     let amount =
         text::Amount::new(wishes.tokens, description.trained_context.min(LONGEST_SEQUENCE), description.width)?;
     let given = wishes.text.as_ref().map(|text| text::sample(&tokenizer, text, amount, wishes.seed)).transpose()?;
-    check_weights(source)?;
 
     let mut options = brisq_calibrate::Options::default();
     (options.sequence_len, options.seed) = (amount.sequence_len, wishes.seed);
@@ -147,7 +147,7 @@ fn run(
         let architecture = description.architecture;
         log::warn!("llama.cpp opens no rotated {architecture} model; --rotate makes a better file, for brisq alone");
     }
-    let calibration = Calibration::new(source, types, &options, folder)?;
+    let calibration = prepare(source, types, &options, folder, || on_event(Event::Working))?;
     let mut report = |task, done, total| on_event(Event::Task { task, done, total });
     let sequences = match (calibration.resumed_sequences(), given) {
         (Some(resumed), _) => {
@@ -160,6 +160,26 @@ fn run(
         })?,
     };
     Ok(calibration.run(&sequences, threads, |done, total| report(Task::Calibrating, done, total))?)
+}
+
+/// Plans the calibration and checks every tensor, in one reading of the model that can be stopped.
+fn prepare<'a>(
+    source: &Source,
+    types: &'a Types,
+    options: &brisq_calibrate::Options,
+    folder: &Path,
+    mut proceed: impl FnMut() -> ControlFlow<()>,
+) -> Result<Calibration<'a>> {
+    let mut unchecked = source.clone();
+    let calibration = Calibration::inspecting(source, types, options, folder, |name, tensor| {
+        if unchecked.remove(name).is_some() {
+            check_tensor(name, tensor).map_err(|error| error.in_file(source.path()))?;
+        }
+        proceed().continue_value().ok_or(brisq_calibrate::Error::Cancelled)
+    })?;
+    // What the graph leaves out is written too, and must not fail after all the work.
+    check_weights_while(&unchecked, proceed)?;
+    Ok(calibration)
 }
 
 impl From<brisq_calibrate::Error> for Error {

@@ -152,6 +152,18 @@ fn bad_input_is_named() {
 }
 
 #[test]
+fn the_first_reading_of_the_model_can_be_stopped() {
+    // Reading on would find this, and fail in another way.
+    let mut source = open("llama.gguf");
+    source.insert("output_norm.weight", tensor(F32, &[128], |_| f32::NAN));
+    let stop = |event: Event<'_>| {
+        if matches!(event, Event::Working) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let result = run(|output, _| calibrate(&source, output, FileType::Q4_0, &Default::default(), &options(), stop));
+    assert_eq!(result.unwrap_err(), Error::Cancelled.to_string());
+}
+
+#[test]
 fn extra_bits_go_to_values_and_to_the_outer_layers() {
     let shapes = [("attn_v", [256, 2]), ("ffn_up", [256, 26]), ("ffn_down", [256, 8])];
     let names: Vec<_> =
