@@ -6,12 +6,14 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use brisq::{EncodeOptions, Evaluator, Input, LoadOptions, Model, Probe, Tokenizer};
-use brisq_formats::{Output, Source, Tensor, write_gguf};
+use brisq_formats::{Output, Source, Tensor, watch, write_gguf};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
+use crate::recode::check_weights_while;
 
 /// PCA keeps every token's differences. This is room for 16,000 tokens of a 7B model.
 const MAX_KEPT_BYTES: usize = 8 << 30;
@@ -61,7 +63,8 @@ impl Default for ControlOptions {
 }
 
 /// Writes the control vector that leads `model` from the second prompt of each pair towards the first. Prompts are
-/// taken as written, with their control tokens. `on_pair` hears how many pairs are done, and may stop the work.
+/// taken as written, with their control tokens. `on_pair` hears how many pairs are done, perhaps more than
+/// once, and may stop the work.
 pub fn control_vector(
     model: impl AsRef<Path>,
     pairs: &[(String, String)],
@@ -86,7 +89,7 @@ pub fn control_vector(
             MAX_KEPT_BYTES >> 30
         )));
     }
-    crate::check_weights(&source)?;
+    check_weights_while(&source, || on_pair(0))?;
     let mut load = options.load.clone();
     (load.probe, load.prefix_cache_bytes) = (Some(Probe::LayerOutputs), 0);
     load.context = pairs.iter().map(|[positive, _]| positive.len()).max();
@@ -109,13 +112,25 @@ pub fn control_vector(
     vector.metadata.set("general.architecture", "controlvector");
     vector.metadata.set("controlvector.model_hint", description.architecture);
     vector.metadata.set("controlvector.layer_count", layers.len() as i32);
-    let directions: Vec<_> = layers.par_iter().map(|layer| layer.direction(options.iterations)).collect();
+    let directions = directions(&layers, options.iterations, || on_pair(pairs.len()))?;
     for (layer, direction) in (1..).zip(directions) {
         let cause = "the model's states aren't numbers, or don't differ; check the model and the prompts";
         let direction = direction.ok_or_else(|| Error::Prompts(format!("layer {layer} has no direction: {cause}")))?;
         vector.insert(format!("direction.{layer}"), Tensor::from_f32(&direction));
     }
     Ok(write_gguf(&vector, output, |_| on_pair(pairs.len())).map(drop)?)
+}
+
+/// Each layer's direction. PCA can take minutes, so `proceed` may stop it.
+fn directions(
+    layers: &[Differences],
+    iterations: usize,
+    mut proceed: impl FnMut() -> ControlFlow<()>,
+) -> Result<Vec<Option<Vec<f32>>>> {
+    let stop = AtomicBool::new(false);
+    let find = || layers.par_iter().map(|layer| layer.direction(iterations, &stop)).collect();
+    let directions = watch(&stop, |_| find(), |_: Option<()>| proceed()).map_err(Error::threads)?;
+    if stop.into_inner() { Err(Error::Cancelled) } else { Ok(directions) }
 }
 
 /// The shorter prompt of a pair is filled up with spaces, so that each token has a partner.
@@ -168,14 +183,14 @@ impl Differences {
     }
 
     /// A unit vector. Power iteration starts from the mean, and so never turns against it.
-    fn direction(&self, iterations: usize) -> Option<Vec<f32>> {
+    fn direction(&self, iterations: usize, stop: &AtomicBool) -> Option<Vec<f32>> {
         let mut direction = unit(self.sum.clone())?;
         for _ in 0..if self.rows.is_empty() { 0 } else { iterations } {
             let mut next = vec![0.0; direction.len()];
             self.rows.iter().for_each(|row| add_scaled(&mut next, dot(row, &direction), row));
             let mut step = std::mem::replace(&mut direction, unit(next)?);
             add_scaled(&mut step, -1.0, &direction);
-            if dot(&step, &step).sqrt() < SETTLED {
+            if dot(&step, &step).sqrt() < SETTLED || stop.load(Ordering::Relaxed) {
                 break;
             }
         }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cpu")]
 mod calibrate;
+#[cfg(feature = "cpu")]
+mod control;
 mod convert;
 mod imatrix;
 #[cfg(feature = "cpu")]
