@@ -1,5 +1,6 @@
 //! A file that appears only when it is complete, and never in the place of an input.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -48,9 +49,14 @@ impl Output {
 }
 
 fn check_target(path: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
-    let Ok(existing) = fs::metadata(path) else { return Ok(()) };
-    if !existing.is_file() {
-        return Err(Error::new("this is a folder or a device, not a regular file; name a file to write"));
+    // Otherwise only the rename would find these names wrong, after all the work.
+    let ends_in_name = |name: &OsStr| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes());
+    match fs::metadata(path) {
+        Ok(existing) if existing.is_file() => {}
+        Ok(_) => return Err(Error::new("this is a folder or a device, not a regular file; name a file to write")),
+        Err(error) if error.kind() == io::ErrorKind::InvalidFilename => return Err(unwritable(error, path)),
+        Err(_) if path.file_name().is_some_and(ends_in_name) => return Ok(()),
+        Err(_) => return Err(Error::new("there is no such folder; create it first, or name a file to write")),
     }
     // A second hard link needs no care: the rename leaves the input's own name with its bytes.
     let Ok(target) = path.canonicalize() else { return Ok(()) };

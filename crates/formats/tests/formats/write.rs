@@ -69,6 +69,15 @@ fn unfit_outputs_and_shapes_are_refused() {
     assert_refused(write(&source, &folder.path().join("out.gguf")), &["deep", "4 dimensions"]);
 }
 
+#[test]
+fn a_name_that_no_file_can_have_is_refused_before_the_work() {
+    let folder = files(&[]);
+    let check = |name: &str| brisq_formats::Output::check(folder.path().join(name), ["input.gguf"]);
+    assert_refused(check("absent/"), &["absent", "no such folder"]);
+    assert_refused(check(&"long".repeat(100)), &["longlong", "cannot write it"]);
+    check("new.gguf").unwrap();
+}
+
 fn values() -> impl Strategy<Value = Vec<Value>> {
     macro_rules! scalars_and_arrays {
         ($($type:ty),*) => {
