@@ -161,5 +161,6 @@ pub(crate) fn sampled_error(tensor: &Tensor, to: DType) -> Result<f64> {
             energy += f64::from(value).powi(2);
         }
     }
-    Ok(if energy > 0.0 { (error / energy).sqrt() } else { 0.0 })
+    // A NaN must stay one, or damaged weights would pass for exact ones.
+    Ok(if energy == 0.0 { 0.0 } else { (error / energy).sqrt() })
 }

@@ -176,6 +176,21 @@ fn bad_weights_are_reported_by_tensor() {
 }
 
 #[test]
+fn damaged_weights_are_not_taken_for_binary_ones() {
+    let (mut source, mut notices) = (untied(), Vec::new());
+    source.insert(MATRIX, tensor(F32, &[128, 4], |i| if i == 0 { f32::NAN } else { i as f32 }));
+    let listen = |event: brisq_tools::Event<'_>| {
+        if let brisq_tools::Event::Notice(notice) = event {
+            notices.push(notice.to_string());
+        }
+        ControlFlow::Continue(())
+    };
+    let result = run(|output, _| quantize(&source, output, FileType::Q8_0, &QuantizeOptions::default(), listen));
+    assert!(result.unwrap_err().contains("holds NaN"));
+    assert_eq!(notices, [""; 0]);
+}
+
+#[test]
 fn cancelling_leaves_no_file() {
     // The first event is a notice for Q1_0, and progress for Q8_0.
     for file_type in [FileType::Q1_0, FileType::Q8_0] {
