@@ -80,5 +80,5 @@ pub fn convert(
         })
     })?;
     let has_mxfp4 = plan.steps().iter().any(|step| step.to == DType::MXFP4);
-    plan.write(output.as_ref(), if has_mxfp4 { MXFP4_MOE } else { file_type.id }, 0, on_event)
+    plan.write(output.as_ref(), Some(if has_mxfp4 { MXFP4_MOE } else { file_type.id }), 0, on_event)
 }

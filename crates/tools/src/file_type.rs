@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use brisq_formats::Source;
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
@@ -86,10 +85,9 @@ impl FileType {
         self.name
     }
 
-    /// The `general.file_type` of `source` in this type.
-    pub(crate) fn id_for(self, source: &Source) -> u32 {
-        let own = source.metadata.get("general.file_type").ok().flatten();
-        own.filter(|_| self == Self::COPY).unwrap_or(self.id)
+    /// The `general.file_type` to write. A copy keeps its own, or has none.
+    pub(crate) fn written_id(self) -> Option<u32> {
+        (self != Self::COPY).then_some(self.id)
     }
 }
 

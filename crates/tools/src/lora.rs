@@ -49,7 +49,7 @@ pub fn export_lora(
         })
     })?;
     let is_f32 = plan.steps().iter().all(|step| step.to == DType::F32);
-    plan.write(output.as_ref(), if is_f32 { FileType::F32 } else { FileType::F16 }.id, threads, on_event)
+    plan.write(output.as_ref(), if is_f32 { FileType::F32 } else { FileType::F16 }.written_id(), threads, on_event)
 }
 
 fn changed(matrix: &Tensor, changes: &[Change]) -> brisq_formats::Result<Bytes> {

@@ -117,11 +117,11 @@ impl<'a> Plan<'a> {
         flow.continue_value().ok_or(Error::Cancelled)
     }
 
-    /// Writes the file with `file_type` as its `general.file_type`. Zero `threads` means one for each core.
+    /// Writes the file, with any `file_type` as its `general.file_type`. Zero `threads` means one for each core.
     pub(crate) fn write(
         &self,
         output: &Path,
-        file_type: u32,
+        file_type: Option<u32>,
         threads: usize,
         mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<Summary> {
@@ -144,11 +144,13 @@ impl<'a> Plan<'a> {
     }
 
     /// The output as a source whose tensors are computed when the writer asks for them.
-    fn recoded_source(&self, file_type: u32, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
+    fn recoded_source(&self, file_type: Option<u32>, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = Arc::new(pool.map_err(Error::threads)?);
         let mut recoded = self.source.clone();
-        recoded.metadata.set("general.file_type", file_type);
+        if let Some(file_type) = file_type {
+            recoded.metadata.set("general.file_type", file_type);
+        }
         recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);
         for &Step { name, tensor, to, ref importance } in &self.steps {
             let (pool, importance, stop) = (Arc::clone(&pool), importance.clone(), Arc::clone(stop));

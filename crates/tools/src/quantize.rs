@@ -58,5 +58,5 @@ pub fn quantize(
     if let Some(notice) = low_bit::advice(plan.steps(), file_type.dtype)? {
         plan.note(notice);
     }
-    plan.write(output, file_type.id_for(&source), options.threads, on_event)
+    plan.write(output, file_type.written_id(), options.threads, on_event)
 }

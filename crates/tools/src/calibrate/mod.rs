@@ -87,7 +87,7 @@ pub fn calibrate(
         if let Some(Notice::Ruinous { tensor, dtype, .. }) = low_bit::advice(finished.steps(), file_type.dtype)? {
             log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
         }
-        finished.write(output, file_type.id_for(source), options.threads, on_event)
+        finished.write(output, file_type.written_id(), options.threads, on_event)
     });
     match summary {
         Ok(summary) => {

@@ -58,6 +58,15 @@ fn settings_are_kept_and_weights_stay_close() {
 }
 
 #[test]
+fn a_copy_keeps_its_file_type_and_makes_none_up() {
+    let file_type = |source: &Source| plain(source, "COPY").unwrap().model.metadata.get("general.file_type").unwrap();
+    let mut source = untied();
+    assert_eq!(file_type(&source), None::<u32>);
+    source.metadata.set("general.file_type", 1_u32);
+    assert_eq!(file_type(&source), Some(1));
+}
+
+#[test]
 fn only_matrices_are_quantized() {
     let kept = ["ssm_norm.weight", "ffn_gate_inp.weight", "ssm_conv1d.weight", "ffn_up_exps.bias", "ssm_a"];
     let mut shapes = kept.map(|name| (name, [32, 2].as_slice())).to_vec();
