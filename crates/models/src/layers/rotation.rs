@@ -3,6 +3,7 @@
 //! A rotated matrix's input becomes `H·(D·x)`, and a row looked up in a rotated table becomes `D·(H·z)`.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use brisq_formats::{Metadata, Source, Tensor};
 use tensor_ir::{Value, op};
@@ -14,7 +15,7 @@ use crate::refusal::unsupported;
 use crate::settings::Settings;
 
 pub(crate) struct Rotation {
-    hadamard: Hadamard,
+    hadamard: Arc<Hadamard>,
     /// The rotated matrices and tables that the graph has made up for.
     met_matrices: BTreeSet<String>,
     met_tables: BTreeSet<String>,
@@ -25,7 +26,7 @@ pub(crate) struct Rotation {
 impl Rotation {
     pub(crate) fn read(source: &Source) -> Result<Option<Self>> {
         let (met_matrices, met_tables, inputs) = Default::default();
-        Ok(Hadamard::read(source)?.map(|hadamard| Self { hadamard, met_matrices, met_tables, inputs }))
+        Ok(Hadamard::read(source)?.map(Arc::new).map(|hadamard| Self { hadamard, met_matrices, met_tables, inputs }))
     }
 
     pub(crate) fn untie(metadata: &mut Metadata) -> Result<()> {
@@ -37,9 +38,8 @@ impl Rotation {
         if !self.hadamard.covers(name) {
             return Ok(None);
         }
-        let signs = Vec::from_iter(self.hadamard.signs(name, width)?.map(<[f32]>::to_vec));
-        let hadamard = Hadamard::new(self.hadamard.block(), signs, BTreeSet::new())?;
-        Ok(Some(Turn { regrouping: self.regrouping(settings, name, width)?, hadamard }))
+        self.hadamard.signs(name, width)?;
+        Ok(Some(Turn { regrouping: self.regrouping(settings, name, width)?, hadamard: Arc::clone(&self.hadamard) }))
     }
 
     /// How the inputs of the matrix of this name are reordered before they are rotated.
@@ -52,7 +52,7 @@ impl Rotation {
     }
 
     pub(super) fn refuse_unused(&self) -> Result<()> {
-        let Hadamard { matrices, tables, .. } = &self.hadamard;
+        let Hadamard { matrices, tables, .. } = &*self.hadamard;
         match matrices.difference(&self.met_matrices).chain(tables.difference(&self.met_tables)).next() {
             Some(name) => Err(unsupported(format_args!("the rotation of {name} that {PREFIX}* asks for"))),
             None => Ok(()),
@@ -68,7 +68,7 @@ impl Rotation {
 /// The rotation of one matrix's rows, which is the same as that of its inputs.
 pub(crate) struct Turn {
     regrouping: Option<op::Transpose>,
-    hadamard: Hadamard,
+    hadamard: Arc<Hadamard>,
 }
 
 impl Turn {
