@@ -60,6 +60,7 @@ impl<'a> Calibration<'a> {
         let split =
             |model: &ModelGraph| stages::split(&model.graph, |value| types.contains_key(&weight_of(model, value).name));
         let plain = brisq_models::build(source, &limits)?;
+        check_types(source, types)?;
         let matrices =
             split(&plain).into_iter().flat_map(|stage| stage.matrices).map(|value| &weight_of(&plain, value).name[..]);
         let rotation = rotation::choose(source, matrices, options.seed)?.filter(|_| options.rotate);
@@ -73,7 +74,8 @@ impl<'a> Calibration<'a> {
         Ok(Self { result, model, types, rotation, stages, saved, resumed })
     }
 
-    /// The sequences of the earlier run that this one goes on from, if there is one.
+    /// The sequences of the earlier run that this one goes on from, if there is one. They take the place of those
+    /// given to [`run`](Self::run).
     pub fn resumed_sequences(&self) -> Option<&[Vec<u32>]> {
         self.resumed.as_ref().map(|resumed| &resumed.sequences[..])
     }
@@ -110,10 +112,14 @@ impl<'a> Calibration<'a> {
     fn run_stages(&mut self, sequences: &[Vec<u32>], threads: usize, meter: &Meter) -> Result<()> {
         let count = threads.to_string();
         let device_options: &[_] = if threads == 0 { &[] } else { &[("threads", &count[..])] };
-        let (first, streams, mut parts) = match self.resumed.take() {
-            Some(resumed) => (resumed.stages_done, resumed.streams, resumed.parts),
-            None => (0, vec![Default::default(); sequences.len()], Vec::new()),
-        };
+        // Saved streams are those of the saved sequences, whatever is given now.
+        let Resumed { stages_done, sequences, streams, mut parts } = self.resumed.take().unwrap_or_else(|| Resumed {
+            stages_done: 0,
+            sequences: sequences.to_vec(),
+            streams: vec![Default::default(); sequences.len()],
+            parts: Vec::new(),
+        });
+        let sequences = &sequences[..];
         let mut run = Run {
             model: &self.model,
             types: self.types,
@@ -125,7 +131,7 @@ impl<'a> Calibration<'a> {
             finished: Source::new(""),
         };
         let layer = |stage: &Stage| weight_of(&self.model, *stage.matrices.first()?).layer();
-        for (index, stage) in self.stages.iter().enumerate().skip(first) {
+        for (index, stage) in self.stages.iter().enumerate().skip(stages_done) {
             run.calibrate(stage)?;
             let ends_layer = self.stages.get(index + 1).is_none_or(|next| layer(next) != layer(stage));
             if ends_layer && run.finished.tensors().len() > 0 {
@@ -138,6 +144,17 @@ impl<'a> Calibration<'a> {
         }
         Ok(())
     }
+}
+
+fn check_types(source: &Source, types: &Types) -> Result<()> {
+    for (name, dtype) in types {
+        let (width, block) = (source.get(name).map_or(0, Tensor::row_len), dtype.block_len());
+        if !width.is_multiple_of(block) {
+            let cause = format!("{name} has rows of {width} values, and {dtype} needs multiples of {block}");
+            return Err(Error::unfit(format!("{cause}; give it another type")));
+        }
+    }
+    Ok(())
 }
 
 /// What goes into it, and in which order, is part of the saved format.

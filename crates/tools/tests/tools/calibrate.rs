@@ -152,6 +152,15 @@ fn bad_input_is_named() {
 }
 
 #[test]
+fn the_engine_refuses_a_type_that_does_not_divide_the_rows() {
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), brisq_calibrate::Options::default());
+    options.sequence_len = 64;
+    let types = [("blk.0.attn_q.weight".to_owned(), Q4_K)].into();
+    let refusal = brisq_calibrate::Calibration::new(&open("llama.gguf"), &types, &options, folder.path()).err();
+    assert!(refusal.unwrap().to_string().contains("blk.0.attn_q.weight has rows of 128 values"));
+}
+
+#[test]
 fn the_first_reading_of_the_model_can_be_stopped() {
     // Reading on would find this, and fail in another way.
     let mut source = open("llama.gguf");
