@@ -19,11 +19,22 @@ pub fn tensor_types(source: &Source, file_type: FileType, options: &QuantizeOpti
 }
 
 pub(crate) fn plan<'a>(source: &'a Source, file_type: FileType, options: &QuantizeOptions) -> Result<Plan<'a>> {
+    for (pattern, _) in &options.tensor_types {
+        let regex = compile(pattern)?;
+        if !source.tensors().any(|(name, _)| regex.is_match(name)) {
+            log::warn!("no tensor's name matches {pattern:?}; `brisq inspect --tensors` lists them");
+        }
+    }
+    quiet_plan(source, file_type, options)
+}
+
+/// With no warnings, for a look ahead that another plan follows.
+pub(crate) fn quiet_plan<'a>(source: &'a Source, file_type: FileType, options: &QuantizeOptions) -> Result<Plan<'a>> {
     let named = options.tensor_types.iter().map(|&(_, dtype)| dtype);
     for dtype in named.chain(options.output_tensor_type).chain(options.token_embedding_type) {
         parse_tensor_type(dtype.name())?;
     }
-    let patterns = options.tensor_types.iter().map(|(pattern, dtype)| Ok((compile(pattern, source)?, *dtype)));
+    let patterns = options.tensor_types.iter().map(|(pattern, dtype)| Ok((compile(pattern)?, *dtype)));
     let patterns: Vec<_> = patterns.collect::<Result<_>>()?;
     let mix = Mix::new(source, file_type, options.imatrix.is_some());
     let has_wide_q2_0 = source.tensors().any(|(_, tensor)| tensor.dtype() == DType::PQ2_0);
@@ -48,13 +59,9 @@ pub(crate) fn plan<'a>(source: &'a Source, file_type: FileType, options: &Quanti
     Ok(plan)
 }
 
-fn compile(pattern: &str, source: &Source) -> Result<Regex> {
+fn compile(pattern: &str) -> Result<Regex> {
     let regex = RegexBuilder::new(pattern).case_insensitive(true).build();
-    let regex = regex.map_err(|error| Error::Pattern { pattern: pattern.into(), cause: error.to_string() })?;
-    if !source.tensors().any(|(name, _)| regex.is_match(name)) {
-        log::warn!("no tensor's name matches {pattern:?}; `brisq inspect --tensors` lists them");
-    }
-    Ok(regex)
+    regex.map_err(|error| Error::Pattern { pattern: pattern.into(), cause: error.to_string() })
 }
 
 /// The type that the options set for a tensor of this role, if they do.

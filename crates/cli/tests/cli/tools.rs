@@ -218,6 +218,8 @@ fn calibration_takes_a_text_however_it_was_saved_or_none() {
     assert!(clean == result("windows") && clean != result(""));
 
     assert!(quantize("model.gguf --dry-run").prints().contains("Q2_0"));
+    let (_, notices) = quantize("model.gguf --dry-run --tensor-type absent=q8_0").exits(0);
+    assert_eq!(notices.matches("no tensor's name matches").count(), 1, "{notices}");
     quantize("clean model.gguf clean").fails(1, &["clean", "overwrite"]);
     quantize("yes model.gguf other.gguf").fails(1, &["needs at least 1024"]);
 }

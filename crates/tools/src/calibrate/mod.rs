@@ -117,7 +117,7 @@ fn calibrated_options(
     file_type: FileType,
     options: &QuantizeOptions,
 ) -> Result<Option<QuantizeOptions>> {
-    let loses = low_bit::loses_in_rounding(choice::plan(source, file_type, options)?.steps())?;
+    let loses = low_bit::loses_in_rounding(choice::quiet_plan(source, file_type, options)?.steps())?;
     Ok(loses.then(|| mix::with_wider_types(source, file_type, options)))
 }
 
