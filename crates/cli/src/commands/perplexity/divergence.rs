@@ -6,7 +6,8 @@ use super::logits_file::{DEPTH, Expectation};
 use crate::commands::chunks::{self, Mean, Prediction};
 use crate::console;
 
-const HEADING: &str = "chunk             PPL               ln(PPL(Q)/PPL(base))          KL Divergence              Δp RMS            Same top p";
+const HEADING: &str = "chunk             PPL               ln(PPL(Q)/PPL(base))          \
+                       KL Divergence              Δp RMS            Same top p";
 
 #[derive(Default)]
 pub(super) struct Divergence {

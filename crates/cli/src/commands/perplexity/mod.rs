@@ -45,8 +45,9 @@ impl Perplexity {
         let file = self.file.as_deref().ok_or_else(|| WrongUsage("no text is given; add -f FILE".into()))?;
         let text = text::read(file, text::CORPUS_LIMIT)?;
         let (path, options) = (self.source.path()?, self.options(self.chunks.ctx_size)?);
-        let inputs = || self.engine.inputs(&path, [file]);
-        base.filter(|_| base_model.is_none()).map(|saved| anyhow::Ok(Output::check(saved, inputs()?)?)).transpose()?;
+        let output = base.filter(|_| base_model.is_none());
+        let inputs = if output.is_some() { self.engine.inputs(&path, [file])? } else { Vec::new() };
+        output.iter().try_for_each(|output| Output::check(output, &inputs))?;
         let mut model = Model::load_with(&path, &options)?;
         let tokens = self.chunks.cut(&model, &text, file, 0, false)?;
         if let Some(base) = base_model {
@@ -54,8 +55,8 @@ impl Perplexity {
         }
 
         let len = self.chunks.ctx_size;
-        let interrupt = base.map(|_| Interrupt::catch_while_writing());
-        let mut saved = base.map(|saved| anyhow::Ok(Output::create(saved, inputs()?)?)).transpose()?;
+        let interrupt = output.map(|_| Interrupt::catch_while_writing());
+        let mut saved = output.map(|output| Output::create(output, &inputs)).transpose()?;
         saved.iter_mut().try_for_each(|saved| saved.write(&logits_file::header(len, model.vocab_size(), &tokens)))?;
         let mut surprise = Mean::default();
         for (index, chunk) in tokens.chunks(len).enumerate() {
