@@ -185,17 +185,19 @@ fn devices_of(plugin: Plugin) -> tensor_ir::Result<Vec<Device>> {
     Ok(infos.into_iter().enumerate().map(device).collect())
 }
 
-/// Lower is faster. A GPU that several backends offer runs best on the one that is made for it.
+/// Lower is better. A GPU that several backends offer runs best on the one that is made for it. OpenVINO follows
+/// Vulkan, since it leaves experts and recurrent layers to the CPU.
 fn rank(device: &Device) -> (usize, usize, Reverse<u64>) {
     const FASTEST_FIRST: [DeviceKind; 4] =
         [DeviceKind::Gpu, DeviceKind::IntegratedGpu, DeviceKind::Npu, DeviceKind::Cpu];
     let kind = FASTEST_FIRST.iter().position(|&known| known == device.kind).unwrap_or(FASTEST_FIRST.len());
-    let generality = match device.backend {
+    let backend = match device.backend {
         "vulkan" => 1,
-        "opencl" if !device.name.contains("Adreno") => 2,
+        "openvino" => 2,
+        "opencl" if !device.name.contains("Adreno") => 3,
         _ => 0,
     };
-    (kind, generality, Reverse(device.memory))
+    (kind, backend, Reverse(device.memory))
 }
 
 /// Splits `CUDA0` into `cuda` and 0.
@@ -230,7 +232,16 @@ impl fmt::Display for Skipped {
 
 #[cfg(test)]
 mod tests {
-    use super::parse_device;
+    use super::*;
+
+    #[test]
+    fn a_card_goes_to_its_makers_backend_and_then_to_vulkan() {
+        let any = devices_of(Plugin::linked::<brisq_conformance::Interpreter>()).unwrap().remove(0);
+        let card = |backend| Device { backend, kind: DeviceKind::Gpu, ..any.clone() };
+        let mut cards = ["opencl", "openvino", "vulkan", "sycl"].map(card);
+        cards.sort_by_key(rank);
+        assert_eq!(cards.map(|card| card.backend), ["sycl", "vulkan", "openvino", "opencl"]);
+    }
 
     #[test]
     fn device_names_take_any_case_and_an_index() {
