@@ -33,6 +33,12 @@ pub(super) fn backend_name(path: &Path) -> Option<&str> {
     stem.strip_prefix("lib").unwrap_or(stem).strip_prefix("brisq_")?.split('_').next()
 }
 
+/// Whether a library lies where Cargo built it: beside the same crate's `rlib`.
+pub(super) fn is_cargo_output(path: &Path) -> bool {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!("lib{}.rlib", stem.strip_prefix("lib").unwrap_or(&stem))).is_file()
+}
+
 /// What a backend's plugin is called on this system.
 pub(super) fn file_name(backend: &str) -> String {
     format!("{DLL_PREFIX}brisq_{backend}.{DLL_EXTENSION}")

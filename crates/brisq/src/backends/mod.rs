@@ -16,6 +16,9 @@ use crate::{Error, ErrorKind, LoadOptions, Result};
 pub struct Backends {
     found: Vec<(Plugin, Option<PathBuf>)>,
     skipped: Vec<Skipped>,
+    /// What a plain `cargo build` leaves beside the program: backends without their entry point. They are mentioned
+    /// only when a device is missing.
+    leftovers: Vec<Skipped>,
 }
 
 /// A device that a model can be loaded on. It prints as the name that selects it, such as `cuda0`.
@@ -62,14 +65,18 @@ impl Backends {
         Self::discover_after(&options.plugins, options.backend_dir.as_deref())
     }
 
+    fn none() -> Self {
+        Self { found: Vec::new(), skipped: Vec::new(), leftovers: Vec::new() }
+    }
+
     fn discover_after(given: &[Plugin], folder: Option<&Path>) -> Self {
         let from_environment = std::env::var_os("BRISQ_BACKEND_DIR").map(PathBuf::from);
-        let mut backends = Self { found: Vec::new(), skipped: Vec::new() };
+        let mut backends = Self::none();
         given.iter().for_each(|&plugin| backends.add(plugin, None));
         // An empty path would mean the current folder.
         for folder in folder.into_iter().chain(from_environment.as_deref()).filter(|path| *path != Path::new("")) {
             match files::libraries(folder) {
-                Ok(paths) => paths.into_iter().for_each(|path| backends.load(path)),
+                Ok(paths) => paths.into_iter().for_each(|path| backends.load(path, false)),
                 Err(error) => backends.skip(folder.to_owned(), format!("the folder can't be read: {error}")),
             }
         }
@@ -81,11 +88,7 @@ impl Backends {
         backends.add(brisq_vulkan::plugin(), None);
         #[cfg(feature = "cpu")]
         backends.add(brisq_cpu::plugin(), None);
-        for path in files::installed_folders().iter().flat_map(|folder| files::libraries(folder).unwrap_or_default()) {
-            if files::backend_name(&path).is_some_and(|name| backends.named(name).is_none()) {
-                backends.load(path);
-            }
-        }
+        files::installed_folders().iter().for_each(|folder| backends.load_installed(folder));
         backends
     }
 
@@ -133,7 +136,8 @@ impl Backends {
         let (devices, skipped) = self.devices();
         let names: Vec<String> = devices.iter().map(|device| format!("{device} ({})", device.name)).collect();
         let choose = if names.is_empty() { String::new() } else { format!("select one of {}, or ", names.join(", ")) };
-        let skipped: String = skipped.iter().map(|skipped| format!("; skipped {skipped}")).collect();
+        let skipped: String =
+            skipped.iter().chain(&self.leftovers).map(|skipped| format!("; skipped {skipped}")).collect();
         let message = format!(
             "{what}: {choose}put a backend's plugin (the CPU's is {}) beside the program or library, or in \
              the folder that BRISQ_BACKEND_DIR names, or build with the backend's cargo feature{skipped}",
@@ -146,13 +150,26 @@ impl Backends {
         self.found.iter().map(|&(plugin, _)| plugin).find(|plugin| plugin.name() == name)
     }
 
-    fn load(&mut self, path: PathBuf) {
-        match Plugin::load(&path) {
-            Ok(plugin) => self.add(plugin, Some(path)),
-            Err(error) => {
-                let (message, prefix) = (error.to_string(), format!("{}: ", path.display()));
-                self.skip(path, message.strip_prefix(&prefix).unwrap_or(&message).to_owned());
+    /// Such a folder holds other libraries too, so only a file that is named after a new backend is loaded.
+    fn load_installed(&mut self, folder: &Path) {
+        for path in files::libraries(folder).unwrap_or_default() {
+            if files::backend_name(&path).is_some_and(|name| self.named(name).is_none()) {
+                let may_be_leftover = files::is_cargo_output(&path);
+                self.load(path, may_be_leftover);
             }
+        }
+    }
+
+    fn load(&mut self, path: PathBuf, may_be_leftover: bool) {
+        let message = match Plugin::load(&path) {
+            Ok(plugin) => return self.add(plugin, Some(path)),
+            Err(error) => error.to_string(),
+        };
+        let reason = message.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&message).to_owned();
+        if may_be_leftover && reason.contains(tensor_ir::abi::ENTRY) {
+            self.leftovers.push(Skipped { path: Some(path), reason });
+        } else {
+            self.skip(path, reason);
         }
     }
 
@@ -241,6 +258,29 @@ mod tests {
         let mut cards = ["opencl", "openvino", "vulkan", "sycl"].map(card);
         cards.sort_by_key(rank);
         assert_eq!(cards.map(|card| card.backend), ["sycl", "vulkan", "openvino", "opencl"]);
+    }
+
+    #[test]
+    fn only_what_cargo_left_without_an_entry_point_goes_unreported() {
+        let folder = tempfile::tempdir().unwrap();
+        let [source, built, dropped, damaged] =
+            ["lib.rs".to_owned(), files::file_name("built"), files::file_name("dropped"), files::file_name("damaged")]
+                .map(|name| folder.path().join(name));
+        std::fs::write(&source, "").unwrap();
+        let mut rustc = std::process::Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+        rustc
+            .args(["--crate-type=rlib,cdylib", "--crate-name=brisq_built", "--out-dir"])
+            .args([folder.path(), &source]);
+        assert!(rustc.status().unwrap().success());
+        std::fs::copy(built, &dropped).unwrap();
+        std::fs::write(&damaged, "text").unwrap();
+        std::fs::write(folder.path().join("libbrisq_damaged.rlib"), "").unwrap();
+
+        let mut backends = Backends::none();
+        backends.load_installed(folder.path());
+        let reported = Vec::from_iter(backends.devices().1.into_iter().filter_map(|skipped| skipped.path));
+        assert_eq!(reported, [damaged, dropped]);
+        assert!(backends.find("built").unwrap_err().to_string().contains(&files::file_name("built")));
     }
 
     #[test]
