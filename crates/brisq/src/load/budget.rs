@@ -1,13 +1,11 @@
 //! Which layers go where, and how much context then fits in the devices' free memory.
 
-use std::collections::BTreeSet;
-
 use tensor_ir::{DeviceKind, PAGE_TOKENS};
 
 use super::Blueprint;
 use super::options::MAX_CONTEXT;
 use crate::error::ensure;
-use crate::placement::{Devices, Needs, Plan, Wishes};
+use crate::placement::{Devices, Needs, Plan, Share, Wishes};
 use crate::{Error, ErrorKind, Result};
 
 /// Room for this much context counts for more than fast weights or spare memory.
@@ -22,13 +20,13 @@ pub(super) struct Fit {
     pub(super) plans: Vec<Plan>,
 }
 
-/// What the models put on one device.
+/// What the models put in one device's memory. The CPU's holds the shares of integrated GPUs too.
 struct Load<'a> {
     device: usize,
-    models: Vec<(&'a Blueprint<'a>, &'a Plan)>,
+    shares: Vec<(&'a Blueprint<'a>, &'a Share)>,
     weights: u64,
     working: u64,
-    /// Whether the weights stay in their file, from which the system reads them as needed.
+    /// Whether the CPU's own weights stay in their file, from which the system reads them as needed.
     is_mapped: bool,
     /// What is left for the cache.
     room: u64,
@@ -40,22 +38,22 @@ pub(super) fn fit(blueprints: &[Blueprint<'_>], devices: &mut Devices) -> Result
     let wanted = options.context.unwrap_or(description.trained_context.min(MAX_CONTEXT));
     let modest = wanted.min(USEFUL_CONTEXT);
     let plans = plan(blueprints, devices, options.context.unwrap_or(modest));
-    let used: BTreeSet<usize> = plans.iter().flat_map(Plan::used).collect();
-    let loads: Vec<_> = used.into_iter().map(|device| Load::new(device, blueprints, &plans, devices, modest)).collect();
+    let loads = (0..devices.all().len()).map(|device| Load::new(device, blueprints, &plans, devices, modest));
+    let loads: Vec<_> = loads.filter(|load| load.working > 0).collect();
 
     let comfortable = loads.iter().map(|load| load.comfortable_context(wanted)).min().unwrap_or(wanted);
     let context = options.context.unwrap_or(comfortable.max(LEAST_CONTEXT).min(wanted));
     loads.iter().try_for_each(|load| load.check(context, devices))?;
     ensure!(context <= MAX_CONTEXT, "the context can be at most {MAX_CONTEXT} tokens, not {context}");
-    for load in &loads {
-        if load.is_mapped {
-            let (weights, free) = (size(load.weights), size(devices.room(load.device)));
-            log::warn!(
-                "the weights take {weights} and {free} of memory is free, so they run from the file, more slowly"
-            );
-            devices.keep_mapped(load.device);
+    for load in loads.iter().filter(|load| load.is_mapped) {
+        let (weights, free) = (size(load.weights), size(devices.room(load.device)));
+        log::warn!("the weights take {weights} and {free} of memory is free, so they run from the file, more slowly");
+        devices.keep_mapped(load.device);
+    }
+    for (blueprint, plan) in blueprints.iter().zip(&plans) {
+        for (device, share) in plan.shares.iter().enumerate() {
+            devices.take(device, share.total(&|state| blueprint.state_bytes(state, context)));
         }
-        devices.take(load.device, load.weights + load.working + load.cache(context));
     }
     if context < wanted {
         log::warn!("the context is {context} tokens, as the model's full {wanted} don't fit in free memory");
@@ -86,21 +84,24 @@ impl<'a> Load<'a> {
         devices: &Devices,
         modest: usize,
     ) -> Self {
-        let shares = || plans.iter().map(|plan| &plan.shares[device]);
-        let (weights, working) = (shares().map(|share| share.weights).sum(), shares().map(|share| share.working).sum());
-        let models = blueprints.iter().zip(plans).collect();
-        let mut load = Self { device, models, weights, working, is_mapped: false, room: 0 };
-        let free = devices.room(device);
-        load.is_mapped = devices.info(device).kind == DeviceKind::Cpu && weights + working + load.cache(modest) > free;
-        load.room = free.saturating_sub(working + if load.is_mapped { 0 } else { weights });
+        let of_tenant = |tenant: usize| blueprints.iter().zip(plans.iter().map(move |plan| &plan.shares[tenant]));
+        let shares: Vec<_> = devices.tenants(device).flat_map(of_tenant).collect();
+        let weights: u64 = shares.iter().map(|(_, share)| share.weights).sum();
+        let working: u64 = shares.iter().map(|(_, share)| share.working).sum();
+        let mut load = Self { device, shares, weights, working, is_mapped: false, room: 0 };
+
+        let (free, is_cpu) = (devices.room(device), devices.info(device).kind == DeviceKind::Cpu);
+        let mappable = if is_cpu { of_tenant(device).map(|(_, share)| share.weights).sum() } else { 0 };
+        load.is_mapped = mappable > 0 && load.cache(modest).saturating_add(weights + working) > free;
+        load.room = free.saturating_sub(working + weights - if load.is_mapped { mappable } else { 0 });
         load
     }
 
     fn cache(&self, context: usize) -> u64 {
-        let of = |(blueprint, plan): &(&Blueprint<'_>, &Plan)| {
-            blueprint.cache_bytes(plan.shares[self.device].states.iter().copied(), context)
+        let of = |(blueprint, share): &(&Blueprint<'_>, &Share)| {
+            blueprint.cache_bytes(share.states.iter().copied(), context)
         };
-        self.models.iter().map(of).fold(0, u64::saturating_add)
+        self.shares.iter().map(of).fold(0, u64::saturating_add)
     }
 
     fn longest_context(&self, wanted: usize, bytes: u64) -> usize {
@@ -117,7 +118,7 @@ impl<'a> Load<'a> {
         if self.cache(context) <= self.room && self.room > 0 {
             return Ok(());
         }
-        let Blueprint { source, options, .. } = self.models[0].0;
+        let Blueprint { source, options, .. } = self.shares[0].0;
         let advice = match self.longest_context(context, self.room) {
             most if most > 0 && self.room > 0 => format!("use a context of at most {most}"),
             _ if devices.info(self.device).kind == DeviceKind::Cpu => "use a smaller model or another device".into(),

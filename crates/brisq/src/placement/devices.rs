@@ -137,15 +137,28 @@ impl Devices {
         self.overrides.iter().find(|(pattern, _)| pattern.is_match(weight)).map(|&(_, device)| device)
     }
 
+    /// The CPU whose memory an integrated GPU uses. One that has more than the CPU was given its own by the firmware.
+    fn host(&self, device: usize) -> Option<usize> {
+        let gpu = Some(self.info(device)).filter(|info| info.kind == DeviceKind::IntegratedGpu)?;
+        self.all().position(|info| info.kind == DeviceKind::Cpu && gpu.memory <= info.memory)
+    }
+
+    /// The devices that keep their tensors in this one's memory, itself included.
+    pub(crate) fn tenants(&self, device: usize) -> impl Iterator<Item = usize> {
+        (0..self.members.len()).filter(move |&other| other == device || self.host(other) == Some(device))
+    }
+
     /// The bytes that may still be given out. An accelerator keeps some for its driver and the screen, and for the
     /// rounding of caches and working memory.
     pub(crate) fn room(&self, device: usize) -> u64 {
-        let Member { info, taken, .. } = &self.members[device];
-        match info.kind {
+        let (info, usable) = (self.info(device), |free: u64| free - free / 16);
+        let taken = self.tenants(device).map(|tenant| self.members[tenant].taken).sum();
+        let own = match info.kind {
             _ if info.memory == 0 => u64::MAX,
-            DeviceKind::Cpu => info.free_memory.saturating_sub(*taken),
-            _ => (info.free_memory - info.free_memory / 16).saturating_sub(*taken),
-        }
+            DeviceKind::Cpu => info.free_memory.saturating_sub(taken),
+            _ => usable(info.free_memory).saturating_sub(taken),
+        };
+        self.host(device).map_or(own, |cpu| own.min(usable(self.room(cpu))))
     }
 
     pub(crate) fn take(&mut self, device: usize, bytes: u64) {

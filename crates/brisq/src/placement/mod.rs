@@ -13,4 +13,4 @@ mod plan;
 pub(crate) use devices::Devices;
 pub(crate) use install::{Installed, install};
 pub(crate) use pipeline::Pipeline;
-pub(crate) use plan::{Needs, Plan, Wishes};
+pub(crate) use plan::{Needs, Plan, Share, Wishes};

@@ -123,6 +123,24 @@ fn an_integrated_gpu_is_used_through_vulkan_only_on_request() {
 }
 
 #[test]
+fn an_integrated_gpu_and_the_cpu_share_their_memory() {
+    // Each of llama's two layers has 0.3 MB of weights, and 256 bytes of cache for each token.
+    const FREE: u64 = 4 << 20;
+    let fits = |devices: &str, layers, context| {
+        let outcome = load::<FREE>("llama", |options| {
+            let own = [Plugin::linked::<TestDevice<PLENTY, true, true>>(), Plugin::linked::<TestDevice<FREE>>()];
+            options.plugins.splice(..0, own);
+            (options.device, options.gpu_layers, options.context) = (Some(devices.into()), Some(layers), Some(context));
+        });
+        outcome.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}")).is_ok()
+    };
+    assert!(fits("card0,test", 2, 8192));
+    for layers in [2, 99] {
+        assert!(fits("vulkan0,test", layers, 4096) && !fits("vulkan0,test", layers, 8192), "{layers}");
+    }
+}
+
+#[test]
 fn without_a_cpu_every_layer_is_on_the_card() {
     let (held, all) = split::<PLENTY>("llama", |options| {
         (options.device, options.fallback, options.gpu_layers) = (Some("card0".into()), false, Some(1));
