@@ -17,7 +17,8 @@ pub(crate) struct Devices {
 
 struct Member {
     info: Device,
-    open: OnceLock<tensor_ir::Device>,
+    /// A failure is kept too, since an attempt may run a whole self-check.
+    open: OnceLock<Result<tensor_ir::Device>>,
     /// What earlier graphs have been given.
     taken: u64,
     is_mapped: bool,
@@ -100,8 +101,8 @@ impl Devices {
                 }
                 Err(error) if ranked.peek().is_none() => return Err(error),
                 Err(error) => {
-                    let skipped = self.members.remove(0).info;
-                    log::warn!("skipped {skipped}: {error}");
+                    self.members.clear();
+                    log::warn!("skipped {error}");
                 }
             }
         }
@@ -172,14 +173,13 @@ impl Devices {
 
     pub(super) fn open(&self, device: usize) -> Result<&tensor_ir::Device> {
         let Member { info, open, is_mapped, .. } = &self.members[device];
-        if let Some(open) = open.get() {
-            return Ok(open);
-        }
-        let mut pairs: Vec<_> = self.backend_options.iter().map(|(name, value)| (&**name, &**value)).collect();
-        if *is_mapped && pairs.iter().all(|&(name, _)| name != "repack") {
-            pairs.push(("repack", "false"));
-        }
-        let opened = info.plugin.open(info.index, &pairs)?;
-        Ok(open.get_or_init(|| opened))
+        let attempt = || {
+            let mut pairs: Vec<_> = self.backend_options.iter().map(|(name, value)| (&**name, &**value)).collect();
+            if *is_mapped && pairs.iter().all(|&(name, _)| name != "repack") {
+                pairs.push(("repack", "false"));
+            }
+            info.plugin.open(info.index, &pairs).map_err(|error| Error::from(error).about(info))
+        };
+        open.get_or_init(attempt).as_ref().map_err(Error::clone)
     }
 }

@@ -83,8 +83,13 @@ impl Plan {
             if let Some(count) = asked.filter(|_| device + 1 == last) {
                 start = start.min(units - count);
             }
-            homes[start.min(end)..end].fill(device);
-            end = end.min(start);
+            if start >= end {
+                continue;
+            }
+            match devices.open(device) {
+                Ok(_) => homes[start..std::mem::replace(&mut end, start)].fill(device),
+                Err(error) => log::warn!("skipped {error}"),
+            }
         }
         Self { shares: scales.weigh(&homes), homes, verdicts: scales.verdicts }
     }

@@ -1,4 +1,5 @@
-//! The interpreter as a CPU, as two cards or as Vulkan's integrated GPUs, with `FREE` bytes of memory. Options can make it misbehave.
+//! The interpreter as a CPU, as two cards or as Vulkan's integrated GPUs, with `FREE` bytes of memory. Options can
+//! make it misbehave.
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -15,13 +16,15 @@ type Tensor = <Interpreter as Backend>::Tensor;
 thread_local! {
     /// The bytes of weights and states that the first card, the second and the CPU have been given.
     pub(crate) static HELD: Cell<[usize; 3]> = const { Cell::new([0; 3]) };
+    /// How often a card has refused to open.
+    pub(crate) static FAILED_OPENINGS: Cell<usize> = const { Cell::new(0) };
 }
 
 pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false, const IS_INTEGRATED: bool = false> {
     /// Its place in [`HELD`].
     place: usize,
     interpreter: Interpreter,
-    /// The option `refuse`, or for a card `card-refuse`: an op's name, `open` or `compile`.
+    /// The option `refuse`, or for a card `card-refuse`: an op's name, `open`, `open-first` or `compile`.
     refused: String,
     /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
@@ -64,7 +67,8 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
         }
         let (refused, failing_run) =
             (option(if IS_CARD { "card-refuse" } else { "refuse" }).to_owned(), option("fail").parse().unwrap_or(0));
-        if IS_CARD && refused == "open" {
+        if IS_CARD && (refused == "open" || refused == "open-first" && index == 0) {
+            FAILED_OPENINGS.set(FAILED_OPENINGS.get() + 1);
             return Err(Error::unsupported("it fails its self-check"));
         }
         let place = if IS_CARD { index } else { 2 };

@@ -2,7 +2,7 @@
 
 use brisq::{DeviceKind, ErrorKind, LoadOptions, MemoryEstimate, Model, Plugin, Prompt, Token};
 
-use crate::device::{HELD, PLENTY, TestDevice};
+use crate::device::{FAILED_OPENINGS, HELD, PLENTY, TestDevice};
 use crate::support::{Dice, options, path, reply, request};
 
 /// The model on cards with `FREE` bytes each and a CPU, and the bytes that each of the three got.
@@ -104,6 +104,14 @@ fn a_card_is_the_default_unless_it_fails_to_open_or_to_load_the_model() {
     assert_eq!(["", "open", "compile"].map(chosen), [DeviceKind::Gpu, DeviceKind::Cpu, DeviceKind::Cpu]);
     let named = load::<PLENTY>("llama", |options| refuse("compile", options));
     assert!(named.unwrap_err().to_string().contains("the compiler failed"));
+}
+
+#[test]
+fn a_card_that_fails_to_open_is_tried_once_and_the_next_takes_what_fits() {
+    FAILED_OPENINGS.take();
+    let ([first, second, cpu], _) = split::<300_000>("gemma3", |options| refuse("open-first", options));
+    assert!(first == 0 && second > 0 && cpu > 0, "{first}, {second}, {cpu}");
+    assert_eq!(FAILED_OPENINGS.take(), 1);
 }
 
 #[test]
