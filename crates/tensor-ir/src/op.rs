@@ -125,7 +125,8 @@ ops! {
         /// value, or a weight of any type but I32.
         Gather = 3;
         /// `x [T, K]`, `matrix [N, K]` → `[T, N]`: `x·matrixᵀ`. The matrix is a weight. Where it is quantized, a
-        /// backend may round `x` to about eight bits.
+        /// backend may round `x` to about eight bits. An [NPU](crate::DeviceKind::Npu) may also round both operands
+        /// and the result to F16, whatever the matrix's type.
         MatMul = 4;
         /// `a [T, C]`, `b [T or 1, G]` → `[T, C]`. `G` divides `C`, and each value of `b` meets a run of `C/G`.
         Add = 5;
@@ -138,7 +139,8 @@ ops! {
     }
 
     /// `x [T, K or k·K]`, `matrices [experts·N, K]`, `ids [T, k]` → `[T, k·N]`: a matmul with each chosen expert.
-    /// The experts share a row of `K` values, or each takes its own part of a row of `k·K`.
+    /// The experts share a row of `K` values, or each takes its own part of a row of `k·K`. A backend may round as for
+    /// [`Op::MatMul`].
     ExpertMatMul = 8 {
         /// The matrices in the weight.
         experts: usize,
