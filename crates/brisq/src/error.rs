@@ -61,7 +61,7 @@ impl Error {
     }
 
     pub(crate) fn about(self, subject: impl Display) -> Self {
-        Self::new(self.kind, format_args!("{subject}: {self}"))
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
     pub(crate) fn context_exceeded(tokens: usize, context: usize) -> Self {

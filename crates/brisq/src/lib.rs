@@ -18,7 +18,7 @@
 //!
 //! An [`Embedder`] turns texts into vectors, and ranks documents for a query.
 //!
-//! The cargo features `cpu`, `grammar` and `hub` are on by default.
+//! The cargo features `cpu`, `grammar`, `hub` and `vulkan` are on by default.
 
 mod backends;
 mod cache;

@@ -175,7 +175,7 @@ impl fmt::Debug for SharedStream {
 }
 
 impl Canceller {
-    /// Ends the reply after the model's current step. What is unread is dropped, so the stream's next event is its last.
+    /// Ends the reply after the model's current step. What is unread is dropped, so the next event is the last.
     pub fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

@@ -54,7 +54,8 @@ impl Image {
         if width.saturating_mul(height) > Self::MAX_PIXELS || width.max(height) > Self::MAX_SIDE {
             let (all, side) = (Self::MAX_PIXELS, Self::MAX_SIDE);
             return Err(Error::new(format!(
-                "the image has {width} x {height} pixels, and the limit is {all} in all and {side} a side; scale it down"
+                "the image has {width} x {height} pixels, and the limit is {all} in all and {side} a side; \
+                 scale it down"
             )));
         }
         Ok(Self(Arc::new(Inner { bytes, path: path.map(Path::to_owned), width, height })))

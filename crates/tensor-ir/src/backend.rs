@@ -45,7 +45,8 @@ pub trait Backend: Sized + Send + 'static {
     /// Overwrites one row of a state with zeros, or with what [`Backend::read_row`] gave for any row.
     fn write_row(&mut self, state: &Self::Tensor, row: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Prepares a graph, with one tensor for each of [`Graph::tensors`]. A plain one may have been uploaded as matrices.
+    /// Prepares a graph, with one tensor for each of [`Graph::tensors`]. A plain one may have been uploaded as
+    /// matrices.
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Self::Tensor>]) -> Result<Self::Program>;
 
     /// Runs a program once, and returns when its outputs are written.

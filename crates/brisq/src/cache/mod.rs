@@ -214,7 +214,10 @@ impl Cache {
     fn evict(&mut self) -> bool {
         let Some(oldest) = self.oldest() else { return false };
         let sequence = &mut entry_mut(&mut self.entries, oldest).sequence;
-        let owns_last_page = |(group, table): (&Group, &PageTable)| matches!(table.pages[..], [_, .., last] if !group.pool.is_shared(last));
+        let owns_last_page = |(group, table): (&Group, &PageTable)| match table.pages[..] {
+            [_, .., last] => !group.pool.is_shared(last),
+            _ => false,
+        };
         // A sequence's start is the part most likely to be asked for again.
         if !self.memory.forgets() && self.memory.groups.iter().zip(&sequence.tables).any(owns_last_page) {
             self.memory.cut(sequence, (sequence.tokens.len() - 1) / PAGE_TOKENS * PAGE_TOKENS);

@@ -99,8 +99,8 @@ impl Encoding {
         let raise =
             if tokens <= positions { format!("raise the context (-c) up to {positions}, ") } else { String::new() };
         let message = format!(
-            "{subject} {tokens} tokens, but the model's window holds {window}; {raise}split the text, or ask to truncate \
-             it (--truncate)"
+            "{subject} {tokens} tokens, but the model's window holds {window}; {raise}split the text, or ask to \
+             truncate it (--truncate)"
         );
         Err(Error::new(ErrorKind::ContextExceeded, message))
     }

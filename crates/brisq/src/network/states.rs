@@ -1,8 +1,8 @@
 //! Running whole texts for their last states. Nothing of them is kept.
 
-use brisq_models::Inputs;
 use std::ops::Range;
 
+use brisq_models::Inputs;
 use tensor_ir::PAGE_TOKENS;
 
 use super::Network;

@@ -50,7 +50,7 @@ impl Verdicts {
 }
 
 impl<'a> Layers<'a> {
-    /// A node is in the layer of the latest weight whose name has `blk.N.`, until the last layer's weights are all used.
+    /// A node is in the layer of the latest weight whose name has `blk.N.`, until no such weight is left.
     pub(super) fn new(graph: &'a Graph, weights: &[Weight], devices: &Devices) -> Self {
         let layers: HashMap<Value, Option<usize>> =
             weights.iter().map(|weight| (weight.value, weight.layer())).collect();

@@ -87,7 +87,10 @@ impl Plan {
                 continue;
             }
             match devices.open(device) {
-                Ok(_) => homes[start..std::mem::replace(&mut end, start)].fill(device),
+                Ok(_) => {
+                    homes[start..end].fill(device);
+                    end = start;
+                }
                 Err(error) => log::warn!("skipped {error}"),
             }
         }

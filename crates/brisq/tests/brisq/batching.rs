@@ -106,9 +106,8 @@ fn a_long_prompt_does_not_stall_a_stream() {
     for step in 1..=5 {
         let events: Vec<_> = model.step().map(|(id, event)| (id, event.unwrap())).collect();
         assert!(matches!(events[0], (id, Event::Token(_)) if id == stream));
-        assert!(
-            matches!(events.last(), Some(&(id, Event::Progress { done, total: 101, .. })) if id == long && done == step * 20)
-        );
+        let Some(&(id, Event::Progress { done, total, .. })) = events.last() else { panic!("{events:?}") };
+        assert_eq!((id, done, total), (long, step * 20, 101));
     }
 }
 

@@ -26,7 +26,8 @@ pub(crate) fn png(width: u32, height: u32, seed: usize) -> Vec<u8> {
     bytes.into_inner()
 }
 
-/// A projector of this kind, in llama.cpp's layout, whose rows have `outputs` values. A tile has 16 rows, or 64 for `mlp`.
+/// A projector of this kind, in llama.cpp's layout, whose rows have `outputs` values. A tile has 16 rows, or
+/// 64 for `mlp`.
 pub(crate) fn projector(kind: &str, outputs: usize) -> Source {
     let mut source = Source::new("projector");
     let keys = &mut source.metadata;

@@ -9,8 +9,9 @@ pub(crate) const MEMORY_KINDS: [&str; 4] = ["llama", "gemma3", "gemma4", "qwen35
 /// Ids from here to the end are ordinary text in the reference models.
 pub(crate) const TEXT_TOKENS: std::ops::Range<usize> = 4..320;
 /// A chat template that opens a reasoning block for the reply, and drops that from earlier turns.
-pub(crate) const REWRITING: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
-                                    {% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
+pub(crate) const REWRITING: &str = "\
+    {% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
+    {% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}";
 
 pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)

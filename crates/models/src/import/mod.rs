@@ -124,7 +124,7 @@ impl Importer {
     }
 
     /// The names of the tensors that end in `suffix`.
-    pub(crate) fn names_ending(&self, suffix: &str) -> Vec<String> {
+    fn names_ending(&self, suffix: &str) -> Vec<String> {
         self.out.tensors().map(|(name, _)| name).filter(|name| name.ends_with(suffix)).map(str::to_owned).collect()
     }
 
@@ -138,11 +138,7 @@ impl Importer {
     }
 
     /// Replaces each `ffn_gate_up_exps.SUFFIX` with the gate and up tensors that `split` makes of it.
-    pub(crate) fn split_experts(
-        &mut self,
-        suffix: &str,
-        split: impl Fn(&str, &Tensor) -> Result<[Tensor; 2]>,
-    ) -> Result<()> {
+    fn split_experts(&mut self, suffix: &str, split: impl Fn(&str, &Tensor) -> Result<[Tensor; 2]>) -> Result<()> {
         for name in self.names_ending(&format!(".ffn_gate_up_exps.{suffix}")) {
             let [gate, up] = split(&name, self.out.tensor(&name)?)?;
             self.out.remove(&name);

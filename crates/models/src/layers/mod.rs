@@ -62,19 +62,23 @@ pub(crate) struct Builder<'a> {
 }
 
 pub(crate) fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
-    let architecture = arch::of(source)?;
-    let mut builder = Builder::new(architecture, source, limits)?;
-    let logits = (architecture.build)(&mut builder)?;
+    let (builder, logits) = unfinished(source, limits)?;
     builder.finish(logits)
 }
 
 /// Each update of the adapters in `limits`, with the place that the graph has found for it.
 pub(crate) fn applied_updates(source: &Source, limits: &Limits) -> Result<Vec<Applied>> {
+    let (mut builder, logits) = unfinished(source, limits)?;
+    let applied = std::mem::take(&mut builder.adapters.applied);
+    builder.finish(logits).map(|_| applied)
+}
+
+/// The graph as its architecture leaves it, and its last value.
+fn unfinished<'a>(source: &'a Source, limits: &'a Limits) -> Result<(Builder<'a>, Value)> {
     let architecture = arch::of(source)?;
     let mut builder = Builder::new(architecture, source, limits)?;
     let logits = (architecture.build)(&mut builder)?;
-    let applied = std::mem::take(&mut builder.adapters.applied);
-    builder.finish(logits).map(|_| applied)
+    Ok((builder, logits))
 }
 
 fn graph_error(error: tensor_ir::Error) -> Error {
@@ -228,7 +232,7 @@ impl<'a> Builder<'a> {
     }
 
     /// An op on two values, narrowed to the output rows if either is.
-    pub(crate) fn combine(&mut self, op: impl Into<Op>, a: Value, b: Value) -> Result<Value> {
+    fn combine(&mut self, op: impl Into<Op>, a: Value, b: Value) -> Result<Value> {
         let narrow = self.has_output_rows(a) || self.has_output_rows(b);
         let operands = if narrow { [self.output_rows(a)?, self.output_rows(b)?] } else { [a, b] };
         self.op(op, &operands)

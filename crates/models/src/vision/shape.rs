@@ -9,7 +9,7 @@ use crate::refusal::{damaged, unsupported};
 use crate::settings::{MAX_HEAD, MAX_LAYERS, Settings};
 
 pub(super) const PREFIX: &str = "clip.vision";
-pub(super) const FILTERS: [(&str, Filter); 3] =
+const FILTERS: [(&str, Filter); 3] =
     [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("lanczos", Filter::Lanczos)];
 /// The most rows of an image of any size, unless the user allows more. It is llama.cpp's default too.
 pub(super) const USUAL_MAX_ROWS: usize = 4096;

@@ -12,7 +12,8 @@ pub(crate) fn seeded() -> Config {
 /// Two earlier values, the result's columns, whether it is an output, and how much later than them it runs.
 type Recipe = (Index, Index, usize, bool, usize);
 
-/// A graph, and each node's step. A delay of zero fuses a node with an operand, and steps needn't follow the nodes' order.
+/// A graph, and each node's step. A delay of zero fuses a node with an operand, and steps needn't follow the
+/// nodes' order.
 fn build(recipes: &[Recipe]) -> tensor_ir::Result<(Graph, Vec<usize>)> {
     let mut graph = Graph::new();
     let rows = graph.symbol(3)?;
@@ -44,7 +45,10 @@ proptest! {
 
     #[test]
     fn live_values_never_overlap(
-        recipes in prop::collection::vec((any::<Index>(), any::<Index>(), 1..70_usize, prop::bool::weighted(0.2), 0..4_usize), 1..12),
+        recipes in prop::collection::vec(
+            (any::<Index>(), any::<Index>(), 1..70_usize, prop::bool::weighted(0.2), 0..4_usize),
+            1..12,
+        ),
         align in prop::sample::select(vec![4, 64, 256]),
         fused in any::<bool>(),
     ) {
@@ -58,7 +62,9 @@ proptest! {
         for &now in &steps {
             let mut taken: Vec<(usize, usize)> = graph
                 .nodes()
-                .filter_map(|(value, node)| Some((plan.offset(value)?, node.ty.bytes())).filter(|_| is_alive(&graph, &steps, value, now)))
+                .filter_map(|(value, node)| {
+                    Some((plan.offset(value)?, node.ty.bytes())).filter(|_| is_alive(&graph, &steps, value, now))
+                })
                 .collect();
             taken.sort_unstable();
             let mut end = 0;
