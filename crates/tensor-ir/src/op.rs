@@ -122,11 +122,11 @@ ops! {
         /// A tensor on the device that runs change. Made by [`crate::Graph::state`].
         State = 2;
         /// `table [R, C]`, `ids [T, k]` → `[T, k·C]`: the rows with those ids, side by side. The table is an F32
-        /// value, or a weight of any type but I32.
+        /// value, or a weight of any type but I32. An NPU may round a weight's values to F16.
         Gather = 3;
         /// `x [T, K]`, `matrix [N, K]` → `[T, N]`: `x·matrixᵀ`. The matrix is a weight. Where it is quantized, a
-        /// backend may round `x` to about eight bits. An [NPU](crate::DeviceKind::Npu) may also round both operands
-        /// and the result to F16, whatever the matrix's type.
+        /// backend may round `x` to about eight bits. Where it isn't, an [NPU](crate::DeviceKind::Npu) may round both
+        /// operands and the result to F16, and any other device keeps F32's precision.
         MatMul = 4;
         /// `a [T, C]`, `b [T or 1, G]` → `[T, C]`. `G` divides `C`, and each value of `b` meets a run of `C/G`.
         Add = 5;
