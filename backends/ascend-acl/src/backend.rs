@@ -8,13 +8,17 @@ use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Result
 
 use crate::acl::{Buffer, Cann, Context};
 use crate::chip::{Chip, Target};
+use crate::lower;
 use crate::run::{Program, Runner};
 use crate::view::Element;
 use crate::weights::{Layout, Tensor};
-use crate::{lower, self_check};
 
 /// The most that is kept back from a model, for operators' workspaces and attention's copies.
 const RESERVED_BYTES: usize = 2 << 30;
+/// Small whole decoders, with each form of weight.
+const SELF_CHECK: [&str; 4] = ["model/dense/F16", "model/dense/Q8_0", "model/dense/Q4_0", "model/dense/Q2_0"];
+const SELF_CHECK_ADVICE: &str = "Source CANN's set_env.sh and pass the backend option self-check=true, or try the \
+                                 options graphs=false, fused=false and quantized=false";
 
 pub(crate) struct Ascend {
     context: Arc<Context>,
@@ -46,14 +50,17 @@ impl Backend for Ascend {
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
-        let is_on = |name| Ok::<_, Error>(brisq_gpu::option(options, name, "true or false")?.unwrap_or(true));
+        let switch = |name| brisq_gpu::option::<bool>(options, name, "true or false");
+        let is_on = |name| switch(name).map(|given| given.unwrap_or(true));
         let cann = Cann::get()?;
         let fuses = is_on("fused")? && cann.chip == Chip::Ascend910B;
         let target = Target { chip: cann.chip, fuses, keeps_quantized: is_on("quantized")? };
         let (context, captures) = (Context::open(cann, index)?, is_on("graphs")?);
-        if is_on("self-check")? {
+        let asked = switch("self-check")?;
+        if asked.unwrap_or(true) {
             let identity = format!("{} with {}, {target:?}, graphs: {captures}", cann.name, cann.description);
-            self_check::on_first_use(&identity, index, options)?;
+            brisq_gpu::check_once(crate::plugin(), index, options, &identity, &SELF_CHECK, asked.is_some())
+                .map_err(|error| Error::new(error.kind(), format!("{error}. {SELF_CHECK_ADVICE}")))?;
         }
         log::info!("ascend: {} with {}", cann.name, cann.description);
         Ok(Self { runner: Runner::new(&context, captures)?, context, target, converted: Vec::new() })

@@ -8,14 +8,13 @@
 //! | `graphs=false` | Launches operators one by one |
 //! | `fused=false` | Builds rope and attention from simpler operators on the 910B too |
 //! | `quantized=false` | Holds quantized weights as F16 |
-//! | `self-check=false` | Doesn't check the device's results when it is first opened |
+//! | `self-check` | `false` leaves out the check of the device's results when it is first opened, and `true` repeats it |
 
 mod acl;
 mod backend;
 mod chip;
 mod lower;
 mod run;
-mod self_check;
 mod view;
 mod weights;
 

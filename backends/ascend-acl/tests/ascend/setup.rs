@@ -91,5 +91,6 @@ fn a_device_that_fails_its_self_check_is_not_opened() {
         fail("aclnnPromptFlashAttentionV3GetWorkspaceSize", 0, 161_002);
         let error = plugin.open(0, &[]).unwrap_err().to_string();
         assert!(error.contains("failed its self-check") && error.contains("aclnnPromptFlashAttentionV3"), "{error}");
+        assert!(error.contains("fused=false"), "{error}");
     });
 }
