@@ -4,6 +4,7 @@
 mod arguments;
 mod context;
 mod driver;
+mod environment;
 mod library;
 mod memory;
 mod operators;
@@ -51,6 +52,7 @@ impl Cann {
             return Err(Error::unsupported("CANN, the Ascend toolkit, runs only on Linux"));
         }
         let toolkit = Toolkit::find().map_err(driver::explain)?;
+        toolkit.export();
         let runtime = toolkit.runtime().map_err(driver::explain)?;
         let (devices, name) = start(&runtime).map_err(driver::explain)?;
         let (chip, kernels) = Chip::from_name(&name)?;

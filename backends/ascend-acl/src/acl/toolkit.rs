@@ -6,14 +6,15 @@ use std::{fmt, fs};
 
 use tensor_ir::{Error, Result};
 
-use super::driver;
 use super::library::Libraries;
 use super::operators::Operators;
 use super::runtime::Runtime;
+use super::{driver, environment};
 use crate::chip::Chip;
 
 const RUNTIME: &str = "libascendcl.so";
-const VARIABLES: [&str; 2] = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"];
+const HOME_PATH: &str = "ASCEND_HOME_PATH";
+const VARIABLES: [&str; 2] = [HOME_PATH, "ASCEND_TOOLKIT_HOME"];
 /// Where the installers of new releases, of older ones, and of the runtime alone put CANN.
 const INSTALLS: [&str; 3] = ["cann", "ascend-toolkit/latest", "nnrt/latest"];
 /// One library in older releases, and one for each repository in newer ones.
@@ -30,18 +31,20 @@ impl Toolkit {
         let named = VARIABLES.iter().find_map(|name| Some((name, variable(name)?)));
         if let Some((name, home)) = named {
             let homes = INSTALLS.iter().map(|install| home.join(install));
-            return [home.clone()].into_iter().chain(homes).find(is_toolkit).map(Self::new).ok_or_else(|| {
-                let home = home.display();
-                Error::unsupported(format!(
-                    "{name} is {home}, which isn't the full path of a toolkit with lib64/{RUNTIME}"
-                ))
-            });
+            return [home.clone()].into_iter().chain(homes).find(is_toolkit).map(|home| Self { home }).ok_or_else(
+                || {
+                    let home = home.display();
+                    Error::unsupported(format!(
+                        "{name} is {home}, which isn't the full path of a toolkit with lib64/{RUNTIME}"
+                    ))
+                },
+            );
         }
         let searched = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let searched = env::split_paths(&searched).filter_map(|folder| Some(folder.parent()?.to_owned()));
         let roots = variable("HOME").map(|home| home.join("Ascend")).into_iter().chain([driver::ROOT.into()]);
         let usual = roots.flat_map(|root| INSTALLS.map(|install| root.join(install)));
-        searched.chain(usual).find(is_toolkit).map(Self::new).ok_or_else(|| {
+        searched.chain(usual).find(is_toolkit).map(|home| Self { home }).ok_or_else(|| {
             Error::unsupported(format!(
                 "the CANN toolkit is in neither ~/Ascend nor {}; install it, or set ASCEND_HOME_PATH to its folder",
                 driver::ROOT
@@ -49,17 +52,12 @@ impl Toolkit {
         })
     }
 
-    fn new(home: PathBuf) -> Self {
-        let needed = [("ASCEND_HOME_PATH", home.clone()), ("ASCEND_AICPU_PATH", home.clone())];
-        for (name, folder) in needed.into_iter().chain([("ASCEND_OPP_PATH", home.join("opp"))]) {
-            if variable(name).is_none_or(|set| name == "ASCEND_HOME_PATH" && set != folder) {
-                // SAFETY: no other thread may be using the environment, even from Rust, as a plugin doesn't share the
-                // app's lock on it. An app that has such threads is told to set these itself. CANN finds its kernels
-                // in no other way.
-                unsafe { env::set_var(name, folder) };
-            }
-        }
-        Self { home }
+    /// CANN finds its kernels only through these variables. The user's choice of kernels stands.
+    pub(super) fn export(&self) {
+        let home = (variable(HOME_PATH).as_ref() != Some(&self.home)).then(|| (HOME_PATH, self.home.clone()));
+        let others = [("ASCEND_AICPU_PATH", self.home.clone()), ("ASCEND_OPP_PATH", self.home.join("opp"))];
+        let missing = others.into_iter().filter(|(name, _)| variable(name).is_none());
+        environment::set(missing.chain(home).map(|(name, folder)| (name.into(), folder.into())).collect());
     }
 
     pub(super) fn runtime(&self) -> Result<Runtime> {

@@ -1,9 +1,10 @@
 //! Finding CANN, and naming what is missing.
 
-use std::fs;
+use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use tensor_ir::{DeviceKind, ErrorKind};
 
@@ -53,6 +54,19 @@ fn the_toolkit_is_found_with_no_variable_set() {
         };
         apart(place, prepare, || assert_eq!(brisq_ascend::plugin().devices().unwrap().len(), 2));
     }
+}
+
+#[test]
+fn only_canns_missing_variables_are_set() {
+    let prepare = |command: &mut Command| _ = command.env("ASCEND_AICPU_PATH", "/the/users/own");
+    apart("variables", prepare, || {
+        let mut expected = BTreeMap::from_iter(env::vars_os());
+        let opp = Path::new(&env::var_os("ASCEND_HOME_PATH").unwrap()).join("opp");
+        assert_eq!(expected.insert("ASCEND_OPP_PATH".into(), opp.into()), None);
+        brisq_ascend::plugin().devices().unwrap();
+        // A failure mustn't print the values, which may be secrets.
+        assert!(BTreeMap::from_iter(env::vars_os()) == expected);
+    });
 }
 
 #[test]
