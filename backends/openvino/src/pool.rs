@@ -66,11 +66,11 @@ impl Pool {
         Ok(())
     }
 
-    /// Puts each row of `tokens` in its slot.
+    /// Puts each row of `tokens` in its slot. They hold no NaN.
     pub(crate) fn store(&self, heads: usize, slots: &[u32], tokens: &mut [f32]) -> Result<()> {
         // Attention gives what is masked a weight of zero, which would not cancel a number that isn't finite.
         let most = f16::MAX.to_f32();
-        tokens.iter_mut().for_each(|value| *value = if value.is_nan() { 0.0 } else { value.clamp(-most, most) });
+        tokens.iter_mut().for_each(|value| *value = value.clamp(-most, most));
         let encoded =
             brisq_quant::encode_to_vec(self.dtype, tokens).map_err(|error| Error::invalid(error.to_string()))?;
         let planes = if self.dtype == DType::F16 {

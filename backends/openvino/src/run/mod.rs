@@ -41,7 +41,7 @@ struct Compiled {
 }
 
 impl Program {
-    /// With static shapes, the model for one token is compiled now, so that a device that can't take it says so at load.
+    /// The model for one token is compiled now, so that a device that can't take it says so at load.
     pub(crate) fn new(compiler: &Compiler, shapes: Shapes, mut plan: Plan, store: Arc<Store>) -> Result<Self> {
         let bytes = plan.ir.take_literals();
         let literals = store.reserve(bytes.len())?;
@@ -87,11 +87,13 @@ impl Program {
                 index.checked_sub(plan.outputs).map_or_else(|| frame.output(index), |index| &mut stored[index]);
             let short = || Error::new(ErrorKind::Failed, "OpenVINO gave too few results");
             target.copy_from_slice(result.get(..target.len()).ok_or_else(short)?);
-            if compiler.floats == Element::F16 && target.iter().any(|value| value.is_nan()) {
-                let message = "the model overflows F16; use a device that computes in F32, with precision=f32";
-                return Err(Error::new(ErrorKind::Failed, message));
-            }
-            Ok(())
+            // A pool can't take a NaN, which no mask would cancel.
+            let fault = match compiler.floats {
+                Element::F16 => "the model overflows F16; use a device that computes in F32, with precision=f32",
+                _ if index >= plan.outputs => "the model's keys or values are no numbers; its file may be damaged",
+                _ => return Ok(()),
+            };
+            if target.iter().any(|value| value.is_nan()) { Err(Error::new(ErrorKind::Failed, fault)) } else { Ok(()) }
         })?;
         // The CPU device copies each matrix when it first multiplies by it.
         if !std::mem::replace(&mut compiled.has_run, true) {

@@ -1,7 +1,7 @@
 //! Attention over pools that the model only reads.
 //!
-//! An OpenVINO model can't change its inputs, so storing in a pool would make a new pool. Instead, queries attend to the
-//! pages that they need and to the run's own keys and values side by side, under one mask. The host stores those later.
+//! An OpenVINO model can't change its inputs, so storing in a pool would make a new pool. Instead, queries attend to
+//! their pages and to the run's own keys and values side by side, under one mask. The host stores those later.
 
 use std::sync::Arc;
 

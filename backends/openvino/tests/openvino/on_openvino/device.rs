@@ -1,6 +1,6 @@
 //! What the backend says of its CPU device, and opening it.
 
-use tensor_ir::{DType, DeviceKind, ErrorKind, Graph, Op};
+use tensor_ir::{DType, DeviceKind, ErrorKind, Graph, Op, PAGE_TOKENS, op};
 
 use super::open;
 
@@ -35,6 +35,27 @@ fn in_f16_a_result_that_is_no_number_fails_the_run() {
     program.run().unwrap();
     program.input(a).unwrap()[3] = f32::NAN;
     assert!(program.run().unwrap_err().to_string().contains("precision=f32"));
+}
+
+#[test]
+fn in_f32_a_key_that_is_no_number_fails_the_run() {
+    let Some(device) = open(&[]) else { return };
+    let mut graph = Graph::new();
+    let tokens = graph.symbol(4).unwrap();
+    let [x, slots, spans] = [(DType::F32, 32), (DType::I32, 1), (DType::I32, 3)]
+        .map(|(dtype, cols)| graph.input(dtype, tokens, cols).unwrap());
+    let pages = graph.input(DType::I32, 1, 1).unwrap();
+    let [keys, values] = [(); 2].map(|()| graph.state(DType::F16, 1, PAGE_TOKENS * 32).unwrap());
+    graph.add(op::StoreKv::new(2), &[keys, values, x, x, slots]).unwrap();
+    let result = graph.add(op::Attention::new(2, 2, 1.0, 0.0), &[x, keys, values, pages, spans]).unwrap();
+    graph.output(result).unwrap();
+    let pools: Vec<_> = graph.tensors().map(|(_, spec)| device.allocate(&spec).unwrap()).collect();
+    let mut program = device.compile(&graph, &pools).unwrap();
+    program.set(tokens, 1).unwrap();
+    program.input::<u32>(spans).unwrap().copy_from_slice(&[0, 0, 1]);
+    program.run().unwrap();
+    program.input(x).unwrap()[3] = f32::NAN;
+    assert!(program.run().unwrap_err().to_string().contains("keys or values are no numbers"));
 }
 
 #[test]
