@@ -66,6 +66,8 @@ impl Settings {
                 set(name, value);
             }
         }
+        // Setting our folder would override the user's, which isn't ours to trim either.
+        let cache_bytes = if properties.contains_key("CACHE_DIR") { 0 } else { cache_bytes };
         Ok(Self { shapes, weight_bits, cache_bytes, properties })
     }
 
@@ -100,6 +102,12 @@ mod tests {
         assert_eq!(chosen(Family::Cpu, (2025, 4)), (Shapes::Dynamic, 4, true));
         assert_eq!(chosen(Family::Gpu, (2026, 5)), (Shapes::Dynamic, 4, false));
         assert_eq!(chosen(Family::Npu, (2026, 5)), (Shapes::Static, 4, false));
+    }
+
+    #[test]
+    fn the_users_own_cache_folder_turns_ours_off() {
+        let bytes = |option| Settings::new(Family::Cpu, (2026, 5), &[option]).unwrap().cache_bytes;
+        assert_eq!([bytes(("threads", "1")), bytes(("openvino.CACHE_DIR", "models"))], [16 << 30, 0]);
     }
 
     #[test]
