@@ -10,7 +10,7 @@
 //! # Ok::<(), tensor_ir::Error>(())
 //! ```
 //!
-//! Cases have names such as `matmul/Q4_0/67x96`, and their data is seeded by the name, so a failure can be run alone.
+//! Cases have names such as `matmul/Q4_0/17x96`, and their data is seeded by the name, so a failure can be run alone.
 
 mod bounds;
 mod cases;
