@@ -257,7 +257,7 @@ enum brisq_status brisq_embedder_load(const char *path,
                                       const struct brisq_load_options *options,
                                       struct brisq_embedder **embedder);
 
-// The numbers in a vector. A null embedder gives 0.
+// The numbers in a whole vector, before the option `dimensions` shortens it. A null embedder gives 0.
 size_t brisq_embedder_dimensions(const struct brisq_embedder *embedder);
 
 // Writes each text's vector, one after another, into room for `capacity` numbers. Vectors have a length of one,
@@ -294,7 +294,7 @@ enum brisq_status brisq_messages_add(struct brisq_messages *messages, const char
 // Adds the content of a PNG, JPEG, WebP or GIF file to the last message, before its text.
 enum brisq_status brisq_messages_add_image(struct brisq_messages *messages, const uint8_t *bytes, size_t length);
 
-// Adds a call that the model made to the assistant's last message, or after another's to a new one.
+// Adds a call that the model made. It joins the last message if that is the assistant's, and else starts a new one.
 enum brisq_status brisq_messages_add_tool_call(struct brisq_messages *messages,
                                                const char *id,
                                                const char *name,

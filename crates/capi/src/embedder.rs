@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use brisq::{EmbedOptions, Embedder};
 
 use crate::model::{self, brisq_load_options};
-use crate::pointers::{self, Growing, create, fill, free, given, optional_text};
+use crate::pointers::{self, Growing, create, fill, free, given, nonzero, optional_text};
 use crate::status::{Result, brisq_status, guard};
 
 /// A model that turns texts into vectors, or that scores documents. Calls may overlap, and take turns.
@@ -42,7 +42,7 @@ unsafe fn read(options: *const brisq_embed_options) -> Result<EmbedOptions> {
     // SAFETY: the header's contract.
     unsafe {
         let theirs = brisq_embed_options::zeros().overlaid(options, "options")?;
-        (ours.truncate, ours.dimensions) = (theirs.truncate != 0, (theirs.dimensions > 0).then_some(theirs.dimensions));
+        (ours.truncate, ours.dimensions) = (theirs.truncate != 0, nonzero(theirs.dimensions));
         ours.prompt_name = optional_text(theirs.prompt_name, "prompt_name")?.map(Into::into);
     }
     Ok(ours)
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn brisq_embedder_load(
     }
 }
 
-/// The numbers in a vector. A null embedder gives 0.
+/// The numbers in a whole vector, before the option `dimensions` shortens it. A null embedder gives 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn brisq_embedder_dimensions(embedder: Option<&brisq_embedder>) -> usize {
     embedder.map_or(0, |embedder| embedder.lock().dimensions())

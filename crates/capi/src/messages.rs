@@ -55,7 +55,7 @@ pub unsafe extern "C" fn brisq_messages_add_image(
     })
 }
 
-/// Adds a call that the model made to the assistant's last message, or after another's to a new one.
+/// Adds a call that the model made. It joins the last message if that is the assistant's, and else starts a new one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn brisq_messages_add_tool_call(
     messages: Option<&mut brisq_messages>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use brisq::{Adapter, LoadOptions, Model, Projector, SharedModel};
 
-use crate::pointers::{Growing, c_string, create, free, given, optional_path, optional_text};
+use crate::pointers::{Growing, c_string, create, free, given, nonzero, optional_path, optional_text};
 use crate::status::{Result, brisq_status};
 
 /// A model that generates text. Calls may overlap, and the replies of all threads run in one batch.
@@ -51,18 +51,18 @@ unsafe impl Growing for brisq_load_options {}
 
 /// The arguments of a function that loads.
 pub(crate) unsafe fn read(path: *const c_char, options: *const brisq_load_options) -> Result<(PathBuf, LoadOptions)> {
-    let (mut ours, set) = (LoadOptions::default(), |count: usize| (count > 0).then_some(count));
+    let mut ours = LoadOptions::default();
     // SAFETY: the header's contract.
     unsafe {
         let theirs = brisq_load_options::zeros().overlaid(options, "options")?;
         ours.device = optional_text(theirs.device, "device")?.map(Into::into);
         ours.backend_dir = optional_path(theirs.backend_dir, "backend_dir")?;
-        (ours.gpu_layers, ours.threads) = (set(theirs.max_gpu_layers), set(theirs.threads));
-        (ours.context, ours.sequences) = (set(theirs.context), set(theirs.sequences).unwrap_or(ours.sequences));
+        (ours.gpu_layers, ours.threads) = (nonzero(theirs.max_gpu_layers), nonzero(theirs.threads));
+        (ours.context, ours.sequences) = (nonzero(theirs.context), nonzero(theirs.sequences).unwrap_or(ours.sequences));
         ours.key_type = optional_text(theirs.kv_type, "kv_type")?.map(str::parse).transpose()?.unwrap_or_default();
         ours.value_type = ours.key_type;
         ours.projector = optional_path(theirs.projector, "projector")?.map_or(Projector::Own, Projector::File);
-        ours.image_max_tokens = set(theirs.image_max_tokens);
+        ours.image_max_tokens = nonzero(theirs.image_max_tokens);
         ours.adapters.extend(optional_path(theirs.lora, "lora")?.map(|path| Adapter::lora(path, 1.0)).transpose()?);
         ours.chat_template = optional_text(theirs.chat_template, "chat_template")?.map(Into::into);
         ours.cache_dir = optional_path(theirs.cache_dir, "cache_dir")?;

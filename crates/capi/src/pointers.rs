@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::PathBuf;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use crate::status::brisq_status::BRISQ_ERROR_BUFFER_TOO_SMALL;
 use crate::status::{Failure, Result, brisq_status, guard, invalid};
@@ -13,6 +13,11 @@ const LARGEST_STRUCT: usize = 4096;
 
 pub(crate) fn given<T>(value: Option<T>, name: &str) -> Result<T> {
     value.ok_or_else(|| invalid(format_args!("`{name}` is null")))
+}
+
+/// In options, zero asks for the default.
+pub(crate) fn nonzero(count: usize) -> Option<usize> {
+    (count > 0).then_some(count)
 }
 
 pub(crate) fn c_string(text: &str) -> CString {
@@ -67,7 +72,7 @@ pub(crate) unsafe fn fill<T: Copy>(buffer: *mut T, capacity: usize, values: &[T]
         return Err(Failure(BRISQ_ERROR_BUFFER_TOO_SMALL, message));
     }
     if !values.is_empty() {
-        given((!buffer.is_null()).then_some(()), name)?;
+        given(NonNull::new(buffer), name)?;
         // SAFETY: the caller's promise, and the room was checked.
         unsafe { ptr::copy_nonoverlapping(values.as_ptr(), buffer, values.len()) };
     }
@@ -131,7 +136,7 @@ pub(crate) unsafe trait Growing: Copy {
 
     /// Sets all of the caller's struct but its size.
     unsafe fn write_to(self, theirs: *mut Self, name: &str) -> Result<()> {
-        given((!theirs.is_null()).then_some(()), name)?;
+        given(NonNull::new(theirs), name)?;
         // SAFETY: the caller's struct has as many bytes as it says.
         unsafe {
             let size = stated_size(theirs, name)?;

@@ -6,7 +6,7 @@ use brisq::{Grammar, Request, ToolChoice};
 
 use crate::messages::brisq_messages;
 use crate::model::brisq_model;
-use crate::pointers::{self, Growing, create, given, optional_text, texts};
+use crate::pointers::{self, Growing, create, given, nonzero, optional_text, texts};
 use crate::sampling::{self, brisq_sampling};
 use crate::status::{Result, brisq_status, invalid};
 use crate::stream::brisq_stream;
@@ -49,7 +49,7 @@ unsafe fn start(
     unsafe {
         let theirs = brisq_reply_options::zeros().overlaid(options, "options")?;
         request.sampling = sampling::read(model, theirs.sampling)?;
-        request.max_tokens = (theirs.max_tokens > 0).then_some(theirs.max_tokens);
+        request.max_tokens = nonzero(theirs.max_tokens);
         request.stop = texts(theirs.stop, theirs.stop_count, "stop")?.into_iter().map(Into::into).collect();
         request.chat.thinking = (theirs.thinking != 0).then_some(theirs.thinking > 0);
         request.tool_choice = if theirs.require_tool != 0 { ToolChoice::Required } else { ToolChoice::Auto };

@@ -1,4 +1,4 @@
-// Every function of the header, on the tiny Llama whose path is the argument. `cargo xtask capi` runs this under valgrind.
+// Every function of the header, on the tiny Llama that the argument names. `cargo xtask capi` runs it under valgrind.
 
 #undef NDEBUG
 #include <assert.h>

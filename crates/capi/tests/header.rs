@@ -2,7 +2,7 @@
 
 mod snapshot;
 
-/// A line for each function, constant, type and field. A field's line has its place, so a struct can only grow at its end.
+/// A line for each function, constant, type and field. A field's has its place, so a struct grows only at its end.
 fn facts(header: &str) -> Vec<String> {
     let is_cpp = |line: &str| line.starts_with("extern \"C\"") || line.starts_with("}  // extern");
     let lines = header.lines().map(str::trim).filter(|line| !line.starts_with("//") && !is_cpp(line));
