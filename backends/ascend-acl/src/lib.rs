@@ -8,7 +8,7 @@
 //! | `graphs=false` | Launches operators one by one |
 //! | `fused=false` | Builds rope and attention from simpler operators on the 910B too |
 //! | `quantized=false` | Holds quantized weights as F16 |
-//! | `self-check` | `false` leaves out the check of the device's results when it is first opened, and `true` repeats it |
+//! | `self-check` | `false` leaves out the first check of the device's results, and `true` repeats it |
 
 mod acl;
 mod backend;

@@ -30,15 +30,14 @@ impl Toolkit {
         let is_toolkit = |home: &PathBuf| home.is_absolute() && home.join("lib64").join(RUNTIME).is_file();
         let named = VARIABLES.iter().find_map(|name| Some((name, variable(name)?)));
         if let Some((name, home)) = named {
-            let homes = INSTALLS.iter().map(|install| home.join(install));
-            return [home.clone()].into_iter().chain(homes).find(is_toolkit).map(|home| Self { home }).ok_or_else(
-                || {
-                    let home = home.display();
-                    Error::unsupported(format!(
-                        "{name} is {home}, which isn't the full path of a toolkit with lib64/{RUNTIME}"
-                    ))
-                },
-            );
+            let mut homes = [home.clone()].into_iter().chain(INSTALLS.map(|install| home.join(install)));
+            let home = homes.find(is_toolkit).ok_or_else(|| {
+                let home = home.display();
+                Error::unsupported(format!(
+                    "{name} is {home}, which isn't the full path of a toolkit with lib64/{RUNTIME}"
+                ))
+            })?;
+            return Ok(Self { home });
         }
         let searched = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let searched = env::split_paths(&searched).filter_map(|folder| Some(folder.parent()?.to_owned()));
