@@ -56,7 +56,7 @@ pub(crate) fn run() -> Result<()> {
 }
 
 /// Compiles the plugin whose backend is `first` into a folder.
-pub(crate) fn c_plugin(folder: &Path) -> Result<PathBuf> {
+fn c_plugin(folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder)?;
     let plugin = folder.join("libbrisq_first.so");
     command("cc").args(["-shared", "-fPIC", "crates/tensor-ir/tests/plugins/first_abi.c", "-o"]).arg(&plugin).run()?;

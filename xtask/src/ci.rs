@@ -54,6 +54,7 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
 
     if tier == Tier::Full {
         step("cargo install", || installs(&scratch.path().join("installed")))?;
+        step("Python and Ray", crate::python::run)?;
         step("AVX-512", || avx512::run(""))?;
         if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
             step("SYCL", || sycl::run(tier))?;

@@ -15,6 +15,7 @@ mod openvino;
 mod outside;
 mod plugin;
 mod publishing;
+mod python;
 mod shell;
 mod simt;
 mod sycl;
@@ -42,6 +43,7 @@ usage: cargo xtask COMMAND
   header                   Writes the C header again
   sycl [--full]            Tests the SYCL backend on Intel's CPU runtime, installing icpx if it is missing
   no-cpu                   Has a build without the CPU backend answer a question, on Vulkan and on OpenCL
+  python                   Installs the Python package from the last commit, and tests it, also on Ray
   ptx                      Makes the CUDA kernels' PTX for a build to embed, and prints the file's path
   plugin NAME [--release]  Builds backends/NAME as a plugin, and prints the file's path
   dist [OPTIONS]           Builds an archive for a target, and prints its path; see `dist --help`
@@ -80,6 +82,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["sycl"] => sycl::run(ci::Tier::Quick)?,
         ["sycl", "--full"] => sycl::run(ci::Tier::Full)?,
         ["no-cpu"] => no_cpu::run()?,
+        ["python"] => python::run()?,
         ["tidy"] => tidy::run()?,
         ["types", folder, text, chunks] => types::run(folder, text, chunks)?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
