@@ -14,11 +14,13 @@ mod opencl;
 mod openvino;
 mod outside;
 mod plugin;
+mod product;
 mod publishing;
 mod python;
 mod shell;
 mod simt;
 mod sycl;
+mod testing;
 mod tidy;
 mod types;
 mod vulkan;
@@ -31,7 +33,7 @@ use anyhow::{Result, bail};
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  ci [--full]              Runs every check; --full adds the slow ones
+  ci [--full] [STEP...]    Runs every check, or just some; --full adds the slow ones
   tidy                     Checks dependencies, links and the length of files
   types FOLDER TEXT N      Measures a folder of GGUF files on N chunks, for docs/quantization.md
   arm                      Tests the CPU backend's Arm kernels under qemu
@@ -66,8 +68,8 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[&str]) -> Result<()> {
     match *arguments {
-        ["ci"] => ci::run(ci::Tier::Quick)?,
-        ["ci", "--full"] => ci::run(ci::Tier::Full)?,
+        ["ci", "--full", ref steps @ ..] => ci::run(ci::Tier::Full, steps)?,
+        ["ci", ref steps @ ..] => ci::run(ci::Tier::Quick, steps)?,
         ["arm"] => arm::run()?,
         ["avx512"] => avx512::run("")?,
         ["avx512", filter] => avx512::run(filter)?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::ci::{answers_with, run_command};
+use crate::product::{answers_with, run_command};
 use crate::shell::{Run, built_files, cargo, command, step};
 use crate::{opencl, vulkan};
 

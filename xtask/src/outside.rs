@@ -51,6 +51,11 @@ pub(crate) fn last_commit() -> Result<(String, String)> {
     Ok((format!("file://{}", root().display()), commit.trim().into()))
 }
 
+/// Builds of that commit share this folder, and so compile a dependency once.
+pub(crate) fn target_folder() -> Result<PathBuf> {
+    Ok(Workspace::read()?.target_folder.join("outside"))
+}
+
 /// Makes a project of one source file and one dependency, and returns its program, alone in a folder.
 fn build(folder: &Path, dependency: &str, settings: &str, source: &str) -> Result<PathBuf> {
     let (url, commit) = last_commit()?;
@@ -61,7 +66,7 @@ fn build(folder: &Path, dependency: &str, settings: &str, source: &str) -> Resul
     fs::write(folder.join("Cargo.toml"), format!("{manifest}{line}\n"))?;
 
     let mut build = cargo("build --config profile.dev.debug=false --target-dir");
-    let built = built_files(build.arg(Workspace::read()?.target_folder.join("outside")).current_dir(folder))?;
+    let built = built_files(build.arg(target_folder()?).current_dir(folder))?;
     copy_into(built.first().context("cargo built no program")?, &folder.join("alone"))
 }
 
