@@ -42,10 +42,10 @@ fn files() -> Result<[(&'static str, String); 2]> {
 }
 
 fn table(targets: &[Target]) -> String {
-    let mut table = "| Platform | `--target` | Run | Linked | Type-checked | Not yet built |\n".to_owned();
+    let mut table = "| Platform | `--target` | Run | Linked | Compiled | Type-checked |\n".to_owned();
     table += "| --- | --- | --- | --- | --- | --- |\n";
     for target in targets {
-        let [mut run, linked, checked, unbuilt] = [Proof::Run, Proof::Linked, Proof::TypeChecked, Proof::NotBuilt]
+        let [mut run, linked, compiled, checked] = [Proof::Run, Proof::Linked, Proof::Compiled, Proof::TypeChecked]
             .map(|step| target.backends_at(step).join(", "))
             .map(|names| if target.is_apple() { names.replace("vulkan", "vulkan (Metal)") } else { names });
         match target.emulator.filter(|_| !run.is_empty()) {
@@ -58,7 +58,7 @@ fn table(targets: &[Target]) -> String {
         platform.extend((target.linker == Linker::TheApps).then_some(" (a static library)"));
         platform.extend(target.switched_off.map(|reason| format!(". Switched off: {reason}")));
         let names = format!("`{}`, `{}`", target.name, target.triples[0]);
-        let _ = writeln!(table, "| {platform} | {names} | {run} | {linked} | {checked} | {unbuilt} |");
+        let _ = writeln!(table, "| {platform} | {names} | {run} | {linked} | {compiled} | {checked} |");
     }
     table
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::order::Order;
+use super::order::{Order, Statics};
 use super::table::TARGETS;
 use super::target::{Proof, Target};
 use super::unpacked::Unpacked;
@@ -21,21 +21,27 @@ pub(crate) fn run(only: Option<&str>) -> Result<()> {
     ensure!(TARGETS.iter().any(|target| chosen(&target)), "there is no such target; see `cargo xtask dist --list`");
     for target in TARGETS.iter().filter(chosen) {
         step(target.name, || if target.name == OWN { prove_own(target) } else { prove_other(target) })?;
-        if !target.backends_at(Proof::TypeChecked).is_empty() {
-            let order = Order { only_check: true, ..Order::new(target, target.backends_from(Proof::TypeChecked)) };
-            step(&format!("{}'s types", target.name), || compile::check(&order, &Workspace::read()?))?;
-        }
     }
     Ok(())
 }
 
 fn prove_other(target: &'static Target) -> Result<()> {
-    let backends = target.backends_from(Proof::Linked);
-    if !backends.is_empty() {
-        let unpacked = Unpacked::new(Order { unoptimised: true, ..Order::new(target, backends) })?;
+    let quick = |backends| Order { unoptimised: true, ..Order::new(target, backends) };
+    let linked = target.backends_from(Proof::Linked);
+    if !linked.is_empty() {
+        let unpacked = Unpacked::new(quick(linked.clone()))?;
         if !target.backends_at(Proof::Run).is_empty() {
             unpacked.works()?;
         }
+    }
+    if !target.backends_at(Proof::Compiled).is_empty() {
+        let order = Order { statics: Statics::Only, ..quick(target.backends_from(Proof::Compiled)) };
+        ensure!(Unpacked::new(order)?.top.join("lib/libbrisq.a").is_file(), "the archive has no static library");
+    }
+    // What can't be linked here: the command, the shared library and the plugins.
+    let whole = quick(target.all_backends());
+    if whole.backends != linked && whole.statics != Statics::Only {
+        compile::check(&Order { only_check: true, ..whole }, &Workspace::read()?)?;
     }
     Ok(())
 }

@@ -20,8 +20,9 @@ pub(super) struct Target {
 /// How far a backend has come on a target. Each step includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Proof {
-    NotBuilt,
     TypeChecked,
+    /// Into a static library, for an app's own linker.
+    Compiled,
     Linked,
     /// It gave the reference models' perplexities.
     Run,
@@ -77,6 +78,6 @@ impl Target {
     }
 
     pub(super) fn all_backends(&self) -> Vec<&'static str> {
-        self.backends_from(Proof::NotBuilt)
+        self.backends_from(Proof::TypeChecked)
     }
 }
