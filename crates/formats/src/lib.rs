@@ -32,4 +32,6 @@ pub use output::Output;
 pub use source::Source;
 pub use tensor::Tensor;
 pub use text::{decode_text, decode_utf16, read_json, read_text};
+// For brisq's own tools, and no part of the API.
+#[doc(hidden)]
 pub use watch::watch;

@@ -118,7 +118,7 @@ pub struct Weight {
 impl Weight {
     /// The layer that it belongs to, if any: a model's `blk.N.`, or a projector's `v.blk.N.`.
     pub fn layer(&self) -> Option<usize> {
-        crate::layers::layer_of(&self.name[self.name.find("blk.")?..])
+        brisq_formats::layer_of(&self.name)
     }
 }
 

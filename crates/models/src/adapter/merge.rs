@@ -8,7 +8,7 @@ use brisq_formats::{Source, Tensor};
 use super::{Adapter, Kind, Update};
 use crate::layers::{self, Rotation};
 use crate::settings::Settings;
-use crate::{Error, Limits, Result, arch, values};
+use crate::{Error, Hadamard, Limits, Result, arch, values};
 
 const EMBEDDING: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";
@@ -63,7 +63,7 @@ fn untie(source: &mut Source) -> Result<()> {
             source.insert(format!("output.{part}"), tensor);
         }
     }
-    Rotation::untie(&mut source.metadata)
+    Hadamard::untie(&mut source.metadata)
 }
 
 fn change(source: &Source, rotation: Option<&Rotation>, applied: Applied) -> Result<Change> {

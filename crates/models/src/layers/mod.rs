@@ -14,7 +14,7 @@ mod tensors;
 
 use std::collections::{HashMap, HashSet};
 
-use brisq_formats::Source;
+use brisq_formats::{Source, layer_of};
 use tensor_ir::op::{self, Function, NormKind};
 use tensor_ir::{DType, Dim, Graph, Op, Symbol, Value};
 
@@ -22,7 +22,7 @@ pub(crate) use self::attention::{Cache, Qkv};
 pub(crate) use self::recurrent::DeltaHeads;
 pub(crate) use self::rope::{Rope, frequencies, yarn_magnitude};
 pub(crate) use self::rotation::Rotation;
-pub(crate) use self::tensors::{layer_of, same_shape};
+pub(crate) use self::tensors::same_shape;
 use crate::adapter::{self, Applied, Fitted, Lora};
 use crate::arch::{self, Architecture};
 use crate::refusal::damaged;

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use brisq_formats::{Metadata, Source, Tensor};
+use brisq_formats::{Source, Tensor};
 use tensor_ir::{Value, op};
 
 use super::Builder;
@@ -27,10 +27,6 @@ impl Rotation {
     pub(crate) fn read(source: &Source) -> Result<Option<Self>> {
         let (met_matrices, met_tables, inputs) = Default::default();
         Ok(Hadamard::read(source)?.map(Arc::new).map(|hadamard| Self { hadamard, met_matrices, met_tables, inputs }))
-    }
-
-    pub(crate) fn untie(metadata: &mut Metadata) -> Result<()> {
-        Hadamard::untie(metadata)
     }
 
     /// What was done to each row of the matrix or table of this name, if it is rotated.

@@ -1,7 +1,6 @@
 //! From the source's tensors to the graph's weights, with every shape checked and every tensor accounted for.
 
-use brisq_formats::Tensor;
-pub(crate) use brisq_formats::layer_of;
+use brisq_formats::{Tensor, layer_of};
 use tensor_ir::{DType, Value};
 
 use super::Builder;
