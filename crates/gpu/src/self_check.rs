@@ -5,13 +5,14 @@ use tensor_ir::{DeviceInfo, DeviceKind, Error, ErrorKind, Plugin, Result};
 use crate::{Device, Gpu, KernelCache};
 
 /// Small whole decoders, which between them use nearly every kernel, and matmuls with the types of a Q4_K_M file.
-const CASES: [&str; 6] = [
+const CASES: [&str; 7] = [
     "model/dense/Q1_0",
     "model/dense/Q4_0",
     "model/dense/F16",
     "model/experts/Q8_0",
     "model/recurrent/Q2_0",
     "matmul/shared-input/Q4_K+Q6_K",
+    "matmul/Q6_K/subnormal-scales",
 ];
 /// With less memory free than this, a driver may fail at anything.
 const LEAST_FREE_BYTES: u64 = 128 << 20;

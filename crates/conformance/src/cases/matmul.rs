@@ -41,6 +41,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
         suite.case(format!("gather/{dtype}/table"), |script| gather(script, dtype, false));
         suite.case(format!("gather/{dtype}/matrix"), |script| gather(script, dtype, true));
     }
+    suite.case("matmul/Q6_K/subnormal-scales", subnormal_scales);
     use DType::*;
     for types in [&[Q1_0, Q1_0, Q1_0][..], &[Q1_0, Q2_0, PQ2_0, Q4_0, Q8_0, F16, BF16, F32], &[Q4_K, Q6_K, Q8_0, Q4_K]]
     {
@@ -58,6 +59,16 @@ fn product(
     let operands = [script.input(DType::F32, cols, row)?, script.weight(dtype, rows, cols)?];
     script.check(Op::MatMul, &operands)?;
     script.run_each(token_counts);
+    Ok(())
+}
+
+/// Weights of a trained model's size give Q6_K scales below 2⁻¹⁴, which some GPUs' drivers may read as zero.
+fn subnormal_scales(script: &mut Script) -> Result<()> {
+    const COLS: usize = 1024;
+    let input = script.input(DType::F32, COLS, |random| random.floats(COLS, -1.0, 1.0))?;
+    let weight = script.projection(DType::Q6_K, 17, COLS)?;
+    script.check(Op::MatMul, &[input, weight])?;
+    script.run_each(&[1, 37]);
     Ok(())
 }
 
