@@ -46,6 +46,8 @@ def test_notices_go_to_the_logger(tmp_path, caplog):
 
 @pytest.mark.parametrize("work", ["generate", "embed"])
 def test_another_thread_runs_during_work_and_its_ctrl_c_ends_it(model, embedder, work):
+    # A program that was started in the background ignores Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The other thread now gets the GIL only when a call gives it up.
     interval, may_signal = sys.getswitchinterval(), threading.Event()
     sys.setswitchinterval(1000)

@@ -36,9 +36,11 @@ def kill(replica):
     ray.kill(ray.get_actor(replicas()[replica]["actor_name"], namespace="serve"))
 
 
-def wait_for_both():
+def wait_until_replaced(victim):
+    """Until its next health check, Ray lists a dead replica as running."""
     for _ in range(600):
-        if len(replicas()) == 2:
+        running = replicas()
+        if len(running) == 2 and victim not in running:
             return
         time.sleep(0.5)
     pytest.fail("the replica wasn't replaced")
@@ -93,8 +95,7 @@ def test_requests_are_answered_while_a_replica_is_killed(client):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(answer, range(80))) == ["h" * 50] * 80
-    wait_for_both()
-    assert victim not in replicas()
+    wait_until_replaced(victim)
 
 
 def test_a_stream_whose_replica_dies_ends_with_an_error(client):
