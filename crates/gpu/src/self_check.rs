@@ -12,7 +12,7 @@ const CASES: [&str; 7] = [
     "model/experts/Q8_0",
     "model/recurrent/Q2_0",
     "matmul/shared-input/Q4_K+Q6_K",
-    "matmul/Q6_K/subnormal-scales",
+    "matmul/Q6_K/subnormal",
 ];
 /// With less memory free than this, a driver may fail at anything.
 const LEAST_FREE_BYTES: u64 = 128 << 20;

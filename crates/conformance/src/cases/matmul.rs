@@ -41,7 +41,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
         suite.case(format!("gather/{dtype}/table"), |script| gather(script, dtype, false));
         suite.case(format!("gather/{dtype}/matrix"), |script| gather(script, dtype, true));
     }
-    suite.case("matmul/Q6_K/subnormal-scales", subnormal_scales);
+    suite.case("matmul/Q6_K/subnormal", subnormal_scales);
     use DType::*;
     for types in [&[Q1_0, Q1_0, Q1_0][..], &[Q1_0, Q2_0, PQ2_0, Q4_0, Q8_0, F16, BF16, F32], &[Q4_K, Q6_K, Q8_0, Q4_K]]
     {
