@@ -28,7 +28,6 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["kv-unified", "kvu"], Nothing),
     (&["cont-batching", "cb"], Nothing),
     (&["fit"], OptionalValue),
-    (&["split-mode", "sm"], OneOf(&["layer"])),
     (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
     // How weights are read and threads wait, which the backend decides.
     (&["mlock"], Nothing),
@@ -38,7 +37,6 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["warmup"], Nothing),
     (&["threads-batch", "tb"], AnyValue),
     (&["poll"], AnyValue),
-    (&["numa"], OneOf(&["distribute", "isolate", "numactl"])),
     (&["swa-full"], Nothing),
     // The look of llama.cpp's console.
     (&["color", "co"], OptionalValue),

@@ -6,7 +6,7 @@ use crate::support::{ALWAYS_H, brisq, written};
 fn a_llama_cpp_command_line_works() {
     let flags = "-ngl 99 -dev none -fa on --jinja --no-warmup --no-display-prompt --mlock --no-mmap -c 0 -t -1 -s -1 \
                  -b 2048 -ub 512 -np 1 -ctk q8_0 -ctv f16 --ctx_size=64 --top-k -1 --repeat-last-n -1 --temp -1 \
-                 -sm layer --numa distribute -tb 4 --warmup --reasoning-format deepseek --log-prefix --log-timestamps \
+                 -tb 4 --warmup --reasoning-format deepseek --log-prefix --log-timestamps \
                  --mirostat 0 --typical 1.0 --presence-penalty -0.5 -cnv -st --no-fallback -fa";
     assert_eq!(brisq(&format!("run -m qwen3-q1_0.gguf -p hi -n 2 {ALWAYS_H} {flags}")).prints(), "hh\n");
 }
