@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use crate::shell::{Run, cargo, step};
 use crate::{arm, avx512, capi, dist, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing};
-use crate::{tidy, vulkan};
+use crate::{semver, tidy, vulkan};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tier {
@@ -43,7 +43,7 @@ const STEPS: &[Step] = &[
     ("sycl", Tier::Full, Host::LinuxX64, sycl::run),
     ("slow-tests", Tier::Full, Host::Any, |_| testing::slow()),
     ("package", Tier::Full, Host::Any, |_| publishing::package()),
-    ("semver", Tier::Full, Host::Any, |_| publishing::semver()),
+    ("semver", Tier::Full, Host::Any, |_| semver::run()),
     ("outside", Tier::Full, Host::LinuxX64, |_| outside::run()),
     ("prove", Tier::Full, Host::LinuxX64, |_| dist::prove::run(None)),
 ];

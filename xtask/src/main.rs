@@ -17,6 +17,7 @@ mod plugin;
 mod product;
 mod publishing;
 mod python;
+mod semver;
 mod shell;
 mod simt;
 mod sycl;
@@ -96,7 +97,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["prove", target] => dist::prove::run(Some(target))?,
         ["outside"] => outside::run()?,
         ["deny"] => publishing::deny()?,
-        ["semver"] => publishing::semver()?,
+        ["semver"] => semver::run()?,
         [] | ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => bail!("`{}` is no command\n\n{USAGE}", arguments.join(" ")),
     }

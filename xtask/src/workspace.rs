@@ -42,6 +42,12 @@ pub(crate) struct Outsider {
 }
 
 impl Workspace {
+    /// Cargo's arguments that choose the packages for a registry.
+    pub(crate) fn published(&self) -> Vec<String> {
+        let private = self.packages.iter().filter(|package| !package.is_published);
+        private.map(|package| format!("--exclude={}", package.name)).chain(["--workspace".into()]).collect()
+    }
+
     /// The package in `backends/NAME`.
     pub(crate) fn backend(&self, name: &str) -> Result<&Package> {
         let backends =

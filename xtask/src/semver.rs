@@ -1,0 +1,79 @@
+//! `cargo xtask semver`: holds the libraries to the API of the last release.
+
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::downloads::cached;
+use crate::shell::{Run, cargo, cargo_like, command, copy_into, root};
+use crate::workspace::Workspace;
+
+/// The commit whose public API must keep working.
+const LAST_RELEASE: &str = "e09e990";
+const TOOL: &str = "cargo-semver-checks@0.51.0";
+const RUSTDOC_FLAGS: &str =
+    "-Zunstable-options --output-format=json --document-private-items --document-hidden-items --cap-lints=allow";
+
+pub(crate) fn run() -> Result<()> {
+    let (workspace, scratch) = (Workspace::read()?, tempfile::tempdir()?);
+    let (tool, [archive, released]) =
+        (tool(&workspace)?, ["released.tar", "released"].map(|name| scratch.path().join(name)));
+    let mut git = command("git");
+    git.args(["archive", LAST_RELEASE, "--output"])
+        .arg(&archive)
+        .run()
+        .context("the history is cut short; fetch all of it")?;
+    fs::create_dir(&released)?;
+    command("tar").arg("-xf").arg(&archive).arg("-C").arg(&released).run()?;
+
+    let (before, after) = (scratch.path().join("before"), scratch.path().join("after"));
+    describe(&released, &before, &workspace)?;
+    describe(root(), &after, &workspace)?;
+    let mut broken = Vec::new();
+    for file in fs::read_dir(&before)? {
+        let name = file?.file_name();
+        // Whatever the version numbers say, nothing may break.
+        let mut check = cargo_like(&tool, "semver-checks --release-type minor --baseline-rustdoc");
+        if !check.arg(before.join(&name)).arg("--current-rustdoc").arg(after.join(&name)).status()?.success() {
+            broken.push(name);
+        }
+    }
+    ensure!(broken.is_empty(), "these no longer offer all that {LAST_RELEASE} did: {broken:?}");
+    Ok(())
+}
+
+/// No registry that we use has it built. Optimising it would take longer than running it does.
+fn tool(workspace: &Workspace) -> Result<PathBuf> {
+    let prefix = cached("semver-checks", TOOL, |prefix| {
+        let mut install = cargo(&format!("install --locked --debug {TOOL} --root"));
+        install.arg(prefix).arg("--target-dir").arg(workspace.target_folder.join("semver-tool"));
+        install.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0").run()
+    })?;
+    Ok(prefix.join(format!("bin/cargo-semver-checks{EXE_SUFFIX}")))
+}
+
+/// Puts rustdoc's JSON for each library of a checkout into `folder`. Left to itself, the tool would compile every
+/// library's dependencies apart, and twice.
+fn describe(checkout: &Path, folder: &Path, workspace: &Workspace) -> Result<()> {
+    let target = workspace.target_folder.join("semver");
+    let in_checkout = |arguments| {
+        let mut cargo = cargo(arguments);
+        // Rustdoc's JSON is unstable.
+        cargo.current_dir(checkout).env("RUSTC_BOOTSTRAP", "1").env("RUSTDOCFLAGS", RUSTDOC_FLAGS);
+        cargo.env("CARGO_TARGET_DIR", &target).env("CARGO_INCREMENTAL", "0");
+        cargo
+    };
+    // Cargo goes by dates, and would take one checkout's crates for the other's.
+    in_checkout("clean --quiet --workspace").run()?;
+    in_checkout("clean --quiet --doc").run()?;
+    in_checkout("doc --quiet --locked --no-deps --all-features").args(workspace.published()).run()?;
+    for file in fs::read_dir(target.join("doc"))? {
+        let file = file?.path();
+        if file.extension() == Some("json".as_ref()) {
+            copy_into(&file, folder)?;
+        }
+    }
+    Ok(())
+}
