@@ -109,6 +109,18 @@ fn a_chat_keeps_its_history_until_it_is_cleared() {
 }
 
 #[test]
+fn piped_turns_are_the_same_however_they_were_saved() {
+    let chat = |input: &[u8]| run(&format!("-cnv -n 2 {ALWAYS_H}")).with("--chat-template", telling(3)).piping(input);
+    let utf16: Vec<u8> = "\u{FEFF}one\r\ntwo\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [&utf16[..], &b"one\rtwo\r"[..], &b"\xEF\xBB\xBFone\ntwo"[..]] {
+        let (_, told) = chat(saved).exits(1);
+        assert!(told.contains("<user,assistant,user:one|hh|two>"), "{saved:?}: {told}");
+    }
+    chat(b"caf\xE9\n").fails(1, &["standard input, line 1", "save it as UTF-8"]);
+    chat(b"o\0n\0e\0").fails(1, &["standard input, line 1", "zero bytes"]);
+}
+
+#[test]
 fn a_prompt_is_never_a_chat_command() {
     assert_eq!(run(&format!("-cnv -p /exit -n 2 {ALWAYS_H}")).piping("").prints(), "hh\n");
 }

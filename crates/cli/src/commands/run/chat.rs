@@ -1,6 +1,8 @@
 //! The interactive chat.
 
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use brisq::{Image, Message, Model, Prompt, Request};
@@ -10,6 +12,8 @@ use rustyline::{Behavior, Config, DefaultEditor};
 use super::{question, reply};
 use crate::console;
 use crate::interrupt::Interrupt;
+use crate::lines::{Line, Lines};
+use crate::text::STDIN;
 
 const IMAGE: &str = "/image";
 const HELP: &str = "\
@@ -44,7 +48,7 @@ impl Chat {
             match self.answer(text) {
                 answered if single_turn => return answered,
                 // At a terminal, one failed reply shouldn't cost the conversation.
-                Err(error) if input.editor.is_some() && error.is::<brisq::Error>() => {
+                Err(error) if input.is_terminal() && error.is::<brisq::Error>() => {
                     console::note(&format!("error: {error}"));
                 }
                 answered => answered?,
@@ -68,7 +72,7 @@ impl Chat {
                 }
                 line if line.split_whitespace().next() == Some(IMAGE) => {
                     match self.add_image(line[IMAGE.len()..].trim()) {
-                        Err(error) if input.editor.is_some() => console::note(&format!("error: {error}")),
+                        Err(error) if input.is_terminal() => console::note(&format!("error: {error}")),
                         added => added?,
                     }
                 }
@@ -137,34 +141,45 @@ impl Chat {
 }
 
 /// A terminal with editing and history, or else plain lines.
-struct Input {
-    editor: Option<DefaultEditor>,
+enum Input {
+    Terminal(Box<DefaultEditor>),
+    /// With the lines that have arrived and are not used yet.
+    Piped(Lines, VecDeque<Line>),
 }
 
 impl Input {
     fn open() -> Result<Self> {
         if !io::stdin().is_terminal() {
-            return Ok(Self { editor: None });
+            return Ok(Self::Piped(Lines::open(Path::new(STDIN))?, VecDeque::new()));
         }
         console::note("Type a message, or /help. Ctrl-D leaves.");
         // Where replies are redirected, the prompts must still reach the terminal.
         let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
         let config = Config::builder().auto_add_history(true).behavior(behavior).build();
-        Ok(Self { editor: Some(DefaultEditor::with_config(config).context("cannot use the terminal")?) })
+        Ok(Self::Terminal(Box::new(DefaultEditor::with_config(config).context("cannot use the terminal")?)))
+    }
+
+    fn is_terminal(&self) -> bool {
+        matches!(self, Self::Terminal(_))
     }
 
     /// The next message, of several lines if they end in backslashes. Ctrl-C makes it empty.
     fn message(&mut self) -> Result<Option<String>> {
         let mut message = String::new();
         loop {
-            let line = match &mut self.editor {
-                Some(editor) => editor.readline(if message.is_empty() { "> " } else { ". " }),
-                None => io::stdin().lines().next().map_or(Err(ReadlineError::Eof), |line| Ok(line?)),
+            let line = match self {
+                Self::Terminal(editor) => editor.readline(if message.is_empty() { "> " } else { ". " }),
+                Self::Piped(lines, arrived) => {
+                    if arrived.is_empty() {
+                        arrived.extend(lines.next_lines()?);
+                    }
+                    arrived.pop_front().map(|line| line.text).ok_or(ReadlineError::Eof)
+                }
             };
             match line {
-                Ok(line) => match line.trim_start_matches('\u{FEFF}').strip_suffix('\\') {
+                Ok(line) => match line.strip_suffix('\\') {
                     Some(start) => message.extend([start, "\n"]),
-                    None => return Ok(Some(message + line.trim_start_matches('\u{FEFF}'))),
+                    None => return Ok(Some(message + line.as_str())),
                 },
                 Err(ReadlineError::Interrupted) => {
                     console::note("To leave, press Ctrl-D or type /exit.");
