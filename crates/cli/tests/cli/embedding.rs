@@ -94,6 +94,17 @@ fn bad_input_is_refused_with_its_line() {
     embed("--embd-normalize -2 -p a").fails(2, &["-2"]);
 }
 
+#[test]
+fn a_json_document_is_not_taken_for_lines_of_text() {
+    for list in ["[\"a\", \"b\"]", "[{\"text\": \"a\"}]", "[\n  \"a\"\n]\n", "[{\n  \"text\": \"a\"\n}]\n"] {
+        embed("").piping(list).fails(1, &["line 1", "JSON list"]);
+    }
+    embed("").piping("{\n  \"text\": \"a\"\n}\n").fails(1, &["line 1", "one whole value on each line"]);
+    for (flags, text) in [("", "[INFO] up"), ("", "[1] A note"), ("", "{name}"), ("--input-format lines", "[\"a\"]")] {
+        assert_eq!(embed(flags).piping(text).prints(), embed("-p").arg(text).prints(), "{text}");
+    }
+}
+
 /// The expected values are from `make_embedders.py`, beside them.
 #[test]
 fn real_models_match_sentence_transformers_as_folders_and_in_f16() {

@@ -42,6 +42,16 @@ enum Format {
     Jsonl,
 }
 
+impl Format {
+    /// Its start is enough, so that JSON which is damaged, indented or one list is reported and not embedded.
+    fn of_first_line(line: &str) -> Self {
+        let start: String = line.chars().filter(|character| !character.is_whitespace()).take(3).collect();
+        let only_opens = matches!(start.as_str(), "{" | "[" | "[{");
+        let reaches_string = ["{\"", "[\"", "[{\""].into_iter().any(|json| start.starts_with(json));
+        if only_opens || reaches_string { Self::Jsonl } else { Self::Lines }
+    }
+}
+
 /// A text, and where it came from.
 pub(super) struct Item {
     /// Its line, if it is from a file.
@@ -113,15 +123,16 @@ impl Input<'_> {
 
     fn item(&mut self, Line { number, text }: Line) -> Result<Item> {
         self.texts += 1;
-        // Its start is enough, so that damaged JSON is reported and not embedded.
-        let is_object = || text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-        if *self.format.get_or_insert_with(|| if is_object() { Format::Jsonl } else { Format::Lines }) == Format::Lines
-        {
+        if *self.format.get_or_insert_with(|| Format::of_first_line(&text)) == Format::Lines {
             if number != self.texts && !std::mem::replace(&mut self.has_warned, true) {
                 log::warn!("blank lines are skipped, and get no result");
             }
             return Ok(Item { line: Some(number), text: self.args.escapes.in_file(text.trim().into())?, record: None });
         }
+        ensure!(
+            !text.trim_start().starts_with('['),
+            "it starts a JSON list; put each item on a line, as `jq -c '.[]'` does, or add --input-format lines"
+        );
         let json = serde_json::from_str(&text).map_err(|error| {
             anyhow!(
                 "its JSON is invalid at column {}; put one whole value on each line, or add --input-format lines",
