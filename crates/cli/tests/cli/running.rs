@@ -80,6 +80,9 @@ fn an_answer_takes_the_form_that_is_asked_for() {
     assert_eq!(run("--raw -p hi").with("--grammar", grammar).prints(), "abb\n");
     assert_eq!(run("-p hi").with("--grammar-file", file(grammar)).prints(), "abb\n");
     run("-p hi").with("--grammar-file", file("\nroot ::= )")).fails(1, &["form.txt", "line 2"]);
+    run("-p hi").with("-j", file(schema)).fails(2, &["that is a file; give it with -jf"]);
+    run("-p hi").with("--grammar", file(grammar)).fails(2, &["that is a file; give it with --grammar-file"]);
+    run("-p hi -j nonsense").fails(2, &["it is not JSON"]);
     run("-p hi --regex (").fails(2, &["--regex"]);
     run("-p hi --regex a -j {}").fails(2, &["cannot be used with"]);
 }
