@@ -35,7 +35,7 @@ impl Region {
         }
         let mut region = Self::sparse(len.saturating_add(HUGE_PAGE))?;
         (region.offset, region.len) = (region.start().align_offset(HUGE_PAGE), len);
-        #[cfg(any(target_os = "linux", target_os = "android"))]
+        #[cfg(target_os = "linux")]
         if let Err(error) = region.mapping.advise_range(memmap2::Advice::HugePage, region.offset, len) {
             log::trace!("no huge pages: {error}");
         }
