@@ -10,7 +10,7 @@ use super::order::{Order, Statics};
 use super::target::Linker;
 use crate::cross::{self, target_setting};
 use crate::downloads::python;
-use crate::shell::{cargo, cargo_like, require};
+use crate::shell::{cargo, cargo_like, require, root};
 
 /// Cargo's `subcommand` for the order's target.
 pub(super) fn cargo_for(order: &Order, subcommand: &str) -> Result<Command> {
@@ -37,7 +37,12 @@ pub(super) fn cargo_for(order: &Order, subcommand: &str) -> Result<Command> {
             require(&gcc, packages)?;
             cargo.env(linker_setting, gcc);
         }
-        Linker::Zig { .. } => cargo = zigbuild(subcommand)?,
+        Linker::Zig { .. } => {
+            cargo = zigbuild(subcommand)?;
+            if order.target.is_windows() && cfg!(unix) {
+                cargo.env(linker_setting, root().join("xtask/src/dist/zig-windows-arm64.sh"));
+            }
+        }
         Linker::Xcode | Linker::TheApps => {
             ensure!(
                 !order.backends.contains(&"vulkan") || env::var_os("SDKROOT").is_some(),
