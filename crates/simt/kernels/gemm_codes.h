@@ -88,6 +88,12 @@ DEVICE void add_part(float (&sums)[4][4], const Staged& staged, u32 group, u32 p
 
 DEVICE void multiply(float (&sums)[4][4], const Staged& staged) {
     UNROLL_BY(1) for (u32 group = 0; group < 4; group++) {
-        UNROLL for (u32 part = 0; part < PARTS; part++) add_part(sums, staged, group, part);
+        // On tensor cores, both parts at once take too many registers.
+#if TENSOR_CORES
+        UNROLL_BY(1)
+#else
+        UNROLL
+#endif
+        for (u32 part = 0; part < PARTS; part++) add_part(sums, staged, group, part);
     }
 }

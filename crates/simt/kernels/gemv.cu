@@ -6,7 +6,8 @@
 
 #if IS_QUANTIZED
 
-#define GROUPS (LOW_BITS < 4 ? 4u / LOW_BITS : 1u)
+// With several rows, the activations of four groups take too many registers.
+#define GROUPS (LOW_BITS >= 4 ? 1u : ROWS > 1 ? 2u : 4u / LOW_BITS)
 #define PIECE (32 * GROUPS)
 
 // The dot product of a part's levels with its activations' codes.
@@ -28,8 +29,8 @@ DEVICE int level_dot(const Packed<GROUPS>& packed, u32 group, u32 part, const Ro
 
 DEVICE void add_piece(float (&sums)[ROWS], WeightRow row, Tiling tiling, const u32* (&xs)[ROWS], u32 piece) {
     const Packed<GROUPS> packed = load_packed<GROUPS>(row, tiling, piece * GROUPS);
-    UNROLL for (u32 group = 0; group < GROUPS; group++) {
-        UNROLL for (u32 i = 0; i < ROWS; i++) {
+    UNROLL for (u32 i = 0; i < ROWS; i++) {
+        UNROLL for (u32 group = 0; group < GROUPS; group++) {
             const Rounded x = load_rounded(xs[i], piece * GROUPS + group);
             float dot = 0.0f;
             UNROLL for (u32 part = 0; part < PARTS; part++) {
