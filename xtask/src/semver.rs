@@ -34,6 +34,7 @@ pub(crate) fn run() -> Result<()> {
     let mut broken = Vec::new();
     for file in fs::read_dir(&before)? {
         let name = file?.file_name();
+        println!("{}", name.display());
         // Whatever the version numbers say, nothing may break.
         let mut check = cargo_like(&tool, "semver-checks --release-type minor --baseline-rustdoc");
         if !check.arg(before.join(&name)).arg("--current-rustdoc").arg(after.join(&name)).status()?.success() {
