@@ -8,7 +8,8 @@ use crate::bochs;
 use crate::shell::{Run, cargo, command};
 use crate::workspace::Workspace;
 
-const LEVELS: [&str; 2] = ["avx512", "avx-vnni"];
+/// Each level, with the cases in which it differs from the next.
+const LEVELS: [(&str, &str); 3] = [("avx512-vbmi", "Q1_0"), ("avx512", ""), ("avx-vnni", "")];
 
 /// Runs the cases whose names contain `filter`.
 pub(crate) fn run(filter: &str) -> Result<()> {
@@ -19,8 +20,8 @@ pub(crate) fn run(filter: &str) -> Result<()> {
 
     let listing = command(program).read()?;
     let (native, emulated): (Vec<_>, Vec<_>) =
-        LEVELS.into_iter().partition(|level| listing.lines().any(|line| line == *level));
-    for level in native {
+        LEVELS.into_iter().partition(|(level, _)| listing.lines().any(|line| line == *level));
+    for (level, _) in native {
         println!("{level}: skipped, as this processor has it and `cargo test` covers it");
     }
     if emulated.is_empty() {
@@ -28,9 +29,13 @@ pub(crate) fn run(filter: &str) -> Result<()> {
     }
 
     let tools = &bochs::fetch()?;
-    println!("emulating {}, which takes minutes", emulated.join(" and "));
+    let names: Vec<_> = emulated.iter().map(|&(level, _)| level).collect();
+    println!("emulating {}, which takes minutes", names.join(", "));
     let outcomes: Vec<Result<String>> = thread::scope(|scope| {
-        let start = |level| scope.spawn(move || bochs::run(tools, program, &[level, filter]));
+        let start = |(level, own_cases)| {
+            let filter = if filter.is_empty() { own_cases } else { filter };
+            scope.spawn(move || bochs::run(tools, program, &[level, filter]))
+        };
         let runs: Vec<_> = emulated.into_iter().map(start).collect();
         runs.into_iter().map(|run| run.join().expect("a run doesn't panic")).collect()
     });

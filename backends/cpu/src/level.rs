@@ -59,6 +59,8 @@ pub(crate) fn available() -> Vec<(&'static str, Arc<dyn Level>)> {
     }
     let levels = [
         #[cfg(target_arch = "x86_64")]
+        named("avx512-vbmi", Avx512::detect_vbmi()),
+        #[cfg(target_arch = "x86_64")]
         named("avx512", Avx512::detect()),
         #[cfg(target_arch = "x86_64")]
         named("avx-vnni", Avx2::<true>::detect()),

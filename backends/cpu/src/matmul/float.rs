@@ -5,7 +5,10 @@ use std::marker::PhantomData;
 
 use tensor_ir::DType;
 
-use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, panel, prefetch_past};
+use super::{
+    Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, load_tile, panel, prefetch_past, store_tile,
+    stream_tile,
+};
 use crate::memory::Scratch;
 use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles};
 
@@ -56,22 +59,39 @@ impl Element for Bf16 {
 struct Float<S, E, const SIZE: usize>(S, PhantomData<E>);
 
 impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
-    /// Multiplies by one token straight from the packed form.
-    fn stream(&self, strip: &[u8], records: Records<'_>, total: &mut Sums) {
+    /// Multiplies by a few tokens straight from the packed form.
+    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums]) {
         let s = self.0;
         kernel!(s, {
-            let mut sums = [s.load(&total[0]), s.load(&total[1]), s.load(&total[2]), s.load(&total[3])];
             for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
-                for (column, &value) in chunk.chunks_exact(STRIP_ROWS * SIZE).zip(&chunk_records(records, index, 1)[0])
-                {
-                    prefetch_past(column.as_ptr(), column.len());
-                    for (panel, sum) in sums.iter_mut().enumerate() {
-                        *sum = s.mul_add(E::load(s, column, panel), s.splat(value), *sum);
+                let records = chunk_records(records, index, sums.len());
+                tiles!(token, TOKENS in sums.len(), stream_tile::<S>() => {
+                    Self::add_chunk::<TOKENS>(s, chunk, at(records, token), at_mut(sums, token))
+                })
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn add_chunk<const TOKENS: usize>(s: S, chunk: &[u8], records: &[Record; TOKENS], sums: &mut [Sums; TOKENS]) {
+        // One token needs every panel to have enough sums in flight. With more, all would not fit in registers.
+        let panels = if TOKENS == 1 { PANELS } else { S::TILE_PANELS };
+        for first in (0..PANELS).step_by(panels) {
+            let mut tile = load_tile(s, sums, first..first + panels);
+            for (index, column) in chunk.chunks_exact(STRIP_ROWS * SIZE).enumerate().take(CHUNK) {
+                // Each pass prefetches its share of the next chunk, in order.
+                let share = panels * LANES * SIZE;
+                let done = first * LANES * SIZE * CHUNK + index * share;
+                prefetch_past(chunk.as_ptr().wrapping_add(done + if panels < PANELS { chunk.len() } else { 0 }), share);
+                for panel in 0..panels {
+                    let weights = E::load(s, column, first + panel);
+                    for (tile, record) in tile.iter_mut().zip(records) {
+                        tile[panel] = s.mul_add(weights, s.splat(record[index]), tile[panel]);
                     }
                 }
             }
-            *total = [s.to_array(sums[0]), s.to_array(sums[1]), s.to_array(sums[2]), s.to_array(sums[3])];
-        });
+            store_tile(s, &tile, sums, first..first + panels);
+        }
     }
 }
 
@@ -111,7 +131,7 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
-        if let [sums] = sums {
+        if sums.len() <= S::STREAMED_TOKENS {
             return self.stream(strip, records, sums);
         }
         let s = self.0;
@@ -159,12 +179,7 @@ fn add_tile<S: Simd, const TOKENS: usize>(
     records: &[Record; TOKENS],
     sums: &mut [Sums; TOKENS],
 ) {
-    let mut tile = [[s.splat(0.0); PANELS]; TOKENS];
-    for (tile, sums) in tile.iter_mut().zip(&*sums) {
-        for panel in 0..S::TILE_PANELS {
-            tile[panel] = s.load(&sums[first + panel]);
-        }
-    }
+    let mut tile = load_tile(s, sums, first..first + S::TILE_PANELS);
     for (index, column) in columns.iter().enumerate().take(CHUNK) {
         for (tile, record) in tile.iter_mut().zip(records) {
             for panel in 0..S::TILE_PANELS {
@@ -172,9 +187,5 @@ fn add_tile<S: Simd, const TOKENS: usize>(
             }
         }
     }
-    for (tile, sums) in tile.iter().zip(sums) {
-        for panel in 0..S::TILE_PANELS {
-            sums[first + panel] = s.to_array(tile[panel]);
-        }
-    }
+    store_tile(s, &tile, sums, first..first + S::TILE_PANELS);
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::activations::{self, CHUNK, Codes, Group};
 use super::formats::Format;
 use super::panel::{self, Block};
-use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, prefetch_past};
+use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, Tile, load_tile, prefetch_past, store_tile, stream_tile};
 use crate::memory::Scratch;
 use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles, unroll};
 
@@ -59,29 +59,37 @@ impl<S: Simd, F: Format> Integer<S, F> {
         block.s.add_8(F::quad(block, quad), block.s.splat_8(offset))
     }
 
-    /// Adds the products of one block, the `index`th of its chunk, straight from the packed form.
+    /// Adds the products of one panel's block, the `index`th of its chunk, straight from the packed form.
     #[inline(always)]
-    fn add_block(block: Block<'_, S>, record: &[u8], index: usize, mut sum: S::F) -> S::F {
+    fn add_block<const TOKENS: usize>(block: Block<'_, S>, records: &[u8], index: usize, tile: &mut Tile<S, TOKENS>) {
         let s = block.s;
+        let record = |token: usize| &records[token * F::Codes::RECORD_BYTES..][..F::Codes::RECORD_BYTES];
         for inner in 0..Self::GROUPS {
             // A few lines at a time: a burst of prefetches would stall on the cache's few miss buffers.
             // A block's fields are read out of order, so the distance counts from its end.
             let share = Self::PANEL_BYTES / Self::GROUPS;
             prefetch_past(block.bytes.as_ptr_range().end.wrapping_add(share * inner), share);
             let outer = index * Self::GROUPS + inner;
-            let (group, bytes) = (Group::read(record, outer), &record[outer * F::Codes::GROUP..][..F::Codes::GROUP]);
-            let mut dots = s.splat_32(group.start);
+            let mut dots = [s.splat_32(0); TOKENS];
+            for (token, dots) in dots.iter_mut().enumerate() {
+                *dots = s.splat_32(Group::read(record(token), outer).start);
+            }
             unroll!(quad < Self::QUADS => {
                 let codes = Self::quad(block, inner * Self::QUADS + quad);
-                dots = if const { S::HAS_SDOT } {
-                    s.dot_quad(dots, codes, at(bytes, quad / 4 * 16), quad % 4)
-                } else {
-                    dot::<S, F::Codes>(s, dots, codes, at(bytes, 4 * quad))
-                };
+                for (token, dots) in dots.iter_mut().enumerate() {
+                    let bytes = &record(token)[outer * F::Codes::GROUP..][..F::Codes::GROUP];
+                    *dots = s.in_order(if const { S::HAS_SDOT } {
+                        s.dot_quad(*dots, codes, at(bytes, quad / 4 * 16), quad % 4)
+                    } else {
+                        dot::<S, F::Codes>(s, *dots, codes, at(bytes, 4 * quad))
+                    });
+                }
             });
-            sum = add_group::<S, F::Codes>(s, sum, dots, F::scale(block, inner), F::min(block, inner), group);
+            let (scale, min) = (F::scale(block, inner), F::min(block, inner));
+            for (token, ([sum, ..], dots)) in tile.iter_mut().zip(dots).enumerate() {
+                *sum = add_group::<S, F::Codes>(s, *sum, dots, scale, min, Group::read(record(token), outer));
+            }
         }
-        sum
     }
 
     fn unpack(&self, chunk: &[u8], into: &mut Unpacked<'_>) {
@@ -106,16 +114,21 @@ impl<S: Simd, F: Format> Integer<S, F> {
         });
     }
 
-    /// Multiplies by one token straight from the packed form.
-    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut Sums) {
+    /// Multiplies by a few tokens straight from the packed form.
+    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums]) {
         let s = self.0;
         kernel!(s, {
             for (index, blocks) in strip.chunks_exact(Self::BLOCK_BYTES).enumerate() {
-                let record = &records.chunk(index / Self::BLOCKS)[..F::Codes::RECORD_BYTES];
-                for (panel, sum) in sums.iter_mut().enumerate() {
-                    let block = self.block(blocks, panel);
-                    *sum = s.to_array(Self::add_block(block, record, index % Self::BLOCKS, s.load(sum)));
-                }
+                let records = records.chunk(index / Self::BLOCKS);
+                tiles!(token, TOKENS in sums.len(), stream_tile::<S>() => {
+                    let records = &records[token * F::Codes::RECORD_BYTES..][..TOKENS * F::Codes::RECORD_BYTES];
+                    let sums = at_mut::<Sums, TOKENS>(sums, token);
+                    for panel in 0..PANELS {
+                        let mut tile = load_tile(s, sums, panel..panel + 1);
+                        Self::add_block(self.block(blocks, panel), records, index % Self::BLOCKS, &mut tile);
+                        store_tile(s, &tile, sums, panel..panel + 1);
+                    }
+                })
             }
         });
     }
@@ -147,9 +160,7 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>) {
-        if const { Self::STREAMS }
-            && let [sums] = sums
-        {
+        if const { Self::STREAMS } && sums.len() <= S::STREAMED_TOKENS {
             return self.stream(strip, records, sums);
         }
         let mut unpacked = Unpacked::new(scratch);
@@ -215,7 +226,7 @@ fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
         for (token, dots) in dots.iter_mut().enumerate() {
             let activations = at(records, token * C::RECORD_BYTES + group * C::GROUP + 4 * quad);
             for (panel, dots) in dots.iter_mut().enumerate().take(S::TILE_PANELS) {
-                *dots = dot::<S, C>(s, *dots, s.load_bytes(&codes[quad][first + panel]), activations);
+                *dots = s.in_order(dot::<S, C>(s, *dots, s.load_bytes(&codes[quad][first + panel]), activations));
             }
         }
     });

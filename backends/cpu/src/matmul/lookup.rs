@@ -32,6 +32,17 @@ const RECORD_BYTES: usize = TABLES_BYTES + 16;
 const LARGEST_ENTRY: f32 = 126.0;
 /// What is added to a table's entries to make them unsigned.
 const ENTRY_OFFSET: u32 = 128;
+/// The sign of each of a quad's values in each entry.
+pub(super) const SIGNS: [[f32; LANES]; 4] = {
+    let (mut signs, mut index) = ([[-1.0; LANES]; 4], 0);
+    while index < 4 * LANES {
+        if (index % LANES) >> (index / LANES) & 1 == 1 {
+            signs[index / LANES][index % LANES] = 1.0;
+        }
+        index += 1;
+    }
+    signs
+};
 
 pub(super) struct Lookup<S>(pub(super) S);
 
@@ -140,17 +151,6 @@ fn scales<S: Simd>(s: S, block: &[u8; BLOCK_BYTES]) -> Sums {
 
 #[inline(always)]
 fn tabulate<S: Simd>(s: S, values: &[f32; BLOCK_LEN], record: &mut [u8; RECORD_BYTES]) {
-    /// The sign of each of a quad's values in each entry.
-    const SIGNS: [[f32; LANES]; 4] = {
-        let (mut signs, mut index) = ([[-1.0; LANES]; 4], 0);
-        while index < 4 * LANES {
-            if (index % LANES) >> (index / LANES) & 1 == 1 {
-                signs[index / LANES][index % LANES] = 1.0;
-            }
-            index += 1;
-        }
-        signs
-    };
     let mut sizes = [0.0; QUADS];
     for (size, quad) in sizes.iter_mut().zip(values.as_chunks::<4>().0) {
         *size = (quad[0].abs() + quad[1].abs()) + (quad[2].abs() + quad[3].abs());

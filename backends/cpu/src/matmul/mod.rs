@@ -6,8 +6,9 @@
 //! Activations are *prepared* once per input, in *chunks* along the row. Each chunk of each token becomes a *record*,
 //! and the records lie chunk by chunk, so that a sweep over the tokens reads memory in order.
 //!
-//! The common kernels have a path for one token, bound by memory, and a path for many, which unpacks a chunk of the strip once
-//! and then sweeps the tokens. Both do the same float operations in the same order, so they agree bit for bit.
+//! The common kernels have a path for a few tokens, which unpacks in registers, and a path for many, which unpacks a
+//! chunk of the strip once and then sweeps the tokens. Both do the same float operations in the same order, so they
+//! agree bit for bit.
 
 mod activations;
 #[cfg(target_arch = "aarch64")]
@@ -17,6 +18,10 @@ mod formats;
 mod integer;
 mod lookup;
 mod panel;
+#[cfg(target_arch = "x86_64")]
+mod permute;
+
+use std::ops::Range;
 
 use tensor_ir::DType;
 
@@ -27,7 +32,7 @@ pub(crate) const PANELS: usize = 4;
 pub(crate) const STRIP_ROWS: usize = PANELS * LANES;
 /// The most scratch that a kernel takes.
 pub(crate) const KERNEL_SCRATCH: usize = 64 << 10;
-/// How far ahead of its reads a kernel for one token prefetches.
+/// How far ahead of its reads a kernel for a few tokens prefetches.
 const PREFETCH_BYTES: usize = 2048;
 
 /// One token's results for one strip.
@@ -83,10 +88,47 @@ pub(crate) trait Kernel: Send + Sync {
 }
 
 pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
+    #[cfg(target_arch = "x86_64")]
+    if let (Some(v), DType::Q1_0) = (s.vbmi(), dtype) {
+        return Some(Box::new(permute::Permute(v)));
+    }
     if const { S::PREFERS_LOOKUP } && dtype == DType::Q1_0 {
         return Some(Box::new(lookup::Lookup(s)));
     }
     float::kernel(s, dtype).or_else(|| formats::kernel(s, dtype))
+}
+
+/// The most tokens that a kernel takes together when it unpacks in registers.
+const fn stream_tile<S: Simd>() -> usize {
+    if S::STREAMED_TOKENS < 4 { S::STREAMED_TOKENS } else { 4 }
+}
+
+/// Some tokens' sums for a run of panels, in registers. The run's first panel is at index zero.
+type Tile<S, const TOKENS: usize> = [[<S as Simd>::F; PANELS]; TOKENS];
+
+#[inline(always)]
+fn load_tile<S: Simd, const TOKENS: usize>(s: S, sums: &[Sums; TOKENS], panels: Range<usize>) -> Tile<S, TOKENS> {
+    let mut tile = [[s.splat(0.0); PANELS]; TOKENS];
+    for (tile, sums) in tile.iter_mut().zip(sums) {
+        for (tile, panel) in tile.iter_mut().zip(panels.clone()) {
+            *tile = s.load(&sums[panel]);
+        }
+    }
+    tile
+}
+
+#[inline(always)]
+fn store_tile<S: Simd, const TOKENS: usize>(
+    s: S,
+    tile: &Tile<S, TOKENS>,
+    sums: &mut [Sums; TOKENS],
+    panels: Range<usize>,
+) {
+    for (tile, sums) in tile.iter().zip(sums) {
+        for (&tile, panel) in tile.iter().zip(panels.clone()) {
+            sums[panel] = s.to_array(tile);
+        }
+    }
 }
 
 /// Prefetches the part of a strip that comes next, a little at each step, so that memory works beside the arithmetic.

@@ -10,7 +10,7 @@ use super::{Context, Stage, check_ids};
 use crate::matmul::{Form, PANELS, Records, STRIP_ROWS, Sums};
 use crate::memory::{LINE, Scratch};
 use crate::pool::Pool;
-use crate::simd::LANES;
+use crate::simd::{LANES, prefetch_to_write};
 use crate::tensor::Tensor;
 
 pub(super) struct MatMulStage {
@@ -72,6 +72,10 @@ impl Preparation {
         for (form, weight, offset) in &self.forms {
             for (chunk, values) in input.chunks(form.chunk).enumerate() {
                 let start = offset + (chunk * places + place) * form.record_bytes;
+                if place + 1 < places {
+                    let next = context.prepared.start().wrapping_add(start + form.record_bytes);
+                    prefetch_to_write(next, form.record_bytes);
+                }
                 // SAFETY: each place has records of its own.
                 weight
                     .matrices()
@@ -191,14 +195,15 @@ impl MatMulStage {
         let sums: &mut [Sums] = scratch.take_slice(batch.places.len());
         let strip = matrices.strip(batch.matrix, index, &mut scratch);
         sums.fill([[0.0; LANES]; PANELS]);
-        matrices.kernel.multiply(strip, records, sums, scratch);
         let (first, width) = (index * STRIP_ROWS, STRIP_ROWS.min(matrices.rows - index * STRIP_ROWS));
-        for (place, sums) in batch.places.clone().zip(sums) {
+        let results = batch.places.clone().map(|place| {
             let start = self.choice(place) * matrices.rows + first;
-            // SAFETY: these columns of this choice belong to this task.
+            // SAFETY: these columns of this choice belong to this task, which holds one such slice at a time.
             unsafe { context.values.result(product.result, 0, start..start + width) }
-                .copy_from_slice(&sums.as_flattened()[..width]);
-        }
+        });
+        results.clone().for_each(|result| prefetch_to_write(result.as_ptr().cast(), size_of_val(result)));
+        matrices.kernel.multiply(strip, records, sums, scratch);
+        results.zip(sums).for_each(|(result, sums)| result.copy_from_slice(&sums.as_flattened()[..width]));
     }
 }
 

@@ -65,7 +65,7 @@ impl Program {
         }
         let values = Values::new(graph, tensors, &MemoryPlan::new(graph, LINE, |value| step_of[value.index()]))?;
         let stages = schedule::stages(graph, &values, &steps);
-        let prepared = Region::sparse(stages.iter().map(|stage| stage.prepared_bytes()).max().unwrap_or(0))?;
+        let prepared = Region::dense(stages.iter().map(|stage| stage.prepared_bytes()).max().unwrap_or(0))?;
         Ok(Self { stages, values, prepared })
     }
 

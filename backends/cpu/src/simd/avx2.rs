@@ -29,6 +29,14 @@ fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
+#[target_feature(enable = "avx")]
+#[inline]
+fn pin(mut a: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) a, options(nomem, nostack, preserves_flags)) };
+    a
+}
+
 /// Applies an intrinsic to both registers of each operand, with any further arguments the same for both.
 macro_rules! both {
     ($op:expr, $($operand:expr),* $(; $shared:expr)?) => {
@@ -52,6 +60,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = if VNNI { 6 } else { 4 };
+    const STREAMED_TOKENS: usize = 4;
     const TILE_QUERIES: usize = 6;
     const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !VNNI;
@@ -112,6 +121,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             both!(_mm256_i32gather_epi32::<4>, [table.as_ptr().cast(); 2], both!(_mm256_and_si256, indices; _mm256_set1_epi32(last)))
         }
 
+        fn in_order(a: Self::I) -> Self::I { both!(pin, a) }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             let activations = _mm256_set1_epi32(i32::from_le_bytes(*activations));
             if VNNI {

@@ -6,8 +6,11 @@ use bytemuck::cast;
 
 use super::{LANES, Simd, intrinsics};
 
+/// VBMI is a field rather than a parameter, since only one kernel has a use for it.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(());
+pub(crate) struct Avx512 {
+    has_vbmi: bool,
+}
 
 impl Avx512 {
     pub(crate) fn detect() -> Option<Self> {
@@ -16,8 +19,45 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni");
-        present.then_some(Self(()))
+        present.then_some(Self { has_vbmi: false })
     }
+
+    pub(crate) fn detect_vbmi() -> Option<Self> {
+        Self::detect().and(is_x86_feature_detected!("avx512vbmi").then_some(Self { has_vbmi: true }))
+    }
+}
+
+/// Proves that the processor also has the permutes of bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Vbmi(Avx512);
+
+impl Vbmi {
+    #[inline(always)]
+    pub(crate) fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    /// As [`Simd::enable`].
+    #[inline(always)]
+    pub(crate) fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
+        // SAFETY: `detect_vbmi` found these features.
+        unsafe { with_vbmi(kernel) }
+    }
+
+    intrinsics! {
+        /// `table[index]` for each byte. The indices are below 64.
+        pub(crate) fn permute(table: __m512i, indices: __m512i) -> __m512i { _mm512_permutexvar_epi8(indices, table) }
+        /// Adds each lane's four signed bytes, times four unsigned ones, to its sum.
+        pub(crate) fn add_multiples(sums: __m512i, bytes: __m512i, multipliers: &[u8; 4]) -> __m512i {
+            _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(i32::from_le_bytes(*multipliers)), bytes)
+        }
+    }
+}
+
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512vbmi")]
+#[inline(never)]
+fn with_vbmi<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
@@ -50,12 +90,21 @@ unsafe fn gather_words(table: *const [u8; 4], indices: __m512i) -> __m512i {
     words
 }
 
+#[target_feature(enable = "avx512f")]
+#[inline]
+fn pin(mut a: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(zmm_reg) a, options(nomem, nostack, preserves_flags)) };
+    a
+}
+
 impl Simd for Avx512 {
     type F = __m512;
     type I = __m512i;
 
     const TILE_PANELS: usize = 4;
-    const TILE_TOKENS: usize = 6;
+    const TILE_TOKENS: usize = 4;
+    const STREAMED_TOKENS: usize = 8;
     const TILE_QUERIES: usize = 8;
     const WIDE_QUERIES: usize = 8;
     const SIGNED_OFFSET: u8 = 128;
@@ -105,9 +154,14 @@ impl Simd for Avx512 {
             gather_words(table.as_ptr(), _mm512_and_si512(indices, _mm512_set1_epi32(last)))
         }
 
+        fn in_order(a: Self::I) -> Self::I { pin(a) }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
         }
+    }
+
+    fn vbmi(self) -> Option<Vbmi> {
+        self.has_vbmi.then_some(Vbmi(self))
     }
 
     #[inline(always)]

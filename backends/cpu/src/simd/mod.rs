@@ -32,6 +32,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const TILE_PANELS: usize;
     /// The tokens in that tile.
     const TILE_TOKENS: usize;
+    /// The most tokens for which unpacking in registers, again for each four, beats unpacking once to memory.
+    const STREAMED_TOKENS: usize = 1;
     /// The queries in attention's register tile.
     const TILE_QUERIES: usize;
     /// The most queries for which that tile is two vectors wide rather than one.
@@ -104,6 +106,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// Adds each lane's four products of a code, from 0 to 63, and an activation, from -127 to 127, to its sum.
     /// With [`Simd::NARROW_SUMS`] the first two go to the lane's low half and the others to its high half, wrapping.
     fn dot(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I;
+    /// Gives `a` back, and has such values computed in the order in which they are written. Otherwise the compiler
+    /// takes an unrolled tile sum by sum, and spills the operands that the sums share.
+    #[inline(always)]
+    fn in_order(self, a: Self::I) -> Self::I {
+        a
+    }
     /// Makes 32-bit sums of what [`Simd::dot`] gave.
     #[inline(always)]
     fn widen(self, sums: Self::I) -> Self::I {
@@ -118,6 +126,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn dot_quad(self, sums: Self::I, codes: Self::I, activations: &[u8; 16], quad: usize) -> Self::I {
         self.dot_signed(sums, codes, at(activations, 4 * quad))
+    }
+    /// AVX-512's permutes of bytes, if this level has them.
+    #[cfg(target_arch = "x86_64")]
+    fn vbmi(self) -> Option<avx512::Vbmi> {
+        None
     }
     /// Arm's matrix products, if this level has them.
     #[cfg(target_arch = "aarch64")]
@@ -194,6 +207,19 @@ pub(crate) fn prefetch(address: *const u8) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Asks for cache lines that will be overwritten. Other cores have usually read them since they were last written.
+#[inline(always)]
+pub(crate) fn prefetch_to_write(start: *const u8, len: usize) {
+    for address in (0..len).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+        let _ = address;
+    }
 }
 
 /// The `N` items from `start`.
