@@ -23,6 +23,8 @@ const IRREGULAR: [(&str, &str); 14] = [
     ("hf-repo-draft", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
     ("model-draft", "LLAMA_ARG_SPEC_DRAFT_MODEL"),
 ];
+/// Servers that were released start whatever these flags' variables hold, and the flags refuse some values.
+const WITHOUT_VARIABLE: [&str; 2] = ["split-mode", "numa"];
 
 pub(super) fn add_to(command: Command) -> Command {
     command.mut_args(|arg| if arg.get_action().takes_values() { with_value(arg) } else { with_switch(arg) })
@@ -59,6 +61,9 @@ fn with_switch(arg: Arg) -> Arg {
 }
 
 pub(super) fn variables(arg: &Arg) -> Vec<String> {
+    if arg.get_long().is_some_and(|long| WITHOUT_VARIABLE.contains(&long)) {
+        return Vec::new();
+    }
     let irregular = IRREGULAR.iter().filter(|(long, _)| arg.get_long() == Some(long)).map(|(_, name)| name.to_string());
     irregular.chain(arg.get_long_and_visible_aliases().into_iter().flatten().map(variable)).collect()
 }

@@ -28,6 +28,8 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["kv-unified", "kvu"], Nothing),
     (&["cont-batching", "cb"], Nothing),
     (&["fit"], OptionalValue),
+    // Each spreads a model over the GPUs, which brisq does by layer.
+    (&["split-mode", "sm"], OneOf(&["layer", "row", "tensor"])),
     (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
     // How weights are read and threads wait, which the backend decides.
     (&["mlock"], Nothing),
@@ -37,6 +39,7 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["warmup"], Nothing),
     (&["threads-batch", "tb"], AnyValue),
     (&["poll"], AnyValue),
+    (&["numa"], OneOf(&["distribute", "isolate", "numactl"])),
     (&["swa-full"], Nothing),
     // The look of llama.cpp's console.
     (&["color", "co"], OptionalValue),

@@ -1,9 +1,9 @@
 //! Where a model comes from: a path, or the Hugging Face hub.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use brisq::hub::{self, Hub, ModelRef, Stage};
 
 use super::WrongUsage;
@@ -30,10 +30,20 @@ impl SourceArgs {
             (Some(_), _) if self.hub.hf_file.is_some() => {
                 Err(WrongUsage("-hff goes with -hf, not with -m".into()).into())
             }
+            (Some(path), _) if names_a_repository(path) => {
+                bail!("{}: no such file or folder; check the path, or use -hf to download a model", path.display())
+            }
             (Some(path), _) => Ok(path.clone()),
             _ => Err(WrongUsage("no model is given; add -m PATH or -hf OWNER/REPO".into()).into()),
         }
     }
+}
+
+/// Whether a path leads nowhere, and reads as `OWNER/REPO` rather than as a file.
+fn names_a_repository(path: &Path) -> bool {
+    let is_file_name = path.extension().is_some_and(|extension| extension == "gguf" || extension == "safetensors");
+    let is_name = path.to_str().is_some_and(|name| name.parse::<ModelRef>().is_ok());
+    is_name && !is_file_name && matches!(path.try_exists(), Ok(false))
 }
 
 #[derive(clap::Args)]

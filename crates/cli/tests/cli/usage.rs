@@ -6,7 +6,7 @@ use crate::support::{ALWAYS_H, brisq, written};
 fn a_llama_cpp_command_line_works() {
     let flags = "-ngl 99 -dev none -fa on --jinja --no-warmup --no-display-prompt --mlock --no-mmap -c 0 -t -1 -s -1 \
                  -b 2048 -ub 512 -np 1 -ctk q8_0 -ctv f16 --ctx_size=64 --top-k -1 --repeat-last-n -1 --temp -1 \
-                 -tb 4 --warmup --reasoning-format deepseek --log-prefix --log-timestamps \
+                 -sm row --numa distribute -tb 4 --warmup --reasoning-format deepseek --log-prefix --log-timestamps \
                  --mirostat 0 --typical 1.0 --presence-penalty -0.5 -cnv -st --no-fallback -fa";
     assert_eq!(brisq(&format!("run -m qwen3-q1_0.gguf -p hi -n 2 {ALWAYS_H} {flags}")).prints(), "hh\n");
 }
@@ -21,6 +21,7 @@ fn wrong_usage_exits_with_2() {
         ("run -m llama -p", "--prompt"),
         ("run -m llama -p hi -ptc 3", "'-ptc'"),
         ("run -m llama -p hi --mirostat 2", "only 0"),
+        ("run -m llama -p hi -sm none", "layer"),
         ("run -m llama -p hi --top-p 2", "from 0 to 1"),
         ("run -m llama -p hi --temp nan", "not a number"),
         ("run -m llama -p hi -ctk q4_0", "f16 or q8_0"),
@@ -55,6 +56,8 @@ fn a_failure_exits_with_1_and_names_its_file() {
         brisq(command).with("-m", &page).fails(1, &["page.gguf", "HTML"]);
         brisq(command).with("-m", "absent.gguf").fails(1, &["absent.gguf"]);
     }
+    brisq("run -m owner/repo:Q4_0 -p hi").fails(1, &["owner/repo:Q4_0", "-hf"]);
+    assert!(!brisq("run -m absent/model.gguf -p hi").exits(1).1.contains("-hf"));
     brisq("run -m llama -f absent.txt").fails(1, &["absent.txt"]);
     brisq("run -m llama -f llama.gguf").fails(1, &["llama.gguf", "UTF-8"]);
     brisq("run -m llama").with("-f", written(folder.path(), "blank.txt", "\r\n")).fails(1, &["blank.txt is empty"]);
