@@ -22,6 +22,8 @@ pub(crate) struct Failure {
     param: Option<String>,
     /// The prompt's tokens and the context's, if the prompt is too long.
     overflow: Option<(usize, usize)>,
+    /// What helps then, besides a shorter request.
+    remedy: &'static str,
 }
 
 /// Whose error objects a route's clients expect.
@@ -45,7 +47,7 @@ impl Dialect {
 impl Failure {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
         let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
-        Self { status, message, param: None, overflow: None }
+        Self { status, message, param: None, overflow: None, remedy: "start the server with a larger -c" }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -57,8 +59,10 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
-    pub(crate) fn too_long(tokens: usize, context: usize) -> Self {
-        Self { overflow: Some((tokens, context)), ..Self::invalid("") }
+    /// A text that an embedding model's window doesn't hold.
+    pub(crate) fn too_long(tokens: usize, window: usize) -> Self {
+        let remedy = r#"send "truncate": true, or raise -c if the model allows it"#;
+        Self { overflow: Some((tokens, window)), remedy, ..Self::invalid("") }
     }
 
     pub(crate) fn about(self, param: &str) -> Self {
@@ -86,7 +90,8 @@ impl Failure {
             }
             (Some((tokens, context)), _) => format!(
                 "the request ({tokens} tokens) exceeds the available context size. This model's maximum context \
-                length is {context} tokens; shorten the request, or start the server with a larger -c"
+                length is {context} tokens; shorten the request, or {}",
+                self.remedy
             ),
         };
         let code = match (self.status.as_u16(), dialect) {

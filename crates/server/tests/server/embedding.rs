@@ -70,6 +70,7 @@ fn a_long_text_and_the_wrong_kind_of_model_are_refused() {
     let (server, long) = (start_embedding(), json!({ "input": ["a", "é".repeat(300)] }));
     let error = server.post("/v1/embeddings", &long).error(400);
     assert!(error["param"] == "input[1]" && error["n_prompt_tokens"] == 600 && error["n_ctx"] == 512, "{error}");
+    assert!(error["message"].as_str().unwrap().contains("truncate"), "{error}");
     assert_eq!(
         server.post("/v1/embeddings", &with(&long, json!({ "truncate": true }))).json()["usage"]["total_tokens"],
         513
