@@ -97,7 +97,7 @@ impl Kernel for Permute {
         kernel!(self.0, {
             let record: &mut Record = bytemuck::from_bytes_mut(record);
             for (place, values) in values.as_chunks().0.iter().enumerate().take(BLOCKS) {
-                tabulate(self.0.simd(), values, record, place);
+                tabulate(self.0, values, record, place);
             }
         });
     }
@@ -213,7 +213,8 @@ fn add_block<const TOKENS: usize>(
 
 /// Makes one block's part of a record.
 #[inline(always)]
-fn tabulate(s: Avx512, values: &[f32; BLOCK_LEN], record: &mut Record, place: usize) {
+fn tabulate(v: Vbmi, values: &[f32; BLOCK_LEN], record: &mut Record, place: usize) {
+    let s = v.simd();
     // For each half of the block and each bit of a nibble, that bit's activation in each of four steps' tables.
     let mut terms = [[s.splat(0.0); 4]; 2];
     let mut sizes = [s.splat(0.0); 2];
@@ -230,7 +231,7 @@ fn tabulate(s: Avx512, values: &[f32; BLOCK_LEN], record: &mut Record, place: us
     for (half, steps) in record.tables[place].as_chunks_mut::<4>().0.iter_mut().enumerate() {
         let rounded_up = s.mul_add(sizes[half], s.splat(factor / LARGEST_ENTRY), s.splat(0.501));
         let multipliers = s.round(s.min(rounded_up, s.splat(LARGEST_MULTIPLIER)));
-        *at_mut(record.multipliers[place].as_flattened_mut(), LANES * half) = s.to_i8(multipliers);
+        *at_mut(record.multipliers[place].as_flattened_mut(), LANES * half) = v.low_bytes(multipliers);
         let factors = s.div(s.splat(factor), s.to_float(multipliers));
         let mut scaled = [[0.0; LANES]; 4];
         for (scaled, &terms) in scaled.iter_mut().zip(&terms[half]) {

@@ -72,8 +72,8 @@ impl Preparation {
         for (form, weight, offset) in &self.forms {
             for (chunk, values) in input.chunks(form.chunk).enumerate() {
                 let start = offset + (chunk * places + place) * form.record_bytes;
-                if place + 1 < places {
-                    let next = context.prepared.start().wrapping_add(start + form.record_bytes);
+                if (chunk + 1) * form.chunk < input.len() {
+                    let next = context.prepared.start().wrapping_add(start + places * form.record_bytes);
                     prefetch_to_write(next, form.record_bytes);
                 }
                 // SAFETY: each place has records of its own.

@@ -47,6 +47,8 @@ impl Vbmi {
     intrinsics! {
         /// `table[index]` for each byte. The indices are below 64.
         pub(crate) fn permute(table: __m512i, indices: __m512i) -> __m512i { _mm512_permutexvar_epi8(indices, table) }
+        /// The lowest byte of each lane.
+        pub(crate) fn low_bytes(a: __m512i) -> [u8; LANES] { cast(_mm512_cvtepi32_epi8(a)) }
         /// Adds each lane's four signed bytes, times four unsigned ones, to its sum.
         pub(crate) fn add_multiples(sums: __m512i, bytes: __m512i, multipliers: &[u8; 4]) -> __m512i {
             _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(i32::from_le_bytes(*multipliers)), bytes)

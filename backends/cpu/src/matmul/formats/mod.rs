@@ -23,7 +23,7 @@ pub(super) trait Format: Send + Sync + 'static {
     /// The bytes of a block that are interleaved four at a time. The others go two at a time.
     const WORDS: Range<usize>;
     type Codes: Codes;
-    /// Whether one token gets a loop of its own. Rare types go through the sweep, which keeps the binary small.
+    /// Whether a few tokens get a loop of their own. Rare types go through the sweep, which keeps the binary small.
     const STREAMS: bool = !matches!(
         Self::DTYPE,
         DType::IQ1_S | DType::IQ1_M | DType::IQ2_XXS | DType::IQ2_XS | DType::IQ2_S | DType::IQ3_XXS | DType::IQ3_S
