@@ -70,6 +70,8 @@ impl Backend for Cpu {
     fn devices() -> Result<Vec<DeviceInfo>> {
         // A wrong `BRISQ_CPU_LEVEL` is for `open` to report, where an option may override it.
         let (level, _) = level::choose(None).or_else(|_| level::choose(Some("")))?;
+        // Stored prompts are tied to this name, and VBMI changes the results of no type but Q1_0.
+        let level = level.trim_end_matches("-vbmi");
         let mut info = DeviceInfo::new(format!("{} ({level})", machine::processor_name()), DeviceKind::Cpu);
         (info.memory, info.free_memory) = machine::memory();
         info.batch_rows = BATCH_ROWS;

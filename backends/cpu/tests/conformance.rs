@@ -75,3 +75,11 @@ fn a_nan_in_the_cache_reaches_only_the_queries_that_attend_to_it() -> tensor_ir:
     }
     Ok(())
 }
+
+/// Entries of the prompt cache that were stored under one of these must still be found.
+#[test]
+fn the_device_has_a_name_that_was_released() {
+    let name = &brisq_cpu::plugin().devices().unwrap()[0].name;
+    let levels = ["avx512", "avx-vnni", "avx2", "i8mm", "dotprod", "neon", "portable"];
+    assert!(levels.iter().any(|level| name.ends_with(&format!(" ({level})"))), "{name}");
+}
