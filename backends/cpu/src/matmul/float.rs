@@ -64,7 +64,7 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
         let s = self.0;
         kernel!(s, {
             for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
-                let records = chunk_records(records, index, sums.len());
+                let records = records.chunk_as::<Record>(index, sums.len());
                 tiles!(token, TOKENS in sums.len(), stream_tile::<S>() => {
                     Self::add_chunk::<TOKENS>(s, chunk, at(records, token), at_mut(sums, token))
                 })
@@ -146,14 +146,9 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
                 }
             });
             let ahead = Lookahead::after(chunk, PANELS / S::TILE_PANELS * sums.len().div_ceil(TILE_TOKENS));
-            sweep(s, columns, chunk_records(records, index, sums.len()), sums, ahead);
+            sweep(s, columns, records.chunk_as::<Record>(index, sums.len()), sums, ahead);
         }
     }
-}
-
-#[inline(always)]
-fn chunk_records(records: Records<'_>, chunk: usize, tokens: usize) -> &[Record] {
-    bytemuck::cast_slice(&records.chunk(chunk)[..tokens * size_of::<Record>()])
 }
 
 /// Fused multiply-adds need no temporary register, so six tokens fit on every instruction set.

@@ -29,7 +29,7 @@ const BLOCK_BYTES: usize = ROW_BYTES * STRIP_ROWS;
 const TABLES_BYTES: usize = 16 * QUADS;
 const RECORD_BYTES: usize = TABLES_BYTES + 16;
 /// Even, so that the sums of four values of one size are exact.
-const LARGEST_ENTRY: f32 = 126.0;
+pub(super) const LARGEST_ENTRY: f32 = 126.0;
 /// What is added to a table's entries to make them unsigned.
 const ENTRY_OFFSET: u32 = 128;
 /// The sign of each of a quad's values in each entry.

@@ -70,6 +70,12 @@ impl<'a> Records<'a> {
     fn chunk(self, index: usize) -> &'a [u8] {
         &self.bytes[index * self.stride..]
     }
+
+    /// The records of `tokens` tokens for one chunk, for a kernel that has a type for them.
+    #[inline(always)]
+    fn chunk_as<R: bytemuck::Pod>(self, index: usize, tokens: usize) -> &'a [R] {
+        bytemuck::cast_slice(&self.chunk(index)[..tokens * size_of::<R>()])
+    }
 }
 
 /// Everything that depends on a matrix's type and on the instruction set.

@@ -16,7 +16,7 @@ use bytemuck::{Pod, Zeroable};
 use super::activations::step;
 use super::formats::{Format, low_bit};
 use super::integer::Integer;
-use super::lookup::SIGNS;
+use super::lookup::{LARGEST_ENTRY, SIGNS};
 use super::panel::{self, Block};
 use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, Tile, load_tile, prefetch_past, store_tile, stream_tile};
 use crate::memory::Scratch;
@@ -36,8 +36,6 @@ const STEPS: usize = BLOCK_LEN / 16;
 const BLOCKS: usize = 4;
 /// The most tokens whose integer and float sums all fit in registers.
 const TILE_TOKENS: usize = 3;
-/// Even, so that the sums of four values of one size are exact.
-const LARGEST_ENTRY: f32 = 126.0;
 const LARGEST_MULTIPLIER: f32 = 255.0;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -64,7 +62,7 @@ impl Permute {
         let (v, s) = (self.0, self.0.simd());
         kernel!(v, {
             for (index, block) in strip.as_chunks::<BLOCK_BYTES>().0.iter().enumerate() {
-                let records = chunk_records(records, index / BLOCKS, sums.len());
+                let records = records.chunk_as::<Record>(index / BLOCKS, sums.len());
                 tiles!(token, TOKENS in sums.len(), stream_tile::<Avx512>() => {
                     let sums = at_mut::<_, TOKENS>(sums, token);
                     let mut tile = load_tile(s, sums, 0..PANELS);
@@ -119,7 +117,7 @@ impl Kernel for Permute {
                         }
                     }
                 }
-                let records = chunk_records(records, index, sums.len());
+                let records = records.chunk_as::<Record>(index, sums.len());
                 let mut ahead = Lookahead::after(chunk, unpacked.len() * sums.len().div_ceil(TILE_TOKENS));
                 tiles!(token, TOKENS in sums.len(), TILE_TOKENS => {
                     let sums = at_mut::<_, TOKENS>(sums, token);
@@ -133,11 +131,6 @@ impl Kernel for Permute {
             }
         });
     }
-}
-
-#[inline(always)]
-fn chunk_records(records: Records<'_>, chunk: usize, tokens: usize) -> &[Record] {
-    bytemuck::cast_slice(&records.chunk(chunk)[..tokens * size_of::<Record>()])
 }
 
 /// One block of a strip, packed or not.
