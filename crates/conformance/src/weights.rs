@@ -26,6 +26,7 @@ fn scales(dtype: DType) -> Result<Scales> {
         Q2_K => Scales::Halves(&[80, 82]),
         Q3_K => Scales::Halves(&[108]),
         Q6_K => Scales::Halves(&[208]),
+        PTQ1_0 => Scales::Halves(&[26]),
         TQ1_0 => Scales::Halves(&[52]),
         TQ2_0 => Scales::Halves(&[64]),
         IQ1_M => Scales::Scattered,

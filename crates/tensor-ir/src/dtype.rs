@@ -46,6 +46,8 @@ dtypes! {
     Q2_0 = 42, 64 in 18;
     /// Q2_0 with blocks twice as wide, which is also the layout of early Q2_0 files.
     PQ2_0 = 142, 128 in 34;
+    /// Ternary weights, five to a byte.
+    PTQ1_0 = 143, 128 in 28;
     Q4_0 = 2, 32 in 18;
     Q4_1 = 3, 32 in 20;
     Q5_0 = 6, 32 in 22;

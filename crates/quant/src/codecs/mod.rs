@@ -17,6 +17,7 @@ mod iq4_xs;
 mod mxfp4;
 mod nvfp4;
 pub(crate) mod pq2_0;
+mod ptq1_0;
 mod q1_0;
 mod q2_0;
 mod q2_k;
@@ -57,6 +58,7 @@ pub(crate) fn decoder(dtype: DType) -> Option<Decoder> {
         DType::MXFP4 => |bytes, values| each_block(bytes, values, mxfp4::decode),
         DType::NVFP4 => |bytes, values| each_block(bytes, values, nvfp4::decode),
         DType::PQ2_0 => |bytes, values| each_block(bytes, values, pq2_0::decode),
+        DType::PTQ1_0 => |bytes, values| each_block(bytes, values, ptq1_0::decode),
         DType::Q1_0 => |bytes, values| each_block(bytes, values, q1_0::decode),
         DType::Q2_0 => |bytes, values| each_block(bytes, values, q2_0::decode),
         DType::Q2_K => |bytes, values| each_block(bytes, values, q2_k::decode),

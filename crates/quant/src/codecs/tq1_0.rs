@@ -7,10 +7,14 @@ use crate::bits::{f16_at, fill};
 
 pub(super) fn decode(block: &[u8; 54], values: &mut [f32; 256]) {
     let d = f16_at(block, 52);
-    for (bytes, range) in [(&block[..32], 0..160), (&block[32..48], 160..240), (&block[48..52], 240..256)] {
-        for (place, values) in (0..).zip(values[range].chunks_exact_mut(bytes.len())) {
-            fill(values, |i| (f32::from(digit(bytes[i], place)) - 1.0) * d);
-        }
+    decode_run(&block[..32], d, &mut values[..160]);
+    decode_run(&block[32..48], d, &mut values[160..240]);
+    decode_run(&block[48..52], d, &mut values[240..]);
+}
+
+pub(super) fn decode_run(bytes: &[u8], d: f32, values: &mut [f32]) {
+    for (place, values) in (0..).zip(values.chunks_exact_mut(bytes.len())) {
+        fill(values, |i| (f32::from(digit(bytes[i], place)) - 1.0) * d);
     }
 }
 

@@ -42,6 +42,23 @@ weight_format! {
     scale(block, _, _) => block.f16(52);
 }
 
+weight_format! {
+    Ptq1_0: DType::PTQ1_0, words 0..24, Small<32, 1>;
+    quad(block, s, quad) => {
+        let triple = |fractions| s.add_8(s.add_8(fractions, fractions), fractions);
+        let (mut fractions, place) = match quad {
+            0..20 => (block.word(quad % 4 * 4), quad / 4),
+            20..30 => (block.word(16 + quad % 2 * 4), (quad - 20) / 2),
+            _ => (s.or(block.u16(24), s.shl(triple(block.u16(24)), 16)), 2 * (quad - 30)),
+        };
+        for _ in 0..place {
+            fractions = triple(fractions);
+        }
+        s.or(s.shr(first_digit(s, fractions), 8), first_digit(s, s.shr(fractions, 8)))
+    };
+    scale(block, _, _) => block.f16(26);
+}
+
 /// The first ternary digit of each even byte, read as a fraction of 256, in the odd byte above it.
 #[inline(always)]
 fn first_digit<S: Simd>(s: S, fractions: S::I) -> S::I {

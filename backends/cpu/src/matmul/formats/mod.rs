@@ -62,7 +62,7 @@ pub(super) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
     if const { !S::PREFERS_LOOKUP } {
         first_match!(low_bit::Q1_0<true>);
     }
-    first_match!(low_bit::Q2_0<64>, low_bit::Q2_0<128>, low_bit::Tq1_0, low_bit::Tq2_0);
+    first_match!(low_bit::Q2_0<64>, low_bit::Q2_0<128>, low_bit::Ptq1_0, low_bit::Tq1_0, low_bit::Tq2_0);
     first_match!(linear::Q4_0, linear::Q4_1, linear::Q5_0, linear::Q5_1, linear::Q8_0);
     first_match!(k_quants::Q2K, k_quants::Q3K, k_quants::Q4K, k_quants::Q5K, k_quants::Q6K);
     first_match!(nonlinear::Iq4Nl, nonlinear::Iq4Xs, nonlinear::Mxfp4, nonlinear::Nvfp4);
