@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tensor_ir::{DType, Error, Result};
 
-use crate::matmul::{self, Kernel};
+use crate::matmul::{self, Kernel, PromptKernel};
 use crate::memory::Scratch;
 use crate::ops::attention::{self, AttentionTask};
+use crate::ops::cache::{Encoded, Layout};
 use crate::ops::recurrent::{self, ConvolutionTask, DeltaTask};
 use crate::ops::rows::{self, RowTask};
 use crate::simd::Simd;
@@ -18,25 +19,30 @@ use crate::simd::{avx2::Avx2, avx512::Avx512};
 
 /// The kernels of one instruction set.
 pub(crate) trait Level: Send + Sync {
-    fn matmul(&self, dtype: DType) -> Option<Box<dyn Kernel>>;
+    fn matmul(&self, dtype: DType) -> Result<Box<dyn Kernel>>;
+    fn prompt_kernels(&self, dtype: DType, is_ternary: bool) -> Vec<Box<dyn PromptKernel>>;
     fn row(&self, task: RowTask<'_>);
-    fn to_cache(&self, dtype: DType, values: &[f32], bytes: &mut [u8]);
+    fn to_cache(&self, layout: Layout, values: &[f32], encoded: &mut Encoded<'_>);
     fn attend(&self, task: AttentionTask<'_>, scratch: Scratch<'_>);
     fn convolve(&self, task: ConvolutionTask<'_>);
     fn delta_rule(&self, task: DeltaTask<'_>);
 }
 
 impl<S: Simd> Level for S {
-    fn matmul(&self, dtype: DType) -> Option<Box<dyn Kernel>> {
-        matmul::kernel(*self, dtype)
+    fn matmul(&self, dtype: DType) -> Result<Box<dyn Kernel>> {
+        matmul::kernel(*self, dtype).ok_or_else(|| Error::unsupported(format!("there is no kernel for {dtype}")))
+    }
+
+    fn prompt_kernels(&self, dtype: DType, is_ternary: bool) -> Vec<Box<dyn PromptKernel>> {
+        matmul::prompt_kernels(*self, dtype, is_ternary)
     }
 
     fn row(&self, task: RowTask<'_>) {
         rows::run(*self, task);
     }
 
-    fn to_cache(&self, dtype: DType, values: &[f32], bytes: &mut [u8]) {
-        crate::ops::cache::encode(*self, dtype, values, bytes);
+    fn to_cache(&self, layout: Layout, values: &[f32], encoded: &mut Encoded<'_>) {
+        encoded.round(*self, layout, values);
     }
 
     fn attend(&self, task: AttentionTask<'_>, scratch: Scratch<'_>) {

@@ -8,29 +8,34 @@
 //! | `threads` | How many threads compute. The default is one for each physical core that the process may use |
 //! | `level` | One of [`levels`]. The default is `BRISQ_CPU_LEVEL`, or else the best |
 //! | `repack` | `false` keeps matrices where the host has them, such as in a mapped file, at a cost in speed |
+//! | `prompt_kernel` | `dot` or `tables`: the kernel for many tokens, where a matrix has it. The default is the fastest |
 
 mod level;
 mod machine;
 mod matmul;
+mod matrices;
 mod memory;
 mod ops;
 mod pool;
 mod program;
 mod simd;
 mod tensor;
+mod tuning;
 
 use std::ffi::CStr;
 use std::sync::Arc;
 
 use tensor_ir::backend::{Backend, Frame};
-use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Plugin, Result, TensorSpec, Usage};
+use tensor_ir::{Bytes, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Plugin, Result, TensorSpec, Usage};
 
 use crate::level::Level;
-use crate::matmul::Kernel;
+use crate::matrices::Matrices;
 use crate::memory::{LINE, Region, Slabs};
+use crate::ops::cache;
 use crate::pool::Pool;
 use crate::program::Program;
-use crate::tensor::{Matrices, Storage, Tensor};
+use crate::tensor::{Storage, Tensor};
+use crate::tuning::Tuner;
 
 /// More rows than this gain nothing, and their working values would leave the last-level cache.
 const BATCH_ROWS: usize = 128;
@@ -42,6 +47,7 @@ struct Cpu {
     pool: Pool,
     slabs: Slabs,
     repack: bool,
+    tuner: Tuner,
 }
 
 tensor_ir::export_backend!(Cpu);
@@ -57,8 +63,16 @@ pub fn levels() -> Vec<&'static str> {
 }
 
 impl Cpu {
-    fn kernel(&self, dtype: DType) -> Result<Box<dyn Kernel>> {
-        self.level.matmul(dtype).ok_or_else(|| Error::unsupported(format!("there is no kernel for {dtype}")))
+    fn matrices(&mut self, spec: &TensorSpec, count: usize, bytes: Bytes) -> Result<Matrices> {
+        let mut matrices = Matrices::borrowing(&*self.level, &mut self.pool, spec.ty(), count, bytes)?;
+        if self.repack {
+            matrices = matrices.repack(&mut self.slabs, &mut self.pool)?;
+        }
+        // An expert gets too few of a batch's tokens for a prompt kernel.
+        if self.repack && count == 1 {
+            matrices.prompt_kernel = self.tuner.choose(&*self.level, &matrices)?;
+        }
+        Ok(matrices)
     }
 }
 
@@ -70,8 +84,6 @@ impl Backend for Cpu {
     fn devices() -> Result<Vec<DeviceInfo>> {
         // A wrong `BRISQ_CPU_LEVEL` is for `open` to report, where an option may override it.
         let (level, _) = level::choose(None).or_else(|_| level::choose(Some("")))?;
-        // Stored prompts are tied to this name, and VBMI changes the results of no type but Q1_0.
-        let level = level.trim_end_matches("-vbmi");
         let mut info = DeviceInfo::new(format!("{} ({level})", machine::processor_name()), DeviceKind::Cpu);
         (info.memory, info.free_memory) = machine::memory();
         info.batch_rows = BATCH_ROWS;
@@ -88,15 +100,22 @@ impl Backend for Cpu {
         };
         let repack = option("repack").map_or(Ok(true), str::parse);
         let repack = repack.map_err(|_| Error::invalid("the option repack must be true or false"))?;
+        let tuner = Tuner::new(option("prompt_kernel"))?;
         let (name, level) = level::choose(option("level"))?;
         log::info!("cpu: {name} kernels on {threads} threads");
-        Ok(Self { level, pool: Pool::new(threads)?, slabs: Slabs::default(), repack })
+        Ok(Self { level, pool: Pool::new(threads)?, slabs: Slabs::default(), repack, tuner })
     }
 
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()> {
         match node.op {
-            Op::Gather => self.kernel(graph.ty(node.operands[0]).dtype).map(drop),
-            Op::MatMul | Op::ExpertMatMul(_) => self.kernel(graph.ty(node.operands[1]).dtype).map(drop),
+            Op::Gather => self.level.matmul(graph.ty(node.operands[0]).dtype).map(drop),
+            Op::MatMul | Op::ExpertMatMul(_) => self.level.matmul(graph.ty(node.operands[1]).dtype).map(drop),
+            Op::StoreKv(op) => {
+                node.operands[..2].iter().try_for_each(|&pool| cache::check(graph.ty(pool), op.kv_heads))
+            }
+            Op::Attention(op) => {
+                node.operands[1..3].iter().try_for_each(|&pool| cache::check(graph.ty(pool), op.kv_heads))
+            }
             op => program::kind_of(&op).map(drop),
         }
     }
@@ -104,21 +123,14 @@ impl Backend for Cpu {
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
         let ty = spec.ty();
         let storage = match spec.usage() {
-            Usage::Matrices(count) => {
-                let matrices = Matrices::borrowing(self.kernel(ty.dtype)?, ty, count, bytes);
-                Storage::Matrices(if self.repack {
-                    matrices.repack(&mut self.slabs, &mut self.pool)?
-                } else {
-                    matrices
-                })
-            }
+            Usage::Matrices(count) => Storage::Matrices(self.matrices(spec, count, bytes)?),
             _ => Storage::plain(ty.dtype, bytes),
         };
         Ok(Tensor { ty, storage })
     }
 
     fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
-        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::sparse(spec.ty().bytes())?) })
+        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::growing(spec.ty().bytes())?) })
     }
 
     #[allow(unsafe_code)]

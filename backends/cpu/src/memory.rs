@@ -33,13 +33,35 @@ impl Region {
         if len < HUGE_PAGE {
             return Self::sparse(len);
         }
+        let region = Self::aligned(len)?;
+        region.advise_huge_pages(0);
+        Ok(region)
+    }
+
+    /// For memory that fills from its start, as a KV pool does. Its first pages are ordinary, so that a short
+    /// conversation commits little, and the rest are huge.
+    pub(crate) fn growing(len: usize) -> Result<Self> {
+        if len <= 2 * HUGE_PAGE {
+            return Self::sparse(len);
+        }
+        let region = Self::aligned(len)?;
+        region.advise_huge_pages(HUGE_PAGE);
+        Ok(region)
+    }
+
+    fn aligned(len: usize) -> Result<Self> {
         let mut region = Self::sparse(len.saturating_add(HUGE_PAGE))?;
-        (region.offset, region.len) = (region.start().align_offset(HUGE_PAGE), len);
+        region.offset = region.start().align_offset(HUGE_PAGE);
+        region.len = len;
+        Ok(region)
+    }
+
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    fn advise_huge_pages(&self, from: usize) {
         #[cfg(target_os = "linux")]
-        if let Err(error) = region.mapping.advise_range(memmap2::Advice::HugePage, region.offset, len) {
+        if let Err(error) = self.mapping.advise_range(memmap2::Advice::HugePage, self.offset + from, self.len - from) {
             log::trace!("no huge pages: {error}");
         }
-        Ok(region)
     }
 
     pub(crate) fn start(&self) -> *mut u8 {

@@ -1,11 +1,10 @@
 //! Weights and states in the host's memory.
-#![allow(unsafe_code)]
 
-use tensor_ir::{Bytes, DType, Result, Type};
+use tensor_ir::{Bytes, DType, Type};
 
-use crate::matmul::{KERNEL_SCRATCH, Kernel, STRIP_ROWS};
-use crate::memory::{Region, Scratch, Slabs};
-use crate::pool::Pool;
+use crate::matmul::{KERNEL_SCRATCH, STRIP_ROWS};
+use crate::matrices::Matrices;
+use crate::memory::{Region, Scratch};
 
 /// A weight or a state.
 pub(crate) struct Tensor {
@@ -20,21 +19,6 @@ pub(crate) enum Storage {
     Table(Bytes),
     Matrices(Matrices),
     State(Region),
-}
-
-/// One matrix or several of equal size, for matmuls.
-pub(crate) struct Matrices {
-    pub(crate) kernel: Box<dyn Kernel>,
-    /// The rows of each matrix.
-    pub(crate) rows: usize,
-    row_bytes: usize,
-    form: Form,
-}
-
-enum Form {
-    Packed(Region),
-    /// The rows as they came. Each use packs its strip anew: slower, but with no memory of its own.
-    Borrowed(Bytes),
 }
 
 impl Storage {
@@ -71,9 +55,7 @@ impl Tensor {
     /// The scratch that [`Tensor::decode_row`] takes, or a matmul's strip and kernel.
     pub(crate) fn scratch_bytes(&self) -> usize {
         match &self.storage {
-            Storage::Matrices(matrices @ Matrices { form: Form::Borrowed(_), .. }) => {
-                matrices.strip_bytes() + KERNEL_SCRATCH
-            }
+            Storage::Matrices(matrices) => matrices.scratch_bytes(),
             _ => KERNEL_SCRATCH,
         }
     }
@@ -90,56 +72,5 @@ impl Tensor {
             Storage::State(region) => region,
             _ => unreachable!("the host checks each tensor's usage"),
         }
-    }
-}
-
-impl Matrices {
-    pub(crate) fn borrowing(kernel: Box<dyn Kernel>, ty: Type, count: usize, bytes: Bytes) -> Self {
-        Self { kernel, rows: ty.rows.bound() / count, row_bytes: ty.row_bytes(), form: Form::Borrowed(bytes) }
-    }
-
-    /// Packs every strip, and lets the source go.
-    pub(crate) fn repack(self, slabs: &mut Slabs, pool: &mut Pool) -> Result<Self> {
-        let Form::Borrowed(source) = &self.form else { return Ok(self) };
-        let (strips, size) = (source.len() / (self.rows * self.row_bytes) * self.strips(), self.strip_bytes());
-        let packed = slabs.take(strips * size)?;
-        pool.run(strips, &|index, _| {
-            // SAFETY: each task has a strip of its own.
-            let strip = unsafe { packed.part_mut(index * size, size) };
-            self.kernel.pack(self.source_rows(source, index / self.strips(), index % self.strips()), strip);
-        });
-        Ok(Self { form: Form::Packed(packed), ..self })
-    }
-
-    /// The strips of each matrix.
-    pub(crate) fn strips(&self) -> usize {
-        self.rows.div_ceil(STRIP_ROWS)
-    }
-
-    pub(crate) fn strip<'a, 's: 'a>(&'a self, matrix: usize, index: usize, scratch: &mut Scratch<'s>) -> &'a [u8] {
-        let size = self.strip_bytes();
-        match &self.form {
-            // SAFETY: nothing writes a matrix once it is packed.
-            Form::Packed(packed) => unsafe { packed.part((matrix * self.strips() + index) * size, size) },
-            Form::Borrowed(source) => {
-                let strip = scratch.take_slice(size);
-                self.kernel.pack(self.source_rows(source, matrix, index), strip);
-                strip
-            }
-        }
-    }
-
-    pub(crate) fn packed_address(&self, strip: usize) -> Option<*const u8> {
-        let Form::Packed(packed) = &self.form else { return None };
-        Some(packed.start().wrapping_add(strip * self.strip_bytes()))
-    }
-
-    fn strip_bytes(&self) -> usize {
-        STRIP_ROWS * self.row_bytes
-    }
-
-    fn source_rows<'a>(&self, source: &'a [u8], matrix: usize, strip: usize) -> &'a [u8] {
-        let first = strip * STRIP_ROWS;
-        &source[(matrix * self.rows + first) * self.row_bytes..][..STRIP_ROWS.min(self.rows - first) * self.row_bytes]
     }
 }

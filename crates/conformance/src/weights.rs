@@ -57,6 +57,24 @@ pub(crate) fn arbitrary(random: &mut Random, dtype: DType, rows: usize, cols: us
     Ok(bytes)
 }
 
+/// A matrix of -1, 0 and 1 times a scale for every 256 or 128, as training makes them. The first two rows have a single
+/// sign, and some runs of 64 are all zeros.
+pub(crate) fn ternary(random: &mut Random, dtype: DType, rows: usize, cols: usize) -> Result<Vec<u8>> {
+    let mut values = vec![0.0; rows * cols];
+    for (row, values) in values.chunks_mut(cols).enumerate() {
+        let signs: &[f32] = [&[1.0][..], &[-1.0], &[-1.0, 0.0, 1.0]][row.min(2)];
+        for block in values.chunks_mut(dtype.block_len().max(128)) {
+            let scale = (1 + random.below(255)) as f32 / 4096.0;
+            for run in block.chunks_mut(64) {
+                if row < 2 || random.below(8) > 0 {
+                    run.fill_with(|| scale * random.pick(signs));
+                }
+            }
+        }
+    }
+    rounded(dtype, &values)
+}
+
 /// `values` in a type that has an encoder.
 pub(crate) fn rounded(dtype: DType, values: &[f32]) -> Result<Vec<u8>> {
     brisq_quant::encode_to_vec(dtype, values).map_err(|error| Error::invalid(error.to_string()))

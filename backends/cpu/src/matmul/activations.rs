@@ -10,8 +10,9 @@ pub(super) const CHUNK: usize = 256;
 
 /// How a format's codes become weights: `scale·(code − ZERO) + min`, with a scale and a min for each group.
 ///
-/// Sums may be 16 bits wide, with half a group in each, so `GROUP/2 · 127 · |code − ZERO|` must stay below 2¹⁵.
-/// Formats that can't promise that use [`Signed`] codes.
+/// Sums may be 16 bits wide, with half a group in each, so `GROUP/2 · 127 · |code − ZERO|` must stay below 2¹⁵. Where
+/// `ZERO` is too large for that, no code is further from it than zero is, and the activations are scaled to fit.
+/// Codes that fill a byte are [`Signed`].
 pub(super) trait Codes: 'static {
     const GROUP: usize;
     const ZERO: u8;
@@ -31,7 +32,7 @@ pub(super) trait Codes: 'static {
     }
 }
 
-/// Codes from 0 to 63.
+/// Codes from 0 to 127.
 pub(super) struct Small<const GROUP: usize, const ZERO: u8, const HAS_MIN: bool = false>;
 /// Any signed byte.
 pub(super) struct Signed<const GROUP: usize>;
@@ -89,10 +90,25 @@ pub(super) fn step(largest: f32, limit: f32, probe: f32) -> (f32, f32) {
     (factor, largest * (1.0 / limit) + probe * 0.0)
 }
 
+/// Marks the products that go to a narrow sum's high half.
+const HIGH: [[f32; 4]; 4] = [[0.0, 0.0, 1.0, 1.0]; 4];
+
+/// The whole number that a group's `largest` value may become, such that no narrow sum overflows.
+#[inline(always)]
+fn narrow_limit<S: Simd, C: Codes>(s: S, values: &[f32], largest: f32) -> f32 {
+    let mut sizes = s.splat(0.0);
+    for values in values.as_chunks().0 {
+        sizes = s.add(sizes, s.abs(s.load(values)));
+    }
+    let high = s.sum(s.mul(sizes, s.load(&bytemuck::cast(HIGH))));
+    let low = s.sum(sizes) - high;
+    // Rounding can add a half to each of a sum's activations.
+    let room = f32::from(i16::MAX / i16::from(C::ZERO)) - (C::GROUP / 4) as f32;
+    (room * (largest / f32::max(low, high))).floor().min(127.0)
+}
+
 #[inline(always)]
 pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8]) {
-    /// Marks the products that go to a narrow sum's high half.
-    const HIGH: [[f32; 4]; 4] = [[0.0, 0.0, 1.0, 1.0]; 4];
     let zero = i32::from(C::zero::<S>());
 
     for (group, values) in values.chunks_exact(C::GROUP).enumerate() {
@@ -107,6 +123,9 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
         if const { S::SATURATES_PAIRS && C::SIGNED } {
             // This costs a third of a bit on even values, and next to nothing beside an outlier, which stays exact.
             limit = f32::max(63.0, (limit * (largest / s.greatest(largest_pair))).floor().min(limit));
+        }
+        if const { S::NARROW_SUMS && C::GROUP / 2 * 127 * C::ZERO as usize > i16::MAX as usize } {
+            limit = narrow_limit::<S, C>(s, values, largest);
         }
         let (factor, scale) = step(largest, limit, s.sum(probe));
 

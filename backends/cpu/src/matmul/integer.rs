@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::activations::{self, CHUNK, Codes, Group};
-use super::formats::Format;
+use super::formats::{Format, Indices};
 use super::panel::{self, Block};
 use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, Tile, load_tile, prefetch_past, store_tile, stream_tile};
 use crate::memory::Scratch;
@@ -20,11 +20,12 @@ pub(super) struct Unpacked<'a> {
     pub(super) codes: &'a mut [[[u8; 64]; PANELS]; CHUNK / 4],
     pub(super) scales: &'a mut [Sums; GROUPS],
     pub(super) mins: &'a mut [Sums; GROUPS],
+    indices: &'a mut Indices,
 }
 
 impl<'a> Unpacked<'a> {
     fn new(mut scratch: Scratch<'a>) -> Self {
-        Self { codes: scratch.take(), scales: scratch.take(), mins: scratch.take() }
+        Self { codes: scratch.take(), scales: scratch.take(), mins: scratch.take(), indices: scratch.take() }
     }
 
     fn decode<S: Simd, C: Codes>(&self, row: usize, values: &mut [f32]) {
@@ -40,7 +41,9 @@ impl<'a> Unpacked<'a> {
 }
 
 impl<S: Simd, F: Format> Integer<S, F> {
-    const STREAMS: bool = S::IS_NATIVE && F::STREAMS;
+    /// The most tokens that unpack in registers.
+    const STREAMED_TOKENS: usize = if F::STREAMS_TILES { S::STREAMED_TOKENS } else { 1 };
+    const STREAM_TILE: usize = if F::STREAMS_TILES { stream_tile::<S>() } else { 1 };
     const PANEL_BYTES: usize = LANES * F::DTYPE.block_bytes();
     const BLOCK_BYTES: usize = PANELS * Self::PANEL_BYTES;
     const BLOCKS: usize = CHUNK / F::DTYPE.block_len();
@@ -54,14 +57,28 @@ impl<S: Simd, F: Format> Integer<S, F> {
 
     /// A quad's codes as the dot products take them.
     #[inline(always)]
-    fn quad(block: Block<'_, S>, quad: usize) -> S::I {
-        let offset = if F::Codes::SIGNED { S::SIGNED_OFFSET } else { 0 };
-        block.s.add_8(F::quad(block, quad), block.s.splat_8(offset))
+    fn offset(s: S, codes: S::I) -> S::I {
+        if const { F::Codes::SIGNED } { s.add_8(codes, s.splat_8(S::SIGNED_OFFSET)) } else { codes }
+    }
+
+    #[inline(always)]
+    fn fill_indices(block: Block<'_, S>, indices: &mut Indices) {
+        for eight in 0..F::INDICES / 8 {
+            unroll!(if S::IS_NATIVE && F::INDICES > 0, index < 8 => {
+                indices.as_mut_slice()[8 * eight + index] = block.s.to_bytes(F::index(block, 8 * eight + index))
+            });
+        }
     }
 
     /// Adds the products of one panel's block, the `index`th of its chunk, straight from the packed form.
     #[inline(always)]
-    fn add_block<const TOKENS: usize>(block: Block<'_, S>, records: &[u8], index: usize, tile: &mut Tile<S, TOKENS>) {
+    fn add_block<const TOKENS: usize>(
+        block: Block<'_, S>,
+        indices: &Indices,
+        records: &[u8],
+        index: usize,
+        tile: &mut Tile<S, TOKENS>,
+    ) {
         let s = block.s;
         let record = |token: usize| &records[token * F::Codes::RECORD_BYTES..][..F::Codes::RECORD_BYTES];
         for inner in 0..Self::GROUPS {
@@ -74,17 +91,23 @@ impl<S: Simd, F: Format> Integer<S, F> {
             for (token, dots) in dots.iter_mut().enumerate() {
                 *dots = s.splat_32(Group::read(record(token), outer).start);
             }
-            unroll!(quad < Self::QUADS => {
-                let codes = Self::quad(block, inner * Self::QUADS + quad);
-                for (token, dots) in dots.iter_mut().enumerate() {
-                    let bytes = &record(token)[outer * F::Codes::GROUP..][..F::Codes::GROUP];
-                    *dots = s.in_order(if const { S::HAS_SDOT } {
-                        s.dot_quad(*dots, codes, at(bytes, quad / 4 * 16), quad % 4)
-                    } else {
-                        dot::<S, F::Codes>(s, *dots, codes, at(bytes, 4 * quad))
-                    });
-                }
-            });
+            F::unpack(
+                block,
+                indices,
+                inner,
+                #[inline(always)]
+                |quad, codes| {
+                    let codes = Self::offset(s, codes);
+                    for (token, dots) in dots.iter_mut().enumerate() {
+                        let bytes = &record(token)[outer * F::Codes::GROUP..][..F::Codes::GROUP];
+                        *dots = s.in_order(if const { S::HAS_SDOT } {
+                            s.dot_quad(*dots, codes, at(bytes, quad / 4 * 16), quad % 4)
+                        } else {
+                            dot::<S, F::Codes>(s, *dots, codes, at(bytes, 4 * quad))
+                        });
+                    }
+                },
+            );
             let (scale, min) = (F::scale(block, inner), F::min(block, inner));
             for (token, ([sum, ..], dots)) in tile.iter_mut().zip(dots).enumerate() {
                 *sum = add_group::<S, F::Codes>(s, *sum, dots, scale, min, Group::read(record(token), outer));
@@ -98,16 +121,23 @@ impl<S: Simd, F: Format> Integer<S, F> {
             for (index, blocks) in chunk.chunks_exact(Self::BLOCK_BYTES).take(Self::BLOCKS).enumerate() {
                 for panel in 0..PANELS {
                     let block = self.block(blocks, panel);
+                    Self::fill_indices(block, into.indices);
                     for inner in 0..Self::GROUPS {
                         let outer = index * Self::GROUPS + inner;
                         into.scales[outer][panel] = s.to_array(F::scale(block, inner));
                         if const { F::Codes::HAS_MIN } {
                             into.mins[outer][panel] = s.to_array(F::min(block, inner));
                         }
-                        unroll!(if Self::STREAMS, quad < Self::QUADS => {
-                            let codes = Self::quad(block, inner * Self::QUADS + quad);
-                            into.codes[outer * Self::QUADS + quad][panel] = s.to_bytes(codes);
-                        });
+                        let quads = &mut into.codes[outer * Self::QUADS..][..Self::QUADS];
+                        F::unpack(
+                            block,
+                            into.indices,
+                            inner,
+                            #[inline(always)]
+                            |quad, codes| {
+                                quads[quad][panel] = s.to_bytes(Self::offset(s, codes));
+                            },
+                        );
                     }
                 }
             }
@@ -115,17 +145,20 @@ impl<S: Simd, F: Format> Integer<S, F> {
     }
 
     /// Multiplies by a few tokens straight from the packed form.
-    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums]) {
+    fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
         let s = self.0;
+        let indices: &mut Indices = scratch.take();
         kernel!(s, {
             for (index, blocks) in strip.chunks_exact(Self::BLOCK_BYTES).enumerate() {
                 let records = records.chunk(index / Self::BLOCKS);
-                tiles!(token, TOKENS in sums.len(), stream_tile::<S>() => {
+                tiles!(token, TOKENS in sums.len(), Self::STREAM_TILE => {
                     let records = &records[token * F::Codes::RECORD_BYTES..][..TOKENS * F::Codes::RECORD_BYTES];
                     let sums = at_mut::<Sums, TOKENS>(sums, token);
                     for panel in 0..PANELS {
                         let mut tile = load_tile(s, sums, panel..panel + 1);
-                        Self::add_block(self.block(blocks, panel), records, index % Self::BLOCKS, &mut tile);
+                        let block = self.block(blocks, panel);
+                        Self::fill_indices(block, indices);
+                        Self::add_block(block, indices, records, index % Self::BLOCKS, &mut tile);
                         store_tile(s, &tile, sums, panel..panel + 1);
                     }
                 })
@@ -160,8 +193,8 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>) {
-        if const { Self::STREAMS } && sums.len() <= S::STREAMED_TOKENS {
-            return self.stream(strip, records, sums);
+        if const { S::IS_NATIVE } && sums.len() <= Self::STREAMED_TOKENS {
+            return self.stream(strip, records, sums, scratch);
         }
         let mut unpacked = Unpacked::new(scratch);
         for (index, chunk) in strip.chunks(Self::BLOCKS * Self::BLOCK_BYTES).enumerate() {

@@ -182,10 +182,10 @@ fn add_block<S: Simd>(s: S, indices: &impl Indices, scales: &Sums, record: &[u8;
     let mut pending = [low_bits; QUADS.ilog2() as usize + 1];
     unroll!(quad < QUADS => {
         let mut average = s.lookup(at(record, 16 * quad), indices.quad(s, quad));
-        low_bits = s.add_8(low_bits, average);
+        low_bits = s.in_order(s.add_8(low_bits, average));
         let level = quad.trailing_ones() as usize;
         for &sibling in &pending[..level] {
-            average = s.average_8(sibling, average);
+            average = s.in_order(s.average_8(sibling, average));
         }
         pending[level] = average
     });

@@ -8,7 +8,7 @@
 //!
 //! The common kernels have a path for a few tokens, which unpacks in registers, and a path for many, which unpacks a
 //! chunk of the strip once and then sweeps the tokens. Both do the same float operations in the same order, so they
-//! agree bit for bit.
+//! agree bit for bit. So does a [`PromptKernel`], which some matrices have for whole tiles of tokens.
 
 mod activations;
 #[cfg(target_arch = "aarch64")]
@@ -20,6 +20,8 @@ mod lookup;
 mod panel;
 #[cfg(target_arch = "x86_64")]
 mod permute;
+mod tables;
+pub(crate) mod two_bit;
 
 use std::ops::Range;
 
@@ -91,6 +93,39 @@ pub(crate) trait Kernel: Send + Sync {
     fn prepare(&self, values: &[f32], record: &mut [u8]);
     /// Adds the products of a strip and as many tokens as there are `sums`.
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>);
+}
+
+/// Another way to multiply a [`Kernel`]'s strips and records, which is faster for many tokens and gives the same bits.
+pub(crate) trait PromptKernel: Send + Sync {
+    /// What the option `prompt_kernel` calls it.
+    fn name(&self) -> &'static str;
+    /// Whether it is known to be faster on every processor that can run it. If not, it is timed.
+    fn always_wins(&self) -> bool;
+    /// The most tokens in a task. Fewer take as long.
+    fn tile_tokens(&self) -> usize;
+    /// The fewest tokens for which a task is worth its time.
+    fn fewest_tokens(&self) -> usize;
+    /// The scratch that a task of this many strips takes.
+    fn scratch_bytes(&self, strips: usize) -> usize;
+    fn multiply(&self, task: PromptTask<'_>, scratch: Scratch<'_>);
+}
+
+/// Neighbouring strips, and a tile of tokens to multiply them by.
+pub(crate) struct PromptTask<'a> {
+    pub(crate) strips: &'a [u8],
+    pub(crate) strip_bytes: usize,
+    pub(crate) records: Records<'a>,
+    pub(crate) tokens: usize,
+    /// Takes a strip's index in the task, and each token's results for it.
+    pub(crate) store: &'a dyn Fn(usize, &[Sums]),
+}
+
+pub(crate) fn prompt_kernels<S: Simd>(s: S, dtype: DType, is_ternary: bool) -> Vec<Box<dyn PromptKernel>> {
+    let mut kernels = Vec::new();
+    if is_ternary {
+        kernels.extend(formats::tables_kernel(s, dtype));
+    }
+    kernels
 }
 
 pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {

@@ -21,6 +21,12 @@ impl<S: Simd> Block<'_, S> {
         self.s.load_bytes(at(self.bytes, LANES * offset))
     }
 
+    /// The entry of a table of 256 that the byte at `offset` chooses, among the words that start at `base`.
+    #[inline(always)]
+    pub(super) fn gather(self, table: &[[u8; 4]; 256], base: usize, offset: usize) -> S::I {
+        self.s.gather(table, at(self.bytes, LANES * (base + offset / 4 * 4)), offset % 4)
+    }
+
     /// `bits` bits, from bit `shift` on, of each of a word's bytes.
     #[inline(always)]
     pub(super) fn codes(self, offset: usize, shift: usize, bits: usize) -> S::I {
@@ -81,7 +87,7 @@ pub(super) fn pack_block<F: Format>(rows: &[&[u8]; LANES], start: usize, packed:
         let block = &row[start..start + size];
         for word in 0..words.len() / 4 {
             let offset = words.start + 4 * word;
-            *at_mut::<u8, 4>(packed, LANES * offset + 4 * lane) = *at(block, offset);
+            *at_mut::<u8, 4>(packed, LANES * offset + 4 * lane) = F::word(block, offset);
         }
         if words.start == 1 {
             packed[lane] = block[0];

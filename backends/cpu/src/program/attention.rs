@@ -6,7 +6,7 @@ use tensor_ir::{Error, Graph, Op, PAGE_TOKENS, Result, Value, op};
 
 use super::{Context, Stage, check_ids};
 use crate::ops::attention::{self, AttentionTask, Query, TASK_QUERIES};
-use crate::ops::cache::Layout;
+use crate::ops::cache::{Layout, Side};
 use crate::pool::Pool;
 
 pub(super) struct AttentionStage {
@@ -23,7 +23,8 @@ impl AttentionStage {
     pub(super) fn new(graph: &Graph, result: Value) -> Self {
         let node = graph.node(result);
         let Op::Attention(op) = node.op else { unreachable!("the schedule matched the op") };
-        let layouts = [1, 2].map(|pool| Layout::new(graph.ty(node.operands[pool]), op.kv_heads));
+        let layouts = [(Side::Keys, 1), (Side::Values, 2)]
+            .map(|(side, pool)| Layout::new(side, graph.ty(node.operands[pool]), op.kv_heads));
         Self { op, result, operands: node.operands.clone(), layouts, runs: Vec::with_capacity(node.ty.rows.bound()) }
     }
 
@@ -92,6 +93,6 @@ impl Stage for AttentionStage {
     }
 
     fn scratch_bytes(&self) -> usize {
-        attention::scratch_bytes(self.layouts[0].head_dim, self.layouts[1].head_dim)
+        attention::scratch_bytes(self.layouts[0], self.layouts[1])
     }
 }

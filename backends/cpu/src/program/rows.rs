@@ -7,12 +7,14 @@ use tensor_ir::{Error, Graph, Node, Op, PAGE_TOKENS, Result, Value};
 use super::matmul::Preparation;
 use super::{Context, Stage, check_ids};
 use crate::memory::Scratch;
-use crate::ops::cache::{self, Layout};
+use crate::ops::cache::{Encoded, Layout, Side};
 use crate::ops::rows::RowTask;
 use crate::pool::Pool;
 
 /// The most rows in a task. Neighbouring tokens share the cache lines of stored keys.
 const TASK_ROWS: usize = 8;
+/// The order of the operands of [`Op::StoreKv`].
+const SIDES: [Side; 2] = [Side::Keys, Side::Values];
 
 pub(super) struct RowStage {
     nodes: Vec<(Value, Node)>,
@@ -35,9 +37,15 @@ pub(super) fn whole_operand(op: &Op) -> Option<usize> {
 impl RowStage {
     pub(super) fn new(graph: &Graph, nodes: &[Value], preparation: Option<Preparation>) -> Self {
         let nodes: Vec<(Value, Node)> = nodes.iter().map(|&value| (value, graph.node(value).clone())).collect();
-        let stores = nodes.iter().filter(|(_, node)| matches!(node.op, Op::StoreKv(_)));
-        let stored_row = stores.flat_map(|(_, node)| &node.operands[2..4]).map(|&row| graph.ty(row).row_bytes());
-        let scratch_bytes = stored_row.max().unwrap_or(0);
+        let mut scratch_bytes = 0;
+        for (_, node) in &nodes {
+            if let Op::StoreKv(op) = node.op {
+                for (side, &pool) in SIDES.into_iter().zip(&node.operands) {
+                    let layout = Layout::new(side, graph.ty(pool), op.kv_heads);
+                    scratch_bytes = scratch_bytes.max(Encoded::scratch_bytes(layout));
+                }
+            }
+        }
         let slots = Vec::with_capacity(if scratch_bytes > 0 { nodes[0].1.ty.rows.bound() } else { 0 });
         Self { nodes, preparation, scratch_bytes, slots }
     }
@@ -150,17 +158,17 @@ unsafe fn store(context: Context<'_>, heads: usize, operands: &[Value], row: usi
         )
     };
     let is_broken = entries.iter().any(|entry| entry.iter().fold(false, |seen, value| seen | value.is_nan()));
-    for ((&pool, entry), is_key) in operands.iter().zip(entries).zip([true, false]) {
+    for ((&pool, entry), side) in operands.iter().zip(entries).zip(SIDES) {
         let pool = values.held(pool);
-        let (layout, state) = (Layout::new(pool.ty, heads), pool.state());
-        let encoded = scratch.take_slice(layout.encoded_bytes());
+        let (layout, state) = (Layout::new(side, pool.ty, heads), pool.state());
+        let mut encoded = Encoded::new(layout, scratch.lend());
         for (head, entry) in entry.chunks_exact(layout.head_dim).enumerate() {
-            context.level.to_cache(layout.dtype, entry, encoded);
-            if is_key && is_broken {
-                cache::spoil(encoded);
+            context.level.to_cache(layout, entry, &mut encoded);
+            if side == Side::Keys && is_broken {
+                encoded.spoil();
             }
             let start = layout.head_start(slot / PAGE_TOKENS, head);
-            layout.scatter(is_key, slot % PAGE_TOKENS, encoded, |offset, bytes| {
+            encoded.scatter(layout, slot % PAGE_TOKENS, |offset, bytes| {
                 // SAFETY: these bytes belong to this slot alone.
                 unsafe { state.part_mut(start + offset, bytes.len()) }.copy_from_slice(bytes);
             });

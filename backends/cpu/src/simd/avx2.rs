@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, intrinsics};
+use super::{LANES, Simd, at, gather_one, intrinsics};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -37,6 +37,27 @@ fn pin(mut a: __m256i) -> __m256i {
     a
 }
 
+/// A 16-bit product holds a digit in its high byte, and what is left of the fraction in its low byte.
+#[target_feature(enable = "avx2")]
+#[inline]
+fn digit_8(fractions: __m256i, bases: &[u8]) -> __m256i {
+    let first = i16::from(bases[0]);
+    let mut even = _mm256_maddubs_epi16(fractions, _mm256_set1_epi16(first));
+    let mut odd = _mm256_maddubs_epi16(fractions, _mm256_set1_epi16(first << 8));
+    for &base in &bases[1..] {
+        even = _mm256_maddubs_epi16(even, _mm256_set1_epi16(base.into()));
+        odd = _mm256_maddubs_epi16(odd, _mm256_set1_epi16(base.into()));
+    }
+    _mm256_blendv_epi8(_mm256_srli_epi16::<8>(even), odd, _mm256_set1_epi16(-256))
+}
+
+#[inline(always)]
+fn gather(table: &[[u8; 4]], words: &[u8; 2 * LANES], byte: usize) -> __m256i {
+    let entry = |lane: usize| i32::from_le_bytes(gather_one(table, at(words, 4 * lane), byte));
+    // SAFETY: only a method of `Avx2` calls this.
+    unsafe { _mm256_setr_epi32(entry(0), entry(1), entry(2), entry(3), entry(4), entry(5), entry(6), entry(7)) }
+}
+
 /// Applies an intrinsic to both registers of each operand, with any further arguments the same for both.
 macro_rules! both {
     ($op:expr, $($operand:expr),* $(; $shared:expr)?) => {
@@ -62,18 +83,17 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const TILE_TOKENS: usize = if VNNI { 6 } else { 4 };
     const STREAMED_TOKENS: usize = 4;
     const TILE_QUERIES: usize = 6;
-    const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !VNNI;
     const SIGNED_OFFSET: u8 = 128;
     const SATURATES_PAIRS: bool = !VNNI;
     const PREFERS_LOOKUP: bool = true;
+    const PREFERS_TABLES: bool = !VNNI;
 
     intrinsics! {
         fn splat(value: f32) -> Self::F { [_mm256_set1_ps(value); 2] }
         fn load(values: &[f32; LANES]) -> Self::F { both!(_mm256_loadu_ps, [values.as_ptr(), values[8..].as_ptr()]) }
         fn load_f16(bytes: &[u8; 2 * LANES]) -> Self::F { both!(_mm256_cvtph_ps, cast::<_, [__m128i; 2]>(*bytes)) }
         fn to_array(a: Self::F) -> [f32; LANES] { cast(a) }
-        fn to_f16(a: Self::F) -> [[u8; 2]; LANES] { cast(both!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, a)) }
         fn add(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_add_ps, a, b) }
         fn sub(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_sub_ps, a, b) }
         fn mul(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_mul_ps, a, b) }
@@ -110,17 +130,40 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn shr(a: Self::I, bits: usize) -> Self::I { both!(_mm256_srl_epi32, a; _mm_cvtsi32_si128(bits as i32)) }
         fn sar(a: Self::I, bits: usize) -> Self::I { both!(_mm256_sra_epi32, a; _mm_cvtsi32_si128(bits as i32)) }
         fn add_8(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_add_epi8, a, b) }
+        fn add_16(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_add_epi16, a, b) }
         fn sub_16(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_sub_epi16, a, b) }
         fn add_32(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_add_epi32, a, b) }
         fn average_8(a: Self::I, b: Self::I) -> Self::I { both!(_mm256_avg_epu8, a, b) }
         fn lookup(table: &[u8; 16], indices: Self::I) -> Self::I {
             both!(_mm256_shuffle_epi8, [_mm256_broadcastsi128_si256(cast(*table)); 2], indices)
         }
-        fn gather(table: &[[u8; 4]], indices: Self::I) -> Self::I {
-            let last = table.len().checked_sub(1).expect("a table has entries") as i32 & i32::MAX;
-            both!(_mm256_i32gather_epi32::<4>, [table.as_ptr().cast(); 2], both!(_mm256_and_si256, indices; _mm256_set1_epi32(last)))
+        fn digit_8(fractions: Self::I, bases: &[u8]) -> Self::I { both!(digit_8, fractions; bases) }
+        fn scale_i8(bytes: &[u8; 2 * LANES], factors: Self::I) -> Self::I {
+            both!(_mm256_mullo_epi16, both!(_mm256_cvtepi8_epi16, cast::<_, [__m128i; 2]>(*bytes)), factors)
+        }
+        fn transpose_4(rows: [Self::F; 4]) -> [Self::F; 4] {
+            let [a, b, c, d] = rows;
+            let low = [both!(_mm256_unpacklo_ps, a, c), both!(_mm256_unpacklo_ps, b, d)];
+            let high = [both!(_mm256_unpackhi_ps, a, c), both!(_mm256_unpackhi_ps, b, d)];
+            [
+                both!(_mm256_unpacklo_ps, low[0], low[1]),
+                both!(_mm256_unpackhi_ps, low[0], low[1]),
+                both!(_mm256_unpacklo_ps, high[0], high[1]),
+                both!(_mm256_unpackhi_ps, high[0], high[1]),
+            ]
+        }
+        // The gather instruction is microcoded on AMD's processors, and on Intel's that are patched against Downfall.
+        fn gather(table: &[[u8; 4]], words: &[u8; 4 * LANES], byte: usize) -> Self::I {
+            both!(gather, [table; 2], [at(words, 0), at(words, 2 * LANES)]; byte)
         }
 
+        fn dot_16(sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {
+            let factors = _mm256_set1_epi32(i32::from_le_bytes(*factors));
+            if VNNI {
+                return both!(_mm256_dpwssd_avx_epi32, sums, pairs; factors);
+            }
+            both!(_mm256_add_epi32, sums, both!(_mm256_madd_epi16, pairs; factors))
+        }
         fn in_order(a: Self::I) -> Self::I { both!(pin, a) }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             let activations = _mm256_set1_epi32(i32::from_le_bytes(*activations));

@@ -108,7 +108,6 @@ impl Simd for Avx512 {
     const TILE_TOKENS: usize = 4;
     const STREAMED_TOKENS: usize = 8;
     const TILE_QUERIES: usize = 8;
-    const WIDE_QUERIES: usize = 8;
     const SIGNED_OFFSET: u8 = 128;
     const PREFERS_LOOKUP: bool = true;
 
@@ -117,7 +116,6 @@ impl Simd for Avx512 {
         fn load(values: &[f32; LANES]) -> Self::F { _mm512_loadu_ps(values.as_ptr()) }
         fn load_f16(bytes: &[u8; 2 * LANES]) -> Self::F { _mm512_cvtph_ps(cast(*bytes)) }
         fn to_array(a: Self::F) -> [f32; LANES] { cast(a) }
-        fn to_f16(a: Self::F) -> [[u8; 2]; LANES] { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)) }
         fn add(a: Self::F, b: Self::F) -> Self::F { _mm512_add_ps(a, b) }
         fn sub(a: Self::F, b: Self::F) -> Self::F { _mm512_sub_ps(a, b) }
         fn mul(a: Self::F, b: Self::F) -> Self::F { _mm512_mul_ps(a, b) }
@@ -145,18 +143,48 @@ impl Simd for Avx512 {
         fn shr(a: Self::I, bits: usize) -> Self::I { _mm512_srl_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
         fn sar(a: Self::I, bits: usize) -> Self::I { _mm512_sra_epi32(a, _mm_cvtsi32_si128(bits as i32)) }
         fn add_8(a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi8(a, b) }
+        fn add_16(a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi16(a, b) }
         fn sub_16(a: Self::I, b: Self::I) -> Self::I { _mm512_sub_epi16(a, b) }
         fn add_32(a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi32(a, b) }
         fn average_8(a: Self::I, b: Self::I) -> Self::I { _mm512_avg_epu8(a, b) }
         fn lookup(table: &[u8; 16], indices: Self::I) -> Self::I {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), indices)
         }
-        fn gather(table: &[[u8; 4]], indices: Self::I) -> Self::I {
+        fn digit_8(fractions: Self::I, bases: &[u8]) -> Self::I {
+            // A 16-bit product holds a digit in its high byte, and what is left of the fraction in its low byte.
+            let first = i16::from(bases[0]);
+            let mut even = _mm512_maddubs_epi16(fractions, _mm512_set1_epi16(first));
+            let mut odd = _mm512_maddubs_epi16(fractions, _mm512_set1_epi16(first << 8));
+            for &base in &bases[1..] {
+                even = _mm512_maddubs_epi16(even, _mm512_set1_epi16(base.into()));
+                odd = _mm512_maddubs_epi16(odd, _mm512_set1_epi16(base.into()));
+            }
+            _mm512_mask_blend_epi8(0xaaaa_aaaa_aaaa_aaaa, _mm512_srli_epi16::<8>(even), odd)
+        }
+        fn scale_i8(bytes: &[u8; 2 * LANES], factors: Self::I) -> Self::I {
+            _mm512_mullo_epi16(_mm512_cvtepi8_epi16(cast(*bytes)), factors)
+        }
+        fn transpose_4(rows: [Self::F; 4]) -> [Self::F; 4] {
+            let [a, b, c, d] = rows;
+            let low = [_mm512_unpacklo_ps(a, c), _mm512_unpacklo_ps(b, d)];
+            let high = [_mm512_unpackhi_ps(a, c), _mm512_unpackhi_ps(b, d)];
+            [
+                _mm512_unpacklo_ps(low[0], low[1]),
+                _mm512_unpackhi_ps(low[0], low[1]),
+                _mm512_unpacklo_ps(high[0], high[1]),
+                _mm512_unpackhi_ps(high[0], high[1]),
+            ]
+        }
+        fn gather(table: &[[u8; 4]], words: &[u8; 4 * LANES], byte: usize) -> Self::I {
+            let indices = _mm512_srl_epi32(cast(*words), _mm_cvtsi32_si128(8 * byte as i32));
             let last = table.len().checked_sub(1).expect("a table has entries") as i32 & i32::MAX;
             gather_words(table.as_ptr(), _mm512_and_si512(indices, _mm512_set1_epi32(last)))
         }
 
         fn in_order(a: Self::I) -> Self::I { pin(a) }
+        fn dot_16(sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {
+            _mm512_dpwssd_epi32(sums, pairs, _mm512_set1_epi32(i32::from_le_bytes(*factors)))
+        }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             _mm512_dpbusd_epi32(sums, codes, _mm512_set1_epi32(i32::from_le_bytes(*activations)))
         }

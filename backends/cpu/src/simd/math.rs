@@ -13,7 +13,7 @@ fn polynomial<S: Simd, const N: usize>(s: S, x: S::F, highest_first: [f32; N]) -
     sum
 }
 
-/// `eˣ`. It is exactly zero from -88 down, which masked attention relies on, and it stays finite.
+/// `eˣ`. It is exactly zero from -88 down, and it stays finite.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     // ln 2 in two parts, the first so short that its multiples are exact.
@@ -24,7 +24,32 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     let n = s.to_float(exponent);
     let rest = s.mul_add(n, s.splat(-LN_2_LOW), s.mul_add(n, s.splat(-LN_2_HIGH), x));
     let series = polynomial(s, rest, [1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
-    s.mul(series, s.with_bits(s.shl(s.add_32(exponent, s.splat_32(127)), 23)))
+    s.mul(series, powers_of_two(s, exponent))
+}
+
+/// `2ˣ` for `x` up to 127, to within 4·10⁻⁶ of the result. It is exact at zero, and exactly zero from -127 down. Masked
+/// attention relies on both.
+#[inline(always)]
+pub(crate) fn exp2<S: Simd>(s: S, x: S::F) -> S::F {
+    // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+    const SHIFT: f32 = ((3 << 22) + 127) as f32;
+    let x = s.max(s.splat(-127.0), x);
+    let shifted = s.add(x, s.splat(SHIFT));
+    let rest = s.sub(x, s.sub(shifted, s.splat(SHIFT)));
+    let series = polynomial(s, rest, [0.009582854, 0.055906426, 0.24024099, 0.6931242, 1.0]);
+    s.mul(series, s.with_bits(s.shl(s.to_bits(shifted), 23)))
+}
+
+/// For exponents from -126 to 127.
+#[inline(always)]
+pub(crate) fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((exponent + 127) as u32) << 23)
+}
+
+/// [`power_of_two`] for each lane. It is zero for -127.
+#[inline(always)]
+pub(crate) fn powers_of_two<S: Simd>(s: S, exponents: S::I) -> S::F {
+    s.with_bits(s.shl(s.add_32(exponents, s.splat_32(127)), 23))
 }
 
 /// `x·sigmoid(y)`.

@@ -36,8 +36,6 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const STREAMED_TOKENS: usize = 1;
     /// The queries in attention's register tile.
     const TILE_QUERIES: usize;
-    /// The most queries for which that tile is two vectors wide rather than one.
-    const WIDE_QUERIES: usize;
     /// Whether [`Simd::dot`] keeps two 16-bit sums in each lane rather than one of 32 bits.
     const NARROW_SUMS: bool = false;
     /// What is added to signed codes for [`Simd::dot_signed`], where the instruction takes unsigned ones.
@@ -46,6 +44,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     const SATURATES_PAIRS: bool = false;
     /// Whether table lookups beat dot products on 1-bit weights.
     const PREFERS_LOOKUP: bool;
+    /// Whether tables across tokens beat dot products on ternary weights on every processor. If not, a timing decides.
+    const PREFERS_TABLES: bool = false;
     /// Whether [`Simd::dot_quad`] is one instruction, and as good as [`Simd::dot`] for any codes.
     const HAS_SDOT: bool = false;
 
@@ -56,7 +56,6 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::F;
     fn load_f16(self, bytes: &[u8; 2 * LANES]) -> Self::F;
     fn to_array(self, a: Self::F) -> [f32; LANES];
-    fn to_f16(self, a: Self::F) -> [[u8; 2]; LANES];
     fn add(self, a: Self::F, b: Self::F) -> Self::F;
     fn sub(self, a: Self::F, b: Self::F) -> Self::F;
     fn mul(self, a: Self::F, b: Self::F) -> Self::F;
@@ -96,14 +95,22 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// Shifts 32-bit lanes, keeping their signs.
     fn sar(self, a: Self::I, bits: usize) -> Self::I;
     fn add_8(self, a: Self::I, b: Self::I) -> Self::I;
+    fn add_16(self, a: Self::I, b: Self::I) -> Self::I;
     fn sub_16(self, a: Self::I, b: Self::I) -> Self::I;
     fn add_32(self, a: Self::I, b: Self::I) -> Self::I;
     /// `(a + b + 1)/2` of unsigned bytes.
     fn average_8(self, a: Self::I, b: Self::I) -> Self::I;
     /// `table[index]` for each byte. The indices are below 16.
     fn lookup(self, table: &[u8; 16], indices: Self::I) -> Self::I;
+    /// Reads each byte as a fraction of 256, and takes a digit of each base from it in turn. Gives the last digit.
+    /// The bases are below 128.
+    fn digit_8(self, fractions: Self::I, bases: &[u8]) -> Self::I;
+    /// Sign-extends a byte to each 16-bit lane, and multiplies it by that lane of `factors`.
+    fn scale_i8(self, bytes: &[u8; 2 * LANES], factors: Self::I) -> Self::I;
 
-    /// Adds each lane's four products of a code, from 0 to 63, and an activation, from -127 to 127, to its sum.
+    /// Adds each lane's two products of signed 16-bit numbers to its 32-bit sum.
+    fn dot_16(self, sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I;
+    /// Adds each lane's four products of a code, from 0 to 127, and an activation, from -127 to 127, to its sum.
     /// With [`Simd::NARROW_SUMS`] the first two go to the lane's low half and the others to its high half, wrapping.
     fn dot(self, sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I;
     /// Gives `a` back, and has such values computed in the order in which they are written. Otherwise the compiler
@@ -144,14 +151,27 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.and(self.shr(a, shift), self.splat_8((1 << bits) - 1))
     }
 
-    /// `table[index]` for each 32-bit lane. Indices wrap around the table, whose length is a power of two.
+    /// Transposes the 4 × 4 matrices that each run of four lanes of the four vectors make.
     #[inline(always)]
-    fn gather(self, table: &[[u8; 4]], indices: Self::I) -> Self::I {
-        let mut words: [[u8; 4]; LANES] = bytemuck::cast(self.to_bytes(indices));
-        for word in &mut words {
-            *word = table[u32::from_le_bytes(*word) as usize & (table.len() - 1)];
+    fn transpose_4(self, rows: [Self::F; 4]) -> [Self::F; 4] {
+        let mut columns = [[0.0; LANES]; 4];
+        for (row, values) in rows.into_iter().enumerate() {
+            for (lane, value) in self.to_array(values).into_iter().enumerate() {
+                columns[lane % 4][lane / 4 * 4 + row] = value;
+            }
         }
-        self.load_bytes(&bytemuck::cast(words))
+        [self.load(&columns[0]), self.load(&columns[1]), self.load(&columns[2]), self.load(&columns[3])]
+    }
+
+    /// `table[index]` for each 32-bit word, where the index starts at byte `byte` of the word. Indices wrap around the
+    /// table, whose length is a power of two.
+    #[inline(always)]
+    fn gather(self, table: &[[u8; 4]], words: &[u8; 4 * LANES], byte: usize) -> Self::I {
+        let mut entries = [[0; 4]; LANES];
+        for (entry, word) in entries.iter_mut().zip(words.as_chunks().0) {
+            *entry = gather_one(table, word, byte);
+        }
+        self.load_bytes(&bytemuck::cast(entries))
     }
 
     #[inline(always)]
@@ -193,6 +213,13 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// One lane of [`Simd::gather`].
+#[inline(always)]
+fn gather_one(table: &[[u8; 4]], word: &[u8; 4], byte: usize) -> [u8; 4] {
+    let index = if table.len() == 256 { word[byte].into() } else { u32::from_le_bytes(*word) >> (8 * byte) };
+    table[index as usize & (table.len() - 1)]
+}
+
 /// Asks for the cache line at `address`, which needn't be valid.
 #[inline(always)]
 pub(crate) fn prefetch(address: *const u8) {
@@ -207,6 +234,35 @@ pub(crate) fn prefetch(address: *const u8) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// Like [`prefetch`], for a line that is needed too late to wait in the first-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_far(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1);
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Gives `word` back. Otherwise the compiler would load each byte of it apart.
+#[inline(always)]
+pub(crate) fn in_register(word: u32) -> u32 {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    let word = {
+        let mut wide = u64::from(word);
+        // SAFETY: there is no instruction.
+        unsafe { std::arch::asm!("/* {} */", inout(reg) wide, options(pure, nomem, nostack, preserves_flags)) };
+        wide as u32
+    };
+    word
 }
 
 /// Asks for cache lines that will be overwritten. Other cores have usually read them since they were last written.

@@ -96,6 +96,18 @@ fn add_pairs(sums: Option<[int16x8_t; 4]>, codes: [int8x16_t; 4], activations: &
     result
 }
 
+#[target_feature(enable = "neon")]
+#[inline]
+fn digit_8(mut fractions: uint8x16_t, bases: &[u8]) -> uint8x16_t {
+    let (&last, earlier) = bases.split_last().expect("a digit has a base");
+    for &base in earlier {
+        fractions = vmulq_u8(fractions, vdupq_n_u8(base));
+    }
+    let low = vmull_u8(vget_low_u8(fractions), vdup_n_u8(last));
+    let high = vmull_high_u8(fractions, vdupq_n_u8(last));
+    vuzp2q_u8(cast(low), cast(high))
+}
+
 impl<const DOT: bool> Simd for Neon<DOT> {
     type F = [float32x4_t; 4];
     type I = [int32x4_t; 4];
@@ -103,10 +115,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = if DOT { 3 } else { 2 };
     const TILE_QUERIES: usize = 6;
-    const WIDE_QUERIES: usize = 2;
     const NARROW_SUMS: bool = !DOT;
     // One token takes under half the instructions this way. Only batches with `smmla` would do better without.
     const PREFERS_LOOKUP: bool = true;
+    const PREFERS_TABLES: bool = !DOT;
     const HAS_SDOT: bool = DOT;
 
     intrinsics! {
@@ -118,9 +130,6 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             each!(vcvt_f32_f16, transmute::<[uint16x4_t; 4], [float16x4_t; 4]>(quarters))
         }
         fn to_array(a: Self::F) -> [f32; LANES] { cast(a) }
-        fn to_f16(a: Self::F) -> [[u8; 2]; LANES] {
-            transmute::<[float16x4_t; 4], [[u8; 2]; LANES]>(each!(vcvt_f16_f32, a))
-        }
         fn add(a: Self::F, b: Self::F) -> Self::F { each!(vaddq_f32, a, b) }
         fn sub(a: Self::F, b: Self::F) -> Self::F { each!(vsubq_f32, a, b) }
         fn mul(a: Self::F, b: Self::F) -> Self::F { each!(vmulq_f32, a, b) }
@@ -166,13 +175,31 @@ impl<const DOT: bool> Simd for Neon<DOT> {
             cast(each!(vandq_u8, shifted; vdupq_n_u8((1 << bits) - 1)))
         }
         fn add_8(a: Self::I, b: Self::I) -> Self::I { each_as!(uint8x16_t, vaddq_u8, a, b) }
+        fn add_16(a: Self::I, b: Self::I) -> Self::I { each_as!(uint16x8_t, vaddq_u16, a, b) }
         fn sub_16(a: Self::I, b: Self::I) -> Self::I { each_as!(uint16x8_t, vsubq_u16, a, b) }
         fn add_32(a: Self::I, b: Self::I) -> Self::I { each!(vaddq_s32, a, b) }
         fn average_8(a: Self::I, b: Self::I) -> Self::I { each_as!(uint8x16_t, vrhaddq_u8, a, b) }
         fn lookup(table: &[u8; 16], indices: Self::I) -> Self::I {
             each_as!(uint8x16_t, vqtbl1q_u8, [vld1q_u8(table.as_ptr()); 4], indices)
         }
+        fn digit_8(fractions: Self::I, bases: &[u8]) -> Self::I { each_as!(uint8x16_t, digit_8, fractions; bases) }
+        fn scale_i8(bytes: &[u8; 2 * LANES], factors: Self::I) -> Self::I {
+            let widened = each!(vmovl_s8, cast::<_, [int8x8_t; 4]>(*bytes));
+            each_as!(int16x8_t, vmulq_s16, widened, factors)
+        }
 
+        fn dot_16(sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {
+            let [even_factor, odd_factor]: [i16; 2] = cast(*factors);
+            let pairs: [int16x8_t; 4] = cast(pairs);
+            let mut sums = sums;
+            for ([low, high], &[first, second]) in sums.as_chunks_mut().0.iter_mut().zip(pairs.as_chunks().0) {
+                let even = vuzp1q_s16(first, second);
+                let odd = vuzp2q_s16(first, second);
+                *low = vmlal_n_s16(vmlal_n_s16(*low, vget_low_s16(even), even_factor), vget_low_s16(odd), odd_factor);
+                *high = vmlal_high_n_s16(vmlal_high_n_s16(*high, even, even_factor), odd, odd_factor);
+            }
+            sums
+        }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             if const { DOT } {
                 sdot::by_element(sums, codes, vdupq_n_s32(i32::from_le_bytes(*activations)), 0)

@@ -60,8 +60,8 @@ impl Simd for Portable {
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = 2;
     const TILE_QUERIES: usize = 2;
-    const WIDE_QUERIES: usize = 0;
     const PREFERS_LOOKUP: bool = false;
+    const PREFERS_TABLES: bool = true;
 
     #[inline(never)]
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -79,6 +79,7 @@ impl Simd for Portable {
         or: I = |a, b| a | b;
         xor: I = |a, b| a ^ b;
         add_8: I = |a, b| ((a & !BYTE_TOPS) + (b & !BYTE_TOPS)) ^ ((a ^ b) & BYTE_TOPS);
+        add_16: I = |a, b| ((a & !HALF_TOPS) + (b & !HALF_TOPS)) ^ ((a ^ b) & HALF_TOPS);
         sub_16: I = |a, b| ((a | HALF_TOPS) - (b & !HALF_TOPS)) ^ ((a ^ !b) & HALF_TOPS);
         add_32: I = |a, b| a.wrapping_add(b);
         average_8: I = |a, b| (a | b) - ((a ^ b) >> 1 & !BYTE_TOPS);
@@ -103,11 +104,6 @@ impl Simd for Portable {
     #[inline]
     fn to_array(self, a: Self::F) -> [f32; LANES] {
         a
-    }
-
-    #[inline]
-    fn to_f16(self, a: Self::F) -> [[u8; 2]; LANES] {
-        lanes!(|i| half::f16::from_f32(a[i]).to_le_bytes())
     }
 
     /// Not fused, because a processor without that instruction would make a library call of it.
@@ -200,6 +196,33 @@ impl Simd for Portable {
             *byte = table[usize::from(*byte & 15)];
         }
         bytemuck::cast(bytes)
+    }
+
+    #[inline]
+    fn digit_8(self, fractions: Self::I, bases: &[u8]) -> Self::I {
+        const LOW_BYTES: u32 = 0x00ff_00ff;
+        let mut even = fractions;
+        let mut odd = self.shr(fractions, 8);
+        for &base in bases {
+            even = lanes!(|i| (even[i] & LOW_BYTES) * u32::from(base));
+            odd = lanes!(|i| (odd[i] & LOW_BYTES) * u32::from(base));
+        }
+        lanes!(|i| even[i] >> 8 & LOW_BYTES | odd[i] & !LOW_BYTES)
+    }
+
+    #[inline]
+    fn scale_i8(self, bytes: &[u8; 2 * LANES], factors: Self::I) -> Self::I {
+        let product = |byte: u8, factor: u32| (byte as i8 as u32).wrapping_mul(factor) & 0xffff;
+        lanes!(|i| product(bytes[2 * i], factors[i]) | product(bytes[2 * i + 1], factors[i] >> 16) << 16)
+    }
+
+    #[inline]
+    fn dot_16(self, sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {
+        let factors = u32::from_le_bytes(*factors);
+        let product = |a: u32, b: u32| (i32::from(a as i16) * i32::from(b as i16)) as u32;
+        lanes!(|i| sums[i]
+            .wrapping_add(product(pairs[i], factors))
+            .wrapping_add(product(pairs[i] >> 16, factors >> 16)))
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use tensor_ir::{DType, Op, Result, Value};
 use super::Suite;
 use crate::random::Random;
 use crate::script::{MAX_TOKENS, Script};
+use crate::weights;
 
 pub(super) fn weight_types() -> impl Iterator<Item = DType> {
     DType::ALL.iter().copied().filter(|&dtype| dtype != DType::I32)
@@ -41,6 +42,9 @@ pub(super) fn add(suite: &mut Suite<'_>) {
         suite.case(format!("gather/{dtype}/table"), |script| gather(script, dtype, false));
         suite.case(format!("gather/{dtype}/matrix"), |script| gather(script, dtype, true));
     }
+    for dtype in [DType::Q2_0, DType::PQ2_0, DType::PTQ1_0, DType::TQ1_0, DType::TQ2_0] {
+        suite.case(format!("matmul/{dtype}/trained-ternary"), |script| trained_ternary(script, dtype));
+    }
     suite.case("matmul/Q6_K/subnormal", subnormal_scales);
     use DType::*;
     for types in [&[Q1_0, Q1_0, Q1_0][..], &[Q1_0, Q2_0, PQ2_0, Q4_0, Q8_0, F16, BF16, F32], &[Q4_K, Q6_K, Q8_0, Q4_K]]
@@ -59,6 +63,23 @@ fn product(
     let operands = [script.input(DType::F32, cols, row)?, script.weight(dtype, rows, cols)?];
     script.check(Op::MatMul, &operands)?;
     script.run_each(token_counts);
+    Ok(())
+}
+
+/// A backend may notice weights that were trained ternary, and take other kernels for enough rows and tokens.
+fn trained_ternary(script: &mut Script, dtype: DType) -> Result<()> {
+    let (rows, cols) = (261, 384_usize.next_multiple_of(dtype.block_len()));
+    let bytes = weights::ternary(&mut script.random, dtype, rows, cols)?;
+    let weight = script.weight_of(dtype, rows, cols, &bytes)?;
+    let mut kinds = (0..8).cycle();
+    let input = script.input(DType::F32, cols, move |random| match kinds.next() {
+        Some(kind @ 0..6) => extreme_row(random, cols, kind),
+        _ => random.floats(cols, -1.0, 1.0),
+    })?;
+    script.check(Op::MatMul, &[input, weight])?;
+    let ids = script.ids(1, rows)?;
+    script.check(Op::Gather, &[weight, ids])?;
+    script.run_each(&[1, 3, 37, 59]);
     Ok(())
 }
 

@@ -1,86 +1,128 @@
 //! The IQ1, IQ2 and IQ3 formats, whose codes index a grid of short runs of values.
+//!
+//! Looking up 16 rows' entries is the costly part, so an entry is made as small as one lane: a *run* of eight weights,
+//! a nibble each. Byte `p` has weight `p` in its low nibble and weight `4 + p` in its high one. A nibble's upper three
+//! bits choose one of the grid's levels, and its lowest bit is left for the sign. Packing moves the signs of four runs
+//! to where one shift puts them in those bits. A byte shuffle then turns nibbles into codes.
+
+use std::ops::Range;
 
 use brisq_quant::tables::{IQ1_GRID, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
-use bytemuck::cast_slice;
 use tensor_ir::DType;
 
-use super::{Block, Simd, join, times, weight_format};
-use crate::matmul::activations::{Signed, Small};
+use super::{Block, Format, Indices, Simd, join, times};
+use crate::matmul::activations::Small;
+use crate::simd::{at, unroll};
 
-weight_format! {
-    Iq1S: DType::IQ1_S, words 2..50, Small<32, 9>;
-    quad(block, s, quad) => {
-        let (run, group) = (quad / 2, quad / 8);
-        let index = join(s, block.field(34, 2 * group, run % 4 * 3, 3), 8, block.field(2, run, 0, 8));
-        eighths(s, index, quad, block.field(34, 2 * group, 15, 1))
-    };
-    scale(block, s, group) => step(s, block.f16(0), block.field(34, 2 * group, 12, 3), 0.25);
-}
+const IQ1_LEVELS: &[i8] = &[-1, 0, 1];
+const IQ2_LEVELS: &[i8] = &[8, 25, 43];
+const IQ3_XXS_LEVELS: &[i8] = &[4, 12, 20, 28, 36, 44, 52, 62];
+const IQ3_S_LEVELS: &[i8] = &[1, 3, 5, 7, 9, 11, 13, 15];
 
-weight_format! {
-    Iq1M: DType::IQ1_M, words 0..56, Small<16, 9>;
-    quad(block, s, quad) => {
-        let run = quad / 2;
-        let index = join(s, block.field(32, run / 2, run % 2 * 4, 3), 8, block.field(0, run, 0, 8));
-        eighths(s, index, quad, block.field(32, run / 2, run % 2 * 4 + 3, 1))
-    };
-    scale(block, s, group) => {
-        let mut d = s.splat_32(0);
-        for nibble in 0..4 {
-            d = join(s, block.field(48, 2 * nibble, 12, 4), 4 * nibble, d);
+static IQ1_ENTRIES: [[u8; 4]; 2048] = entries(&IQ1_GRID, IQ1_LEVELS);
+static IQ2_XXS_ENTRIES: [[u8; 4]; 256] = entries(&IQ2_XXS_GRID, IQ2_LEVELS);
+static IQ2_XS_ENTRIES: [[u8; 4]; 512] = entries(&IQ2_XS_GRID, IQ2_LEVELS);
+static IQ2_S_ENTRIES: [[u8; 4]; 1024] = entries(&IQ2_S_GRID, IQ2_LEVELS);
+static IQ3_XXS_ENTRIES: [[u8; 4]; 256] = entries(&IQ3_XXS_GRID, IQ3_XXS_LEVELS);
+static IQ3_S_ENTRIES: [[u8; 4]; 512] = entries(&IQ3_S_GRID, IQ3_S_LEVELS);
+
+/// IQ1's codes are `8·(level ± ⅛) + 9`. The lowest bit of a nibble says that the run shifts down.
+const IQ1_CODES: [u8; 16] = [2, 0, 10, 8, 18, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+const IQ2_CODES: [u8; 16] = signed_codes(IQ2_LEVELS);
+const IQ3_XXS_CODES: [u8; 16] = signed_codes(IQ3_XXS_LEVELS);
+const IQ3_S_CODES: [u8; 16] = signed_codes(IQ3_S_LEVELS);
+
+/// The lowest bit of each nibble.
+const SIGN_BITS: u32 = 0x1111_1111;
+const TOP_NIBBLE: u32 = 0xf000_0000;
+
+const fn entries<const WIDTH: usize, const COUNT: usize>(
+    grid: &[[i8; WIDTH]; COUNT],
+    levels: &[i8],
+) -> [[u8; 4]; COUNT] {
+    let mut entries = [[0; 4]; COUNT];
+    let mut index = 0;
+    while index < COUNT * WIDTH {
+        let (entry, weight) = (index / WIDTH, index % WIDTH);
+        let mut level = 0;
+        while levels[level] != grid[entry][weight] {
+            level += 1;
         }
-        // An f16's bits in an f32's places, with the exponent then rebiased.
-        let d = s.with_bits(s.and(s.sar(s.shl(d, 16), 3), s.splat_32(0x8fff_e000)));
-        let d = s.mul(d, s.splat(f32::from_bits((127 + 112) << 23)));
-        step(s, d, block.field(48, group / 4 * 2, group % 4 * 3, 3), 0.25)
-    };
+        entries[entry][weight % 4] |= (level as u8) << (1 + weight / 4 * 4);
+        index += 1;
+    }
+    entries
 }
 
-weight_format! {
-    Iq2Xxs: DType::IQ2_XXS, words 2..66, Signed<32>;
-    quad(block, s, quad) => {
-        let (group, run) = (2 + quad / 8 * 8, quad / 2 % 4);
-        let sizes = half_run(s, &IQ2_XXS_GRID, block.field(group, run, 0, 8), quad);
-        signed(s, sizes, even_signs(s, block.field(group, 4, 7 * run, 7), quad))
-    };
-    scale(block, s, group) => step(s, block.f16(0), block.field(2 + 8 * group, 4, 28, 4), 0.25);
+/// Each level and then its negative, offset by the largest level.
+const fn signed_codes(levels: &[i8]) -> [u8; 16] {
+    let zero = levels[levels.len() - 1];
+    let mut codes = [0; 16];
+    let mut level = 0;
+    while level < levels.len() {
+        codes[2 * level] = (zero + levels[level]) as u8;
+        codes[2 * level + 1] = (zero - levels[level]) as u8;
+        level += 1;
+    }
+    codes
 }
 
-weight_format! {
-    Iq2Xs: DType::IQ2_XS, words 2..74, Signed<16>;
-    quad(block, s, quad) => {
-        let sizes = half_run(s, &IQ2_XS_GRID, block.field(2, quad / 2 * 2, 0, 9), quad);
-        signed(s, sizes, even_signs(s, block.field(2, quad / 2 * 2, 9, 7), quad))
-    };
-    scale(block, s, group) => step(s, block.f16(0), nibble(block, 66, group), 0.25);
+/// Moves four runs of `bits` signs, seven or eight, such that bit `run` of a weight's nibble is its sign in that run.
+#[inline(always)]
+fn spread_signs(word: u32, bits: usize) -> u32 {
+    let mut spread = 0;
+    for run in 0..4 {
+        let signs = word >> (bits * run);
+        let seven = signs & 0x7f;
+        // Copies that lie seven bits apart bring bits `p` and `4 + p` to the two nibbles of byte `p`.
+        let twice = seven | seven << 7;
+        let eighth = if bits == 8 { (signs & 0x80) << 21 } else { 0 };
+        spread |= ((twice | twice << 14) & SIGN_BITS | eighth) << run;
+    }
+    spread
 }
 
-weight_format! {
-    Iq2S: DType::IQ2_S, words 2..82, Signed<16>;
-    quad(block, s, quad) => {
-        let run = quad / 2;
-        let index = join(s, block.field(66, run / 4, run % 4 * 2, 2), 8, block.field(2, run, 0, 8));
-        signed(s, half_run(s, &IQ2_S_GRID, index, quad), nibble(block, 34, quad))
-    };
-    scale(block, s, group) => step(s, block.f16(0), nibble(block, 74, group), 0.25);
+/// [`spread_signs`] for seven signs a run, which leaves the word's top nibble where it is.
+#[inline(always)]
+fn spread_seven(word: u32) -> u32 {
+    spread_signs(word, 7) | word & TOP_NIBBLE
 }
 
-weight_format! {
-    Iq3Xxs: DType::IQ3_XXS, words 2..98, Signed<32>;
-    quad(block, s, quad) => {
-        let sizes = s.gather(cast_slice(&IQ3_XXS_GRID), block.field(2, quad, 0, 8));
-        signed(s, sizes, even_signs(s, block.field(66, quad / 8 * 4, quad / 2 % 4 * 7, 7), quad))
-    };
-    scale(block, s, group) => step(s, block.f16(0), block.field(66, 4 * group, 28, 4), 0.5);
+/// Completes what [`spread_seven`] made with each run's eighth sign, which makes its number of negatives even.
+#[inline(always)]
+fn with_even_signs<S: Simd>(s: S, word: S::I) -> S::I {
+    let mut parity = s.shl(word, 4);
+    for distance in [16, 8, 4] {
+        parity = s.xor(parity, s.shl(parity, distance));
+    }
+    s.or(s.and(word, s.splat_32(!TOP_NIBBLE)), s.and(parity, s.splat_32(TOP_NIBBLE)))
 }
 
-weight_format! {
-    Iq3S: DType::IQ3_S, words 2..110, Signed<32>;
-    quad(block, s, quad) => {
-        let index = join(s, block.field(66, quad / 8, quad % 8, 1), 8, block.field(2, quad, 0, 8));
-        signed(s, s.gather(cast_slice(&IQ3_S_GRID), index), nibble(block, 74, quad))
-    };
-    scale(block, s, group) => step(s, block.f16(0), nibble(block, 106, group), 2.0);
+/// Gives a run's nibbles their signs, from those of four runs.
+#[inline(always)]
+fn signed<S: Simd>(s: S, nibbles: S::I, signs: S::I, run: usize) -> S::I {
+    s.or(nibbles, s.and(s.shr(signs, run), s.splat_32(SIGN_BITS)))
+}
+
+/// Gives all of a run's nibbles the bit at `position` of `word`.
+#[inline(always)]
+fn shifted<S: Simd>(s: S, nibbles: S::I, word: S::I, position: usize) -> S::I {
+    s.or(nibbles, s.and(s.sar(s.shl(word, 31 - position), 31), s.splat_32(SIGN_BITS)))
+}
+
+/// Takes both quads of each of a group's `RUNS` runs.
+#[inline(always)]
+fn each_run<S: Simd, const RUNS: usize>(
+    s: S,
+    codes: &[u8; 16],
+    mut take: impl FnMut(usize, S::I),
+    nibbles: impl Fn(usize) -> S::I,
+) {
+    unroll!(if S::IS_NATIVE, run < RUNS => {
+        let nibbles = nibbles(run);
+        take(2 * run, s.lookup(codes, s.field_8(nibbles, 0, 4)));
+        take(2 * run + 1, s.lookup(codes, s.field_8(nibbles, 4, 4)))
+    });
 }
 
 #[inline(always)]
@@ -94,34 +136,195 @@ fn step<S: Simd>(s: S, d: S::F, scale: S::I, unit: f32) -> S::F {
     times(s, s.mul(d, s.splat(unit)), scale, 0.5)
 }
 
-/// The half of a grid's run of eight that holds `quad`.
-#[inline(always)]
-fn half_run<S: Simd>(s: S, grid: &[[i8; 8]], index: S::I, quad: usize) -> S::I {
-    s.gather(cast_slice(grid), join(s, index, 1, s.splat_32(quad as u32 % 2)))
+/// Implements [`Format`] for a grid. `run` gives the nibbles of one of a group's runs, and the braces hold any more of
+/// the trait's items.
+macro_rules! grid_format {
+    ($(#[$doc:meta])* $name:ident: $dtype:expr, words $words:expr, $codes:ty, $table:expr;
+     run($block:ident, $s:ident, $indices:pat, $group:ident, $run:ident) => $nibbles:expr;
+     scale => $scale:expr;
+     { $($item:item)* }
+    ) => {
+        $(#[$doc])*
+        pub(in crate::matmul) struct $name;
+
+        impl Format for $name {
+            const DTYPE: DType = $dtype;
+            const WORDS: Range<usize> = $words;
+            type Codes = $codes;
+            const STREAMS_TILES: bool = false;
+
+            #[inline(always)]
+            fn unpack<S: Simd>($block: Block<'_, S>, $indices: &Indices, $group: usize, take: impl FnMut(usize, S::I)) {
+                const RUNS: usize = <$codes as super::Codes>::GROUP / 8;
+                let $s = $block.s;
+                each_run::<S, RUNS>($s, &$table, take, #[inline(always)] |$run| $nibbles);
+            }
+
+            #[inline(always)]
+            fn scale<S: Simd>($block: Block<'_, S>, $group: usize) -> S::F {
+                let $s = $block.s;
+                $scale
+            }
+
+            $($item)*
+        }
+    };
 }
 
-/// A quad's four of seven sign bits and an eighth that makes their number even.
-#[inline(always)]
-fn even_signs<S: Simd>(s: S, seven: S::I, quad: usize) -> S::I {
-    const PARITY: [u8; 16] = [0, 8, 8, 0, 8, 0, 0, 8, 8, 0, 0, 8, 0, 8, 8, 0];
-    let (high, low) = (s.shr(seven, 4), s.and(seven, s.splat_32(15)));
-    if quad.is_multiple_of(2) { low } else { s.or(high, s.lookup(&PARITY, s.xor(high, low))) }
+grid_format! {
+    Iq1S: DType::IQ1_S, words 2..50, Small<32, 9>, IQ1_CODES;
+    run(block, s, indices, group, run) => {
+        shifted(s, s.gather(&IQ1_ENTRIES, &indices[4 * group + run], 0), block.field(34, 2 * group, 0, 16), 15)
+    };
+    scale => step(s, block.f16(0), block.field(34, 2 * group, 12, 3), 0.25);
+    {
+        const INDICES: usize = 32;
+
+        #[inline(always)]
+        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+            join(block.s, block.field(34, run / 4 * 2, run % 4 * 3, 3), 8, block.field(2, run, 0, 8))
+        }
+    }
 }
 
-/// Negates the bytes whose bit among the four in `signs` is set.
-#[inline(always)]
-fn signed<S: Simd>(s: S, sizes: S::I, signs: S::I) -> S::I {
-    const ALL_IF_SET: [u8; 16] = [0, 0xff, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let twice = join(s, signs, 7, signs);
-    let ones = s.and(join(s, twice, 14, twice), s.splat_8(1));
-    s.add_8(s.xor(sizes, s.lookup(&ALL_IF_SET, ones)), ones)
+grid_format! {
+    Iq1M: DType::IQ1_M, words 0..56, Small<16, 9>, IQ1_CODES;
+    run(block, s, indices, group, run) => {
+        shifted(s, s.gather(&IQ1_ENTRIES, &indices[2 * group + run], 0), block.field(32, group, 0, 8), 4 * run + 3)
+    };
+    scale => {
+        let mut d = s.splat_32(0);
+        for nibble in 0..4 {
+            d = join(s, block.field(48, 2 * nibble, 12, 4), 4 * nibble, d);
+        }
+        // An f16's bits in an f32's places, with the exponent then rebiased.
+        let d = s.with_bits(s.and(s.sar(s.shl(d, 16), 3), s.splat_32(0x8fff_e000)));
+        let d = s.mul(d, s.splat(f32::from_bits((127 + 112) << 23)));
+        step(s, d, block.field(48, group / 4 * 2, group % 4 * 3, 3), 0.25)
+    };
+    {
+        const INDICES: usize = 32;
+
+        #[inline(always)]
+        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+            join(block.s, block.field(32, run / 2, run % 2 * 4, 3), 8, block.field(0, run, 0, 8))
+        }
+    }
 }
 
-/// IQ1's codes, `8·(entry ± ⅛) + 9`.
-#[inline(always)]
-fn eighths<S: Simd>(s: S, index: S::I, quad: usize, shifts_down: S::I) -> S::I {
-    // By an entry's low two bits, and above them whether it shifts down.
-    const CODES: [u8; 16] = [10, 18, 0, 2, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let down = s.and(s.sar(s.shl(shifts_down, 31), 31), s.splat_8(4));
-    s.lookup(&CODES, s.or(s.and(half_run(s, &IQ1_GRID, index, quad), s.splat_8(3)), down))
+grid_format! {
+    Iq2Xxs: DType::IQ2_XXS, words 2..66, Small<32, 43>, IQ2_CODES;
+    run(block, s, _, group, run) => {
+        let nibbles = block.gather(&IQ2_XXS_ENTRIES, 2 + 8 * group, run);
+        signed(s, nibbles, with_even_signs(s, block.word(6 + 8 * group)), run)
+    };
+    scale => step(s, block.f16(0), block.field(2 + 8 * group, 4, 28, 4), 0.25);
+    {
+        #[inline(always)]
+        fn arrange(offset: usize, word: u32) -> u32 {
+            if offset % 8 == 6 { spread_seven(word) } else { word }
+        }
+    }
+}
+
+grid_format! {
+    /// Packing lays each four runs out as IQ2_XXS does, with the ninth bits of their indices in place of the scale.
+    Iq2Xs: DType::IQ2_XS, words 2..74, Small<16, 43>, IQ2_CODES;
+    run(block, s, indices, group, run) => {
+        let nibbles = s.gather(&IQ2_XS_ENTRIES, &indices[2 * group + run], 0);
+        signed(s, nibbles, with_even_signs(s, block.word(6 + group / 2 * 8)), group % 2 * 2 + run)
+    };
+    scale => step(s, block.f16(0), nibble(block, 66, group), 0.25);
+    {
+        const INDICES: usize = 32;
+
+        #[inline(always)]
+        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+            let start = 2 + run / 4 * 8;
+            join(block.s, block.field(start, 4, 28 + run % 4, 1), 8, block.field(start, run % 4, 0, 8))
+        }
+
+        #[inline(always)]
+        fn word(block: &[u8], offset: usize) -> [u8; 4] {
+            if offset >= 66 {
+                return *at(block, offset);
+            }
+            let runs: [[u8; 2]; 4] = bytemuck::cast(*at::<u8, 8>(block, 2 + offset / 8 * 8));
+            if offset % 8 == 2 {
+                return runs.map(|[low, _]| low);
+            }
+            let mut word = 0;
+            for (run, [_, high]) in runs.into_iter().enumerate() {
+                word |= u32::from(high >> 1) << (7 * run) | u32::from(high & 1) << (28 + run);
+            }
+            word.to_le_bytes()
+        }
+
+        #[inline(always)]
+        fn arrange(offset: usize, word: u32) -> u32 {
+            if offset < 66 && offset % 8 == 6 { spread_seven(word) } else { word }
+        }
+    }
+}
+
+grid_format! {
+    Iq2S: DType::IQ2_S, words 2..82, Small<16, 43>, IQ2_CODES;
+    run(block, s, indices, group, run) => {
+        let nibbles = s.gather(&IQ2_S_ENTRIES, &indices[2 * group + run], 0);
+        signed(s, nibbles, block.word(34 + group / 2 * 4), group % 2 * 2 + run)
+    };
+    scale => step(s, block.f16(0), nibble(block, 74, group), 0.25);
+    {
+        const INDICES: usize = 32;
+
+        #[inline(always)]
+        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+            join(block.s, block.field(66, run / 4, run % 4 * 2, 2), 8, block.field(2, run, 0, 8))
+        }
+
+        #[inline(always)]
+        fn arrange(offset: usize, word: u32) -> u32 {
+            if (34..66).contains(&offset) { spread_signs(word, 8) } else { word }
+        }
+    }
+}
+
+grid_format! {
+    /// An entry of the IQ3 grids is half a run.
+    Iq3Xxs: DType::IQ3_XXS, words 2..98, Small<32, 62>, IQ3_XXS_CODES;
+    run(block, s, _, group, run) => {
+        let first = block.gather(&IQ3_XXS_ENTRIES, 2 + 8 * group, 2 * run);
+        let second = block.gather(&IQ3_XXS_ENTRIES, 2 + 8 * group, 2 * run + 1);
+        signed(s, join(s, second, 4, first), with_even_signs(s, block.word(66 + 4 * group)), run)
+    };
+    scale => step(s, block.f16(0), block.field(66, 4 * group, 28, 4), 0.5);
+    {
+        #[inline(always)]
+        fn arrange(offset: usize, word: u32) -> u32 {
+            if offset >= 66 { spread_seven(word) } else { word }
+        }
+    }
+}
+
+grid_format! {
+    Iq3S: DType::IQ3_S, words 2..110, Small<32, 15>, IQ3_S_CODES;
+    run(block, s, indices, group, run) => {
+        let first = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run], 0);
+        let second = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run + 1], 0);
+        signed(s, join(s, second, 4, first), block.word(74 + 4 * group), run)
+    };
+    scale => step(s, block.f16(0), nibble(block, 106, group), 2.0);
+    {
+        const INDICES: usize = 64;
+
+        #[inline(always)]
+        fn index<S: Simd>(block: Block<'_, S>, quad: usize) -> S::I {
+            join(block.s, block.field(66, quad / 8, quad % 8, 1), 8, block.field(2, quad, 0, 8))
+        }
+
+        #[inline(always)]
+        fn arrange(offset: usize, word: u32) -> u32 {
+            if (74..106).contains(&offset) { spread_signs(word, 8) } else { word }
+        }
+    }
 }

@@ -1,9 +1,10 @@
-//! The 1-bit, 2-bit and ternary formats.
+//! The formats with codes of one or two bits.
 
 use tensor_ir::DType;
 
 use super::{Block, Simd, planes, spread_bit, spread_bits, swap_bits, weight_format};
 use crate::matmul::activations::Small;
+use crate::matmul::tables::Ternary;
 
 weight_format! {
     /// The lookup kernel packs it without `SPREAD`, to keep each four bits together.
@@ -25,43 +26,33 @@ weight_format! {
     scale(block, _, _) => block.f16(64);
 }
 
-weight_format! {
-    Tq1_0: DType::TQ1_0, words 0..52, Small<32, 1>;
-    quad(block, s, quad) => {
-        let (offset, place) = match quad {
-            0..40 => (quad % 8 * 4, quad / 8),
-            40..60 => (32 + quad % 4 * 4, (quad - 40) / 4),
-            _ => (48, quad - 60),
-        };
-        let mut fractions = block.word(offset);
-        for _ in 0..place {
-            fractions = s.add_8(s.add_8(fractions, fractions), fractions);
-        }
-        s.or(s.shr(first_digit(s, fractions), 8), first_digit(s, s.shr(fractions, 8)))
-    };
-    scale(block, _, _) => block.f16(52);
+impl Ternary for Q2_0<128> {
+    fn quads(_: usize, word: usize) -> [usize; 4] {
+        [0, 1, 2, 3].map(|digit| 4 * word + digit)
+    }
+
+    #[inline(always)]
+    fn indices<S: Simd>(block: Block<'_, S>, _: usize, word: usize) -> S::I {
+        in_base_3(block, 2 + 4 * word)
+    }
 }
 
-weight_format! {
-    Ptq1_0: DType::PTQ1_0, words 0..24, Small<32, 1>;
-    quad(block, s, quad) => {
-        let triple = |fractions| s.add_8(s.add_8(fractions, fractions), fractions);
-        let (mut fractions, place) = match quad {
-            0..20 => (block.word(quad % 4 * 4), quad / 4),
-            20..30 => (block.word(16 + quad % 2 * 4), (quad - 20) / 2),
-            _ => (s.or(block.u16(24), s.shl(triple(block.u16(24)), 16)), 2 * (quad - 30)),
-        };
-        for _ in 0..place {
-            fractions = triple(fractions);
-        }
-        s.or(s.shr(first_digit(s, fractions), 8), first_digit(s, s.shr(fractions, 8)))
-    };
-    scale(block, _, _) => block.f16(26);
+impl Ternary for Tq2_0 {
+    fn quads(_: usize, word: usize) -> [usize; 4] {
+        [0, 1, 2, 3].map(|digit| word + 8 * digit)
+    }
+
+    #[inline(always)]
+    fn indices<S: Simd>(block: Block<'_, S>, group: usize, word: usize) -> S::I {
+        in_base_3(block, 32 * group + 4 * word)
+    }
 }
 
-/// The first ternary digit of each even byte, read as a fraction of 256, in the odd byte above it.
+/// The four codes in each byte of a word, none of which is 3, as a number in base 3.
 #[inline(always)]
-fn first_digit<S: Simd>(s: S, fractions: S::I) -> S::I {
-    let even = s.and(fractions, s.splat_32(0x00ff_00ff));
-    s.and(s.add_32(s.add_32(even, even), even), s.splat_32(0x0300_0300))
+fn in_base_3<S: Simd>(block: Block<'_, S>, offset: usize) -> S::I {
+    const LOW: [u8; 16] = [0, 1, 2, 0, 3, 4, 5, 0, 6, 7, 8, 0, 0, 0, 0, 0];
+    const HIGH: [u8; 16] = [0, 9, 18, 0, 27, 36, 45, 0, 54, 63, 72, 0, 0, 0, 0, 0];
+    let s = block.s;
+    s.add_8(s.lookup(&LOW, block.codes(offset, 0, 4)), s.lookup(&HIGH, block.codes(offset, 4, 4)))
 }

@@ -5,17 +5,22 @@ mod k_quants;
 mod linear;
 pub(super) mod low_bit;
 mod nonlinear;
+mod trits;
 
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use tensor_ir::DType;
 
-use super::Kernel;
 use super::activations::Codes;
 use super::integer::Integer;
 use super::panel::Block;
-use crate::simd::Simd;
+use super::tables::Tables;
+use super::{Kernel, PromptKernel};
+use crate::simd::{Simd, at, unroll};
+
+/// Room for the [`Format::INDICES`] of one block.
+pub(super) type Indices = [[u8; 64]; 64];
 
 /// A weight format, as the integer kernel sees it: each method works on one block of 16 rows, a row to a lane.
 pub(super) trait Format: Send + Sync + 'static {
@@ -23,11 +28,18 @@ pub(super) trait Format: Send + Sync + 'static {
     /// The bytes of a block that are interleaved four at a time. The others go two at a time.
     const WORDS: Range<usize>;
     type Codes: Codes;
-    /// Whether a few tokens get a loop of their own. Rare types go through the sweep, which keeps the binary small.
-    const STREAMS: bool = !matches!(
-        Self::DTYPE,
-        DType::IQ1_S | DType::IQ1_M | DType::IQ2_XXS | DType::IQ2_XS | DType::IQ2_S | DType::IQ3_XXS | DType::IQ3_S
-    ) && !matches!(Self::DTYPE, DType::TQ1_0 | DType::NVFP4 | DType::Q4_1 | DType::Q5_1);
+    /// Whether tiles of a few tokens get loops of their own, as one token does. Types that are rare or long to unpack
+    /// take them through the sweep, which keeps the binary small.
+    const STREAMS_TILES: bool = !matches!(Self::DTYPE, DType::NVFP4 | DType::Q4_1 | DType::Q5_1);
+    /// How many indices into a grid a block has, if they are wider than a byte. They are put together before any is
+    /// looked up, since a lookup stalls on an index that has only just been stored.
+    const INDICES: usize = 0;
+
+    /// The word at `offset` of a row's block. A format may put it together from several, if that makes unpacking cheaper.
+    #[inline(always)]
+    fn word(block: &[u8], offset: usize) -> [u8; 4] {
+        *at(block, offset)
+    }
 
     /// Reorders the bits of the word at `offset` while packing, if that makes unpacking cheaper.
     #[inline(always)]
@@ -35,8 +47,15 @@ pub(super) trait Format: Send + Sync + 'static {
         word
     }
 
-    /// The codes of weights `4·quad` to `4·quad + 3`, a byte each.
-    fn quad<S: Simd>(block: Block<'_, S>, quad: usize) -> S::I;
+    /// One of a block's [`Format::INDICES`], a row to a lane.
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, _index: usize) -> S::I {
+        block.s.splat_32(0)
+    }
+
+    /// Calls `take` with each *quad* of a group, in any order: its index `i` in the group, and the codes of weights
+    /// `4·i` to `4·i + 3`, a byte each.
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I));
 
     /// A group's scale. Most blocks start with their only one.
     #[inline(always)]
@@ -62,12 +81,29 @@ pub(super) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
     if const { !S::PREFERS_LOOKUP } {
         first_match!(low_bit::Q1_0<true>);
     }
-    first_match!(low_bit::Q2_0<64>, low_bit::Q2_0<128>, low_bit::Ptq1_0, low_bit::Tq1_0, low_bit::Tq2_0);
+    first_match!(low_bit::Q2_0<64>, low_bit::Q2_0<128>, low_bit::Tq2_0, trits::Ptq1_0, trits::Tq1_0);
     first_match!(linear::Q4_0, linear::Q4_1, linear::Q5_0, linear::Q5_1, linear::Q8_0);
     first_match!(k_quants::Q2K, k_quants::Q3K, k_quants::Q4K, k_quants::Q5K, k_quants::Q6K);
     first_match!(nonlinear::Iq4Nl, nonlinear::Iq4Xs, nonlinear::Mxfp4, nonlinear::Nvfp4);
     first_match!(grid::Iq1S, grid::Iq1M, grid::Iq2Xxs, grid::Iq2Xs, grid::Iq2S, grid::Iq3Xxs, grid::Iq3S);
     None
+}
+
+/// The kernel for many tokens of a ternary matrix that has been packed as `dtype`.
+pub(super) fn tables_kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn PromptKernel>> {
+    Some(match dtype {
+        DType::PQ2_0 => Box::new(Tables::<S, low_bit::Q2_0<128>>(s, PhantomData)),
+        DType::TQ2_0 => Box::new(Tables::<S, low_bit::Tq2_0>(s, PhantomData)),
+        DType::PTQ1_0 => Box::new(Tables::<S, trits::Ptq1_0>(s, PhantomData)),
+        DType::TQ1_0 => Box::new(Tables::<S, trits::Tq1_0>(s, PhantomData)),
+        _ => return None,
+    })
+}
+
+/// [`Format::unpack`] for a format that unpacks each quad apart. `codes` takes a quad's index in the block.
+#[inline(always)]
+fn each_quad<S: Simd, C: Codes>(group: usize, mut take: impl FnMut(usize, S::I), codes: impl Fn(usize) -> S::I) {
+    unroll!(if S::IS_NATIVE, quad < C::GROUP / 4 => take(quad, codes(group * C::GROUP / 4 + quad)));
 }
 
 /// A quad of codes of `BITS` bits, in the layout of most formats: a run of `RUN` bytes from `start` holds its first
@@ -132,9 +168,9 @@ macro_rules! weight_format {
             })?
 
             #[inline(always)]
-            fn quad<S: Simd>($quad_block: Block<'_, S>, $quad: usize) -> S::I {
+            fn unpack<S: Simd>($quad_block: Block<'_, S>, _: &super::Indices, group: usize, take: impl FnMut(usize, S::I)) {
                 let $quad_s = $quad_block.s;
-                $quad_body
+                super::each_quad::<S, Self::Codes>(group, take, #[inline(always)] |$quad| $quad_body);
             }
 
             $(#[inline(always)]

@@ -1,14 +1,22 @@
 //! A stage of matmuls that share their input. A task is one strip of one matrix, times one batch of rows.
+//! Where a matrix has a prompt kernel, that takes the first rows, in [`tiles`].
+
+mod preparation;
+mod routing;
+mod tiles;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use tensor_ir::{Graph, Op, Result, Value};
 
+pub(super) use self::preparation::Preparation;
+use self::routing::Routing;
+use self::tiles::Tiling;
 use super::values::Values;
-use super::{Context, Stage, check_ids};
-use crate::matmul::{Form, PANELS, Records, STRIP_ROWS, Sums};
-use crate::memory::{LINE, Scratch};
+use super::{Context, Stage};
+use crate::matmul::{PANELS, STRIP_ROWS, Sums};
+use crate::memory::Scratch;
 use crate::pool::Pool;
 use crate::simd::{LANES, prefetch_to_write};
 use crate::tensor::Tensor;
@@ -30,19 +38,7 @@ struct Product {
     weight: Arc<Tensor>,
     /// Which of the preparation's forms its kernel takes.
     form: usize,
-}
-
-/// Turns the input into each form that the kernels take. A *place* is a row's index among the prepared rows.
-#[derive(Clone)]
-pub(super) struct Preparation {
-    input: Value,
-    /// The values that one product takes from the input.
-    cols: usize,
-    /// The places for each row of the input: one for each chosen expert.
-    choices: usize,
-    /// Each form, with a weight whose kernel makes it and its offset in the prepared memory.
-    forms: Vec<(Form, Arc<Tensor>, usize)>,
-    bytes: usize,
+    tiling: Tiling,
 }
 
 /// Neighbouring places that meet the same matrix.
@@ -51,81 +47,16 @@ struct Batch {
     places: Range<usize>,
 }
 
-/// Sorts the choices by expert, so that each expert's matrices are read once for all its tokens.
-struct Routing {
-    ids: Value,
-    /// For each place, its choice's index in `ids`.
-    order: Vec<usize>,
-    /// For each expert, the end of its places.
-    ends: Vec<usize>,
-}
-
-impl Preparation {
-    fn places(&self, values: &Values) -> usize {
-        values.rows(self.input) * self.choices
-    }
-
-    /// # Safety
-    /// No other task has this place.
-    unsafe fn prepare(&self, context: Context<'_>, place: usize, input: &[f32]) {
-        let places = self.places(context.values);
-        for (form, weight, offset) in &self.forms {
-            for (chunk, values) in input.chunks(form.chunk).enumerate() {
-                let start = offset + (chunk * places + place) * form.record_bytes;
-                if (chunk + 1) * form.chunk < input.len() {
-                    let next = context.prepared.start().wrapping_add(start + places * form.record_bytes);
-                    prefetch_to_write(next, form.record_bytes);
-                }
-                // SAFETY: each place has records of its own.
-                weight
-                    .matrices()
-                    .kernel
-                    .prepare(values, unsafe { context.prepared.part_mut(start, form.record_bytes) });
-            }
-        }
-    }
-
-    /// Prepares a row for matmuls with no routing.
-    ///
-    /// # Safety
-    /// No other task has this row.
-    pub(super) unsafe fn prepare_row(&self, context: Context<'_>, row: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.prepare(context, row, context.values.row(self.input, row)) };
-    }
-}
-
-impl Routing {
-    fn sort(&mut self, ids: &[u32]) -> Result<()> {
-        check_ids("ExpertMatMul", ids, self.ends.len())?;
-        self.ends.fill(0);
-        ids.iter().for_each(|&id| self.ends[id as usize] += 1);
-        // Each count becomes its expert's start, and filling moves that on to its end.
-        let mut start = 0;
-        self.ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
-        for (choice, &id) in ids.iter().enumerate() {
-            self.order[self.ends[id as usize]] = choice;
-            self.ends[id as usize] += 1;
-        }
-        Ok(())
-    }
-}
-
 impl MatMulStage {
     pub(super) fn new(graph: &Graph, values: &Values, nodes: &[Value]) -> Self {
         let first = graph.node(nodes[0]);
         let choices = first.operands.get(2).map_or(1, |&ids| graph.ty(ids).cols);
         let (places, cols) = (first.ty.rows.bound() * choices, graph.ty(first.operands[1]).cols);
-        let mut preparation = Preparation { input: first.operands[0], cols, choices, forms: Vec::new(), bytes: 0 };
+        let mut preparation = Preparation::new(first.operands[0], cols, choices);
         let product = |&result: &Value| {
             let weight = Arc::clone(values.held(graph.node(result).operands[1]));
-            let form = weight.matrices().kernel.form();
-            let index = preparation.forms.iter().position(|known| known.0 == form).unwrap_or_else(|| {
-                preparation.forms.push((form, Arc::clone(&weight), preparation.bytes));
-                preparation.bytes += (places * form.bytes(cols)).next_multiple_of(LINE);
-                preparation.forms.len() - 1
-            });
-            Product { result, weight, form: index }
+            let form = preparation.add_form(&weight, places);
+            Product { result, weight, form, tiling: Tiling::default() }
         };
         let products: Vec<Product> = nodes.iter().map(product).collect();
         let routing = match first.op {
@@ -159,15 +90,20 @@ impl MatMulStage {
         }
     }
 
-    /// The product that has a strip of the stage, and the strip's index in it.
-    fn locate(&self, mut strip: usize) -> (&Product, usize) {
+    /// Counts through each product's tasks in turn. Gives the product that has `task`, and the task's index in it.
+    fn locate(&self, mut task: usize, tasks: impl Fn(&Product) -> usize) -> (&Product, usize) {
         for product in &self.products {
-            match strip.checked_sub(product.weight.matrices().strips()) {
-                Some(later) => strip = later,
-                None => return (product, strip),
+            match task.checked_sub(tasks(product)) {
+                Some(later) => task = later,
+                None => return (product, task),
             }
         }
-        unreachable!("the stage has {} strips", self.strips)
+        unreachable!("each task belongs to a product")
+    }
+
+    /// The strips that a product has left after its prompt kernel.
+    fn strips_left(product: &Product, places: usize) -> usize {
+        if product.tiling.places < places { product.weight.matrices().strips() } else { 0 }
     }
 
     /// The index of a place's choice among all rows' choices.
@@ -185,18 +121,18 @@ impl MatMulStage {
         batch: &Batch,
         mut scratch: Scratch<'_>,
     ) {
-        let (matrices, (form, _, offset)) = (product.weight.matrices(), &self.preparation.forms[product.form]);
-        let start = offset + batch.places.start * form.record_bytes;
-        let records = Records {
-            // SAFETY: the preparation is over.
-            bytes: unsafe { context.prepared.part(start, self.preparation.bytes - start) },
-            stride: self.preparation.places(context.values) * form.record_bytes,
-        };
-        let sums: &mut [Sums] = scratch.take_slice(batch.places.len());
+        let matrices = product.weight.matrices();
+        let places = batch.places.start.max(product.tiling.places)..batch.places.end;
+        if places.is_empty() {
+            return;
+        }
+        // SAFETY: the preparation is over.
+        let records = unsafe { self.preparation.records(context, product.form, places.start) };
+        let sums: &mut [Sums] = scratch.take_slice(places.len());
         let strip = matrices.strip(batch.matrix, index, &mut scratch);
         sums.fill([[0.0; LANES]; PANELS]);
         let (first, width) = (index * STRIP_ROWS, STRIP_ROWS.min(matrices.rows - index * STRIP_ROWS));
-        let results = batch.places.clone().map(|place| {
+        let results = places.map(|place| {
             let start = self.choice(place) * matrices.rows + first;
             // SAFETY: these columns of this choice belong to this task, which holds one such slice at a time.
             unsafe { context.values.result(product.result, 0, start..start + width) }
@@ -224,16 +160,31 @@ impl Stage for MatMulStage {
                 self.preparation.prepare(context, place, &context.values.all(input)[part * cols..][..cols]);
             });
         }
-        pool.run(self.batches.len() * self.strips, &|task, scratch| {
-            let (product, index) = self.locate(task % self.strips);
+        if self.routing.is_none() {
+            for product in &mut self.products {
+                let matrices = product.weight.matrices();
+                if let Some(kernel) = &matrices.prompt_kernel {
+                    product.tiling = Tiling::new(&**kernel, matrices.strips(), places, pool.threads());
+                }
+            }
+        }
+        let tiles = self.products.iter().map(|product| product.tiling.tasks()).sum();
+        // SAFETY: each task runs once, and the preparation is over.
+        pool.run(tiles, &|task, scratch| unsafe { self.multiply_tile(context, task, scratch) });
+
+        let strips_left = |product: &Product| Self::strips_left(product, places);
+        let strips: usize = self.products.iter().map(strips_left).sum();
+        pool.run(self.batches.len() * strips, &|task, scratch| {
+            let (product, index) = self.locate(task % strips, strips_left);
             // SAFETY: each task has its own strip and batch.
-            unsafe { self.multiply(context, product, index, &self.batches[task / self.strips], scratch) };
+            unsafe { self.multiply(context, product, index, &self.batches[task / strips], scratch) };
         });
         Ok(())
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.batch_rows * size_of::<Sums>()
+        let kernels = self.products.iter().filter_map(|product| product.weight.matrices().prompt_kernel.as_deref());
+        kernels.map(tiles::scratch_bytes).fold(self.batch_rows * size_of::<Sums>(), usize::max)
     }
 
     fn prepared_bytes(&self) -> usize {
@@ -241,7 +192,10 @@ impl Stage for MatMulStage {
     }
 
     fn first_read(&self, thread: usize, threads: usize) -> Option<*const u8> {
-        let (product, index) = self.locate((self.strips * thread).div_ceil(threads).min(self.strips - 1));
-        product.weight.matrices().packed_address(index).filter(|_| self.routing.is_none())
+        let first = (self.strips * thread).div_ceil(threads).min(self.strips - 1);
+        let (product, index) = self.locate(first, |product| product.weight.matrices().strips());
+        let matrices = product.weight.matrices();
+        let strip = matrices.packed().get(index * matrices.strip_bytes())?;
+        self.routing.is_none().then_some(std::ptr::from_ref(strip))
     }
 }

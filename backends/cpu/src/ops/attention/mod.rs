@@ -1,0 +1,164 @@
+//! Attention of some queries to one KV head, in 16-bit integers, with a running softmax.
+//!
+//! A query is rounded once. Then, page by page, its scores are exact sums of products with the [cache](super::cache)'s
+//! keys. The softmax turns them into whole weights, whose products with the values are exact too. Floats come in only
+//! between pages.
+//!
+//! Each query takes its pages in order, and entries outside its span add exact zeros. So its result doesn't depend on
+//! the queries beside it.
+
+mod products;
+mod softmax;
+
+use std::f32::consts::LOG2_E;
+use std::ops::Range;
+
+use tensor_ir::{PAGE_TOKENS, op};
+
+use self::products::Lookahead;
+use self::softmax::{Running, Scales};
+use super::cache::{Layout, Line, Page};
+use crate::memory::{LINE, Scratch};
+use crate::simd::{LANES, Simd, kernel, tiles};
+
+/// The most queries in a task.
+pub(crate) const TASK_QUERIES: usize = 96;
+/// The length of a rounded query. With a key's, it keeps their product within 31 bits.
+const QUERY_LENGTH: f32 = 32767.0;
+
+/// Two 16-bit numbers.
+type Pair = [u8; 4];
+
+/// One head of one token.
+pub(crate) struct Query<'a> {
+    pub(crate) values: &'a [f32],
+    pub(crate) span: Range<usize>,
+    pub(crate) sink: Option<f32>,
+    pub(crate) result: &'a mut [f32],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pool<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) layout: Layout,
+}
+
+/// Queries of one sequence. Their spans, and the pages in them, have been checked.
+pub(crate) struct AttentionTask<'a> {
+    pub(crate) op: op::Attention,
+    pub(crate) queries: &'a mut dyn Iterator<Item = Query<'a>>,
+    pub(crate) pages: &'a [u32],
+    pub(crate) kv_head: usize,
+    pub(crate) keys: Pool<'a>,
+    pub(crate) values: Pool<'a>,
+}
+
+/// A task's working memory. Each field has a part for each query.
+struct Work<'a> {
+    /// The rounded queries, each padded to `query_pairs`.
+    queries: &'a mut [Pair],
+    query_pairs: usize,
+    running: &'a mut [Running],
+    /// One page's scores.
+    scores: &'a mut [[Line; 2]],
+    /// The weighted values, in `panels` parts.
+    sums: &'a mut [[f32; LANES]],
+    panels: usize,
+}
+
+impl<'a> Work<'a> {
+    fn new(keys: Layout, values: Layout, scratch: &mut Scratch<'a>) -> Self {
+        let query_pairs = keys.head_dim.next_multiple_of(LANES) / 2;
+        let panels = values.head_dim.div_ceil(LANES);
+        Self {
+            queries: scratch.take_slice(TASK_QUERIES * query_pairs),
+            query_pairs,
+            running: scratch.take_slice(TASK_QUERIES),
+            scores: scratch.take_slice(TASK_QUERIES),
+            sums: scratch.take_slice(TASK_QUERIES * panels),
+            panels,
+        }
+    }
+}
+
+pub(crate) fn scratch_bytes(keys: Layout, values: Layout) -> usize {
+    let vectors = keys.head_dim.div_ceil(LANES) + values.head_dim.div_ceil(LANES);
+    let for_query = vectors * LINE + size_of::<Running>() + size_of::<[Line; 2]>();
+    TASK_QUERIES * for_query + (keys.lines() + values.lines() + 1) * LINE
+}
+
+pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'_>) {
+    let AttentionTask { op, queries, pages, kv_head, keys, values } = task;
+    let mut work = Work::new(keys.layout, values.layout, &mut scratch);
+    let key_buffer: &mut [Line] = scratch.take_slice(keys.layout.lines());
+    let value_buffer: &mut [Line] = scratch.take_slice(values.layout.lines());
+    let mut results: [&mut [f32]; TASK_QUERIES] = std::array::from_fn(|_| Default::default());
+
+    let mut count = 0;
+    let mut entries = usize::MAX..0;
+    for query in queries {
+        let step = round_query(s, query.values, &mut work.queries[count * work.query_pairs..]);
+        work.running[count] = Running::new(step * op.scale * LOG2_E, &query);
+        entries = entries.start.min(query.span.start)..entries.end.max(query.span.end);
+        results[count] = query.result;
+        count += 1;
+    }
+    work.sums[..count * work.panels].fill([0.0; LANES]);
+
+    let last = (entries.end - 1) / PAGE_TOKENS;
+    for index in entries.start / PAGE_TOKENS..=last {
+        // The queries outside these don't attend to this page.
+        let sees_page = |query: &Running| !query.places(index).is_empty();
+        let Some(first) = work.running[..count].iter().position(sees_page) else { continue };
+        let rows = first..work.running[..count].iter().rposition(sees_page).map_or(count, |last| last + 1);
+
+        let next = pages[last.min(index + 1)];
+        let next_heads = [keys.head(next, kv_head), values.head(next, kv_head)];
+        let key_page = Page::read(s, keys.layout, keys.head(pages[index], kv_head), key_buffer);
+        let value_page = Page::read(s, values.layout, values.head(pages[index], kv_head), value_buffer);
+        let scales = Scales::new(s, &key_page, &value_page);
+
+        let ahead = Lookahead::new(next_heads, 0, &key_page);
+        tiles!(row, ROWS in rows.len(), S::TILE_QUERIES => {
+            products::score::<S, ROWS>(s, &key_page, ahead, first + row, &mut work)
+        });
+        softmax::weigh(s, op.softcap * LOG2_E, index, &scales, rows.clone(), &mut work);
+        let ahead = Lookahead::new(next_heads, 1, &value_page);
+        tiles!(row, ROWS in rows.len(), S::TILE_QUERIES => {
+            products::add_values::<S, ROWS>(s, &value_page, ahead, first + row, &mut work)
+        });
+    }
+
+    for (row, result) in results.into_iter().take(count).enumerate() {
+        let factor = 1.0 / work.running[row].total();
+        for (result, sum) in result.iter_mut().zip(work.sums[row * work.panels..].as_flattened()) {
+            *result = sum * factor;
+        }
+    }
+}
+
+impl<'a> Pool<'a> {
+    #[inline(always)]
+    fn head(&self, page: u32, head: usize) -> &'a [u8] {
+        &self.bytes[self.layout.head_start(page as usize, head)..][..self.layout.head_bytes]
+    }
+}
+
+/// Writes a query as whole numbers, and gives what they are to be multiplied by. That isn't finite for a broken query.
+fn round_query<S: Simd>(s: S, values: &[f32], pairs: &mut [Pair]) -> f32 {
+    kernel!(s, {
+        let mut squares = s.splat(0.0);
+        for values in values.chunks(LANES) {
+            squares = s.mul_add(s.load_some(values), s.load_some(values), squares);
+        }
+        let length = s.sum(squares).sqrt();
+        let factor = if length > 1e-15 { QUERY_LENGTH / length } else { 0.0 };
+        let halves = pairs.as_flattened_mut().as_chunks_mut::<2>().0.as_chunks_mut::<LANES>().0;
+        for (halves, values) in halves.iter_mut().zip(values.chunks(LANES)) {
+            let rounded = s.round(s.mul(s.load_some(values), s.splat(factor)));
+            let words: [[u8; 4]; LANES] = bytemuck::cast(s.to_bytes(rounded));
+            *halves = words.map(|[low, high, ..]| [low, high]);
+        }
+        length / QUERY_LENGTH
+    })
+}

@@ -1,0 +1,127 @@
+//! The layout of KV pages.
+//!
+//! Attention multiplies integers, so that is what pools hold. One head of one token, its *entry*, is whole numbers
+//! times a power of two. A key's numbers have a length of up to [`KEY_LENGTH`], and a value's are each up to
+//! [`LARGEST_VALUE`], so that no sum of products passes 32 bits.
+//!
+//! - An F16 pool has 16 bits for each number, which is about as precise as F16, and more so beside a huge channel. The
+//!   exponent takes the three lowest bits of each of the first two numbers.
+//! - A Q8_0 pool has a byte for each number, and a multiplier for each block of 32. The multipliers follow a head's
+//!   bytes, block by block and within that token by token, each with the exponent beside it.
+//!
+//! A page holds its heads one after another. A head is *panels*, each a run of *lines*. A line has 16 lanes of two
+//! numbers, which one instruction multiplies and adds, so neither of attention's products needs a horizontal sum.
+//!
+//! | Side | A panel is | A line is | A lane is |
+//! | --- | --- | --- | --- |
+//! | Keys | 16 tokens | Two dimensions | A token |
+//! | Values | 16 dimensions | Tokens `i` and `16 + i` | A dimension |
+//!
+//! Heads whose size 16 doesn't divide have no room for whole panels. They lie token by token.
+
+mod read;
+mod write;
+
+use tensor_ir::{DType, Error, PAGE_TOKENS, Result, Type};
+
+pub(crate) use self::read::Page;
+pub(crate) use self::write::Encoded;
+use crate::simd::LANES;
+
+const _: () = assert!(PAGE_TOKENS == 2 * LANES);
+
+/// Short enough that a Q8_0 block's multiplier fits a byte.
+const KEY_LENGTH: f32 = 32000.0;
+pub(crate) const LARGEST_VALUE: f32 = 16383.0;
+/// The numbers that share a multiplier in Q8_0.
+const BLOCK: usize = 32;
+/// What is added to an exponent to store it in six bits.
+const EXPONENT_BIAS: i32 = 55;
+/// The stored exponent of a key whose scores are NaN.
+const BROKEN: u8 = 63;
+
+/// Two 16-bit numbers for each of 16 lanes.
+pub(crate) type Line = [u8; 4 * LANES];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Keys,
+    Values,
+}
+
+/// Where a pool's numbers are.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    side: Side,
+    is_quantized: bool,
+    pub(crate) head_dim: usize,
+    pub(crate) pages: usize,
+    page_bytes: usize,
+    pub(crate) head_bytes: usize,
+}
+
+/// Says why a pool of this many heads can't be laid out, if it can't.
+pub(crate) fn check(pool: Type, heads: usize) -> Result<()> {
+    if pool.cols / PAGE_TOKENS / heads < 2 {
+        return Err(Error::unsupported("a cached head needs at least two dimensions"));
+    }
+    Ok(())
+}
+
+impl Layout {
+    pub(crate) fn new(side: Side, pool: Type, heads: usize) -> Self {
+        let page_bytes = pool.row_bytes();
+        Self {
+            side,
+            is_quantized: pool.dtype == DType::Q8_0,
+            head_dim: pool.cols / PAGE_TOKENS / heads,
+            pages: pool.rows.bound(),
+            page_bytes,
+            head_bytes: page_bytes / heads,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn head_start(&self, page: usize, head: usize) -> usize {
+        page * self.page_bytes + head * self.head_bytes
+    }
+
+    /// The lines in a panel, an even number.
+    #[inline(always)]
+    pub(crate) fn panel_lines(&self) -> usize {
+        match self.side {
+            Side::Keys => self.head_dim.next_multiple_of(4) / 2,
+            Side::Values => LANES,
+        }
+    }
+
+    /// The lines in a head of one page, once it is padded to whole panels.
+    #[inline(always)]
+    pub(crate) fn lines(&self) -> usize {
+        match self.side {
+            Side::Keys => 2 * self.panel_lines(),
+            Side::Values => self.head_dim.next_multiple_of(LANES),
+        }
+    }
+
+    #[inline(always)]
+    fn has_panels(&self) -> bool {
+        self.head_dim.is_multiple_of(LANES)
+    }
+
+    /// A number's index among those of a head's panels.
+    #[inline(always)]
+    fn place(&self, token: usize, dim: usize) -> usize {
+        let (line, lane, half) = match self.side {
+            Side::Keys => (token / LANES * self.panel_lines() + dim / 2, token % LANES, dim % 2),
+            Side::Values => (dim / LANES * LANES + token % LANES, dim % LANES, token / LANES),
+        };
+        2 * (LANES * line + lane) + half
+    }
+
+    /// Where the multipliers of a block of a Q8_0 head start.
+    #[inline(always)]
+    fn multipliers_start(&self, block: usize) -> usize {
+        (self.head_dim + 2 * block) * PAGE_TOKENS
+    }
+}

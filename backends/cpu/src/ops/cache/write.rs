@@ -1,0 +1,123 @@
+//! Rounding an entry, and putting it in its page.
+
+use super::{BLOCK, BROKEN, EXPONENT_BIAS, KEY_LENGTH, LARGEST_VALUE, Layout, Side};
+use crate::memory::{LINE, Scratch};
+use crate::simd::{LANES, Simd, at, kernel, math};
+
+/// One head of one token, rounded.
+pub(crate) struct Encoded<'a> {
+    /// Padded to whole vectors.
+    numbers: &'a mut [[i32; LANES]],
+    /// For Q8_0, one for each block.
+    multipliers: &'a mut [u8],
+    /// With its bias.
+    exponent: u8,
+}
+
+impl<'a> Encoded<'a> {
+    pub(crate) fn scratch_bytes(layout: Layout) -> usize {
+        (layout.head_dim.div_ceil(LANES) + layout.head_dim.div_ceil(BLOCK * LINE)) * LINE
+    }
+
+    pub(crate) fn new(layout: Layout, mut scratch: Scratch<'a>) -> Self {
+        let numbers = scratch.take_slice(layout.head_dim.div_ceil(LANES));
+        let multipliers = scratch.take_slice(layout.head_dim / BLOCK);
+        Self { numbers, multipliers, exponent: 0 }
+    }
+
+    pub(crate) fn round<S: Simd>(&mut self, s: S, layout: Layout, values: &[f32]) {
+        kernel!(s, {
+            let exponent = exponent(s, layout.side, values);
+            self.exponent = (exponent + EXPONENT_BIAS) as u8;
+            let factor = math::power_of_two(-exponent);
+            if layout.is_quantized {
+                self.round_blocks(s, values, factor);
+            } else {
+                for (numbers, values) in self.numbers.iter_mut().zip(values.chunks(LANES)) {
+                    *numbers = rounded(s, finite(s, s.load_some(values)), factor);
+                }
+                for (dim, bits) in [self.exponent & 7, self.exponent >> 3].into_iter().enumerate() {
+                    self.numbers[0][dim] = nearest_with_low_bits(self.numbers[0][dim], bits);
+                }
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn round_blocks<S: Simd>(&mut self, s: S, values: &[f32], factor: f32) {
+        let blocks = self.numbers.as_chunks_mut().0.iter_mut().zip(values.as_chunks::<BLOCK>().0);
+        for (multiplier, (numbers, values)) in self.multipliers.iter_mut().zip(blocks) {
+            let low = finite(s, s.load(at(values, 0)));
+            let high = finite(s, s.load(at(values, LANES)));
+            let largest = s.greatest(s.max(s.abs(low), s.abs(high)));
+            *multiplier = (largest * factor / 127.0).ceil().max(1.0) as u8;
+            let factor = factor / f32::from(*multiplier);
+            *numbers = [rounded(s, low, factor), rounded(s, high, factor)];
+        }
+    }
+
+    /// Makes a key's scores NaN, so that a broken token shows in the queries that attend to it, and in no others.
+    pub(crate) fn spoil(&mut self) {
+        self.exponent = BROKEN;
+        self.numbers[0][..2].fill(7);
+    }
+
+    /// Calls `write` with the offset within the head, and the bytes, of each piece of the entry.
+    #[inline(always)]
+    pub(crate) fn scatter(&self, layout: Layout, token: usize, mut write: impl FnMut(usize, &[u8])) {
+        let numbers = self.numbers.as_flattened()[..layout.head_dim].iter().enumerate();
+        if layout.is_quantized {
+            for (dim, &number) in numbers {
+                write(layout.place(token, dim), &[number as u8]);
+            }
+            for (block, &multiplier) in self.multipliers.iter().enumerate() {
+                write(layout.multipliers_start(block) + 2 * token, &[multiplier, self.exponent]);
+            }
+        } else if layout.has_panels() {
+            for (dim, &number) in numbers {
+                write(2 * layout.place(token, dim), &(number as i16).to_le_bytes());
+            }
+        } else {
+            for (dim, &number) in numbers {
+                write(2 * (dim + token * layout.head_dim), &(number as i16).to_le_bytes());
+            }
+        }
+    }
+}
+
+/// The smallest exponent with which an entry's numbers stay within their side's limit.
+#[inline(always)]
+fn exponent<S: Simd>(s: S, side: Side, values: &[f32]) -> i32 {
+    let mut squares = s.splat(0.0);
+    let mut largest = s.splat(0.0);
+    for values in values.chunks(LANES) {
+        let values = finite(s, s.load_some(values));
+        squares = s.mul_add(values, values, squares);
+        largest = s.max(largest, s.abs(values));
+    }
+    let ratio = match side {
+        Side::Keys => s.sum(squares).sqrt() / KEY_LENGTH,
+        Side::Values => s.greatest(largest) / LARGEST_VALUE,
+    };
+    let exponent = (ratio.to_bits() >> 23) as i32 - 126;
+    exponent.clamp(-EXPONENT_BIAS, i32::from(BROKEN) - 1 - EXPONENT_BIAS)
+}
+
+/// Clamps to F16's range. What is stored is always finite, because a masked entry is multiplied by zero, not skipped.
+#[inline(always)]
+fn finite<S: Simd>(s: S, values: S::F) -> S::F {
+    const LARGEST: f32 = half::f16::MAX.to_f32_const();
+    s.min(s.max(values, s.splat(-LARGEST)), s.splat(LARGEST))
+}
+
+#[inline(always)]
+fn rounded<S: Simd>(s: S, values: S::F, factor: f32) -> [i32; LANES] {
+    let words: [i32; LANES] = bytemuck::cast(s.to_bytes(s.round(s.mul(values, s.splat(factor)))));
+    words.map(i32::from_le)
+}
+
+/// The number nearest to `number` whose three lowest bits are `bits`.
+fn nearest_with_low_bits(number: i32, bits: u8) -> i32 {
+    let bits = i32::from(bits);
+    ((number - bits + 4) & !7) + bits
+}

@@ -1,0 +1,97 @@
+//! Choosing the kernel for many tokens. All choices give the same bits, so a brief timing on this machine may decide.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tensor_ir::{DType, Error, Result};
+
+use crate::level::Level;
+use crate::matmul::{KERNEL_SCRATCH, PromptKernel, PromptTask, Records, Sums};
+use crate::matrices::Matrices;
+use crate::memory::{Region, Scratch};
+
+/// The integer kernel's sweep, which every matrix has.
+const DOT_PRODUCTS: &str = "dot";
+const NAMES: [&str; 2] = [DOT_PRODUCTS, "tables"];
+/// A prompt kernel gains nothing on a smaller matrix.
+const FEWEST_STRIPS: usize = 4;
+const TIMED_STRIPS: usize = 16;
+const TIMED_ROUNDS: usize = 3;
+
+/// Remembers each choice, so that a type is timed once.
+pub(crate) struct Tuner {
+    wanted: Option<&'static str>,
+    /// By a matrix's type, and whether it is ternary.
+    chosen: HashMap<(DType, bool), &'static str>,
+}
+
+impl Tuner {
+    /// `option` names the kernel to take wherever a matrix has it.
+    pub(crate) fn new(option: Option<&str>) -> Result<Self> {
+        let find = |option| {
+            let unknown = || Error::invalid(format!("the option prompt_kernel must be one of {}", NAMES.join(", ")));
+            NAMES.into_iter().find(|&name| name == option).ok_or_else(unknown)
+        };
+        Ok(Self { wanted: option.map(find).transpose()?, chosen: HashMap::new() })
+    }
+
+    /// The best kernel for a packed matrix, unless that is the one that it has.
+    pub(crate) fn choose(&mut self, level: &dyn Level, matrices: &Matrices) -> Result<Option<Box<dyn PromptKernel>>> {
+        if matrices.strips() < FEWEST_STRIPS {
+            return Ok(None);
+        }
+        let key = (matrices.dtype, matrices.is_ternary());
+        let kernels = level.prompt_kernels(matrices.dtype, matrices.is_ternary());
+        let name = match self.wanted.or(self.chosen.get(&key).copied()) {
+            Some(name) => name,
+            None => {
+                let name = best(matrices, &kernels)?;
+                log::debug!("cpu: prompts on {} take the {name} kernel", matrices.dtype);
+                self.chosen.insert(key, name);
+                name
+            }
+        };
+        Ok(kernels.into_iter().find(|kernel| kernel.name() == name))
+    }
+}
+
+fn best(matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
+    match kernels {
+        [] => Ok(DOT_PRODUCTS),
+        [only] if only.always_wins() => Ok(only.name()),
+        _ => fastest(matrices, kernels),
+    }
+}
+
+/// Times each kernel on one thread, with the matrix's first strips and activations of zero.
+fn fastest(matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
+    let strip_bytes = matrices.strip_bytes();
+    let count = matrices.strips().min(TIMED_STRIPS);
+    let strips = &matrices.packed()[..count * strip_bytes];
+    let tokens = kernels.iter().map(|kernel| kernel.tile_tokens()).max().unwrap_or(1);
+    let form = matrices.kernel.form();
+    let mut prepared = Region::sparse(tokens * form.bytes(matrices.cols()))?;
+    let records = Records { bytes: prepared.bytes_mut(), stride: tokens * form.record_bytes };
+    let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes(count)).max().unwrap_or(0);
+    let mut scratch = Region::sparse(scratch_bytes + KERNEL_SCRATCH)?;
+    let mut sums = vec![Sums::default(); tokens];
+
+    let mut best = (Duration::MAX, DOT_PRODUCTS);
+    // The kernels take turns, so that a busy moment can't fall on all of one's rounds.
+    for _ in 0..TIMED_ROUNDS {
+        let start = Instant::now();
+        for strip in strips.chunks_exact(strip_bytes) {
+            matrices.kernel.multiply(strip, records, &mut sums, Scratch::new(&mut scratch));
+        }
+        best = best.min((start.elapsed(), DOT_PRODUCTS));
+        for kernel in kernels {
+            let start = Instant::now();
+            for _ in 0..tokens / kernel.tile_tokens() {
+                let task = PromptTask { strips, strip_bytes, records, tokens: kernel.tile_tokens(), store: &|_, _| {} };
+                kernel.multiply(task, Scratch::new(&mut scratch));
+            }
+            best = best.min((start.elapsed(), kernel.name()));
+        }
+    }
+    Ok(best.1)
+}
