@@ -14,6 +14,7 @@ mod bits;
 mod codecs;
 mod grid;
 pub mod tables;
+pub mod ternary;
 
 pub use grid::Grid;
 use tensor_ir::DType;
@@ -54,6 +55,12 @@ pub enum Error {
         /// How many importances there were.
         importances: usize,
     },
+    /// The type is none of the [ternary containers](ternary::is_container).
+    #[error("{0} is not a ternary container")]
+    NotTernary(DType),
+    /// The container can't hold the values exactly.
+    #[error("the values would change: {0}")]
+    Inexact(ternary::Mismatch),
 }
 
 /// Decodes whole blocks, to the same bits as llama.cpp does. Any bytes are valid, at any alignment.

@@ -18,6 +18,10 @@ fn reference_floats(name: &str) -> Vec<f32> {
     reference(name).as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect()
 }
 
+fn is_llama_cpp_quant(dtype: DType) -> bool {
+    dtype.is_quantized() && !matches!(dtype, PQ2_0 | PTQ1_0)
+}
+
 fn bits(values: &[f32]) -> Vec<u32> {
     values.iter().map(|value| value.to_bits()).collect()
 }
@@ -28,7 +32,7 @@ fn round_trip(dtype: DType, values: &[f32]) -> Vec<f32> {
 
 #[test]
 fn decoders_match_llama_cpp_to_the_bit() {
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype.is_quantized() && dtype != PQ2_0) {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| is_llama_cpp_quant(dtype)) {
         let decoded = decode_to_vec(dtype, &reference(&format!("{dtype}.blocks"))).unwrap();
         assert!(bits(&decoded) == bits(&reference_floats(&format!("{dtype}.values"))), "{dtype}");
     }
@@ -43,10 +47,17 @@ fn encoders_match_llama_cpp_to_the_byte() {
 }
 
 #[test]
+fn trits_are_packed_as_llama_cpp_packs_them() {
+    let mut packed = vec![0; reference("TQ1_0.blocks").len()];
+    brisq_quant::ternary::convert(F32, &reference("TQ1_0.values"), TQ1_0, &mut packed).unwrap();
+    assert!(packed == reference("TQ1_0.blocks"));
+}
+
+#[test]
 fn searches_round_at_least_as_well_as_llama_cpp() {
     let source = reference_floats("source");
     let error = |rounded: &[f32]| rounded.iter().zip(&source).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>();
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype.is_quantized() && can_encode(dtype)) {
+    for &dtype in DType::ALL.iter().filter(|&&dtype| is_llama_cpp_quant(dtype) && can_encode(dtype)) {
         let mut blocks = vec![0; dtype.bytes_for(source.len()).unwrap()];
         encode_weighted(dtype, &source, &vec![1.0; source.len()], &mut blocks).unwrap();
         let ratio =
@@ -77,6 +88,27 @@ fn floats_are_little_endian_and_round_to_even() {
 fn pq2_0_has_one_scale_for_128_codes() {
     let block = [[0x00, 0xB8].as_slice(), &[0b11_10_01_00; 32]].concat();
     assert_eq!(decode_to_vec(PQ2_0, &block).unwrap(), [0.5, 0.0, -0.5, -1.0].repeat(32));
+}
+
+#[test]
+fn ptq1_0_has_three_runs_of_trits_before_its_scale() {
+    let weight_of = |byte: usize, trit: usize| match byte {
+        0..16 => 16 * trit + byte,
+        16..24 => 80 + 8 * trit + byte - 16,
+        _ => 120 + 2 * trit + byte - 24,
+    };
+    for fraction in 0..=255_u8 {
+        let mut block: Vec<u8> = (0..26).map(|byte| fraction.wrapping_add(9 * byte)).collect();
+        let mut expected = [f32::NAN; 128];
+        for (byte, &fraction) in block.iter().enumerate() {
+            for trit in 0..if byte < 24 { 5 } else { 4 } {
+                let digit = u32::from(fraction) * 3_u32.pow(trit) % 256 * 3 / 256;
+                expected[weight_of(byte, trit as usize)] = [0.5, 0.0, -0.5][digit as usize];
+            }
+        }
+        block.extend([0x00, 0xB8]);
+        assert_eq!(decode_to_vec(PTQ1_0, &block).unwrap(), expected);
+    }
 }
 
 #[test]

@@ -90,7 +90,7 @@ proptest! {
 
     #[test]
     fn low_bit_scales_are_close_to_the_best_of_all(values in weights(), importance in importances()) {
-        for dtype in [Q1_0, Q2_0, TQ2_0] {
+        for dtype in [Q1_0, Q2_0, PQ2_0, PTQ1_0, TQ1_0, TQ2_0] {
             let (values, importance) = (&values[..dtype.block_len()], &importance[..dtype.block_len()]);
             let scales = (-200..200).map(|step| Grid::with_scale(dtype, step as f32 / 2000.0).unwrap());
             let best = scales.map(|grid| error(&grid, values, importance)).fold(f32::MAX, f32::min);
@@ -114,7 +114,7 @@ proptest! {
     #[test]
     fn ternary_weights_are_fitted_exactly(bits in 1_u16..0x7C00, digits in vec(-1_i8..=1, 256), importance in importances()) {
         let values: Vec<f32> = digits.iter().map(|&digit| f32::from(digit) * half::f16::from_bits(bits).to_f32()).collect();
-        for dtype in [Q2_0, TQ2_0] {
+        for dtype in [Q2_0, PQ2_0, PTQ1_0, TQ1_0, TQ2_0] {
             let (values, importance) = (&values[..dtype.block_len()], &importance[..dtype.block_len()]);
             prop_assert_eq!(rounded(&Grid::fit(dtype, values, Some(importance)).unwrap(), values).1, values);
         }

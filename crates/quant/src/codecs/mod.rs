@@ -32,6 +32,7 @@ mod q6_k;
 mod q8_0;
 mod tq1_0;
 mod tq2_0;
+mod trits;
 
 use tensor_ir::DType;
 
@@ -39,6 +40,8 @@ use crate::grid::Format;
 
 type Decoder = fn(&[u8], &mut [f32]);
 type Encoder = fn(&[f32], &mut [u8]);
+/// Fills in the codes of one block, and returns its scale.
+type Unpacker = fn(&[u8], &mut [u8]) -> f32;
 
 pub(crate) fn decoder(dtype: DType) -> Option<Decoder> {
     Some(match dtype {
@@ -81,8 +84,9 @@ pub(crate) fn format(dtype: DType) -> Option<&'static Format> {
     Some(match dtype {
         DType::IQ4_NL => &iq4_nl::FORMAT,
         DType::IQ4_XS => &iq4_xs::FORMAT,
+        DType::PTQ1_0 => &ptq1_0::FORMAT,
         DType::Q1_0 => &q1_0::FORMAT,
-        DType::Q2_0 => &q2_0::FORMAT,
+        DType::Q2_0 | DType::PQ2_0 => &q2_0::FORMAT,
         DType::Q2_K => &q2_k::FORMAT,
         DType::Q3_K => &q3_k::FORMAT,
         DType::Q4_0 => &q4_0::FORMAT,
@@ -93,7 +97,19 @@ pub(crate) fn format(dtype: DType) -> Option<&'static Format> {
         DType::Q5_K => &q5_k::FORMAT,
         DType::Q6_K => &q6_k::FORMAT,
         DType::Q8_0 => &q8_0::FORMAT,
+        DType::TQ1_0 => &tq1_0::FORMAT,
         DType::TQ2_0 => &tq2_0::FORMAT,
+        _ => return None,
+    })
+}
+
+/// The unpacker of a [ternary container](crate::ternary).
+pub(crate) fn unpacker(dtype: DType) -> Option<Unpacker> {
+    Some(match dtype {
+        DType::PTQ1_0 => ptq1_0::unpack,
+        DType::Q2_0 | DType::PQ2_0 => q2_0::unpack,
+        DType::TQ1_0 => tq1_0::unpack,
+        DType::TQ2_0 => tq2_0::unpack,
         _ => return None,
     })
 }

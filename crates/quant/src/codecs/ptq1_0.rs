@@ -1,13 +1,29 @@
 //! PTQ1_0: 128 base-3 digits, then `d`. A value is `(digit - 1) * d`.
 //!
-//! The digits are packed as in TQ1_0, in runs of 16, 8 and 2 bytes, with 5, 5 and 4 digits each.
+//! The digits are [`trits`] in runs of 16, 8 and 2 bytes, with 5, 5 and 4 digits in each byte.
 
-use super::tq1_0::decode_run;
-use crate::bits::f16_at;
+use super::trits;
+use crate::bits::{f16_at, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-1.0, 1.0), scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 28], values: &mut [f32; 128]) {
-    let d = f16_at(block, 26);
-    decode_run(&block[..16], d, &mut values[..80]);
-    decode_run(&block[16..24], d, &mut values[80..120]);
-    decode_run(&block[24..26], d, &mut values[120..]);
+    let mut digits = [0; 128];
+    let d = unpack(block, &mut digits);
+    trits::scale(&digits, d, values);
+}
+
+pub(super) fn unpack(block: &[u8], digits: &mut [u8]) -> f32 {
+    trits::unpack::<16>(&block[..16], &mut digits[..80]);
+    trits::unpack::<8>(&block[16..24], &mut digits[80..120]);
+    trits::unpack::<2>(&block[24..26], &mut digits[120..128]);
+    f16_at(block, 26)
+}
+
+fn pack(scales: &Scales, digits: &[u8], block: &mut [u8]) {
+    trits::pack::<16>(&digits[..80], &mut block[..16]);
+    trits::pack::<8>(&digits[80..120], &mut block[16..24]);
+    trits::pack::<2>(&digits[120..128], &mut block[24..26]);
+    write_scale(&mut block[26..], scales.d);
 }

@@ -27,6 +27,20 @@ pub(super) fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
     Codes::write(write_scale(block, d), values, |value| ((value * inverse).round() + 1.0).min(3.0) as u8);
 }
 
+/// For a block of any width.
+pub(super) fn unpack(block: &[u8], codes: &mut [u8]) -> f32 {
+    for (four, &byte) in codes.as_chunks_mut().0.iter_mut().zip(&block[2..]) {
+        let halves = u32::from(byte) | u32::from(byte) << 12;
+        *four = ((halves | halves << 6) & 0x0303_0303).to_le_bytes();
+    }
+    f16_at(block, 0)
+}
+
+/// For a block of any width.
 fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
-    Codes::write_bits(write_scale(block, scales.d), codes, 0);
+    for (byte, &four) in write_scale(block, scales.d).iter_mut().zip(codes.as_chunks().0) {
+        let spread = u32::from_le_bytes(four) & 0x0303_0303;
+        let halves = spread | spread >> 6;
+        *byte = (halves | halves >> 12) as u8;
+    }
 }

@@ -1,23 +1,29 @@
 //! TQ1_0: 256 base-3 digits, then `d`. A value is `(digit - 1) * d`.
 //!
-//! A byte is a fraction of 256 whose leading base-3 digits count. The bytes come in runs of 32, 16 and 4, with 5, 5
-//! and 4 digits each. A run gives the first digit of all its bytes, then the second, and so on.
+//! The digits are [`trits`] in runs of 32, 16 and 4 bytes, with 5, 5 and 4 digits in each byte.
 
-use crate::bits::{f16_at, fill};
+use super::trits;
+use crate::bits::{f16_at, write_scale};
+use crate::grid::{Format, Levels, Scales, Scaling};
+
+pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-1.0, 1.0), scaling: Scaling::Scale, pack };
 
 pub(super) fn decode(block: &[u8; 54], values: &mut [f32; 256]) {
-    let d = f16_at(block, 52);
-    decode_run(&block[..32], d, &mut values[..160]);
-    decode_run(&block[32..48], d, &mut values[160..240]);
-    decode_run(&block[48..52], d, &mut values[240..]);
+    let mut digits = [0; 256];
+    let d = unpack(block, &mut digits);
+    trits::scale(&digits, d, values);
 }
 
-pub(super) fn decode_run(bytes: &[u8], d: f32, values: &mut [f32]) {
-    for (place, values) in (0..).zip(values.chunks_exact_mut(bytes.len())) {
-        fill(values, |i| (f32::from(digit(bytes[i], place)) - 1.0) * d);
-    }
+pub(super) fn unpack(block: &[u8], digits: &mut [u8]) -> f32 {
+    trits::unpack::<32>(&block[..32], &mut digits[..160]);
+    trits::unpack::<16>(&block[32..48], &mut digits[160..240]);
+    trits::unpack::<4>(&block[48..52], &mut digits[240..256]);
+    f16_at(block, 52)
 }
 
-fn digit(fraction: u8, place: u32) -> u16 {
-    (u16::from(fraction.wrapping_mul(3_u8.pow(place))) * 3) >> 8
+fn pack(scales: &Scales, digits: &[u8], block: &mut [u8]) {
+    trits::pack::<32>(&digits[..160], &mut block[..32]);
+    trits::pack::<16>(&digits[160..240], &mut block[32..48]);
+    trits::pack::<4>(&digits[240..256], &mut block[48..52]);
+    write_scale(&mut block[52..], scales.d);
 }

@@ -11,7 +11,21 @@ pub(super) fn decode(block: &[u8; 66], values: &mut [f32; 256]) {
     fill(values, |i| (f32::from(Packed::<2, 32>::get(block, i)) - 1.0) * d);
 }
 
+pub(super) fn unpack(block: &[u8], codes: &mut [u8]) -> f32 {
+    for (run, codes) in codes.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+        for (code, byte) in codes.iter_mut().zip(&block[run / 4 * 32..][..32]) {
+            *code = (byte >> (run % 4 * 2)) & 3;
+        }
+    }
+    f16_at(block, 64)
+}
+
 fn pack(scales: &Scales, codes: &[u8], block: &mut [u8]) {
-    Packed::<2, 32>::write_bits(&mut block[..64], codes, 0);
+    block.fill(0);
+    for (run, codes) in codes.as_chunks::<32>().0.iter().enumerate() {
+        for (code, byte) in codes.iter().zip(&mut block[run / 4 * 32..][..32]) {
+            *byte |= (code & 3) << (run % 4 * 2);
+        }
+    }
     write_scale(&mut block[64..], scales.d);
 }

@@ -13,7 +13,7 @@ use trial::{Group, Line};
 use crate::bits::inverse;
 use crate::{Error, codecs};
 
-const MAX_BLOCK: usize = 256;
+pub(crate) const MAX_BLOCK: usize = 256;
 const MAX_GROUPS: usize = 16;
 
 /// The least weight of a value, as a share of the block's greatest, so that no value is free to be anything.
@@ -108,7 +108,7 @@ impl Grid {
     }
 
     /// The grid whose scale is `d`, rounded to an f16, for a type whose block has one scale and nothing else: Q1_0,
-    /// Q2_0, TQ2_0, Q4_0, IQ4_NL, Q5_0 or Q8_0.
+    /// a [ternary container](crate::ternary::is_container), Q4_0, IQ4_NL, Q5_0 or Q8_0.
     pub fn with_scale(dtype: DType, d: f32) -> Result<Self, Error> {
         let format = codecs::format(dtype).ok_or(Error::NoGrid(dtype))?;
         match format.scaling {
