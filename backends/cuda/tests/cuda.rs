@@ -19,6 +19,11 @@ fn a_sample_of_cases_conforms() {
 }
 
 #[test]
+fn ptq1_0_conforms_once_it_is_converted() {
+    conforms(0, &[], &["/PTQ1_0"]);
+}
+
+#[test]
 fn split_tensors_conform_as_ptx_without_graphs() {
     conforms(1, &[("graphs", "false"), ("tensor-bytes", "1")], &["model/experts/Q1_0", "model/recurrent/Q2_0"]);
 }

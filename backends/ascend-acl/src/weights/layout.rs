@@ -29,7 +29,7 @@ pub(crate) struct Layout {
 pub(super) fn codes_of(dtype: DType) -> Option<(Element, usize)> {
     match dtype {
         DType::Q1_0 | DType::Q2_0 | DType::PQ2_0 | DType::Q4_0 => Some((Element::I4, 0)),
-        DType::TQ1_0 | DType::TQ2_0 => Some((Element::I4, dtype.block_bytes() - 2)),
+        DType::PTQ1_0 | DType::TQ1_0 | DType::TQ2_0 => Some((Element::I4, dtype.block_bytes() - 2)),
         DType::Q5_0 | DType::Q8_0 | DType::IQ4_NL => Some((Element::I8, 0)),
         _ => None,
     }

@@ -33,7 +33,7 @@ fn assert_lossless(matrix: (DType, usize, usize), ids: &[u32]) {
 #[test]
 fn repacking_changes_no_value() {
     on_both_chips(|_| {
-        for dtype in [DType::Q1_0, DType::Q2_0, DType::Q4_0, DType::Q8_0] {
+        for dtype in [DType::Q1_0, DType::Q2_0, DType::PTQ1_0, DType::Q4_0, DType::Q8_0] {
             assert_lossless((dtype, 35, 384), &Vec::from_iter(0..35));
         }
     });

@@ -79,7 +79,7 @@ fn a_lora_equals_its_product_written_into_the_weights() {
 fn perplexities_match_transformers() {
     let read = |name| std::fs::read_to_string(path(name)).unwrap();
     let expected: serde_json::Value = serde_json::from_str(&read("perplexity.json")).unwrap();
-    for file in ["llama.gguf", "qwen3-q1_0.gguf", "gpt-oss", "qwen35moe"] {
+    for file in ["llama.gguf", "qwen3-q1_0.gguf", "qwen3-ternary_0.ptq1_0.gguf", "gpt-oss", "qwen35moe"] {
         let mut model = load(file, |options| options.context = Some(128));
         let tokens = model.tokenizer().encode(&read("text.txt"), EncodeOptions::RAW_PROMPT);
         let mut evaluator = model.evaluator().unwrap();
@@ -94,7 +94,7 @@ fn perplexities_match_transformers() {
             evaluator.evaluate(&[Input::new(0, chunk).with_logits(64..127)], score).unwrap();
         }
         let found = f64::from(losses.iter().sum::<f32>() / losses.len() as f32).exp();
-        let expected = expected[file.trim_end_matches(".gguf")].as_f64().unwrap();
+        let expected = expected[file.split('.').next().unwrap()].as_f64().unwrap();
         assert!((found / expected - 1.0).abs() < 0.01, "{file}: {found} against {expected}");
     }
 }

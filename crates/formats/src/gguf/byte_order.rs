@@ -19,6 +19,7 @@ fn wide_fields(dtype: DType) -> Option<&'static [(usize, usize)]> {
         Q2_K => &[(80, 2), (82, 2)],
         Q3_K => &[(108, 2)],
         Q6_K => &[(208, 2)],
+        PTQ1_0 => &[(26, 2)],
         TQ1_0 => &[(52, 2)],
         TQ2_0 => &[(64, 2)],
         _ => return None,

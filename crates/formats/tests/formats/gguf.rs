@@ -71,6 +71,9 @@ fn big_endian_files_read_as_little_endian() {
     assert_eq!(source.metadata.require::<Vec<String>>("tokens").unwrap(), ["ab"]);
     assert_eq!(data(&source, "f32"), 1.5_f32.to_le_bytes());
     assert_eq!(data(&source, "q5_1"), [&[1, 0, 3, 2, 7, 6, 5, 4], &q5_1[8..]].concat().repeat(2));
+    let ptq1_0: Vec<u8> = (0..28).collect();
+    let source = RawGguf::big_endian().tensor("ptq1_0", &[128], 143, &ptq1_0).open().unwrap();
+    assert_eq!(data(&source, "ptq1_0"), [&ptq1_0[..26], &[27, 26]].concat());
     assert_refused(RawGguf::big_endian().tensor("w", &[256], 16, &[0; 66]).open(), &["IQ2_XXS", "big-endian"]);
 }
 

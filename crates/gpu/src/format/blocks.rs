@@ -27,6 +27,7 @@ pub(super) fn unpack(dtype: DType, bytes: &[u8], row: &mut Row) {
         DType::Q5_K => each(bytes, row, with_mins::<176>),
         DType::Q6_K => each(bytes, row, q6_k),
         DType::IQ4_XS => each(bytes, row, iq4_xs),
+        DType::PTQ1_0 => each(bytes, row, ptq1_0),
         DType::TQ1_0 => each(bytes, row, tq1_0),
         DType::TQ2_0 => each(bytes, row, tq2_0),
         _ => grids::unpack(dtype, bytes, row),
@@ -132,15 +133,29 @@ fn iq4_xs(block: &[u8; 136], row: &mut Row) {
     row.low::<4>(256, |index| quad::<4, 16>(&block[8..], index));
 }
 
+/// Four base-3 digits as bytes: the one at `place` in each of these bytes.
+#[inline(always)]
+fn digits(fractions: u32, place: usize) -> u32 {
+    let digit = |byte: u8| ((u16::from(byte.wrapping_mul([1, 3, 9, 27, 81][place])) * 3) >> 8) as u8;
+    u32::from_le_bytes(fractions.to_le_bytes().map(digit))
+}
+
+fn ptq1_0(block: &[u8; 28], row: &mut Row) {
+    // The last run has only two bytes, so a quad takes two digits of each.
+    let last_run = u32::from_le_bytes([block[24], block[25], block[24].wrapping_mul(3), block[25].wrapping_mul(3)]);
+    row.low::<2>(128, |index| match index {
+        0..20 => digits(word(block, index % 4 * 4), index / 4),
+        20..30 => digits(word(block, 16 + index % 2 * 4), (index - 20) / 2),
+        _ => digits(last_run, 2 * (index - 30)),
+    });
+    row.scales.extend_from_slice(&block[26..]);
+}
+
 fn tq1_0(block: &[u8; 54], row: &mut Row) {
-    row.low::<2>(256, |index| {
-        let (start, quads, index) = match index {
-            0..40 => (0, 8, index),
-            40..60 => (32, 4, index - 40),
-            _ => (48, 1, index - 60),
-        };
-        let digit = |byte: u8| ((u16::from(byte.wrapping_mul([1, 3, 9, 27, 81][index / quads])) * 3) >> 8) as u8;
-        u32::from_le_bytes(word(block, start + index % quads * 4).to_le_bytes().map(digit))
+    row.low::<2>(256, |index| match index {
+        0..40 => digits(word(block, index % 8 * 4), index / 8),
+        40..60 => digits(word(block, 32 + index % 4 * 4), (index - 40) / 4),
+        _ => digits(word(block, 48), index - 60),
     });
     row.scales.extend([&block[52..]; 2].into_iter().flatten());
 }

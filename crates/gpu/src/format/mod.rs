@@ -123,7 +123,7 @@ impl Format {
             D::BF16 => (own, Levels::BF16, 16, 0, None, 32, Sub::None),
             D::Q1_0 => (own, Levels::Linear { step: 2, zero: 1 }, 1, 0, Half, 128, Sub::None),
             D::Q2_0 => (own, zero(1), 2, 0, Half, 64, Sub::None),
-            D::PQ2_0 | D::TQ1_0 | D::TQ2_0 => ("PQ2_0", zero(1), 2, 0, Half, 128, Sub::None),
+            D::PQ2_0 | D::PTQ1_0 | D::TQ1_0 | D::TQ2_0 => ("PQ2_0", zero(1), 2, 0, Half, 128, Sub::None),
             D::Q4_0 => (own, zero(8), 4, 0, Half, 32, Sub::None),
             D::Q4_1 => (own, zero(0), 4, 0, HalfWithMin, 32, Sub::None),
             D::Q5_0 => (own, zero(16), 4, 1, Half, 32, Sub::None),

@@ -84,5 +84,6 @@ fn every_type_keeps_its_values() {
 #[test]
 fn the_common_types_stay_at_their_size() {
     let widened: Vec<_> = DType::ALL.iter().filter(|&&dtype| Format::widens(dtype)).map(|dtype| dtype.name()).collect();
-    assert_eq!(widened, ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "TQ1_0", "NVFP4"]);
+    assert_eq!(widened.join(" "), "PTQ1_0 IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S TQ1_0 NVFP4");
+    assert_eq!(Format::of(DType::PTQ1_0).unwrap().bits_per_weight(), 2.125);
 }

@@ -28,6 +28,7 @@ match_transformers! {
     qwen2: "qwen2";
     qwen3: "qwen3";
     qwen3_low_bit: "qwen3-q1_0.gguf", "qwen3-q2_0.gguf", "qwen3-q2_0.g128.gguf", "qwen3-q2_0.pq2_0.gguf";
+    qwen3_ternary: "qwen3-ternary_0.gguf", "qwen3-ternary_0.ptq1_0.gguf";
     qwen3moe: "qwen3moe";
     qwen35: "qwen35";
     qwen35moe: "qwen35moe";
