@@ -1,9 +1,13 @@
 //! The type that [`quantize`](crate::quantize) gives each tensor.
 
+use std::ops::ControlFlow;
+
 use brisq_formats::{Source, Tensor};
+use brisq_quant::ternary::is_container;
 use regex_lite::{Regex, RegexBuilder};
 use tensor_ir::DType;
 
+use crate::container::{Fitting, is_in_containers, standard};
 use crate::error::{Error, Result};
 use crate::file_type::{FileType, parse_tensor_type};
 use crate::low_bit::{is_exact, is_low_bit, ruin};
@@ -15,21 +19,33 @@ use crate::role::{Role, exact_type};
 /// Each tensor's name and its type in what [`quantize`](crate::quantize) would write, in the order of `source`.
 /// It fails as that would for options that are wrong, or for a model that is quantized already.
 pub fn tensor_types(source: &Source, file_type: FileType, options: &QuantizeOptions) -> Result<Vec<(String, DType)>> {
-    Ok(plan(source, file_type, options)?.steps().iter().map(|step| (step.name.to_owned(), step.to)).collect())
+    let plan = plan(source, file_type, options, || ControlFlow::Continue(()))?;
+    Ok(plan.steps().iter().map(|step| (step.name.to_owned(), step.to)).collect())
 }
 
-pub(crate) fn plan<'a>(source: &'a Source, file_type: FileType, options: &QuantizeOptions) -> Result<Plan<'a>> {
+/// `proceed` may stop it, since ternary weights are read in full.
+pub(crate) fn plan<'a>(
+    source: &'a Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+    proceed: impl FnMut() -> ControlFlow<()>,
+) -> Result<Plan<'a>> {
     for (pattern, _) in &options.tensor_types {
         let regex = compile(pattern)?;
         if !source.tensors().any(|(name, _)| regex.is_match(name)) {
             log::warn!("no tensor's name matches {pattern:?}; `brisq inspect --tensors` lists them");
         }
     }
-    quiet_plan(source, file_type, options)
+    quiet_plan(source, file_type, options, proceed)
 }
 
 /// With no warnings, for a look ahead that another plan follows.
-pub(crate) fn quiet_plan<'a>(source: &'a Source, file_type: FileType, options: &QuantizeOptions) -> Result<Plan<'a>> {
+pub(crate) fn quiet_plan<'a>(
+    source: &'a Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+    mut proceed: impl FnMut() -> ControlFlow<()>,
+) -> Result<Plan<'a>> {
     let named = options.tensor_types.iter().map(|&(_, dtype)| dtype);
     for dtype in named.chain(options.output_tensor_type).chain(options.token_embedding_type) {
         parse_tensor_type(dtype.name())?;
@@ -37,20 +53,36 @@ pub(crate) fn quiet_plan<'a>(source: &'a Source, file_type: FileType, options: &
     let patterns = options.tensor_types.iter().map(|(pattern, dtype)| Ok((compile(pattern)?, *dtype)));
     let patterns: Vec<_> = patterns.collect::<Result<_>>()?;
     let mix = Mix::new(source, file_type, options.imatrix.is_some());
-    let has_wide_q2_0 = source.tensors().any(|(_, tensor)| tensor.dtype() == DType::PQ2_0);
-    let only_copies = file_type == FileType::COPY || file_type == FileType::Q2_0 && has_wide_q2_0;
+    let changes_container = is_container(file_type.dtype) && !options.pure && is_in_containers(source);
+    // A tensor that keeps its values gets a type that llama.cpp opens, if that opens the rest of the file.
+    let opens_in_llama_cpp = standard(file_type.dtype) == file_type.dtype;
+    let usual_type = |name: &str, tensor: &Tensor, role| {
+        let stored = tensor.dtype();
+        Ok::<_, Error>(match role {
+            _ if file_type == FileType::COPY => stored,
+            _ if changes_container && is_container(stored) => file_type.dtype,
+            _ if changes_container => stored,
+            Role::Matrix if !options.pure => mix.dtype(name),
+            _ if opens_in_llama_cpp => standard(default_type(role, tensor, file_type.dtype, options.pure)?),
+            _ => default_type(role, tensor, file_type.dtype, options.pure)?,
+        })
+    };
 
-    let plan = Plan::new(source, |name, tensor| {
+    let mut fitting = Fitting::new(options.threads)?;
+    let mut plan = Plan::new(source, |name, tensor| {
         let role = Role::of(name, tensor, source);
         let may_match = !matches!(role, Role::Exact | Role::SmallMatrix);
         let matched = patterns.iter().find(|(pattern, _)| may_match && pattern.is_match(name));
-        match chosen_type(role, tensor, options).or(matched.map(|&(_, dtype)| dtype)) {
-            Some(dtype) => Ok(dtype),
-            None if only_copies => Ok(tensor.dtype()),
-            None if role == Role::Matrix && !options.pure => kept_exact(tensor, mix.dtype(name)),
-            None => kept_exact(tensor, default_type(role, tensor, file_type.dtype, options.pure)?),
-        }
+        let wanted = match chosen_type(role, tensor, options).or(matched.map(|&(_, dtype)| dtype)) {
+            Some(dtype) => dtype,
+            None => usual_type(name, tensor, role)?,
+        };
+        fitting.choose(name, tensor, wanted, &mut proceed)
     })?;
+    if !options.allow_requantize {
+        fitting.refuse_rounding(source)?;
+    }
+    fitting.report_to(&mut plan);
     let requantized = plan.steps().iter().find(|step| step.rounds() && step.tensor.dtype().is_quantized());
     if let (Some(step), false) = (requantized, options.allow_requantize) {
         let (path, tensor) = (source.path().to_owned(), step.name.to_owned());
@@ -86,8 +118,11 @@ fn default_type(role: Role, tensor: &Tensor, target: DType, pure: bool) -> Resul
         _ => return Ok(target),
     };
     let is_trained_for_target = || {
-        let fitting = dividing_type(kept_exact(tensor, target)?, row_len);
-        Ok::<_, Error>(is_low_bit(target) && is_low_bit(fitting) && ruin(tensor, fitting)?.is_none())
+        if is_container(target) && is_exact(tensor, DType::Q2_0)? {
+            return Ok(true);
+        }
+        let dividing = dividing_type(target, row_len);
+        Ok::<_, Error>(is_low_bit(target) && is_low_bit(dividing) && ruin(tensor, dividing)?.is_none())
     };
     Ok(if bits(target) >= bits(floor) || is_trained_for_target()? {
         target
@@ -97,12 +132,6 @@ fn default_type(role: Role, tensor: &Tensor, target: DType, pure: bool) -> Resul
     } else {
         floor
     })
-}
-
-/// Q2_0 in place of TQ2_0 for ternary weights whose scale changes more often than TQ2_0's can.
-fn kept_exact(tensor: &Tensor, wanted: DType) -> Result<DType> {
-    let needs_q2_0 = wanted == DType::TQ2_0 && is_exact(tensor, DType::Q2_0)? && !is_exact(tensor, wanted)?;
-    Ok(if needs_q2_0 { DType::Q2_0 } else { wanted })
 }
 
 pub(crate) fn bits(dtype: DType) -> f64 {

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use brisq_quant::ternary::Mismatch;
 use tensor_ir::DType;
 
 /// The result of a tool.
@@ -76,6 +77,24 @@ pub enum Error {
     /// The input is unreadable or unfit, or the output is unwritable.
     #[error(transparent)]
     File(brisq_formats::Error),
+    /// A ternary container can't hold a quantized tensor, and
+    /// [`allow_requantize`](crate::QuantizeOptions::allow_requantize) is off.
+    #[error(
+        "{}: {dtype} can't hold the tensor {tensor} exactly, as {cause}; choose Q2_0, which can, \
+         or allow requantizing, which loses quality",
+        .path.display()
+    )]
+    #[non_exhaustive]
+    Inexact {
+        /// The input.
+        path: PathBuf,
+        /// The first such tensor.
+        tensor: String,
+        /// The container.
+        dtype: DType,
+        /// What it can't hold.
+        cause: Mismatch,
+    },
 }
 
 impl Error {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use brisq_quant::ternary::Mismatch;
 use tensor_ir::DType;
 
 /// News for a tool's callback. Every notice comes before the first progress.
@@ -99,8 +100,28 @@ pub enum Notice {
         /// Their names. Never empty.
         tensors: Vec<String>,
     },
-    /// The 128-wide Q2_0 tensors are rewritten as standard Q2_0, with the same values.
+    /// Ternary tensors move to another container, and no tensor's values change.
     RewrittenLosslessly,
+    /// Tensors get Q2_0, because the ternary container that they would have had can't hold them.
+    #[non_exhaustive]
+    WiderContainer {
+        /// Their names. Never empty.
+        tensors: Vec<String>,
+        /// The container.
+        wanted: DType,
+        /// What it can't hold.
+        cause: Mismatch,
+    },
+    /// Tensors that are nearly ternary are rounded, because their container can't hold them.
+    #[non_exhaustive]
+    Inexact {
+        /// Their names. Never empty.
+        tensors: Vec<String>,
+        /// The container.
+        dtype: DType,
+        /// What it can't hold.
+        cause: Mismatch,
+    },
 }
 
 impl fmt::Display for Notice {
@@ -122,7 +143,13 @@ impl fmt::Display for Notice {
                 write!(f, "this model's weights are {kind} already: {dtype} stores them exactly, and {fate}")
             }
             Self::NoImportance { tensors } => write!(f, "{}: rounding without an importance matrix", in_short(tensors)),
-            Self::RewrittenLosslessly => f.write_str("rewriting 128-wide Q2_0 as standard Q2_0, with no loss"),
+            Self::RewrittenLosslessly => f.write_str("moving the ternary weights to another container, with no loss"),
+            Self::WiderContainer { tensors, wanted, cause } => {
+                write!(f, "{}: using Q2_0, since {wanted} would lose weights: {cause}", in_short(tensors))
+            }
+            Self::Inexact { tensors, dtype, cause } => {
+                write!(f, "{}: rounding to {dtype} changes weights, as {cause}", in_short(tensors))
+            }
         }
     }
 }

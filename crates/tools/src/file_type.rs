@@ -31,8 +31,14 @@ macro_rules! file_types {
 file_types! {
     /// 1.125 bits a weight, for models trained with binary weights.
     Q1_0 = 40, Q1_0;
+    /// 1.69 bits a weight, for models trained with ternary weights.
+    TQ1_0 = 36, TQ1_0;
+    /// 1.75 bits a weight, for models trained with ternary weights. llama.cpp doesn't open it.
+    PTQ1_0 = 143, PTQ1_0;
     /// 2.06 bits a weight, for models trained with ternary weights.
     TQ2_0 = 37, TQ2_0;
+    /// 2.125 bits a weight, for models trained with ternary weights. llama.cpp doesn't open it.
+    PQ2_0 = 141, PQ2_0;
     /// 2.25 bits a weight, for models trained with ternary weights.
     Q2_0 = 41, Q2_0;
     /// Nearly all Q2_K, at 2.63 bits a weight.

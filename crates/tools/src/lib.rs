@@ -22,6 +22,7 @@
 #[cfg(feature = "cpu")]
 mod calibrate;
 mod choice;
+mod container;
 #[cfg(feature = "cpu")]
 mod control;
 mod convert;

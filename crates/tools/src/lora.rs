@@ -9,6 +9,7 @@ use brisq_models::{Adapter, Change};
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType};
 
+use crate::container::standard;
 use crate::error::Result;
 use crate::event::{Event, Summary};
 use crate::file_type::FileType;
@@ -45,7 +46,7 @@ pub fn export_lora(
         Ok(match Role::of(name, tensor, &merged) {
             Role::Exact => exact_type(tensor.dtype()),
             _ if changes.contains_key(name) && stored != DType::F32 => DType::F16,
-            _ => stored,
+            _ => standard(stored),
         })
     })?;
     let is_f32 = plan.steps().iter().all(|step| step.to == DType::F32);

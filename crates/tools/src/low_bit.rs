@@ -1,6 +1,7 @@
 //! Tells models that were trained with binary or ternary weights from ordinary ones, on a sample of rows.
 
 use brisq_formats::Tensor;
+use brisq_quant::ternary::is_container;
 use tensor_ir::DType;
 
 use crate::choice::bits;
@@ -15,11 +16,8 @@ const RUINOUS_ERROR: f64 = 0.1;
 /// What is left when only the scales are rounded, to f16.
 const EXACT_ERROR: f64 = 1e-3;
 
-/// Smallest first.
-const LOW_BIT: [DType; 3] = [DType::Q1_0, DType::TQ2_0, DType::Q2_0];
-
 pub(crate) fn is_low_bit(dtype: DType) -> bool {
-    LOW_BIT.contains(&dtype)
+    dtype == DType::Q1_0 || is_container(dtype)
 }
 
 /// The relative error, if `to` is a 1-bit or 2-bit type that `tensor` was not trained for.
@@ -37,7 +35,9 @@ pub(crate) fn is_exact(tensor: &Tensor, to: DType) -> Result<bool> {
 /// A warning if rounding will ruin the model, or advice if a type other than `target` would store it exactly.
 pub(crate) fn advice(steps: &[Step<'_>], target: DType) -> Result<Option<Notice>> {
     let Some(matrix) = largest_matrix(steps) else { return first_ruined(quantized(steps)) };
-    if !(is_low_bit(target) && is_exact(matrix.tensor, target)?) {
+    // A container may have given way to Q2_0, and a notice says so already.
+    let used = if is_container(target) && matrix.to == DType::Q2_0 { DType::Q2_0 } else { target };
+    if !(is_low_bit(used) && is_exact(matrix.tensor, used)?) {
         for dtype in [DType::Q1_0, DType::Q2_0] {
             if is_exact(matrix.tensor, dtype)? {
                 return Ok(Some(Notice::TrainedFor { dtype, is_kept: bits(matrix.to) >= bits(dtype) }));

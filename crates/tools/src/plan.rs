@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brisq_formats::{Source, Tensor, watch, write_gguf};
+use brisq_quant::ternary::is_container;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
@@ -26,28 +28,30 @@ pub(crate) struct Step<'a> {
     pub(crate) name: &'a str,
     pub(crate) tensor: &'a Tensor,
     pub(crate) to: DType,
+    /// Whether it goes from one ternary container into another that holds the same values.
+    is_repacked: bool,
     /// Of each column, for each expert in turn.
     importance: Option<Arc<[f32]>>,
 }
 
 impl Step<'_> {
-    /// Whether the values are decoded and encoded again, and not copied or regrouped.
+    /// Whether the values are decoded and encoded again, and not copied or repacked.
     pub(crate) fn rounds(&self) -> bool {
-        self.to != standard(self.tensor.dtype())
+        self.to != self.tensor.dtype() && !self.is_repacked
     }
 }
 
-/// The type that llama.cpp opens for the same values.
-fn standard(dtype: DType) -> DType {
-    if dtype == DType::PQ2_0 { DType::Q2_0 } else { dtype }
+/// Zero `threads` means one for each core.
+pub(crate) fn thread_pool(threads: usize) -> Result<ThreadPool> {
+    ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::threads)
 }
 
 /// `wanted`, or the nearest wider type whose block divides the rows.
 pub(crate) fn dividing_type(wanted: DType, row_len: usize) -> DType {
     match wanted {
         _ if row_len.is_multiple_of(wanted.block_len()) => wanted,
-        DType::Q1_0 => dividing_type(DType::Q2_0, row_len),
-        DType::Q2_0 | DType::TQ2_0 | DType::Q2_K | DType::Q3_K => dividing_type(DType::Q4_0, row_len),
+        DType::Q1_0 | DType::PQ2_0 | DType::PTQ1_0 => dividing_type(DType::Q2_0, row_len),
+        DType::Q2_0 | DType::TQ1_0 | DType::TQ2_0 | DType::Q2_K | DType::Q3_K => dividing_type(DType::Q4_0, row_len),
         DType::IQ4_XS => dividing_type(DType::IQ4_NL, row_len),
         DType::Q4_K => dividing_type(DType::Q5_0, row_len),
         DType::Q5_K => dividing_type(DType::Q5_1, row_len),
@@ -57,25 +61,30 @@ pub(crate) fn dividing_type(wanted: DType, row_len: usize) -> DType {
 }
 
 impl<'a> Plan<'a> {
-    /// Asks `wanted_type` about each tensor, and falls back where its answer does not divide the rows.
-    pub(crate) fn new(source: &'a Source, wanted_type: impl Fn(&str, &Tensor) -> Result<DType>) -> Result<Self> {
+    /// Asks `wanted_type` about each tensor, and falls back where its answer does not divide the rows. A move
+    /// between ternary containers counts as exact until [`mark_as_rounded`](Self::mark_as_rounded) says otherwise.
+    pub(crate) fn new(source: &'a Source, mut wanted_type: impl FnMut(&str, &Tensor) -> Result<DType>) -> Result<Self> {
         if source.tensors().len() == 0 {
             let message = "it holds no weights, as in a vocabulary-only file; use the full model";
             return Err(brisq_formats::Error::new(message).in_file(source.path()).into());
         }
         let mut plan = Self { source, steps: Vec::new(), notices: Vec::new() };
         for (name, tensor) in source.tensors() {
-            let wanted = standard(wanted_type(name, tensor)?);
+            let wanted = wanted_type(name, tensor)?;
             let to = dividing_type(wanted, tensor.row_len());
             if to != wanted {
                 plan.note_fallback(name, wanted, to);
             }
-            plan.steps.push(Step { name, tensor, to, importance: None });
-        }
-        if plan.steps.iter().any(|step| step.to != step.tensor.dtype() && !step.rounds()) {
-            plan.note(Notice::RewrittenLosslessly);
+            let is_repacked = to != tensor.dtype() && is_container(to) && is_container(tensor.dtype());
+            plan.steps.push(Step { name, tensor, to, is_repacked, importance: None });
         }
         Ok(plan)
+    }
+
+    pub(crate) fn mark_as_rounded(&mut self, tensors: &[String]) {
+        for step in self.steps.iter_mut().filter(|step| tensors.iter().any(|name| name == step.name)) {
+            step.is_repacked = false;
+        }
     }
 
     pub(crate) fn steps(&self) -> &[Step<'a>] {
@@ -113,7 +122,9 @@ impl<'a> Plan<'a> {
     }
 
     pub(crate) fn announce(&self, mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>) -> Result<()> {
-        let flow = self.notices.iter().try_for_each(|notice| on_event(Event::Notice(notice)));
+        let is_lossless = self.steps.iter().any(|step| step.is_repacked) && !self.steps.iter().any(Step::rounds);
+        let mut notices = self.notices.iter().chain(is_lossless.then_some(&Notice::RewrittenLosslessly));
+        let flow = notices.try_for_each(|notice| on_event(Event::Notice(notice)));
         flow.continue_value().ok_or(Error::Cancelled)
     }
 
@@ -145,14 +156,13 @@ impl<'a> Plan<'a> {
 
     /// The output as a source whose tensors are computed when the writer asks for them.
     fn recoded_source(&self, file_type: Option<u32>, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = Arc::new(pool.map_err(Error::threads)?);
+        let pool = Arc::new(thread_pool(threads)?);
         let mut recoded = self.source.clone();
         if let Some(file_type) = file_type {
             recoded.metadata.set("general.file_type", file_type);
         }
         recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);
-        for &Step { name, tensor, to, ref importance } in &self.steps {
+        for &Step { name, tensor, to, ref importance, .. } in &self.steps {
             let (pool, importance, stop) = (Arc::clone(&pool), importance.clone(), Arc::clone(stop));
             let recoding = Recoding { name: name.into(), tensor: tensor.clone(), to, importance, stop };
             let produce = move || pool.install(|| recoding.run());

@@ -37,13 +37,14 @@ pub struct QuantizeOptions {
 /// Writes `source` to `output` with its matrices rounded to `file_type`, as [`tensor_types`](crate::tensor_types) says.
 ///
 /// Norms, biases, routers and convolution kernels stay float, and the output matrix stays wider than the rest.
-/// A model in 128-wide Q2_0 that is asked for as Q2_0 is rewritten with no loss, its other tensors unchanged.
+/// A model in one ternary container (Q2_0, PQ2_0, PTQ1_0, TQ1_0 or TQ2_0) moves to another with no loss, its other
+/// tensors unchanged. Ternary weights that the container can't hold get Q2_0, with a notice.
 pub fn quantize(
     source: &Source,
     output: impl AsRef<Path>,
     file_type: FileType,
     options: &QuantizeOptions,
-    on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
+    mut on_event: impl FnMut(Event<'_>) -> ControlFlow<()>,
 ) -> Result<Summary> {
     let output = output.as_ref();
     let mut source = source.clone();
@@ -51,7 +52,7 @@ pub fn quantize(
         Output::check(output, imatrix.paths().iter().map(PathBuf::as_path))?;
         imatrix.describe_in(&mut source.metadata);
     }
-    let mut plan = choice::plan(&source, file_type, options)?;
+    let mut plan = choice::plan(&source, file_type, options, || on_event(Event::Working))?;
     if let Some(imatrix) = &options.imatrix {
         plan.weigh(imatrix)?;
     }

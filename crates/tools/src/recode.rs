@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use brisq_formats::{Error, Result, Source, Tensor};
+use brisq_quant::ternary;
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType};
 
@@ -30,9 +31,8 @@ impl Recoding {
     /// The tensor's bytes in the new type.
     pub(crate) fn run(&self) -> Result<Bytes> {
         let (from, to) = (self.tensor.dtype(), self.to);
-        if from == to || (from, to) == (DType::PQ2_0, DType::Q2_0) {
-            let input = check_tensor(&self.name, &self.tensor)?;
-            return if from == to { Ok(input) } else { Ok(brisq_quant::pq2_0_to_q2_0(&input).map_err(codec)?.into()) };
+        if from == to {
+            return check_tensor(&self.name, &self.tensor);
         }
         let input = self.tensor.data()?;
         let mut output = vec![0; self.tensor.value_count() / to.block_len() * to.block_bytes()];
@@ -47,6 +47,9 @@ impl Recoding {
     fn chunk(&self, start: usize, input: &[u8], output: &mut [u8]) -> Result<(), Fault> {
         if self.stop.load(Ordering::Relaxed) {
             return Err(Fault::Stopped);
+        }
+        if ternary::is_container(self.to) && ternary::convert(self.tensor.dtype(), input, self.to, output).is_ok() {
+            return Ok(());
         }
         let values = decode_finite(self.tensor.dtype(), input)?;
         let encoded = if self.importance.is_some() || is_searched(self.to) {
@@ -97,11 +100,14 @@ pub(crate) fn check_weights_while(source: &Source, mut proceed: impl FnMut() -> 
 /// Gives the tensor's bytes, if its values are all finite.
 pub(crate) fn check_tensor(name: &str, tensor: &Tensor) -> Result<Bytes> {
     let (dtype, bytes) = (tensor.dtype(), tensor.data()?);
-    let checked = bytes.par_chunks(chunk_bytes(dtype)).try_for_each(|chunk| decode_finite(dtype, chunk).map(drop));
+    let checked = bytes.par_chunks(chunk_bytes(dtype)).try_for_each(|chunk| {
+        // A ternary container fits itself if its scales are finite, which is quicker to see.
+        if ternary::check(dtype, chunk, dtype).is_ok() { Ok(()) } else { decode_finite(dtype, chunk).map(drop) }
+    });
     checked.map(|()| bytes).map_err(|fault| fault.explain(name, dtype))
 }
 
-fn chunk_bytes(dtype: DType) -> usize {
+pub(crate) fn chunk_bytes(dtype: DType) -> usize {
     CHUNK_VALUES / dtype.block_len() * dtype.block_bytes()
 }
 

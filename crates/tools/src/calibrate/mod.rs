@@ -62,14 +62,14 @@ pub fn calibrate(
         output,
         source.paths().chain(options.imatrix.iter().flat_map(|imatrix| imatrix.paths()).map(PathBuf::as_path)),
     )?;
-    let Some(widened) = calibrated_options(source, file_type, options)? else {
+    let Some(widened) = calibrated_options(source, file_type, options, || on_event(Event::Working))? else {
         log::warn!("{file_type} needs no calibration for this model, whose weights it keeps");
         return quantize(source, output, file_type, options, on_event);
     };
     if options.imatrix.is_some() {
         log::warn!("calibration measures more than an importance matrix holds, so that is not used");
     }
-    let mut plan = choice::plan(source, file_type, &widened)?;
+    let mut plan = choice::plan(source, file_type, &widened, || on_event(Event::Working))?;
     if let Some(notice @ Notice::TrainedFor { .. }) = low_bit::advice(plan.steps(), file_type.dtype)? {
         plan.note(notice);
     }
@@ -108,7 +108,8 @@ pub fn calibrated_types(
     file_type: FileType,
     options: &QuantizeOptions,
 ) -> Result<Vec<(String, DType)>> {
-    choice::tensor_types(source, file_type, calibrated_options(source, file_type, options)?.as_ref().unwrap_or(options))
+    let widened = calibrated_options(source, file_type, options, || ControlFlow::Continue(()))?;
+    choice::tensor_types(source, file_type, widened.as_ref().unwrap_or(options))
 }
 
 /// Nothing if there is no loss to calibrate away.
@@ -116,8 +117,9 @@ fn calibrated_options(
     source: &Source,
     file_type: FileType,
     options: &QuantizeOptions,
+    proceed: impl FnMut() -> ControlFlow<()>,
 ) -> Result<Option<QuantizeOptions>> {
-    let loses = low_bit::loses_in_rounding(choice::quiet_plan(source, file_type, options)?.steps())?;
+    let loses = low_bit::loses_in_rounding(choice::quiet_plan(source, file_type, options, proceed)?.steps())?;
     Ok(loses.then(|| mix::with_wider_types(source, file_type, options)))
 }
 

@@ -58,7 +58,7 @@ fn every_kind_of_layer_gains() {
 
 #[test]
 fn every_kind_of_type_gains() {
-    for file_type in [FileType::Q1_0, FileType::Q2_0, FileType::Q3_K_S] {
+    for file_type in [FileType::Q1_0, FileType::PTQ1_0, FileType::Q2_0, FileType::Q3_K_S] {
         assert_beats_plain_rounding("qwen3", file_type, &options());
     }
 }

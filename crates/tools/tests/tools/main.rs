@@ -10,6 +10,7 @@ mod imatrix;
 mod lora;
 mod mix;
 mod quantize;
+mod ternary;
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};

@@ -8,13 +8,17 @@ use crate::{Written, dtypes, model, reference, run, tensor, values};
 
 const MATRIX: &str = "blk.0.ffn_up.weight";
 
-fn with_options(source: &Source, name: &str, set: impl FnOnce(&mut QuantizeOptions)) -> Result<Written, String> {
+pub(crate) fn with_options(
+    source: &Source,
+    name: &str,
+    set: impl FnOnce(&mut QuantizeOptions),
+) -> Result<Written, String> {
     let mut options = QuantizeOptions::default();
     set(&mut options);
     run(|output, on_event| quantize(source, output, name.parse()?, &options, on_event))
 }
 
-fn plain(source: &Source, name: &str) -> Result<Written, String> {
+pub(crate) fn plain(source: &Source, name: &str) -> Result<Written, String> {
     with_options(source, name, |_| {})
 }
 
@@ -23,7 +27,7 @@ fn untied() -> Source {
 }
 
 #[track_caller]
-fn assert_same_tensors(actual: &Source, expected: &Source) {
+pub(crate) fn assert_same_tensors(actual: &Source, expected: &Source) {
     assert_eq!(actual.tensors().len(), expected.tensors().len());
     for (name, expected) in expected.tensors() {
         let actual = actual.tensor(name).unwrap();
@@ -108,7 +112,9 @@ fn rows_that_a_block_does_not_divide_fall_back_with_a_notice() {
 #[test]
 fn an_ordinary_model_gets_a_warning_at_one_or_two_bits() {
     let source = model(F16, &[(MATRIX, &[256, 4])]);
-    for (name, warns) in [("Q1_0", true), ("Q2_0", true), ("TQ2_0", true), ("Q2_K", false), ("Q4_0", false)] {
+    for (name, warns) in
+        [("Q1_0", true), ("Q2_0", true), ("PTQ1_0", true), ("TQ2_0", true), ("Q2_K", false), ("Q4_0", false)]
+    {
         let notices = plain(&source, name).unwrap().notices.concat();
         assert_eq!(notices.contains("ruin") && notices.contains("--calibrate"), warns, "{name}");
     }
