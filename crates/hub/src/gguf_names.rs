@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The order in which a default is looked for. The first two are llama.cpp's. Then come the usual sizes, then the types
-/// of models that were trained for very few bits, and last the unquantized ones.
-pub(crate) const DEFAULT_QUANTS: [&str; 25] = [
+/// of models that were trained for very few bits, in the order in which they run best, and last the unquantized ones.
+pub(crate) const DEFAULT_QUANTS: [&str; 28] = [
     "Q4_K_M",
     "Q8_0",
     "Q4_K_XL",
@@ -22,8 +22,12 @@ pub(crate) const DEFAULT_QUANTS: [&str; 25] = [
     "Q5_0",
     "Q6_K",
     "Q3_K_M",
-    "Q2_0",
+    // Only the first Ternary-Bonsai repositories have these two, which llama.cpp opens too.
+    "Q2_0_g64",
+    "Q2_g64",
     "PQ2_0",
+    "Q2_0",
+    "PTQ1_0",
     "Q1_0",
     "TQ2_0",
     "TQ1_0",
@@ -153,7 +157,7 @@ fn plainest<'a>(matches: Vec<&Candidate<'a>>) -> Choice<'a> {
 fn quant_in(stem: &str) -> Option<&str> {
     let is_type = |word: &str| {
         let word = word.to_ascii_lowercase();
-        let mut rests = ["q", "iq", "tq", "pq", "f", "fp", "bf", "mxfp", "nvfp"].map(|p| word.strip_prefix(p));
+        let mut rests = ["q", "iq", "tq", "pq", "ptq", "f", "fp", "bf", "mxfp", "nvfp"].map(|p| word.strip_prefix(p));
         rests.iter_mut().flatten().any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     };
     let word = stem.rsplit(SEPARATORS).find(|word| is_type(word))?;

@@ -162,6 +162,19 @@ mod tests {
     }
 
     #[test]
+    fn bonsai_2_comes_in_the_container_that_runs_best() {
+        let all = "B-F16.gguf B-PQ2_0.gguf B-PTQ1_0.gguf B-Q2_0.gguf";
+        assert_eq!(plan("", all), "B-PQ2_0.gguf");
+        assert_eq!(plan("", "B-F16.gguf B-PTQ1_0.gguf B-Q2_0.gguf"), "B-Q2_0.gguf");
+        assert_eq!(plan("", "B-F16.gguf B-PTQ1_0.gguf"), "B-PTQ1_0.gguf");
+        assert_eq!(plan(":ptq1_0", all), "B-PTQ1_0.gguf");
+        assert_eq!(plan(":Q2_0", all), "B-Q2_0.gguf");
+        for tag in [":Q2_0", ":Q1_0", ":TQ1_0"] {
+            assert!(plan(tag, "B-PQ2_0.gguf B-PTQ1_0.gguf").ends_with("after the colon: PQ2_0, PTQ1_0"), "{tag}");
+        }
+    }
+
+    #[test]
     fn different_models_of_one_type_are_not_guessed_between() {
         let message = plan("", "m-7b-Q4_K_M.gguf m-13b-Q4_K_M.gguf m-7b-UD-Q8_K_XL.gguf");
         assert!(message.ends_with(": m-13b-Q4_K_M.gguf, m-7b-Q4_K_M.gguf, UD-Q8_K_XL"), "{message}");
