@@ -2,8 +2,10 @@
 
 mod arm;
 mod avx512;
+mod bench;
 mod bochs;
 mod capi;
+mod chart;
 mod ci;
 mod cross;
 mod debian;
@@ -13,6 +15,8 @@ mod no_cpu;
 mod opencl;
 mod openvino;
 mod outside;
+mod page;
+mod performance;
 mod plugin;
 mod product;
 mod publishing;
@@ -37,6 +41,7 @@ usage: cargo xtask COMMAND
   ci [--full] [STEP...]    Runs every check, or just some; --full adds the slow ones
   tidy                     Checks dependencies, links and the length of files
   types FOLDER TEXT N      Measures a folder of GGUF files on N chunks, for docs/quantization.md
+  performance FOLDER ...   Measures speed for docs/performance.md; see `performance --help`
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
@@ -88,6 +93,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["python"] => python::run()?,
         ["tidy"] => tidy::run()?,
         ["types", folder, text, chunks] => types::run(folder, text, chunks)?,
+        ["performance", ref options @ ..] => performance::run(options)?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),

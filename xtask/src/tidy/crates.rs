@@ -6,7 +6,6 @@ const BACKENDS: &str = "backends/*";
 
 /// Every crate has a row, and depends only on the rows above its own.
 const TABLE: &[&[&str]] = &[
-    &["xtask"],
     &["crates/tensor-ir"],
     &["crates/quant"],
     &["crates/conformance"],
@@ -23,6 +22,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/calibrate"],
     &["crates/tools", "crates/server", "crates/capi"],
     &["crates/cli", "crates/python"],
+    &["xtask"],
 ];
 
 pub(super) fn check(packages: &[Package]) -> Vec<String> {

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
+use crate::bench::Report;
 use crate::shell::{Run, command};
 
 const BASE: &str = "F16";
@@ -62,11 +62,9 @@ pub(super) fn all(brisq: &Path, folder: &Path, text: &Path, chunks: &str) -> Res
         for (file, row) in &mut files {
             let printed =
                 command(brisq).args("bench -dev cpu -p 128 -n 16 -r 1 -o json -m".split(' ')).arg(file).read()?;
-            let tests: Vec<Value> = serde_json::from_str(&printed)?;
-            for test in tests {
-                let best = if test["n_gen"] == 0 { &mut row.prompt } else { &mut row.generation };
-                *best = best.max(test["avg_ts"].as_f64().context("the benchmark gave no speed")?);
-            }
+            let rates = Report::parse(&printed)?.rates;
+            row.prompt = row.prompt.max(rates.prompt);
+            row.generation = row.generation.max(rates.generation);
         }
     }
     let mut rows: Vec<Row> = files.into_iter().map(|(_, row)| row).collect();

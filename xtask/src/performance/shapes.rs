@@ -1,0 +1,235 @@
+//! Models with the shapes of published ones, random weights and a vocabulary of made-up words.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use brisq_formats::{Metadata, Source, Strings, Tensor};
+use tensor_ir::{Bytes, DType};
+
+use super::weights::Pool;
+
+const EMBEDDING: &str = "token_embd.weight";
+const SMALL_VOCABULARY: usize = 2048;
+
+/// A hybrid model attends in one layer of this many, and the others are recurrent.
+const ATTENTION_INTERVAL: usize = 4;
+const RECURRENT_HEADS: usize = 16;
+const STATE_SIZE: usize = 128;
+const RECURRENT_WIDTH: usize = RECURRENT_HEADS * STATE_SIZE;
+const CONVOLUTION_LEN: usize = 4;
+const ROTATION_BLOCK: usize = 1024;
+
+/// A model whose embedding is also its output matrix.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    /// The start of its files' names.
+    pub(super) stem: &'static str,
+    pub(super) title: &'static str,
+    pub(super) layers: usize,
+    vocabulary: usize,
+    width: usize,
+    feed_forward: usize,
+    heads: usize,
+    kv_heads: usize,
+    head_len: usize,
+    /// Whether it is built as Bonsai 2 is: of Qwen3.5's layers, with rotated weights.
+    is_hybrid: bool,
+}
+
+pub(super) const QWEN3_1_7B: Shape = Shape {
+    stem: "qwen3-1.7b",
+    title: "Qwen3 1.7B",
+    layers: 28,
+    vocabulary: 151_936,
+    width: 2048,
+    feed_forward: 6144,
+    heads: 16,
+    kv_heads: 8,
+    head_len: 128,
+    is_hybrid: false,
+};
+
+pub(super) const BONSAI2_2B: Shape = Shape {
+    stem: "bonsai2-2b",
+    title: "Bonsai 2 2B",
+    layers: 24,
+    vocabulary: 248_320,
+    width: 2048,
+    feed_forward: 6144,
+    heads: 8,
+    kv_heads: 2,
+    head_len: 256,
+    is_hybrid: true,
+};
+
+/// What a tensor is filled with.
+#[derive(Clone, Copy, PartialEq)]
+enum Filling {
+    /// Random weights of the model's type.
+    Weights,
+    /// Random weights in F32.
+    Floats,
+    Constant(f32),
+}
+
+/// A tensor's name, its dimensions with the row length first, and its filling.
+type Part = (String, Vec<usize>, Filling);
+
+impl Shape {
+    /// Its tensors are made only when they are read.
+    pub(super) fn model(&self, dtype: DType) -> Result<Source> {
+        let mut model = Source::new(self.stem);
+        let parts = self.parts();
+        self.describe(&mut model.metadata);
+        if self.is_hybrid {
+            describe_rotation(&parts, &mut model.metadata);
+        }
+        describe_vocabulary(self.vocabulary, &mut model.metadata);
+
+        let weights = Pool::new(dtype)?;
+        let floats = Pool::new(DType::F32)?;
+        for ((name, dims, filling), seed) in parts.into_iter().zip(0..) {
+            let tensor = match filling {
+                Filling::Weights => weights.tensor(&dims, seed)?,
+                Filling::Floats => floats.tensor(&dims, seed)?,
+                Filling::Constant(value) => {
+                    Tensor::from_bytes(DType::F32, &dims, Bytes::from_f32(&vec![value; dims.iter().product()]))?
+                }
+            };
+            model.insert(name, tensor);
+        }
+        Ok(model)
+    }
+
+    /// A small vocabulary, and as few layers as take `least_bytes` in `dtype`, but at least two.
+    pub(super) fn sample(self, stem: &'static str, dtype: DType, least_bytes: usize) -> Self {
+        let matrices = self.layer(0).into_iter().filter(|(_, _, filling)| *filling == Filling::Weights);
+        let layer_weights: usize = matrices.map(|(_, dims, _)| dims.iter().product::<usize>()).sum();
+        let layer_bytes = layer_weights / dtype.block_len() * dtype.block_bytes();
+        Self { stem, layers: least_bytes.div_ceil(layer_bytes).max(2), vocabulary: SMALL_VOCABULARY, ..self }
+    }
+
+    fn parts(&self) -> Vec<Part> {
+        let mut parts = vec![
+            (EMBEDDING.to_owned(), vec![self.width, self.vocabulary], Filling::Weights),
+            ("output_norm.weight".to_owned(), vec![self.width], Filling::Constant(1.0)),
+        ];
+        parts.extend((0..self.layers).flat_map(|layer| self.layer(layer)));
+        parts
+    }
+
+    fn layer(&self, layer: usize) -> Vec<Part> {
+        let &Self { width, feed_forward, head_len, .. } = self;
+        let part = |name: &str, dims: &[usize], filling| (format!("blk.{layer}.{name}"), dims.to_vec(), filling);
+        let matrix = |name: &str, cols, rows| part(&format!("{name}.weight"), &[cols, rows], Filling::Weights);
+        let norm = |name: &str, len| part(&format!("{name}.weight"), &[len], Filling::Constant(1.0));
+
+        let mut parts = vec![norm("attn_norm", width)];
+        if self.is_hybrid && !(layer + 1).is_multiple_of(ATTENTION_INTERVAL) {
+            parts.extend([
+                matrix("attn_qkv", width, 3 * RECURRENT_WIDTH),
+                matrix("attn_gate", width, RECURRENT_WIDTH),
+                part("ssm_conv1d.weight", &[CONVOLUTION_LEN, 3 * RECURRENT_WIDTH], Filling::Floats),
+                part("ssm_alpha.weight", &[width, RECURRENT_HEADS], Filling::Floats),
+                part("ssm_beta.weight", &[width, RECURRENT_HEADS], Filling::Floats),
+                // It is negative, so that the state decays.
+                part("ssm_a", &[RECURRENT_HEADS], Filling::Constant(-0.5)),
+                part("ssm_dt.bias", &[RECURRENT_HEADS], Filling::Floats),
+                norm("ssm_norm", STATE_SIZE),
+                matrix("ssm_out", RECURRENT_WIDTH, width),
+            ]);
+        } else {
+            let queries = self.heads * head_len;
+            let gates = if self.is_hybrid { queries } else { 0 };
+            parts.extend([
+                matrix("attn_q", width, queries + gates),
+                matrix("attn_k", width, self.kv_heads * head_len),
+                matrix("attn_v", width, self.kv_heads * head_len),
+                matrix("attn_output", queries, width),
+                norm("attn_q_norm", head_len),
+                norm("attn_k_norm", head_len),
+            ]);
+        }
+        parts.extend([
+            norm(if self.is_hybrid { "post_attention_norm" } else { "ffn_norm" }, width),
+            matrix("ffn_gate", width, feed_forward),
+            matrix("ffn_up", width, feed_forward),
+            matrix("ffn_down", feed_forward, width),
+        ]);
+        parts
+    }
+
+    fn describe(&self, metadata: &mut Metadata) {
+        let architecture = if self.is_hybrid { "qwen35" } else { "qwen3" };
+        let key = |name: &str| format!("{architecture}.{name}");
+        metadata.set("general.architecture", architecture);
+        metadata.set("general.name", format!("{} shapes, random weights", self.title));
+        metadata.set(key("attention.layer_norm_rms_epsilon"), 1e-6_f32);
+        metadata.set(key("rope.freq_base"), 1e6_f32);
+        let mut counts = vec![
+            ("block_count", self.layers),
+            ("context_length", 32_768),
+            ("embedding_length", self.width),
+            ("feed_forward_length", self.feed_forward),
+            ("attention.head_count", self.heads),
+            ("attention.head_count_kv", self.kv_heads),
+            ("attention.key_length", self.head_len),
+            ("attention.value_length", self.head_len),
+        ];
+        if self.is_hybrid {
+            metadata.set(key("rope.dimension_sections"), vec![11, 11, 10, 0]);
+            counts.extend([
+                ("rope.dimension_count", 64),
+                ("full_attention_interval", ATTENTION_INTERVAL),
+                ("ssm.conv_kernel", CONVOLUTION_LEN),
+                ("ssm.state_size", STATE_SIZE),
+                ("ssm.group_count", RECURRENT_HEADS),
+                ("ssm.time_step_rank", RECURRENT_HEADS),
+                ("ssm.inner_size", RECURRENT_WIDTH),
+            ]);
+        }
+        for (name, count) in counts {
+            metadata.set(key(name), count);
+        }
+    }
+}
+
+fn describe_rotation(parts: &[Part], metadata: &mut Metadata) {
+    let matrices = || parts.iter().filter(|(_, _, filling)| *filling == Filling::Weights);
+    let widths: BTreeSet<i32> = matrices().map(|(_, dims, _)| dims[0] as i32).collect();
+    let mut random = fastrand::Rng::with_seed(0);
+    let signs: Vec<i32> = (0..widths.iter().sum()).map(|_: i32| if random.bool() { 1 } else { -1 }).collect();
+    let names: Strings = matrices().map(|(name, _, _)| name).filter(|name| *name != EMBEDDING).collect();
+
+    let key = |name: &str| format!("prism.hadamard.{name}");
+    metadata.set(key("version"), 2_u32);
+    metadata.set(key("block_size"), ROTATION_BLOCK);
+    metadata.set(key("transform"), "normalized-sylvester-walsh-hadamard");
+    metadata.set(key("axis"), "input-last-dimension");
+    metadata.set(key("sign_mode"), "explicit");
+    metadata.set(key("sign_widths"), Vec::from_iter(widths));
+    metadata.set(key("sign_values"), signs);
+    metadata.set(key("gdn_v_grouped"), true);
+    metadata.set(key("weight_names"), names);
+    metadata.set(key("inverse_weight_names"), Strings::from_iter([EMBEDDING]));
+    metadata.set(key("tied_output"), true);
+}
+
+/// SentencePiece's three special tokens and its bytes, and then words.
+fn describe_vocabulary(size: usize, metadata: &mut Metadata) {
+    const NORMAL: i32 = 1;
+    const UNKNOWN: i32 = 2;
+    const CONTROL: i32 = 3;
+    const BYTE: i32 = 6;
+    let special = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL)].map(|(text, kind)| (text.to_owned(), kind));
+    let bytes = (0..=u8::MAX).map(|byte| (format!("<0x{byte:02X}>"), BYTE));
+    let words = (0..size).map(|number| (format!("w{number}"), NORMAL));
+    let (tokens, kinds): (Vec<String>, Vec<i32>) = special.into_iter().chain(bytes).chain(words).take(size).unzip();
+
+    metadata.set("tokenizer.ggml.model", "llama");
+    metadata.set("tokenizer.ggml.tokens", Strings::from_iter(tokens));
+    metadata.set("tokenizer.ggml.token_type", kinds);
+    metadata.set("tokenizer.ggml.scores", vec![0.0_f32; size]);
+    metadata.set("tokenizer.ggml.bos_token_id", 1_u32);
+    metadata.set("tokenizer.ggml.eos_token_id", 2_u32);
+}
