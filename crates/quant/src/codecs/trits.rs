@@ -30,7 +30,7 @@ pub(super) fn pack<const LEN: usize>(digits: &[u8], run: &mut [u8]) {
     }
     for (byte, number) in run.iter_mut().zip(numbers) {
         // Readers round down, so the fraction is rounded up.
-        *byte = ((number * 256 + 242) / 243) as u8;
+        *byte = (number * 256).div_ceil(243) as u8;
     }
 }
 
