@@ -125,7 +125,11 @@ impl Tokenizer {
     pub(crate) fn template(&self) -> Result<&ChatTemplate> {
         let Inner { text, path, templates, custom_template, template } = &*self.0;
         let compile = || match custom_template {
-            Some(source) => ChatTemplate::new(source, text).map_err(Error::invalid),
+            Some(source) => {
+                let template = ChatTemplate::new(source, text).map_err(Error::invalid)?;
+                template.check_shows_messages().map_err(Error::invalid)?;
+                Ok(template)
+            }
             None => ChatTemplate::from_metadata(templates, text).map_err(|error| Error::model(error).in_file(path)),
         };
         template.get_or_init(compile).as_ref().map_err(Error::clone)

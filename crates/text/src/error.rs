@@ -38,6 +38,9 @@ pub enum Error {
         "the model has no chat template; continue a plain prompt with --raw, or give one with --chat-template-file"
     )]
     NoChatTemplate,
+    /// The chat template could never make a prompt of a conversation.
+    #[error("the chat template can't be used: {0}; give the model's Jinja template in its place, or use a raw prompt")]
+    UnusableTemplate(String),
     /// The chat template is invalid, or failed on this conversation.
     #[error(
         "the chat template failed: {0}; change the conversation, or give another template with --chat-template-file"

@@ -22,7 +22,7 @@ fn random_weights_write_valid_json_with_and_without_speculation() {
 
 #[test]
 fn the_grammar_waits_for_the_end_of_open_reasoning() {
-    let mut model = load("llama", |options| options.chat_template = Some("{{ '<think>' }}".into()));
+    let mut model = load("llama", |options| options.chat_template = Some("{{ messages[0].content }}<think>".into()));
     let mut request = request(Prompt::Chat(vec![Message::user("")]), 30, 0);
     request.grammar = Some(Grammar::regex("[0-9]{3}").unwrap());
     // Each favoured token is taken once, in this order, which spells out a thought and its end.

@@ -11,7 +11,7 @@ use crate::text;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Chat")]
 pub(crate) struct TemplateArgs {
-    /// A Jinja template, in place of the model's
+    /// A Jinja template, or a name such as mistral-v7-tekken, in place of the model's
     #[arg(long, value_name = "JINJA", overrides_with = "chat_template_file", value_parser = jinja)]
     chat_template: Option<String>,
     /// A file with a Jinja template, in place of the model's
@@ -43,10 +43,10 @@ fn switch(text: &str) -> Result<Switch, &'static str> {
     }
 }
 
-/// Any text is a valid template, so a name such as `chatml` would silently become the whole prompt.
-fn jinja(text: &str) -> Result<String, &'static str> {
-    let has_tags = text.contains("{{") || text.contains("{%");
-    has_tags.then(|| text.into()).ok_or("it has no Jinja tags; give a template's source, as there are no built-in ones")
+/// Refuses an unknown name such as `chatml` before the model is loaded.
+fn jinja(text: &str) -> Result<String, brisq_text::Error> {
+    brisq_text::ChatTemplate::check_source(text)?;
+    Ok(text.into())
 }
 
 impl TemplateArgs {

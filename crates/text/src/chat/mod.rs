@@ -6,6 +6,8 @@ mod json;
 mod limits;
 mod marks;
 mod message;
+mod named;
+mod probes;
 mod python;
 mod source;
 mod tools;
@@ -70,24 +72,27 @@ pub struct ChatTemplate {
     marks: Marks,
     format: Format,
     knows_tools: OnceLock<bool>,
+    drops_system: OnceLock<bool>,
     /// Whether it loses content that isn't a list of parts, as the templates of some vision models do.
     needs_lists: bool,
 }
 
 impl ChatTemplate {
     /// The model's own template, or [`Error::NoChatTemplate`]. One named `tool_use` serves chats that have tools.
+    /// One that never shows the messages is refused.
     pub fn from_metadata(metadata: &Metadata, tokenizer: &Tokenizer) -> Result<Self> {
         let default = metadata.get(keys::TEMPLATE)?.filter(|source: &&str| !source.trim().is_empty());
         let tool_use = metadata.get(&format!("{}.{TOOL_USE}", keys::TEMPLATE))?;
-        Self::compile(default.or(tool_use).ok_or(Error::NoChatTemplate)?, tool_use, tokenizer)
+        let default = named::resolve(default.or(tool_use).ok_or(Error::NoChatTemplate)?, tokenizer)?;
+        let tool_use = tool_use.map(|source| named::resolve(source, tokenizer)).transpose()?;
+        let template = Self::compile(&default, tool_use.as_deref(), tokenizer)?;
+        template.check_shows_messages()?;
+        Ok(template)
     }
 
-    /// A template from its source.
+    /// A template from its source, or from a name such as `mistral-v7-tekken`.
     pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self> {
-        if !source.contains("{{") && !source.contains("{%") {
-            return Err(Error::Template("it is plain text, not a Jinja template".into()));
-        }
-        Self::compile(source, None, tokenizer)
+        Self::compile(&named::resolve(source, tokenizer)?, None, tokenizer)
     }
 
     fn compile(default: &str, tool_use: Option<&str>, tokenizer: &Tokenizer) -> Result<Self> {
@@ -113,17 +118,11 @@ impl ChatTemplate {
             marks,
             format,
             knows_tools: OnceLock::new(),
+            drops_system: OnceLock::new(),
             needs_lists: false,
         };
-        template.needs_lists = default.contains("image") && !template.shows_text(false) && template.shows_text(true);
+        template.needs_lists = template.shows_only_lists();
         Ok(template)
-    }
-
-    fn shows_text(&self, is_listed: bool) -> bool {
-        const PROBE: &str = "Is this shown?";
-        let content = Content { is_listed, image: None };
-        let output = self.run(&[Message::user(PROBE)], &ChatOptions::default(), content, Arguments::Parsed);
-        output.is_ok_and(|output| output.contains(PROBE))
     }
 
     /// The prompt for a conversation. Only the template makes control tokens, and a model that expects a BOS token
@@ -206,11 +205,14 @@ impl ChatTemplate {
 
     fn unexpanded(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
         let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
-        let messages = &if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
-            Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.calls))
-        } else {
-            Cow::Borrowed(messages)
-        };
+        let mut messages = Cow::Borrowed(messages);
+        if messages.iter().any(|message| message.role == Role::System) && self.drops_system() {
+            messages = probes::without_system_role(&messages).into();
+        }
+        if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
+            messages = tools::spelled_out(&messages, &options.tools, self.format.calls).into();
+        }
+        let messages = &*messages;
         let mut output = self.run(messages, options, content, Arguments::Parsed);
         // Templates disagree on whether a call's arguments are an object or its text.
         if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {

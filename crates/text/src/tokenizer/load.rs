@@ -46,6 +46,9 @@ impl Tokenizer {
             other => return Err(Error::UnknownTokenizer(other.chars().take(80).collect())),
         };
         let mut vocabulary = read_vocabulary(metadata)?;
+        if is_gemma(metadata) {
+            vocabulary.restore_gemma_markup();
+        }
         let mut endings = vocabulary.claim_endings();
         let loader = Loader { metadata, vocabulary };
         let family = build(&loader)?;
@@ -72,6 +75,10 @@ impl Tokenizer {
             vocabulary: loader.vocabulary,
         })))
     }
+}
+
+fn is_gemma(metadata: &Metadata) -> bool {
+    matches!(metadata.get::<&str>("general.architecture"), Ok(Some(name)) if name.starts_with("gemma"))
 }
 
 fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
@@ -127,7 +134,8 @@ impl Loader<'_> {
             Ranks::Scores(one_per_token(self.metadata.require(keys::SCORES)?, self.vocabulary.len(), keys::SCORES)?)
         };
         let model = Bpe::sentence_piece(&self.vocabulary, ranks, self.id_or(keys::UNKNOWN, "<unk>")?);
-        let family = self.family(model, self.space_prefix(true)?, true)?;
+        // No Gemma puts a space before text, but Google's own files don't say so.
+        let family = self.family(model, self.space_prefix(!is_gemma(self.metadata))?, true)?;
         Ok(Family { bos: self.id_or(keys::BOS, "<s>")?, eos: self.id_or(keys::EOS, "</s>")?, ..family })
     }
 

@@ -180,6 +180,11 @@ impl Tokenizer {
         self.0.vocabulary.kind(token).is_control()
     }
 
+    /// Whether text that follows a control token gets a space before it.
+    pub(crate) fn adds_space_after_control(&self) -> bool {
+        matches!(self.0.space_prefix, SpacePrefix::Always)
+    }
+
     pub(crate) fn spelling(&self, token: u32) -> &str {
         self.0.vocabulary.spelling(token)
     }

@@ -83,6 +83,23 @@ impl Vocabulary {
         Self { spellings: Index::new(spellings), kinds }
     }
 
+    /// Some Gemma files have all of SentencePiece's user-defined tokens as ordinary ones, which no merge leads to.
+    /// SentencePiece numbers those before the bytes, so the tags among them can be told.
+    pub(super) fn restore_gemma_markup(&mut self) {
+        let first_byte = self.kinds.iter().position(|&kind| kind == Kind::Byte).unwrap_or(0);
+        for id in 0..first_byte as u32 {
+            let is_tag = matches!(self.raw_spelling(id), [b'<', _, .., b'>'] | [b'[', _, .., b']']);
+            if is_tag && self.kind(id) == Kind::Normal {
+                self.kinds[id as usize] = Kind::UserDefined;
+            }
+        }
+        for spelling in ["<end_of_turn>", "<start_of_image>", "<end_of_image>"] {
+            if let Some(id) = self.find(spelling) {
+                self.kinds[id as usize] = Kind::Control;
+            }
+        }
+    }
+
     /// Finds the tokens whose spelling is known to end a reply, and makes them control tokens.
     pub(super) fn claim_endings(&mut self) -> Vec<u32> {
         let has = |spelling| self.spellings.find(spelling).is_some();

@@ -116,7 +116,7 @@ fn a_failing_template_gives_its_error() {
         ("{% if %}", "syntax error"),
         ("{{ 'unclosed", "syntax error"),
         ("{{ messages | nonsense }}", "nonsense"),
-        ("chatml", "not a Jinja template"),
+        ("chatml", "neither Jinja nor"),
     ] {
         let message = render(source, &ChatOptions::default()).unwrap_err().to_string();
         assert!(message.contains(named), "{message}");
@@ -154,7 +154,7 @@ fn the_model_may_have_no_template_or_one_for_tools() {
     let mut metadata = with_controls("qwen2", &[]);
     let tokenizer = load(&metadata);
     assert!(matches!(ChatTemplate::from_metadata(&metadata, &tokenizer), Err(Error::NoChatTemplate)));
-    metadata.set("tokenizer.chat_template", "{{ 'plain' }}");
+    metadata.set("tokenizer.chat_template", "plain{{ messages | map(attribute='content') | join }}");
     metadata.set("tokenizer.chat_template.tool_use", "{{ tools[0].function.name }}");
     let template = ChatTemplate::from_metadata(&metadata, &tokenizer).unwrap();
     assert_eq!(

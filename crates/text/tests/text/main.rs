@@ -4,6 +4,7 @@ mod chat;
 mod images;
 mod import;
 mod llama_cpp;
+mod named;
 mod reply;
 mod stop;
 mod support;

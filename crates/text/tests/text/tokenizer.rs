@@ -128,3 +128,29 @@ fn the_slips_of_converters_are_forgiven() {
     assert_eq!(tokenizer.encode("<start_of_turn><end_of_turn>", EncodeOptions::new(false, true)), [510, 511]);
     assert_eq!(tokenizer.suppressed(), [7]);
 }
+
+/// Google's files have no key for the space before a text, and may have their markup as ordinary tokens.
+#[test]
+fn gemma_is_tokenized_as_the_original_whatever_its_file_leaves_out() {
+    let mut metadata = crate::support::import(&crate::support::fixture("gemma")).unwrap();
+    metadata.set("general.architecture", "gemma3");
+    metadata.remove("tokenizer.ggml.add_space_prefix");
+    metadata.remove("tokenizer.ggml.metaspace.prepend_scheme");
+    let gemma = Tokenizer::from_metadata(&metadata).unwrap();
+    let cases: Vec<String> = crate::support::read_fixture("cases.json");
+    let original = crate::support::tokenizer("gemma");
+    for text in &cases {
+        assert_eq!(gemma.encode(text, EncodeOptions::RAW_PROMPT), original.encode(text, EncodeOptions::RAW_PROMPT));
+    }
+
+    let spellings = ["<unk>", "<start_of_turn>", "<table>", "<0x0A>", "a", "▁", "<start_of_image>"];
+    let mut metadata = brisq_formats::Metadata::new();
+    metadata.set("general.architecture", "gemma3");
+    metadata.set("tokenizer.ggml.model", "llama");
+    metadata.set("tokenizer.ggml.tokens", spellings.into_iter().collect::<brisq_formats::Strings>());
+    metadata.set("tokenizer.ggml.scores", vec![0.0_f32; spellings.len()]);
+    metadata.set("tokenizer.ggml.token_type", vec![2, 1, 1, 6, 1, 1, 1]);
+    let gemma = Tokenizer::from_metadata(&metadata).unwrap();
+    let tokens = gemma.encode("<start_of_turn>a<table>a<start_of_image>", EncodeOptions::RAW_PROMPT);
+    assert_eq!(tokens, [1, 4, 2, 4, 6]);
+}

@@ -1,0 +1,104 @@
+//! Templates that are only a name, and those that would lose a message.
+
+use std::collections::BTreeMap;
+
+use brisq_text::{ChatOptions, ChatTemplate, Message, Tokenizer, ToolCall};
+use serde_json::json;
+
+use crate::support::{load, read_fixture, with_controls};
+
+const CONTROLS: &[&str] = &[
+    "[AVAILABLE_TOOLS]",
+    "[/AVAILABLE_TOOLS]",
+    "[TOOL_CALLS]",
+    "[TOOL_RESULTS]",
+    "[TOOL_CONTENT]",
+    "[/TOOL_RESULTS]",
+    "[SYSTEM_PROMPT]",
+    "[/SYSTEM_PROMPT]",
+    "[INST]",
+    "[/INST]",
+];
+
+fn own_template(source: &str, vocabulary: &str) -> brisq_text::Result<(ChatTemplate, Tokenizer)> {
+    // The first version has no tokens for its markup.
+    let mut metadata = with_controls(vocabulary, if source == "mistral-v1" { &[] } else { CONTROLS });
+    metadata.set("tokenizer.chat_template", source);
+    let tokenizer = load(&metadata);
+    Ok((ChatTemplate::from_metadata(&metadata, &tokenizer)?, tokenizer))
+}
+
+fn talk() -> Vec<Message> {
+    vec![Message::system("Be brief."), Message::user("Hi"), Message::assistant("Hello."), Message::user("Is it dry?")]
+}
+
+fn talk_with_tools() -> (Vec<Message>, ChatOptions) {
+    let calls = [1, 2].map(|day| ToolCall::new(format!("abcdefgh{day}"), "rain", format!(r#"{{"day": {day}}}"#)));
+    let mut asking = Message::assistant("");
+    asking.tool_calls = calls.to_vec();
+    let mut messages = talk();
+    messages.push(asking);
+    messages.push(Message::tool_result(&calls[0], "a little"));
+    messages.push(Message::tool_result(&calls[1], r#"{"mm": 3}"#));
+    let mut options = ChatOptions::default();
+    let function = json!({"name": "rain", "description": "How much", "parameters": {}});
+    options.tools = vec![json!({"type": "function", "function": function})];
+    (messages, options)
+}
+
+/// Some SentencePiece vocabularies put a space after each control token, and others leave that to the template.
+#[test]
+fn named_templates_give_the_prompts_of_mistral_common() {
+    for (name, prompts) in read_fixture::<BTreeMap<String, Vec<String>>>("mistral.json") {
+        let vocabularies = if name.ends_with("tekken") { &["qwen2"][..] } else { &["llama2", "mistral"] };
+        for vocabulary in vocabularies {
+            let (template, tokenizer) = own_template(&name, vocabulary).unwrap();
+            let conversations = [(talk(), ChatOptions::default()), talk_with_tools()];
+            for ((messages, options), expected) in conversations.iter().zip(&prompts) {
+                let tokens = template.encode(messages, options).unwrap();
+                let bytes: Vec<u8> = tokens.iter().flat_map(|&token| tokenizer.token_bytes(token).to_vec()).collect();
+                assert_eq!(&String::from_utf8(bytes).unwrap(), expected, "{name} with {vocabulary}");
+            }
+        }
+    }
+}
+
+/// mistral-common ships no tokenizer of this kind. The format is the one on Mistral Small 3's model card.
+#[test]
+fn the_seventh_version_with_tekken_has_no_spaces() {
+    let (template, _) = own_template("mistral-v7-tekken", "qwen2").unwrap();
+    let expected = "<s>[SYSTEM_PROMPT]Be brief.[/SYSTEM_PROMPT][INST]Hi[/INST]Hello.</s>[INST]Is it dry?[/INST]";
+    assert_eq!(template.render(&talk(), &ChatOptions::default()).unwrap(), expected);
+}
+
+#[test]
+fn a_template_that_never_shows_the_messages_is_refused() {
+    for (source, cause) in [
+        ("vicuna", "\"vicuna\" is neither Jinja nor one of the names mistral-v1"),
+        ("{{ bos_token }}User: {{ prompt }}", "never shows"),
+        ("{% for m in messages %}{{ m.role }}: {{ m.value }}{% endfor %}", "never shows"),
+        ("{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}", "never shows"),
+    ] {
+        let message = own_template(source, "qwen2").unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn a_template_may_change_the_text_or_take_it_only_in_parts() {
+    for (source, expected) in [
+        ("{{ messages[-1].content | upper }}", "HI"),
+        ("{% for part in messages[-1].content %}{{ part.text }}{% endfor %}", "Hi"),
+    ] {
+        let (template, _) = own_template(source, "qwen2").unwrap();
+        assert_eq!(template.render(&[Message::user("Hi")], &ChatOptions::default()).unwrap(), expected);
+    }
+}
+
+#[test]
+fn instructions_that_a_template_would_drop_go_into_the_next_question() {
+    let source = "{% for m in messages if m.role != 'system' %}({{ m.role }}: {{ m.content }}){% endfor %}";
+    let (template, _) = own_template(source, "qwen2").unwrap();
+    let expected = "(user: Be brief.\n\nHi)(assistant: Hello.)(user: Is it dry?)";
+    assert_eq!(template.render(&talk(), &ChatOptions::default()).unwrap(), expected);
+}
