@@ -21,6 +21,8 @@ pub enum ErrorKind {
     Invalid,
     /// The caller asked to stop.
     Cancelled,
+    /// A mapped file was written to, or could no longer be read, while it was in use.
+    Changed,
 }
 
 /// A failure that prints as `PATH: MESSAGE`, or as the message alone while no file is known.

@@ -34,7 +34,7 @@ impl Folder {
 
 /// Opens a folder with `config.json` and either `model.safetensors` or the shards that an index lists.
 ///
-/// The weights are mapped, and must not be changed in place while any of their tensors lives.
+/// The weights are mapped. Their [`Source::files`] tells whether they have been changed since.
 pub fn open_folder(path: impl AsRef<Path>) -> Result<Folder> {
     let path = path.as_ref();
     open(path).map_err(|error| error.in_file(path))

@@ -1,6 +1,7 @@
 //! GGUF and safetensors files behind one [`Source`] of named weights and settings.
 //!
 //! Opening a model reads and checks its headers only. Weights stay in the mapped file until [`Tensor::data`] asks.
+//! [`MappedFiles`] tells whether another program has changed that file meanwhile.
 //!
 //! ```no_run
 //! let source = brisq_formats::open_gguf("model.gguf")?;
@@ -27,6 +28,7 @@ pub use self::safetensors::open_safetensors;
 pub use error::{Error, ErrorKind, Result};
 pub use folder::{Folder, open_folder};
 pub use gguf::{layer_of, open_gguf, write_gguf};
+pub use mapping::MappedFiles;
 pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use output::Output;
 pub use source::Source;

@@ -19,7 +19,7 @@ const MAX_HEADER_BYTES: usize = 100_000_000;
 /// Opens one safetensors file, such as a PEFT adapter. Tensors keep their names, and their dimensions are reversed
 /// into GGUF's order. The file's `__metadata__` becomes text settings.
 ///
-/// The file is mapped, and must not be changed in place while any of its tensors lives.
+/// The file is mapped. [`Source::files`] tells whether it has been changed since.
 pub fn open_safetensors(path: impl AsRef<Path>) -> Result<Source> {
     let path = path.as_ref();
     open(path).map_err(|error| error.in_file(path))
@@ -27,7 +27,9 @@ pub fn open_safetensors(path: impl AsRef<Path>) -> Result<Source> {
 
 fn open(path: &Path) -> Result<Source> {
     let mapping = Mapping::open(path)?;
-    let (header, data_start) = parse_header(&mapping)?;
+    let parsed = parse_header(&mapping);
+    mapping.check()?;
+    let (header, data_start) = parsed?;
 
     let mut source = Source::new(path);
     let mut settings: Vec<_> = header.metadata().iter().flatten().collect();
@@ -54,7 +56,9 @@ fn parse_header(file: &[u8]) -> Result<(Header, usize)> {
         return Err(Error::damaged(format_args!("its header claims {length} bytes, over the limit of 100 MB")));
     }
     let (json, data) = rest.split_at_checked(length).ok_or_else(|| Error::truncated("it ends inside its header"))?;
-    let header: Header = serde_json::from_slice(json)
+    // The parser relies on text that it has checked staying as it is, which a mapping can't promise.
+    let json = json.to_vec();
+    let header: Header = serde_json::from_slice(&json)
         .map_err(|error| Error::damaged(format_args!("its header is invalid ({})", printable(&error.to_string()))))?;
 
     let data_start = LENGTH_BYTES + length;

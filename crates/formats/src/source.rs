@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use crate::error::{Error, Result};
+use crate::mapping::MappedFiles;
 use crate::metadata::Metadata;
 use crate::tensor::Tensor;
 
@@ -13,6 +14,9 @@ use crate::tensor::Tensor;
 pub struct Source {
     /// The settings.
     pub metadata: Metadata,
+    /// The files that the tensors are read from. [`insert`](Self::insert) adds that of a mapped tensor. Whoever
+    /// inserts a lazy one adds those that it is computed from.
+    pub files: MappedFiles,
     path: PathBuf,
     /// The files after the first that a split model was read from.
     pub(crate) later_shards: Vec<PathBuf>,
@@ -22,7 +26,13 @@ pub struct Source {
 impl Source {
     /// An empty source. `path` is the file or folder that messages name, and that a writer will not overwrite.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { metadata: Metadata::new(), path: path.into(), later_shards: Vec::new(), tensors: IndexMap::new() }
+        Self {
+            metadata: Metadata::new(),
+            files: MappedFiles::default(),
+            path: path.into(),
+            later_shards: Vec::new(),
+            tensors: IndexMap::new(),
+        }
     }
 
     /// The file or folder that this was read from.
@@ -59,6 +69,9 @@ impl Source {
 
     /// Adds a tensor at the end, or replaces one of that name in its place and returns it.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) -> Option<Tensor> {
+        if let Some(mapping) = tensor.mapping() {
+            self.files.add(mapping);
+        }
         self.tensors.insert(name.into(), tensor)
     }
 

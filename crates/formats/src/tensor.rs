@@ -118,7 +118,7 @@ impl Tensor {
     /// or lets its pages of a mapped file go.
     pub fn data(&self) -> Result<Bytes> {
         let bytes = match &self.storage {
-            Storage::Mapped(mapping, range) => mapping.view(range.clone()),
+            Storage::Mapped(mapping, range) => mapping.view(range.clone())?,
             Storage::Lazy(produce) => produce()?,
             Storage::Foreign(foreign) => return Err(foreign.refusal.clone()),
         };
@@ -126,6 +126,22 @@ impl Tensor {
             return Err(Error::new(format!("{self:?} takes {} bytes, but has {}", self.byte_len, bytes.len())));
         }
         Ok(bytes)
+    }
+
+    /// The same values as [`data`](Self::data), but a mapped tensor is read into memory of its own.
+    pub fn read(&self) -> Result<Bytes> {
+        match &self.storage {
+            Storage::Mapped(mapping, range) => mapping.read(range.clone()),
+            _ => self.data(),
+        }
+    }
+
+    pub(crate) fn mapping(&self) -> Option<&Mapping> {
+        match &self.storage {
+            Storage::Mapped(mapping, _) => Some(mapping),
+            Storage::Foreign(foreign) => Some(&foreign.mapping),
+            Storage::Lazy(_) => None,
+        }
     }
 
     /// The safetensors type, such as `U8` or `F8_E4M3`, if it is one that no [`DType`] describes. Such a tensor
@@ -141,7 +157,7 @@ impl Tensor {
     /// For other tensors this is [`data`](Self::data).
     pub fn raw_data(&self) -> Result<Bytes> {
         match &self.storage {
-            Storage::Foreign(foreign) => Ok(foreign.mapping.view(foreign.range.clone())),
+            Storage::Foreign(foreign) => foreign.mapping.view(foreign.range.clone()),
             _ => self.data(),
         }
     }

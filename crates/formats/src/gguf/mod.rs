@@ -28,7 +28,7 @@ const MAX_DIMS: usize = 4;
 
 /// Opens a GGUF file of version 2 or 3 in either byte order, or a split one by its first shard.
 ///
-/// The files are mapped, and must not be changed in place while any of their tensors lives.
+/// The files are mapped. [`Source::files`] tells whether they have been changed since.
 pub fn open_gguf(path: impl AsRef<Path>) -> Result<Source> {
     let path = path.as_ref();
     let mut shards = split::open_all(path)?;
@@ -41,6 +41,7 @@ pub fn open_gguf(path: impl AsRef<Path>) -> Result<Source> {
     source.metadata = std::mem::take(&mut shards[0].header.metadata);
     source.later_shards = shards[1..].iter().map(|shard| shard.path.clone()).collect();
     for shard in &shards {
+        source.files.add(&shard.mapping);
         shard.add_tensors(&mut source).map_err(|error| error.in_file(&shard.path))?;
     }
     Ok(source)
@@ -56,7 +57,9 @@ struct Shard {
 impl Shard {
     fn open(path: &Path) -> Result<Self> {
         let mapping = Mapping::open(path).map_err(|error| error.in_file(path))?;
-        let header = Header::parse(&mapping).map_err(|error| error.in_file(path))?;
+        let header = Header::parse(&mapping);
+        mapping.check()?;
+        let header = header.map_err(|error| error.in_file(path))?;
         mapping.release(0..header.data_start.min(mapping.len()));
         Ok(Self { path: path.to_owned(), mapping, header })
     }

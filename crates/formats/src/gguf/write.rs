@@ -29,7 +29,9 @@ pub fn write_gguf(
 
     let mut size = write_padded(&mut out, &header, alignment)?;
     for (index, (_, tensor)) in source.tensors().enumerate() {
-        size += write_padded(&mut out, &tensor.data().map_err(in_source)?, alignment)?;
+        let written = tensor.data().map_err(in_source).and_then(|bytes| write_padded(&mut out, &bytes, alignment));
+        source.files.check()?;
+        size += written?;
         if after_tensor(index).is_break() {
             return Err(Error::of_kind(ErrorKind::Cancelled, "cancelled, so it was not written").in_file(path));
         }

@@ -1,5 +1,6 @@
 //! The readers and the writer, on files from llama.cpp's converter and on files put together byte by byte.
 
+mod changed;
 mod damaged;
 mod folder;
 mod gguf;

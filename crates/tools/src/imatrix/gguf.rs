@@ -30,6 +30,7 @@ pub(super) fn read(path: &Path) -> Result<Imatrix> {
         let counts = counts.iter().map(|count| count.round() as u64).collect();
         imatrix.entries.insert(name.into(), Entry { sums: decode(sums)?, counts });
     }
+    source.files.check()?;
     if imatrix.entries.is_empty() {
         return Err(Error::new("this is no importance matrix; make one with `brisq imatrix`"));
     }

@@ -1,0 +1,85 @@
+//! Files that another program changes while they are mapped. Windows refuses such changes.
+#![cfg(unix)]
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use brisq_formats::{Source, open_gguf, write_gguf};
+use tempfile::TempDir;
+
+use crate::{assert_refused, files, reference};
+
+const TENSOR: &str = "blk.1.ffn_down.weight";
+
+fn opened() -> (TempDir, PathBuf, Source) {
+    let folder = files(&[("model.gguf", &fs::read(reference("llama.gguf")).unwrap())]);
+    let path = folder.path().join("model.gguf");
+    let source = open_gguf(&path).unwrap();
+    (folder, path, source)
+}
+
+#[test]
+fn borrowed_bytes_stay_readable_on_all_threads_after_a_truncation() {
+    let (_folder, path, source) = opened();
+    let bytes = source.tensor(TENSOR).unwrap().data().unwrap();
+    File::create(&path).unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(std::hint::black_box(bytes.to_vec()).len(), bytes.len()));
+        }
+    });
+    assert_refused(source.files.check(), &["model.gguf", "changed"]);
+    assert_refused(source.tensor(TENSOR).unwrap().data(), &["changed"]);
+    assert_refused(source.tensor(TENSOR).unwrap().read(), &["changed"]);
+}
+
+#[test]
+fn a_copy_that_keeps_the_size_and_the_date_is_noticed() {
+    let (_folder, path, source) = opened();
+    let before = path.metadata().unwrap();
+    let mut file = File::options().write(true).open(&path).unwrap();
+    file.write_all(&vec![1; before.len() as usize]).unwrap();
+    file.set_modified(before.modified().unwrap()).unwrap();
+    assert_refused(source.files.check(), &["changed"]);
+}
+
+#[test]
+fn new_names_and_permissions_are_no_change() {
+    let (folder, path, source) = opened();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o400)).unwrap();
+    source.files.check().unwrap();
+    fs::hard_link(&path, folder.path().join("link")).unwrap();
+    source.files.check().unwrap();
+    fs::remove_file(&path).unwrap();
+    source.files.check().unwrap();
+}
+
+#[test]
+fn only_a_file_with_a_view_counts_as_borrowed() {
+    let (_folder, path, source) = opened();
+    let tensor = source.tensor(TENSOR).unwrap();
+    let copy = tensor.read().unwrap();
+    let view = tensor.data().unwrap();
+    assert_eq!(*copy, *view);
+    let with_view = source.files.borrowed();
+    drop(view);
+    let without_view = source.files.borrowed();
+    File::create(&path).unwrap();
+    assert_refused(with_view.check(), &["changed"]);
+    without_view.check().unwrap();
+}
+
+#[test]
+fn nothing_is_written_from_a_source_that_changes() {
+    let (folder, path, source) = opened();
+    let output = folder.path().join("copy.gguf");
+    let truncate = |_| {
+        File::create(&path).unwrap();
+        ControlFlow::Continue(())
+    };
+    assert_refused(write_gguf(&source, &output, truncate), &["model.gguf", "changed"]);
+    assert!(!output.exists());
+}
