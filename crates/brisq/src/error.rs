@@ -22,6 +22,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// There is no device that can run the model, or the device failed.
     Device,
+    /// A file that the model still reads was overwritten, truncated or lost after it was opened. Load it again.
+    ModelChanged,
 }
 
 /// A kind, and a message with the cause and the next step.
@@ -75,6 +77,13 @@ impl From<tensor_ir::Error> for Error {
     fn from(error: tensor_ir::Error) -> Self {
         let is_memory = error.kind() == tensor_ir::ErrorKind::OutOfMemory;
         Self::new(if is_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device }, error)
+    }
+}
+
+impl From<brisq_formats::Error> for Error {
+    fn from(error: brisq_formats::Error) -> Self {
+        let has_changed = error.kind() == brisq_formats::ErrorKind::Changed;
+        Self::new(if has_changed { ErrorKind::ModelChanged } else { ErrorKind::Model }, error)
     }
 }
 

@@ -20,12 +20,13 @@ pub struct Input<'t> {
     pub(crate) sequence: usize,
     pub(crate) tokens: &'t [u32],
     pub(crate) logits: Range<usize>,
+    pub(crate) total_len: usize,
 }
 
 impl<'t> Input<'t> {
     /// Tokens whose logits aren't wanted.
     pub fn new(sequence: usize, tokens: &'t [u32]) -> Self {
-        Self { sequence, tokens, logits: 0..0 }
+        Self { sequence, tokens, logits: 0..0, total_len: 0 }
     }
 
     /// Asks for the logits that follow each of `tokens[range]`.
@@ -41,13 +42,22 @@ impl<'t> Input<'t> {
         self.with_logits(len.saturating_sub(1)..len)
     }
 
+    /// Tells how long the sequence will be in the end, for a text that is given a part at a time.
+    ///
+    /// Only LongRoPE depends on that. Without it, a sequence gets the factors for its length after this input, and
+    /// its earlier tokens are computed again if they had the others.
+    #[must_use]
+    pub fn with_total_len(self, total_len: usize) -> Self {
+        Self { total_len, ..self }
+    }
+
     /// Cuts off the longest start that has at most `tokens` tokens and `outputs` rows of logits.
     pub(crate) fn take(&mut self, tokens: usize, outputs: usize) -> Self {
         let Range { start, end } = self.logits;
         let len = if self.logits.len() > outputs { start + outputs } else { self.tokens.len() }.min(tokens);
         let (taken, rest) = self.tokens.split_at(len);
         (self.tokens, self.logits) = (rest, start.saturating_sub(len)..end.saturating_sub(len));
-        Self { sequence: self.sequence, tokens: taken, logits: start.min(len)..end.min(len) }
+        Self { tokens: taken, logits: start.min(len)..end.min(len), ..*self }
     }
 }
 
@@ -76,7 +86,7 @@ impl<'m> Evaluator<'m> {
         mut visit: impl FnMut(usize, usize, &[f32]),
         mut read: impl FnMut(Reading<'_>),
     ) -> Result<()> {
-        for (index, Input { sequence, tokens, logits }) in inputs.iter().enumerate() {
+        for (index, Input { sequence, tokens, logits, .. }) in inputs.iter().enumerate() {
             let (len, context) = (self.len(*sequence)? + tokens.len(), self.network.limits.context);
             ensure!(
                 inputs[..index].iter().all(|other| other.sequence != *sequence),

@@ -45,7 +45,7 @@ impl From<brisq::Error> for Failure {
         let status = match error.kind() {
             ErrorKind::Invalid => BRISQ_ERROR_INVALID,
             ErrorKind::ContextExceeded => BRISQ_ERROR_CONTEXT_EXCEEDED,
-            ErrorKind::Model => BRISQ_ERROR_MODEL,
+            ErrorKind::Model | ErrorKind::ModelChanged => BRISQ_ERROR_MODEL,
             ErrorKind::OutOfMemory => BRISQ_ERROR_OUT_OF_MEMORY,
             ErrorKind::Device => BRISQ_ERROR_DEVICE,
             _ => BRISQ_ERROR_INTERNAL,

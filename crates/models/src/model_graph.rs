@@ -13,8 +13,11 @@ pub struct Limits {
     pub tokens: usize,
     /// The most tokens in a batch that get logits.
     pub outputs: usize,
-    /// The longest sequence: every position is below it. LongRoPE chooses its factors by it.
+    /// The longest sequence: every position is below it.
     pub context: usize,
+    /// Whether each sequence chooses its own LongRoPE factors, as [`ModelGraph::long_rope_after`] describes.
+    /// Otherwise all get those for a sequence of `context` tokens.
+    pub mixed_lengths: bool,
     /// The pages in the pools of each of [`Description::kv_groups`]. A group with no entry gets one.
     pub pages: Vec<usize>,
     /// The most entries in a group's [`pages`](KvGroup::pages).
@@ -41,6 +44,7 @@ impl Default for Limits {
             tokens: 1,
             outputs: 1,
             context: 1,
+            mixed_lengths: false,
             pages: Vec::new(),
             page_list: 1,
             state_rows: 1,
@@ -73,6 +77,10 @@ pub struct ModelGraph {
     /// Input `[tokens, 1]`: each token's place in its sequence, from zero. With [`Limits::images`] and a rope on
     /// several axes it is `[tokens, 3]`: the position in time, down and across.
     pub positions: Value,
+    /// For a LongRoPE model with [`Limits::mixed_lengths`]: the most tokens of a sequence that takes the short factors.
+    /// `positions` is then `[tokens, 2]`. A short sequence has its places in the first column and a long one in the
+    /// second, and the other column is zero. A sequence that grows past this length must be computed again.
+    pub long_rope_after: Option<usize>,
     /// Input `[tokens, 1]`, for encoders that tell two texts apart: zero in the first, and one in the second.
     pub token_types: Option<Value>,
     /// Input `[outputs, 1]`: the places in the batch of the tokens that get logits.

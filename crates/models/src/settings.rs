@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use brisq_formats::{FromValue, Metadata, Value};
+use brisq_formats::{FromValue, Metadata, Source, Value};
 
 use crate::refusal::{damaged, unsupported};
 use crate::{Error, Result};
@@ -28,9 +28,6 @@ const UNIMPLEMENTED: &[(&str, &[f64])] = &[
     ("rope.scaling.alpha", &[0.0]),
     ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0]),
 ];
-
-/// Keys that only Ollama's converter writes. Its files leave out or rename settings that the result depends on.
-const OLLAMA_ONLY: [&str; 2] = ["rope.global.freq_base", "vision.block_count"];
 
 /// The shape of an attention layer.
 #[derive(Clone, Copy)]
@@ -144,13 +141,28 @@ impl<'a> Settings<'a> {
         Ok(self.optional_count("attention.sliding_window")?.filter(|_| slides))
     }
 
+    /// Ollama's converter leaves out or renames settings that the result depends on.
+    pub(crate) fn refuse_ollama_layout(&self, source: &Source) -> Result<()> {
+        const RENAMED_BASE: &str = "rope.global.freq_base";
+        const VISION: &str = "vision.block_count";
+        let has = |name| self.metadata.contains(&self.key(name));
+        let has_encoder = || source.tensors().any(|(name, _)| name.starts_with("v."));
+        let sign = if has(RENAMED_BASE) {
+            RENAMED_BASE
+        // Google's own Gemma 3 files have the vision keys too, but with the rope's settings and with no encoder.
+        } else if has(VISION) && (has_encoder() || !has("rope.freq_base")) {
+            VISION
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(format!(
+            "its key {} is from Ollama's own layout, which is not supported; \
+             use a GGUF file from llama.cpp's converter, or the model's Hugging Face folder",
+            self.key(sign)
+        )))
+    }
+
     pub(crate) fn refuse_unimplemented(&self, is_causal: bool) -> Result<()> {
-        if let Some(key) = OLLAMA_ONLY.map(|name| self.key(name)).iter().find(|key| self.metadata.contains(key)) {
-            return Err(Error::new(format!(
-                "its key {key} is from Ollama's own layout, which is not supported; \
-                 use a GGUF file from llama.cpp's converter, or the model's Hugging Face folder"
-            )));
-        }
         let causal = [f64::from(is_causal)];
         for (name, harmless) in UNIMPLEMENTED.iter().chain(&[("attention.causal", &causal[..])]) {
             let key = self.key(name);

@@ -20,7 +20,7 @@ pub(crate) fn exception(kind: ErrorKind, message: impl Display) -> PyErr {
         ErrorKind::Device => DeviceError::new_err(message),
         ErrorKind::Download => DownloadError::new_err(message),
         ErrorKind::Invalid => InvalidError::new_err(message),
-        ErrorKind::Model => ModelError::new_err(message),
+        ErrorKind::Model | ErrorKind::ModelChanged => ModelError::new_err(message),
         ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
         _ => Error::new_err(message),
     }

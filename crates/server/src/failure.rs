@@ -133,7 +133,7 @@ impl IntoResponse for Failure {
 impl From<brisq::Error> for Failure {
     fn from(error: brisq::Error) -> Self {
         match error.kind() {
-            ErrorKind::Device | ErrorKind::OutOfMemory => Self::internal(error),
+            ErrorKind::Device | ErrorKind::OutOfMemory | ErrorKind::ModelChanged => Self::internal(error),
             _ => Self { overflow: error.overflow(), ..Self::invalid(error) },
         }
     }

@@ -35,6 +35,9 @@ pub fn export_lora(
         changes.entry(change.matrix.clone()).or_default().push(change);
     }
     let mut merged = base.clone();
+    for adapter in &adapters {
+        merged.files.extend(adapter.files());
+    }
     for (name, changes) in changes.clone() {
         let matrix = base.tensor(&name)?.clone();
         let dims = matrix.dims().to_vec();

@@ -9,9 +9,9 @@ use crate::Result;
 pub(crate) type Supply<'a> = dyn FnMut(usize, usize, &mut [u8]) -> bool + 'a;
 
 impl Cache {
-    /// The live and kept sequences of a namespace.
-    pub(crate) fn in_scope(&self, scope: &Scope) -> impl Iterator<Item = &Sequence> {
-        self.all().filter(move |(_, entry)| entry.scope == *scope).map(|(_, entry)| &entry.sequence)
+    /// The live and kept sequences of a namespace, either long or short.
+    pub(crate) fn in_scope(&self, scope: &Scope, is_long: bool) -> impl Iterator<Item = &Sequence> {
+        self.all().filter(move |(_, entry)| entry.serves(scope, is_long)).map(|(_, entry)| &entry.sequence)
     }
 
     /// Brings a sequence to `tokens`, which continue its own and fill whole pages. If a row is lacking, or room for

@@ -10,6 +10,8 @@ pub(crate) struct Sequence {
     pub(crate) tables: Vec<PageTable>,
     /// The row of recurrent state, which stands after the last token.
     pub(crate) state: Option<u32>,
+    /// Whether it is computed with LongRoPE's long factors. Long and short sequences share nothing.
+    pub(crate) is_long: bool,
 }
 
 /// All that a model remembers.
@@ -41,7 +43,7 @@ impl Memory {
     }
 
     /// An empty sequence, or one that goes on from a prefix of another. A state's row must be free.
-    pub(super) fn start(&mut self, prefix: Option<(&Sequence, usize)>) -> Result<Sequence> {
+    pub(super) fn start(&mut self, prefix: Option<(&Sequence, usize)>, is_long: bool) -> Result<Sequence> {
         let mut state = None;
         if let Some(pool) = &mut self.states {
             let (source, is_dirty) = (prefix.and_then(|(sequence, _)| sequence.state), pool.next_is_dirty());
@@ -56,7 +58,7 @@ impl Memory {
         };
         let tables = self.groups.iter_mut().enumerate().map(table).collect();
         let tokens = prefix.map_or_else(Vec::new, |(sequence, len)| sequence.tokens[..len].to_vec());
-        Ok(Sequence { tokens, tables, state })
+        Ok(Sequence { tokens, tables, state, is_long })
     }
 
     /// Drops the tokens after `len`, which must be zero or a length that the sequence can resume from.

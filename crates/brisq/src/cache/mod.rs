@@ -37,6 +37,8 @@ pub(crate) struct Hit {
     pub(crate) len: usize,
     /// The most tokens that it shares with any sequence, even one that has forgotten them.
     pub(crate) common: usize,
+    /// See [`Sequence::is_long`].
+    pub(crate) is_long: bool,
 }
 
 struct Entry {
@@ -44,6 +46,12 @@ struct Entry {
     scope: Scope,
     /// When it was last of use, or `None` while it is live.
     last_used: Option<u64>,
+}
+
+impl Entry {
+    fn serves(&self, scope: &Scope, is_long: bool) -> bool {
+        self.scope == *scope && self.sequence.is_long == is_long
+    }
 }
 
 pub(crate) struct Cache {
@@ -74,9 +82,9 @@ impl Cache {
     }
 
     /// The longest prefix of `tokens` that a new sequence can go on from.
-    pub(crate) fn find(&self, tokens: &[u32], scope: &Scope) -> Hit {
-        let mut hit = Hit::default();
-        for (index, entry) in self.all().filter(|(_, entry)| scope.is_some() && entry.scope == *scope) {
+    pub(crate) fn find(&self, tokens: &[u32], scope: &Scope, is_long: bool) -> Hit {
+        let mut hit = Hit { is_long, ..Hit::default() };
+        for (index, entry) in self.all().filter(|(_, entry)| scope.is_some() && entry.serves(scope, is_long)) {
             let common = common_prefix(&entry.sequence.tokens, tokens);
             hit.common = hit.common.max(common);
             if common > hit.len && self.memory.can_resume(&entry.sequence, common) {
@@ -112,7 +120,7 @@ impl Cache {
         hit.source.into_iter().for_each(|source| self.touch(source));
         while !self.memory.has_free_state() && self.evict() {}
         let prefix = hit.source.map(|source| (&entry(&self.entries, source).sequence, hit.len));
-        let new = Some(Entry { sequence: self.memory.start(prefix)?, scope, last_used: None });
+        let new = Some(Entry { sequence: self.memory.start(prefix, hit.is_long)?, scope, last_used: None });
         let index = self.entries.iter().position(Option::is_none).unwrap_or_else(|| {
             self.entries.push(None);
             self.entries.len() - 1
@@ -160,11 +168,20 @@ impl Cache {
         self.memory.states.as_mut().zip(sequence.state).map_or(Ok(()), |(pool, row)| pool.fill(row, None))
     }
 
+    /// Empties a sequence, to compute it with the other LongRoPE factors. Returns the tokens that it had.
+    pub(crate) fn restart(&mut self, id: SequenceId, is_long: bool) -> Result<Vec<u32>> {
+        let tokens = self.sequence(id).tokens.clone();
+        self.truncate(id, 0)?;
+        entry_mut(&mut self.entries, id.0).sequence.is_long = is_long;
+        Ok(tokens)
+    }
+
     /// Keeps the first `len` tokens of a live sequence, which must be able to go on from them.
     pub(crate) fn checkpoint(&mut self, id: SequenceId, len: usize) -> Result<()> {
         let scope = entry(&self.entries, id.0).scope.clone();
         if scope.is_some() && self.budget > 0 {
-            let fork = self.open(Hit { source: Some(id.0), len, common: len }, scope)?;
+            let is_long = self.sequence(id).is_long;
+            let fork = self.open(Hit { source: Some(id.0), len, common: len, is_long }, scope)?;
             self.keep(fork);
         }
         Ok(())
@@ -237,7 +254,7 @@ impl Cache {
     /// Whether the first entry can serve every prompt that the second can.
     fn covers(&self, long: usize, short: usize) -> bool {
         let (long, short) = (entry(&self.entries, long), entry(&self.entries, short));
-        long.scope == short.scope
+        long.serves(&short.scope, short.sequence.is_long)
             && long.sequence.tokens.starts_with(&short.sequence.tokens)
             && self.memory.can_resume(&long.sequence, short.sequence.tokens.len())
             && long.sequence.tables.iter().zip(&short.sequence.tables).all(|(long, short)| long.start <= short.start)

@@ -43,7 +43,7 @@ impl Disk {
     }
 
     /// The trail of a prompt whose rows depend on `tokens` alone.
-    pub(crate) fn trail(&self, tokens: &[u32], scope: &Scope) -> Trail {
-        Trail::new(self.model, tokens, scope)
+    pub(crate) fn trail(&self, tokens: &[u32], scope: &Scope, is_long: bool) -> Trail {
+        Trail::new(self.model, tokens, scope, is_long)
     }
 }

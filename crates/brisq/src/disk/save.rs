@@ -43,7 +43,8 @@ impl Disk {
     /// Goes on with the oldest of those trails, from whichever sequence still holds its tokens.
     pub(crate) fn catch_up(&mut self, cache: &Cache) -> Result<()> {
         let Some(mut trail) = self.unfinished.pop_front() else { return Ok(()) };
-        let holders = cache.in_scope(&trail.scope).map(|held| (held, common_prefix(&held.tokens, &trail.tokens)));
+        let holders =
+            cache.in_scope(&trail.scope, trail.is_long).map(|held| (held, common_prefix(&held.tokens, &trail.tokens)));
         if let Some((sequence, len)) = holders.max_by_key(|&(_, len)| len) {
             self.save_pages(cache.memory(), sequence, len, &mut trail, CATCH_UP_PAGES)?;
             if trail.saved < len / PAGE_TOKENS {

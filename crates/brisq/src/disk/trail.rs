@@ -15,6 +15,8 @@ const WORTH_A_STATE: usize = 2 * PAGE_TOKENS;
 pub(crate) struct Trail {
     pub(super) tokens: Vec<u32>,
     pub(super) scope: Scope,
+    /// Whether the rows have LongRoPE's long factors.
+    pub(super) is_long: bool,
     /// For each whole page, the key of the prefix that ends with it.
     prefixes: Vec<Key>,
     used: Option<SystemTime>,
@@ -29,15 +31,17 @@ pub(crate) struct Trail {
 }
 
 impl Trail {
-    pub(super) fn new(model: Key, tokens: &[u32], scope: &Scope) -> Self {
+    pub(super) fn new(model: Key, tokens: &[u32], scope: &Scope, is_long: bool) -> Self {
         let Some(namespace) = scope else { return Self::default() };
         let extend = |prefix: &mut Key, page: &[u32]| {
             *prefix = prefix.and(page.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>());
             Some(*prefix)
         };
-        let prefixes = tokens.chunks_exact(PAGE_TOKENS).scan(model.and(&**namespace), extend).collect();
+        let start = model.and(&**namespace);
+        let start = if is_long { start.and("long") } else { start };
+        let prefixes = tokens.chunks_exact(PAGE_TOKENS).scan(start, extend).collect();
         let (tokens, scope, used) = (tokens.to_vec(), scope.clone(), Some(SystemTime::now()));
-        Self { tokens, scope, prefixes, used, is_restoring: true, ..Self::default() }
+        Self { tokens, scope, is_long, prefixes, used, is_restoring: true, ..Self::default() }
     }
 
     pub(super) fn pages(&self) -> usize {

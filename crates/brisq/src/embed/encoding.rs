@@ -12,6 +12,8 @@ pub(crate) struct Encoding {
     pub(crate) tokenizer: Tokenizer,
     pub(crate) recipe: Recipe,
     pub(crate) window: usize,
+    /// The window that the model or the options call for, of which `window` is as much as fits in memory.
+    pub(crate) wanted_window: usize,
     /// The longest window that could have been asked for.
     pub(crate) positions: usize,
 }
@@ -93,6 +95,14 @@ impl Encoding {
 
     fn allow(&self, subject: &str, tokens: usize, truncate: bool) -> Result<()> {
         let Self { window, positions, .. } = *self;
+        // A text that was cut where memory ends would get another vector on another day.
+        if tokens > window && window < self.wanted_window {
+            let message = format!(
+                "{subject} {tokens} tokens, but free memory holds only {window}; \
+                 free some, or set a context of at most {window} and let texts be cut to that"
+            );
+            return Err(Error::new(ErrorKind::ContextExceeded, message));
+        }
         if tokens <= window || truncate {
             return Ok(());
         }

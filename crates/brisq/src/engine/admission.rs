@@ -15,7 +15,7 @@ impl Engine {
         let mut index = 0;
         while index < self.waiting.len() && self.has_room() {
             let job = &self.waiting[index];
-            let hit = self.network.cache.find(job.reusable(), &job.scope);
+            let hit = self.network.cache.find(job.reusable(), &job.scope, self.is_long(job));
             if let Some((leader, shared)) = self.leader(job, hit) {
                 self.want_checkpoint(leader, shared);
                 index += 1;
@@ -44,6 +44,7 @@ impl Engine {
     fn leader(&self, job: &Job, hit: Hit) -> Option<(usize, usize)> {
         let peers =
             self.running.iter().enumerate().filter(|(_, peer)| job.scope.is_some() && peer.job.scope == job.scope);
+        let peers = peers.filter(|(_, peer)| self.is_long(&peer.job) == hit.is_long);
         let ahead = peers.filter_map(|(index, peer)| {
             let shared = common_prefix(&peer.job.tokens, job.reusable());
             (shared >= hit.len + WORTH_SHARING && shared > self.network.cache.len(peer.sequence))

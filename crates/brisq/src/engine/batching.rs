@@ -37,6 +37,7 @@ impl Engine {
         for Running { job, sequence, chunk, draft } in &mut self.running {
             if *chunk == 1 && cache.len(*sequence) + 1 == job.tokens.len() {
                 let most = (spare / streams).min(job.remaining().saturating_sub(1));
+                let most = most.min(self.network.room_before_long(job.tokens.len()));
                 speculator.propose(draft, &job.tokens, &job.scope, job.pace, most)?;
             }
         }

@@ -6,6 +6,7 @@ mod batching;
 mod constraint;
 mod images;
 mod job;
+mod long_rope;
 mod persistence;
 mod transcript;
 
@@ -90,6 +91,7 @@ impl Engine {
     }
 
     pub(crate) fn step(&mut self) {
+        self.restart_outgrown();
         self.admit();
         self.encode_tile();
         if let Err(error) = self.run() {

@@ -1,6 +1,6 @@
 //! A checked model that is on no device yet: the sizes of its pools, and the memory that they take.
 
-use brisq_formats::Source;
+use brisq_formats::{MappedFiles, Source};
 use brisq_models::{Description, ImageAttention, ModelGraph, Weight};
 use tensor_ir::{Graph, MemoryPlan, PAGE_TOKENS, Value};
 
@@ -37,6 +37,7 @@ impl<'a> Blueprint<'a> {
     ) -> Result<Self> {
         let mut base = brisq_models::Limits::default();
         base.tokens = options.batch.unwrap_or(device_batch).min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+        base.mixed_lengths = true;
         base.probe = options.probe;
         base.states = options.pooling.is_some();
         base.outputs = if base.states { base.tokens } else { base.tokens.min(OUTPUT_ROWS.max(options.sequences)) };
@@ -64,6 +65,15 @@ impl<'a> Blueprint<'a> {
         let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
         let working_bytes = working_bytes(&outline.graph, outline.logits) + probed_bytes as u64;
         Ok(Self { source, options, description, weight_bytes, working_bytes, outline, batch, base })
+    }
+
+    /// The files of the model and of its adapters.
+    pub(super) fn files(&self) -> MappedFiles {
+        let mut files = self.source.files.clone();
+        for adapter in &self.base.adapters {
+            files.extend(adapter.files());
+        }
+        files
     }
 
     pub(super) fn limits(&self, context: usize) -> Limits {

@@ -49,6 +49,10 @@ pub(super) fn fit(blueprints: &[Blueprint<'_>], devices: &mut Devices) -> Result
         let (weights, free) = (size(load.weights), size(devices.room(load.device)));
         log::warn!("the weights take {weights} and {free} of memory is free, so they run from the file, more slowly");
         devices.keep_mapped(load.device);
+        if devices.residency.mlock {
+            log::warn!("the weights aren't locked in memory, as they don't fit");
+            devices.residency.mlock = false;
+        }
     }
     for (blueprint, plan) in blueprints.iter().zip(&plans) {
         for (device, share) in plan.shares.iter().enumerate() {
@@ -91,7 +95,8 @@ impl<'a> Load<'a> {
         let mut load = Self { device, shares, weights, working, is_mapped: false, room: 0 };
 
         let (free, is_cpu) = (devices.room(device), devices.info(device).kind == DeviceKind::Cpu);
-        let mappable = if is_cpu { of_tenant(device).map(|(_, share)| share.weights).sum() } else { 0 };
+        let may_map = is_cpu && devices.residency.mmap;
+        let mappable = if may_map { of_tenant(device).map(|(_, share)| share.weights).sum() } else { 0 };
         load.is_mapped = mappable > 0 && load.cache(modest).saturating_add(weights + working) > free;
         load.room = free.saturating_sub(working + weights - if load.is_mapped { mappable } else { 0 });
         load
@@ -119,9 +124,11 @@ impl<'a> Load<'a> {
             return Ok(());
         }
         let Blueprint { source, options, .. } = self.shares[0].0;
+        let is_cpu = devices.info(self.device).kind == DeviceKind::Cpu;
         let advice = match self.longest_context(context, self.room) {
             most if most > 0 && self.room > 0 => format!("use a context of at most {most}"),
-            _ if devices.info(self.device).kind == DeviceKind::Cpu => "use a smaller model or another device".into(),
+            _ if is_cpu && !options.mmap => "let the weights stay mapped, or use a smaller model".into(),
+            _ if is_cpu => "use a smaller model or another device".into(),
             _ if options.fallback => "ask for fewer layers there, or leave their placement to brisq".into(),
             _ => "use a smaller model, or let the CPU take some layers".into(),
         };

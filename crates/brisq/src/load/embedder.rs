@@ -35,16 +35,20 @@ fn assemble(
         log::warn!("{path} is made to generate text; a model that is made for embeddings gives better ones");
     }
     if pooling == Pooling::Rank && recipe.is_bidirectional && head.depth() == 1 {
-        log::warn!("{path} lacks the layer before its classifier, so its scores are off; use its Hugging Face folder");
+        let message = "it lacks the layer before its classifier, so its scores would be wrong; \
+                       use its Hugging Face folder, or convert that with brisq";
+        return Err(Error::model(message).in_file(source.path()));
     }
 
     let blueprints = [Blueprint::new(source, &options.adapters, &options, batch)?];
     let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
     let network = place(&blueprints[0], context, &plans[0], &devices, proceed)?;
+    devices.residency.lock();
     log::info!("{} pooling, {:?}", pooling.name(), network.limits);
 
     let reader = Reader { network, pooling, is_bidirectional: recipe.is_bidirectional, run };
-    let encoding = Encoding { tokenizer: tokenizer()?, recipe, window: window.min(context), positions };
+    let encoding =
+        Encoding { tokenizer: tokenizer()?, recipe, window: window.min(context), wanted_window: window, positions };
     encoding.check(pooling).map_err(|error| error.in_file(source.path()))?;
     Ok(Embedder::new(encoding, reader, head, plans[0].main_device(&devices)))
 }

@@ -23,7 +23,7 @@ pub(super) fn identify(blueprint: &Blueprint<'_>, device: &Device, network: &mut
     let mut key =
         Key::default().and(format!("{:?}", (platform, options.key_type, options.value_type, files, adapters)));
 
-    // The graph holds what the context decides, such as LongRoPE's choice of factors.
+    // The graph holds what the settings decide, such as rope's frequencies.
     let model = blueprint.build(network.limits.context)?;
     key = key.and(model.graph.nodes().map(|(_, node)| format!("{:?}", node.op)).collect::<String>());
     for tensor in model.weights.iter().map(|weight| &weight.tensor) {

@@ -117,7 +117,12 @@ fn assemble(
         #[cfg(feature = "grammar")]
         vocabulary: Default::default(),
     };
-    let vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
+    let residency = devices.residency;
+    let mut vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
+    if residency.is_eager() {
+        vision.preload();
+    }
+    residency.lock();
     let mut engine = Engine::new(profile, network, speculator, vision);
     if let Some(folder) = &options.cache_dir {
         let model = identity::identify(main, &chosen, &mut engine.network)?;

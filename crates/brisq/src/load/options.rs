@@ -37,6 +37,12 @@ pub struct LoadOptions {
     pub backend_options: Vec<(String, String)>,
     /// The threads of a CPU device. The default is the backend's.
     pub threads: Option<usize>,
+    /// Whether weights may stay in their mapped files. Default true. With false all are read into memory, so that
+    /// the model no longer depends on its files, and one that doesn't fit is refused.
+    pub mmap: bool,
+    /// Locks the weights in memory, and with them all that the process has allocated by then. It works on Linux and
+    /// Android, and a failure is a warning.
+    pub mlock: bool,
     /// The most tokens of one request, and of all running requests together. The default is all that the model was
     /// trained for, or as much as fits in memory.
     pub context: Option<usize>,
@@ -55,7 +61,7 @@ pub struct LoadOptions {
     pub cache_dir: Option<PathBuf>,
     /// The most that the prompts of all models take in that folder. Default 8 GiB.
     pub cache_dir_bytes: u64,
-    /// The source of a Jinja chat template, to use in place of the model's.
+    /// The source of a Jinja chat template, or the name of a built-in one, to use in place of the model's.
     pub chat_template: Option<String>,
     /// The name of a pre-tokenizer, to use in place of the one that the model names.
     pub pre_tokenizer: Option<String>,
@@ -68,7 +74,8 @@ pub struct LoadOptions {
     pub image_max_tokens: Option<usize>,
     /// The fewest tokens of one image, for models that take any size.
     pub image_min_tokens: Option<usize>,
-    /// Keeps the encoder's 16-bit matrices as they are. By default the CPU rounds them to Q8_0, which is faster.
+    /// Keeps the encoder's 16-bit matrices as they are. Default true. With false the CPU rounds them to Q8_0, which
+    /// is faster and changes the answers.
     pub exact_projector: bool,
     /// Where guesses at the next tokens come from.
     pub speculation: Speculation,
@@ -93,6 +100,8 @@ impl Default for LoadOptions {
             plugins: Vec::new(),
             backend_options: Vec::new(),
             threads: None,
+            mmap: true,
+            mlock: false,
             context: None,
             sequences: 4,
             batch: None,
@@ -107,7 +116,7 @@ impl Default for LoadOptions {
             projector: Projector::Own,
             image_max_tokens: None,
             image_min_tokens: None,
-            exact_projector: false,
+            exact_projector: true,
             speculation: Speculation::Off,
             max_draft_tokens: 16,
             pooling: None,

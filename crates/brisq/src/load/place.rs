@@ -6,10 +6,10 @@ use tensor_ir::Value;
 use super::Blueprint;
 use super::blueprint::working_bytes;
 use super::budget::size;
+use crate::Result;
 use crate::cache::{Cache, Group, Memory, Pool};
 use crate::network::Network;
-use crate::placement::{Devices, Installed, Needs, Pipeline, Plan, Wishes, install};
-use crate::{Error, Result};
+use crate::placement::{Devices, Installed, Needs, Origin, Pipeline, Plan, Wishes, install};
 
 /// Uploads and compiles. `proceed` is asked before each weight, and ends the work by failing.
 pub(super) fn place(
@@ -22,7 +22,8 @@ pub(super) fn place(
     let mut model = blueprint.build(context)?;
     let weights = std::mem::take(&mut model.weights);
     let path = blueprint.source.path();
-    let Installed { pipeline, states } = install(&model.graph, weights, path, plan, devices, proceed)?;
+    let origin = Origin { path, files: &blueprint.files() };
+    let Installed { pipeline, states } = install(&model.graph, weights, origin, plan, devices, proceed)?;
     // A model that is split runs more slowly than its user may expect.
     let level = if plan.used().eq([0]) { log::Level::Info } else { log::Level::Warn };
     log::log!(level, "{} runs on {}", path.display(), describe(plan, devices));
@@ -44,12 +45,13 @@ pub(crate) fn place_encoder(
     is_rounded: bool,
     devices: &Devices,
 ) -> Result<(EncoderGraph, Pipeline)> {
-    let mut encoder = projector.build(is_rounded).map_err(Error::model)?;
+    let mut encoder = projector.build(is_rounded)?;
     let (weights, graph) = (std::mem::take(&mut encoder.weights), &encoder.graph);
     let state_bytes = &|state| graph.ty(state).bytes() as u64;
     let needs = Needs { graph, weights: &weights, working: working_bytes(graph, encoder.rows), state_bytes };
     let plan = Plan::new(&needs, devices, Wishes::default(), &[]);
-    let Installed { pipeline, .. } = install(graph, weights, projector.path(), &plan, devices, &|| Ok(()))?;
+    let origin = Origin { path: projector.path(), files: projector.files() };
+    let Installed { pipeline, .. } = install(graph, weights, origin, &plan, devices, &|| Ok(()))?;
     log::info!("the projector runs on {}", describe(&plan, devices));
     Ok((encoder, pipeline))
 }

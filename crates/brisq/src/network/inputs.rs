@@ -5,6 +5,7 @@ use std::ops::Range;
 use brisq_models::Inputs;
 use tensor_ir::{PAGE_TOKENS, Result};
 
+use super::long_rope::position_row;
 use super::{Network, Part};
 use crate::cache::PageTable;
 
@@ -16,9 +17,10 @@ impl Network {
         program.set(model.outputs, batch.outputs.len())?;
         program.input(model.token_ids)?.copy_from_slice(&batch.tokens);
         program.input(model.output_rows)?.copy_from_slice(&batch.outputs);
-        let axes = model.graph.ty(model.positions).cols;
-        let positions = batch.parts.iter().flat_map(|part| part.positions().map(|at| part.tiles.position(at)));
-        fill(program.input(model.positions)?, positions.flat_map(|position| position.into_iter().take(axes)));
+        let places = batch.parts.iter().flat_map(|part| part.positions().map(move |at| (part, at)));
+        let positions = places
+            .flat_map(|(part, at)| position_row(model, part.tiles.position(at), cache.sequence(part.sequence).is_long));
+        fill(program.input(model.positions)?, positions);
         if let Some(recurrent) = &model.recurrent {
             let rows = |part: &Part| std::iter::repeat_n(cache.sequence(part.sequence).state, part.positions.len());
             fill(program.input(recurrent.rows)?, batch.parts.iter().flat_map(rows).flatten().map(|row| row as usize));

@@ -1,6 +1,7 @@
 //! A compiled model with its memory: tokens of any sequences go in, and logits come out.
 
 mod inputs;
+mod long_rope;
 mod states;
 
 use std::ops::Range;
@@ -75,9 +76,9 @@ impl Network {
         if self.batch.tokens.is_empty() {
             return Ok(());
         }
-        let outcome = self.write_inputs().and_then(|()| self.program.run());
+        let outcome = self.write_inputs().map_err(Error::from).and_then(|()| self.program.run());
         self.batch.clear();
-        Ok(outcome?)
+        outcome
     }
 
     /// A row of the last run's logits or states, in the order in which they were asked for.
@@ -104,6 +105,9 @@ impl Network {
         visit: &mut dyn FnMut(usize, usize, &[f32]),
         read: &mut dyn FnMut(Reading<'_>),
     ) -> Result<()> {
+        for input in inputs {
+            self.choose_factors(sequences[input.sequence], input)?;
+        }
         let mut left = inputs.to_vec();
         let mut taken = Vec::new();
         while left.iter().any(|input| !input.tokens.is_empty()) {
@@ -125,7 +129,7 @@ impl Network {
                 read(Reading { name, width: *width, values: self.program.output(*value)?, experts });
             }
             let mut rows = 0..;
-            for Input { sequence, tokens, logits } in taken.drain(..) {
+            for Input { sequence, tokens, logits, .. } in taken.drain(..) {
                 let start = self.cache.len(sequences[sequence]);
                 self.cache.commit(sequences[sequence], tokens);
                 self.cache.slide(sequences[sequence]);

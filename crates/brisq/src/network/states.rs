@@ -7,6 +7,7 @@ use tensor_ir::PAGE_TOKENS;
 
 use super::Network;
 use super::inputs::fill;
+use super::long_rope::position_row;
 use crate::{Evaluator, Input, Result};
 
 /// A text, or a pair of them as one sequence.
@@ -54,7 +55,9 @@ impl Network {
         program.set(model.outputs, wanted.clone().count())?;
         fill(program.input(model.output_rows)?, wanted);
         fill(program.input(model.token_ids)?, places().map(|(text, _, at)| text.tokens[at] as usize));
-        fill(program.input(model.positions)?, places().map(|(_, _, at)| at));
+        let is_long = |text: &Text<'_>| model.long_rope_after.is_some_and(|most| text.tokens.len() > most);
+        let positions = places().flat_map(|(text, _, at)| position_row(model, [at; 3], is_long(text)));
+        fill(program.input(model.positions)?, positions);
         if let Some(types) = model.token_types {
             fill(program.input(types)?, places().map(|(text, _, at)| usize::from(at >= text.second)));
         }

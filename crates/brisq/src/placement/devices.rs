@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use regex_lite::Regex;
 use tensor_ir::DeviceKind;
 
+use super::residency::Residency;
 use crate::backends::parse_device;
 use crate::{Backends, Device, Error, LoadOptions, Result};
 
@@ -13,6 +14,7 @@ pub(crate) struct Devices {
     /// Patterns of weights' names, each with the device for them.
     overrides: Vec<(Regex, usize)>,
     backend_options: Vec<(String, String)>,
+    pub(crate) residency: Residency,
 }
 
 struct Member {
@@ -57,7 +59,7 @@ impl Devices {
         let mut backend_options = options.backend_options.clone();
         let threads = options.threads.map(|threads| ("threads".to_owned(), threads.to_string()));
         backend_options.extend(threads.filter(|_| options.backend_options.iter().all(|given| given.0 != "threads")));
-        Self { members: Vec::new(), overrides: Vec::new(), backend_options }
+        Self { members: Vec::new(), overrides: Vec::new(), backend_options, residency: Residency::new(options) }
     }
 
     /// Those that are named, or else the fastest.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
+use brisq_formats::MappedFiles;
 use brisq_models::Weight;
 use tensor_ir::{Graph, Tensor, TensorSpec, Usage, Value};
 
@@ -17,12 +18,20 @@ pub(crate) struct Installed {
     pub(crate) states: HashMap<Value, Tensor>,
 }
 
+/// Where a graph's weights come from.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    /// What messages name.
+    pub(crate) path: &'a Path,
+    pub(crate) files: &'a MappedFiles,
+}
+
 /// Uploads and compiles a graph with the plan's layers. `proceed` is asked before each weight, and ends the work by
 /// failing.
 pub(crate) fn install(
     graph: &Graph,
     mut weights: Vec<Weight>,
-    path: &Path,
+    Origin { path, files }: Origin<'_>,
     plan: &Plan,
     devices: &Devices,
     proceed: &dyn Fn() -> Result<()>,
@@ -50,7 +59,7 @@ pub(crate) fn install(
     for Weight { value, tensor, .. } in weights {
         proceed()?;
         for (&(_, device), spec) in specs.range((value, 0)..=(value, usize::MAX)) {
-            let bytes = tensor.data().map_err(|error| Error::model(error.in_file(path)))?;
+            let bytes = devices.residency.bytes(&tensor).map_err(|error| error.in_file(path))?;
             tensors.insert((value, device), devices.open(device)?.upload(spec, bytes).map_err(in_file)?);
         }
     }
@@ -60,7 +69,10 @@ pub(crate) fn install(
         devices.open(*device)?.compile(graph, &graph.tensors().map(tensor).collect::<Vec<_>>()).map_err(in_file)
     };
     let programs = stretches.iter().map(compile).collect::<Result<_>>()?;
-    Ok(Installed { pipeline: Pipeline::new(&stretches, programs), states })
+    // Once the copies are known to be sound, only the files that a backend goes on reading can change a result.
+    let borrowed = files.borrowed();
+    files.check()?;
+    Ok(Installed { pipeline: Pipeline::new(&stretches, programs, borrowed), states })
 }
 
 /// The tensors that each device needs. Matrices serve the stretches that only gather from them too.

@@ -9,8 +9,9 @@ mod devices;
 mod install;
 mod pipeline;
 mod plan;
+mod residency;
 
 pub(crate) use devices::Devices;
-pub(crate) use install::{Installed, install};
+pub(crate) use install::{Installed, Origin, install};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use plan::{Needs, Plan, Share, Wishes};

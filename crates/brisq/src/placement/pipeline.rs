@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use brisq_formats::MappedFiles;
 use brisq_models::Inputs;
 use tensor_ir::{Element, Error, Program, Result, Symbol, Value};
 
@@ -12,6 +13,8 @@ pub(crate) struct Pipeline {
     stages: Vec<Stage>,
     /// Where each value first is: the host's inputs, and the results that leave their stretch.
     buffers: HashMap<Value, Buffer>,
+    /// The files that the programs read weights from as they run.
+    files: MappedFiles,
 }
 
 struct Stage {
@@ -28,7 +31,7 @@ struct Buffer {
 }
 
 impl Pipeline {
-    pub(super) fn new(stretches: &[Stretch], programs: Vec<Program>) -> Self {
+    pub(super) fn new(stretches: &[Stretch], programs: Vec<Program>, files: MappedFiles) -> Self {
         let (mut stages, mut buffers) = (Vec::new(), HashMap::new());
         for (stage, (stretch, program)) in stretches.iter().zip(programs).enumerate() {
             let mut copies = Vec::new();
@@ -39,7 +42,7 @@ impl Pipeline {
             buffers.extend(stretch.outputs().map(|(value, local)| (value, Buffer { stage, local, is_input: false })));
             stages.push(Stage { program, copies });
         }
-        Self { stages, buffers }
+        Self { stages, buffers, files }
     }
 
     pub(crate) fn output<T: Element>(&self, value: Value) -> Result<&[T]> {
@@ -47,7 +50,14 @@ impl Pipeline {
         self.stages[stage].program.output(local)
     }
 
-    pub(crate) fn run(&mut self) -> Result<()> {
+    /// The files are checked after the run, so that a change in the middle of it is noticed too.
+    pub(crate) fn run(&mut self) -> crate::Result<()> {
+        let outcome = self.run_stages();
+        self.files.check()?;
+        Ok(outcome?)
+    }
+
+    fn run_stages(&mut self) -> Result<()> {
         for index in 0..self.stages.len() {
             let (earlier, rest) = self.stages.split_at_mut(index);
             let Stage { program, copies } = &mut rest[0];

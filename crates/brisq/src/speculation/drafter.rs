@@ -24,7 +24,10 @@ impl Drafter {
         let reusable = &tokens[..tokens.len() - 1];
         let sequence = match draft.sequence {
             Some(sequence) => sequence,
-            None => *draft.sequence.insert(network.cache.open(network.cache.find(reusable, scope), scope.clone())?),
+            None => {
+                let hit = network.cache.find(reusable, scope, network.is_long(tokens.len()));
+                *draft.sequence.insert(network.cache.open(hit, scope.clone())?)
+            }
         };
         network.cache.truncate(sequence, common_prefix(&network.cache.sequence(sequence).tokens, reusable))?;
         let new = &tokens[network.cache.len(sequence)..];

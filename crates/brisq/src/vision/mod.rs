@@ -38,7 +38,7 @@ pub(crate) fn size_of(image: &Image) -> Size {
     Size::new(image.width(), image.height())
 }
 
-/// Whether the encoder's matrices become Q8_0. A processor multiplies bytes faster than floats, and a GPU doesn't.
+/// Whether the encoder's matrices become Q8_0. Even on request only a processor gains from that.
 pub(crate) fn is_rounded(device: DeviceKind, options: &crate::LoadOptions) -> bool {
     device == DeviceKind::Cpu && !options.exact_projector
 }
@@ -46,6 +46,13 @@ pub(crate) fn is_rounded(device: DeviceKind, options: &crate::LoadOptions) -> bo
 impl Vision {
     pub(crate) fn new(sight: Sight, devices: Devices, is_rounded: bool) -> Self {
         Self { sight, devices, is_rounded, encoder: None }
+    }
+
+    /// Puts the encoder on its device before any image arrives. A failure is left for the first image to report.
+    pub(crate) fn preload(&mut self) {
+        if let Ok(projector) = &self.sight {
+            self.encoder = crate::load::place_encoder(projector, self.is_rounded, &self.devices).ok();
+        }
     }
 
     /// Does the next piece of work for a tile, and says whether that encoded it. The first piece for an image leaves

@@ -161,20 +161,6 @@ fn entries_serve_only_their_own_namespace_and_settings() {
 }
 
 #[test]
-fn long_ropes_two_sets_of_factors_share_nothing() {
-    let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(6).tokens(40)]));
-    let mut source = brisq_models::open(path("phi3")).unwrap();
-    source.metadata.set("phi3.rope.scaling.original_context_length", 64_u32);
-    // They differ so little that the first few positions don't show it.
-    source.insert("rope_factors_short.weight", Tensor::from_f32(&[1e9; 16]));
-    source.insert("rope_factors_long.weight", Tensor::from_f32(&[2e9; 16]));
-    let file = shelf.0.path().join("model.gguf");
-    save(&source, &file);
-    let run = |context| shelf.cached(file.to_str().unwrap(), &request, |options| options.context = Some(context));
-    assert_eq!([64, 50, 128, 256].map(run), [0, 32, 0, 32]);
-}
-
-#[test]
 fn other_weights_are_noticed_even_under_the_same_name_size_and_date() {
     let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(6).tokens(40)]));
     let file = shelf.0.path().join("model.gguf");

@@ -1,27 +1,27 @@
 //! Backends, memory and options at load.
 
-use brisq::{Backends, ErrorKind, LoadOptions, MemoryEstimate, Model, Plugin, Prompt, Result, Tokenizer};
+use brisq::{
+    Backends, EmbedOptions, Embedder, ErrorKind, LoadOptions, MemoryEstimate, Model, Plugin, Prompt, Result, Tokenizer,
+};
 use brisq_conformance::Interpreter;
 
 use crate::device::{PLENTY, TestDevice};
 use crate::support::*;
 
-/// The reference llama, on a device with `FREE` bytes.
-fn load_on<const FREE: u64>(backend_options: &[(&str, &str)], context: Option<usize>) -> Result<Model> {
-    let options = options(|options| {
-        (options.device, options.plugins) = (Some("TEST0".into()), vec![Plugin::linked::<TestDevice<FREE>>()]);
-        options.backend_options = backend_options.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-        options.context = context;
-    });
-    Model::load_with(path("llama.gguf"), &options)
+/// Options for a device with `FREE` bytes.
+fn on_device<const FREE: u64>() -> LoadOptions {
+    options(|options| {
+        options.device = Some("TEST0".into());
+        options.plugins = vec![Plugin::linked::<TestDevice<FREE>>()];
+    })
 }
 
-fn copy_of(model: &str) -> tempfile::TempDir {
-    let copy = tempfile::tempdir().unwrap();
-    for entry in path(model).read_dir().unwrap().map(|entry| entry.unwrap()) {
-        std::fs::write(copy.path().join(entry.file_name()), std::fs::read(entry.path()).unwrap()).unwrap();
-    }
-    copy
+/// The reference llama, on such a device.
+fn load_on<const FREE: u64>(backend_options: &[(&str, &str)], context: Option<usize>) -> Result<Model> {
+    let mut options = on_device::<FREE>();
+    options.backend_options = backend_options.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    options.context = context;
+    Model::load_with(path("llama.gguf"), &options)
 }
 
 #[test]
@@ -65,6 +65,25 @@ fn little_memory_means_mapped_weights_and_a_shorter_context() {
     assert!((256..512).contains(&load_on::<TIGHT>(&mapped, None).unwrap().context()));
     assert_eq!(load_on::<TIGHT>(&mapped, Some(512)).unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert_eq!(load_on::<1000>(&mapped, None).unwrap_err().kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn weights_that_may_not_be_mapped_must_fit() {
+    let mut options = on_device::<TIGHT>();
+    options.mmap = false;
+    let error = Model::load_with(path("llama.gguf"), &options).unwrap_err();
+    assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("stay mapped"), "{error}");
+}
+
+#[test]
+fn a_text_is_never_cut_to_what_fits_in_memory() {
+    let mut options = on_device::<1_450_000>();
+    options.backend_options = vec![("expect-repack".into(), "false".into())];
+    let mut embedder = Embedder::load_with(path("llama.gguf"), &options).unwrap();
+    let mut truncating = EmbedOptions::default();
+    truncating.truncate = true;
+    let error = embedder.embed_tokens(&[[5; 512]], &truncating).unwrap_err();
+    assert!(error.kind() == ErrorKind::ContextExceeded && error.to_string().contains("free memory"), "{error}");
 }
 
 /// Less than the reference llama's weights.

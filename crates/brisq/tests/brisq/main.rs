@@ -1,6 +1,7 @@
 //! The library through its public API, on the reference models.
 
 mod batching;
+mod changed_files;
 mod device;
 mod disk;
 mod downloads;
@@ -10,6 +11,7 @@ mod examples;
 #[cfg(feature = "grammar")]
 mod grammars;
 mod loading;
+mod long_rope;
 mod placement;
 mod prefixes;
 mod projectors;

@@ -17,6 +17,14 @@ pub(crate) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../testdata/models").join(name)
 }
 
+pub(crate) fn copy_of(model: &str) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in path(model).read_dir().unwrap().map(|entry| entry.unwrap()) {
+        std::fs::write(copy.path().join(entry.file_name()), std::fs::read(entry.path()).unwrap()).unwrap();
+    }
+    copy
+}
+
 /// Options for the CPU backend, also in a build that doesn't link it.
 pub(crate) fn options(change: impl FnOnce(&mut LoadOptions)) -> LoadOptions {
     let mut options = LoadOptions::default();

@@ -1,7 +1,10 @@
 //! Images in the engine. `vision_reference.rs` compares the numbers with transformers'.
 
-use brisq::{ErrorKind, Event, Image, LoadOptions, Message, Model, Projector, Prompt, Request, Speculation};
-use brisq_formats::Source;
+use brisq::{
+    ErrorKind, Event, Image, LoadOptions, Message, Model, Projector, ProjectorEstimate, Prompt, Request, Speculation,
+};
+use brisq_formats::{Source, Tensor};
+use tensor_ir::DType;
 
 use crate::projectors::{png, projector, write};
 use crate::support::{fresh_reply, load, options, path, reply, request};
@@ -153,4 +156,22 @@ fn no_setting_of_a_projector_makes_a_panic() {
             assert_eq!(outcome.is_ok(), model.accepts_images(), "{kind}: {key} = {value}: {outcome:?}");
         }
     }
+}
+
+#[test]
+fn an_encoder_is_rounded_only_on_request() {
+    const HIDDEN: usize = 1 << 14;
+    let mut source = projector("idefics3", 128);
+    for layer in 0..2 {
+        for (name, dims) in [("ffn_up", [16, HIDDEN]), ("ffn_down", [HIDDEN, 16])] {
+            let matrix = Tensor::from_bytes(DType::F16, &dims, vec![0; 2 * 16 * HIDDEN]).unwrap();
+            source.insert(format!("v.blk.{layer}.{name}.weight"), matrix);
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = write(&source, folder.path());
+    let weights = |options: LoadOptions| ProjectorEstimate::of(&file, &options).unwrap().weights;
+    let stored: u64 = source.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum();
+    assert_eq!(weights(options(|_| {})), stored);
+    assert!(weights(options(|options| options.exact_projector = false)) < stored);
 }

@@ -10,8 +10,8 @@ use crate::support::{options, reply};
 
 /// Keys and values are stored in half precision.
 const TOLERANCE: f32 = 0.005;
-/// With the encoder as it is, and rounded. Only the real one is large enough for that.
-const REAL_TOLERANCES: [(bool, f32); 2] = [(true, 0.05), (false, 0.6)];
+/// With the default options, and with the encoder rounded on request. Only the real one is large enough for that.
+const REAL_TOLERANCES: [(bool, f32); 2] = [(false, 0.03), (true, 0.6)];
 
 fn chat(folder: &Path, recorded: &Json) -> Vec<Message> {
     let part = |name: String| match name.ends_with(".png") {
@@ -66,16 +66,19 @@ fn images_match_transformers() {
     for path in paths {
         let name = path.file_prefix().unwrap().to_str().unwrap();
         let recorded: Json = serde_json::from_slice(&fs::read(folder.join(format!("{name}.json"))).unwrap()).unwrap();
-        let checks: &[_] = if name == "smolvlm" { &REAL_TOLERANCES } else { &[(true, TOLERANCE)] };
-        for &(is_exact, tolerance) in checks {
+        let checks: &[_] = if name == "smolvlm" { &REAL_TOLERANCES } else { &[(false, TOLERANCE)] };
+        for &(is_rounded, tolerance) in checks {
             let options = options(|options| {
-                (options.projector, options.exact_projector) = (Projector::File(path.clone()), is_exact);
+                options.projector = Projector::File(path.clone());
+                if is_rounded {
+                    options.exact_projector = false;
+                }
                 options.image_min_tokens = from_value(recorded["image_min_tokens"].clone()).unwrap();
                 options.image_max_tokens = from_value(recorded["image_max_tokens"].clone()).unwrap();
                 options.threads = None;
             });
             let error = error(&mut Model::load_with(folder.join(name), &options).unwrap(), &folder, &recorded);
-            println!("{}, exact {is_exact}: {error}", path.display());
+            println!("{}, rounded {is_rounded}: {error}", path.display());
             failures.extend((error > tolerance).then(|| path.clone()));
         }
     }

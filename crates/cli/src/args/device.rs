@@ -6,6 +6,7 @@ use anyhow::Result;
 use brisq::{KvType, LoadOptions, Projector};
 
 use super::adapters::AdapterArgs;
+use super::load_mode::LoadModeArgs;
 use super::values::{self, Auto};
 
 /// The batch that llama.cpp runs unless told otherwise, which `-b` can only lower.
@@ -49,6 +50,8 @@ pub(crate) struct DeviceArgs {
     /// Run from the file's own layout, which is slower and needs no copy in memory
     #[arg(long, alias = "nr")]
     no_repack: bool,
+    #[command(flatten)]
+    pub(crate) load_mode: LoadModeArgs,
 }
 
 fn layers(text: &str) -> Result<Auto, String> {
@@ -84,6 +87,9 @@ impl DeviceArgs {
         options.backend_dir.clone_from(&self.backend_dir);
         options.backend_options.clone_from(&self.backend_option);
         options.backend_options.extend(self.no_repack.then(|| ("repack".into(), "false".into())));
+        if let Some(mode) = self.load_mode.modes().pop() {
+            mode.apply(&mut options);
+        }
         options
     }
 }

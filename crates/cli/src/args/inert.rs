@@ -31,11 +31,12 @@ const FLAGS: &[(&[&str], Takes)] = &[
     // Each spreads a model over the GPUs, which brisq does by layer.
     (&["split-mode", "sm"], OneOf(&["layer", "row", "tensor"])),
     (&["reasoning-format"], OneOf(&["auto", "deepseek"])),
-    // How weights are read and threads wait, which the backend decides.
+    // How a loaded model's weights are held. These lines serve only the commands that load none.
     (&["mlock"], Nothing),
     (&["mmap", "mmp"], OptionalValue),
     (&["no-mmap"], Nothing),
     (&["load-mode", "lm"], AnyValue),
+    // How threads wait, which the backend decides.
     (&["warmup"], Nothing),
     (&["threads-batch", "tb"], AnyValue),
     (&["poll"], AnyValue),

@@ -13,6 +13,7 @@ mod disk;
 mod environment;
 mod form;
 mod inert;
+mod load_mode;
 mod pooling;
 mod projector;
 #[cfg(test)]
@@ -37,6 +38,7 @@ pub(crate) use calibration::CalibrationArgs;
 pub(crate) use device::{DeviceArgs, EngineArgs, batch_size, setting};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;
+pub(crate) use load_mode::LoadMode;
 pub(crate) use pooling::{PoolingArgs, normalization};
 pub(crate) use projector::{ProjectorArgs, ProjectorChoice};
 pub(crate) use sampling::SamplingArgs;

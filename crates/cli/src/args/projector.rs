@@ -85,7 +85,10 @@ pub(crate) struct ProjectorArgs {
     /// The fewest tokens of an image, for models that take any size
     #[arg(long, value_name = "N", default_value = "-1", value_parser = values::auto)]
     image_min_tokens: Auto,
-    /// Don't round the projector's weights to eight bits on the CPU, which is slower
+    /// Round the projector's weights to eight bits on the CPU, which is faster and changes replies
+    #[arg(long, overrides_with = "mmproj_exact")]
+    mmproj_round: bool,
+    /// Keep them as they are, which is the default
     #[arg(long)]
     mmproj_exact: bool,
 }
@@ -100,7 +103,7 @@ impl ProjectorArgs {
         }
         let path = source.path()?;
         (options.image_min_tokens, options.image_max_tokens) = (self.image_min_tokens, self.image_max_tokens);
-        options.exact_projector = self.mmproj_exact;
+        options.exact_projector = self.mmproj_exact || !self.mmproj_round;
         let model = source.hf_repo.last().map(|name| source.hub.select(name)).transpose()?;
         options.projector = match self.choice.resolve(model.as_ref(), &source.hub) {
             Err(error) if !has_images && !self.choice.is_given() => {

@@ -79,6 +79,7 @@ pub(super) fn read(
     for (start, part) in (0..).step_by(batch).zip(tokens.chunks(batch)) {
         let within = |position: usize| position.saturating_sub(start).min(part.len());
         let input = Input::new(0, part).with_logits(within(logits.start)..within(logits.end));
+        let input = input.with_total_len(tokens.len());
         let visit = |_, position, logits: &[f32]| show(Sight::Logits(position, logits));
         evaluator.observe(&[input], visit, |reading| show(Sight::Probed(reading)))?;
         std::mem::replace(&mut state.borrow_mut().1, Ok(()))?;

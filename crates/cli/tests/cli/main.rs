@@ -6,6 +6,7 @@ mod downloads;
 mod embedding;
 mod files;
 mod images;
+mod load_modes;
 mod measuring;
 #[path = "../../../brisq/tests/brisq/projectors.rs"]
 mod projectors;

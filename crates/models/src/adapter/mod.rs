@@ -8,7 +8,7 @@ mod peft;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use brisq_formats::Source;
+use brisq_formats::{MappedFiles, Source};
 
 use self::control::ControlVector;
 pub(crate) use self::lora::{Lora, Update};
@@ -60,6 +60,15 @@ impl Adapter {
             Kind::Gguf(source) => source.path(),
             Kind::Peft(peft) => peft.folder(),
             Kind::Control(vector) => vector.source.path(),
+        }
+    }
+
+    /// The mapped files that its weights are read from.
+    pub fn files(&self) -> &MappedFiles {
+        match &self.kind {
+            Kind::Gguf(source) => &source.files,
+            Kind::Peft(peft) => &peft.weights.files,
+            Kind::Control(vector) => &vector.source.files,
         }
     }
 

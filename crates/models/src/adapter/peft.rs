@@ -37,7 +37,7 @@ const PLAIN_STARTS: &[&str] = &["gaussian", "eva", "orthogonal"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Peft {
-    weights: Source,
+    pub(super) weights: Source,
     alpha: f64,
     /// Another alpha for the modules that match. The first match counts.
     alpha_patterns: Vec<(Regex, f64)>,

@@ -46,6 +46,7 @@ pub(crate) fn import_model(folder: &Folder) -> Result<Source> {
     refuse_packed_weights(folder.path(), &config)?;
 
     let mut importer = Importer { config, model_type, out: Source::new(folder.path()), architecture };
+    importer.out.files.extend(&folder.weights.files);
     importer.out.metadata.set("general.architecture", architecture.name);
     importer.out.metadata.set("general.type", "model");
     importer.out.metadata.set("general.name", model_name(folder.path()));

@@ -6,6 +6,7 @@ mod encoder;
 mod feed_forward;
 mod images;
 mod linear;
+mod positions;
 mod recurrent;
 mod rope;
 mod rotation;
@@ -50,6 +51,7 @@ pub(crate) struct Builder<'a> {
     outputs: Symbol,
     token_ids: Value,
     positions: Value,
+    long_rope_after: Option<usize>,
     token_types: Option<Value>,
     output_rows: Value,
     narrowed: HashMap<Value, Value>,
@@ -89,6 +91,7 @@ impl<'a> Builder<'a> {
     fn new(architecture: &'static Architecture, source: &'a Source, limits: &'a Limits) -> Result<Self> {
         const EXTRA_LAYERS: &str = "nextn_predict_layers";
         let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
+        settings.refuse_ollama_layout(source)?;
         settings.refuse_unimplemented(!architecture.is_encoder())?;
         let blocks = settings.bounded("block_count", settings.get("block_count")?, MAX_LAYERS)?;
         let layers = blocks.saturating_sub(settings.get(EXTRA_LAYERS)?.unwrap_or(0));
@@ -116,7 +119,8 @@ impl<'a> Builder<'a> {
         let mut ids = |rows, cols| graph.input(DType::I32, rows, cols).map_err(graph_error);
         Ok(Self {
             token_ids: ids(tokens, 1)?,
-            positions: ids(tokens, images::position_axes(settings, limits))?,
+            positions: ids(tokens, positions::columns(source, settings, limits)?)?,
+            long_rope_after: None,
             token_types: None,
             output_rows: ids(outputs, 1)?,
             eps: settings.eps(architecture.has_layer_norms())?,
@@ -155,6 +159,7 @@ impl<'a> Builder<'a> {
             outputs: self.outputs,
             token_ids: self.token_ids,
             positions: self.positions,
+            long_rope_after: self.long_rope_after,
             token_types: self.token_types,
             output_rows: self.output_rows,
             logits,

@@ -2,16 +2,21 @@
 
 use std::f64::consts::TAU;
 
-use brisq_formats::Tensor;
+use brisq_formats::{Source, Tensor};
 use tensor_ir::op::{self, Pairing};
 use tensor_ir::{Bytes, DType, Op, Value};
 
 use super::Builder;
 use super::attention::Qkv;
+use super::positions::LONG_ROPE_COLUMNS;
 use crate::Result;
 use crate::refusal::{damaged, unsupported};
+use crate::settings::Settings;
 
 const DEFAULT_BASE: f32 = 10_000.0;
+const DIVISORS: &str = "rope_freqs.weight";
+const SHORT_DIVISORS: &str = "rope_factors_short.weight";
+const LONG_DIVISORS: &str = "rope_factors_long.weight";
 
 /// The batch's angles, which all layers share, and how a head uses them.
 #[derive(Clone, Copy)]
@@ -31,6 +36,11 @@ pub(crate) fn yarn_magnitude(factor: f64, weight: f64) -> f64 {
     1.0 + 0.1 * weight * factor.max(1.0).ln()
 }
 
+pub(super) fn is_long_rope(source: &Source, settings: Settings) -> Result<bool> {
+    let has_divisors = source.get(SHORT_DIVISORS).or(source.get(LONG_DIVISORS)).is_some();
+    Ok(has_divisors || settings.get("rope.scaling.type")? == Some("longrope"))
+}
+
 impl Builder<'_> {
     /// The model's rope, with its scaling.
     pub(crate) fn rope(&mut self, head_dim: usize, pairing: Pairing) -> Result<Rope> {
@@ -46,21 +56,23 @@ impl Builder<'_> {
             "yarn" => magnitude *= self.yarn(&mut frequencies, base, factor)?,
             other => return Err(unsupported(format_args!("{} = {other:?}", settings.key("rope.scaling.type")))),
         }
-        if let Some(name) = self.divisors_name()? {
-            let divisors = self.numbers(name, frequencies.len())?;
-            if divisors.iter().any(|&divisor| divisor <= 0.0) {
-                return Err(damaged(format_args!("the tensor {name} holds a factor that isn't above zero")));
-            }
-            frequencies.iter_mut().zip(divisors).for_each(|(frequency, divisor)| *frequency /= f64::from(divisor));
-        }
-        self.angles("rope.frequencies", &frequencies, magnitude, head_dim, pairing)
+        let rows = if is_long_rope(self.source, settings)? {
+            self.long_rope_rows(&frequencies)?
+        } else if self.has(DIVISORS) {
+            let divided = self.divided(&frequencies, DIVISORS)?;
+            self.frequency_rows(&divided)?
+        } else {
+            self.frequency_rows(&frequencies)?
+        };
+        self.angles("rope.frequencies", &rows, magnitude, head_dim, pairing)
     }
 
     /// The unscaled rope that some models have for their sliding layers.
     pub(crate) fn sliding_rope(&mut self, head_dim: usize) -> Result<Rope> {
         let base = self.settings.positive("rope.freq_base_swa")?.unwrap_or(DEFAULT_BASE);
         let frequencies = frequencies(base.into(), self.rotated_dims("rope.dimension_count_swa", head_dim)?);
-        self.angles("rope.frequencies_swa", &frequencies, 1.0, head_dim, Pairing::Halves)
+        let rows = self.frequency_rows(&frequencies)?;
+        self.angles("rope.frequencies_swa", &rows, 1.0, head_dim, Pairing::Halves)
     }
 
     pub(crate) fn turn(&mut self, x: Value, rope: Rope) -> Result<Value> {
@@ -80,6 +92,9 @@ impl Builder<'_> {
         name: &str,
         number: impl Fn(usize) -> f32 + Send + Sync + 'static,
     ) -> Result<Value> {
+        if self.cols(self.positions) > 1 {
+            return Err(unsupported(format_args!("{name} together with LongRoPE or a rope on several axes")));
+        }
         let context = self.limits.context;
         let numbers = move || Ok(Bytes::from_f32(&(0..context).map(&number).collect::<Vec<_>>()));
         let table = self.weight(name.into(), Tensor::lazy(DType::F32, &[1, context], numbers)?, 1)?;
@@ -98,19 +113,25 @@ impl Builder<'_> {
         if fits { Ok(dims) } else { Err(self.settings.invalid(key, format!("even, and within a head of {head_dim}"))) }
     }
 
-    /// The tensor with a divisor for each frequency. LongRoPE has two. A cache can't change from one to the other, so
-    /// the choice goes by the longest sequence.
-    fn divisors_name(&mut self) -> Result<Option<&'static str>> {
-        const LONG_ROPE: [&str; 2] = ["rope_factors_short.weight", "rope_factors_long.weight"];
-        let is_long_rope = self.settings.get("rope.scaling.type")? == Some("longrope");
-        if !is_long_rope && !LONG_ROPE.iter().any(|name| self.has(name)) {
-            return Ok(Some("rope_freqs.weight").filter(|name| self.has(name)));
+    /// Each frequency over its divisor in the tensor of this name.
+    fn divided(&mut self, frequencies: &[f64], name: &str) -> Result<Vec<f64>> {
+        let divisors = self.numbers(name, frequencies.len())?;
+        if divisors.iter().any(|&divisor| divisor <= 0.0) {
+            return Err(damaged(format_args!("the tensor {name} holds a factor that isn't above zero")));
         }
-        for name in LONG_ROPE {
-            self.require(name)?;
-            self.ignore(name);
+        Ok(frequencies.iter().zip(divisors).map(|(frequency, divisor)| frequency / f64::from(divisor)).collect())
+    }
+
+    /// LongRoPE has divisors for sequences within the original context, and others for longer ones.
+    fn long_rope_rows(&mut self, frequencies: &[f64]) -> Result<Vec<f64>> {
+        let short = self.divided(frequencies, SHORT_DIVISORS)?;
+        let long = self.divided(frequencies, LONG_DIVISORS)?;
+        let original = self.original_context()?;
+        if self.cols(self.positions) == LONG_ROPE_COLUMNS {
+            self.long_rope_after = Some(original);
+            return Ok([short, long].concat());
         }
-        Ok(Some(LONG_ROPE[usize::from(self.limits.context > self.original_context()?)]))
+        self.frequency_rows(if self.limits.context > original { &long } else { &short })
     }
 
     /// Slows the frequencies that turn less than `beta_slow` times in the original context, keeps those that turn
@@ -139,16 +160,10 @@ impl Builder<'_> {
         number("attn_factor").map(|given| given.filter(|&given| given >= 1.0).unwrap_or(usual))
     }
 
-    fn angles(
-        &mut self,
-        name: &str,
-        frequencies: &[f64],
-        magnitude: f64,
-        head_dim: usize,
-        pairing: Pairing,
-    ) -> Result<Rope> {
-        let rows = self.by_axis(frequencies.iter().map(|&frequency| frequency as f32).collect())?;
-        let frequencies = self.weight(name.into(), Tensor::from_f32(&rows), frequencies.len())?;
+    fn angles(&mut self, name: &str, rows: &[f64], magnitude: f64, head_dim: usize, pairing: Pairing) -> Result<Rope> {
+        let rows: Vec<f32> = rows.iter().map(|&frequency| frequency as f32).collect();
+        let pairs = rows.len() / self.cols(self.positions);
+        let frequencies = self.weight(name.into(), Tensor::from_f32(&rows), pairs)?;
         let angles = self.op(op::Angles::new(magnitude as f32), &[self.positions, frequencies])?;
         Ok(Rope { angles, head_dim, pairing })
     }

@@ -52,7 +52,9 @@ pub(super) fn import(path: &Path) -> Result<Option<Source>> {
     let kind = kind.ok_or_else(|| unknown("vision encoder of", model_type))?;
 
     let mut importer = Importer { outer, config, processor: processor_config(path)?, out: Source::new(path) };
-    importer.rename_tensors(&brisq_formats::open_folder(path)?.weights, kind)?;
+    let weights = brisq_formats::open_folder(path)?.weights;
+    importer.out.files.extend(&weights.files);
+    importer.rename_tensors(&weights, kind)?;
     // Fine-tuned models often keep the configuration of an encoder that they left out.
     if importer.out.tensors().len() == 0 {
         return Ok(None);

@@ -11,7 +11,7 @@ mod transformer;
 
 use std::path::Path;
 
-use brisq_formats::Source;
+use brisq_formats::{MappedFiles, Source};
 use brisq_image::{Filter, Pixels, Size};
 use brisq_text::{ImageSyntax, ImageTokens};
 use tensor_ir::Value;
@@ -108,6 +108,11 @@ impl Projector {
         self.source.path()
     }
 
+    /// The mapped files that its weights are read from.
+    pub fn files(&self) -> &MappedFiles {
+        &self.source.files
+    }
+
     /// GGUF's name for its kind, such as `idefics3`.
     pub fn kind(&self) -> &'static str {
         self.kind.name
@@ -125,7 +130,7 @@ impl Projector {
         let (ours, theirs) = (self.width, description.width);
         let mismatch = match self.attention() {
             _ if ours != theirs => format!("it makes rows of {ours} values, and the model takes {theirs}"),
-            ImageAttention::Grid if graph.ty(positions).cols == 1 => "the model has no rope on several axes".into(),
+            ImageAttention::Grid if graph.ty(positions).cols != 3 => "the model has no rope on several axes".into(),
             _ => return Ok(()),
         };
         let model = model.path().display();

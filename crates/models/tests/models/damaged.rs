@@ -52,7 +52,6 @@ fn bad_keys() {
         ("llama.gguf", "llama.rope.scaling.type", "spiral".into(), "spiral"),
         ("llama.gguf", "llama.attention.causal", false.into(), "causal"),
         ("gemma3", "gemma3.rope.global.freq_base", 1e6_f32.into(), "Ollama"),
-        ("gemma3", "gemma3.vision.block_count", 27_u32.into(), "Ollama"),
         ("qwen3moe", "qwen3moe.expert_used_count", 5_u32.into(), "expert_used_count"),
         ("gemma4", "gemma4.attention.shared_kv_layers", 5_u32.into(), "shared_kv_layers"),
         (ROTATED, "prism.hadamard.version", 3_u32.into(), "version 3"),
@@ -69,6 +68,20 @@ fn bad_keys() {
         source.metadata.set(key, value);
         assert_refused(describe(&source), &[model, word]);
     }
+}
+
+#[test]
+fn vision_keys_alone_are_googles_layout_and_not_ollamas() {
+    let mut google = open("gemma3");
+    google.metadata.set("gemma3.vision.block_count", 27_u32);
+    google.metadata.set("gemma3.mm.tokens_per_image", 256_u32);
+    assert_eq!(describe(&google).unwrap(), describe(&open("gemma3")).unwrap());
+
+    let mut with_encoder = google.clone();
+    with_encoder.insert("v.post_layernorm.weight", brisq_formats::Tensor::from_f32(&[1.0]));
+    assert_refused(describe(&with_encoder), &["Ollama"]);
+    google.metadata.remove("gemma3.rope.freq_base");
+    assert_refused(describe(&google), &["Ollama"]);
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub(super) struct Measurement {
 pub(super) struct Runner<'m> {
     evaluator: Evaluator<'m>,
     sequences: usize,
+    /// The length of each sequence at the end of the test at hand.
+    total_len: usize,
     vocab_size: u64,
     bos: Option<u32>,
     random: u64,
@@ -54,10 +56,19 @@ pub(super) struct Runner<'m> {
 impl<'m> Runner<'m> {
     pub(super) fn new(model: &'m mut Model, sequences: usize) -> Result<Self> {
         let (vocab_size, bos) = (model.vocab_size() as u64, model.tokenizer().bos());
-        Ok(Self { evaluator: model.evaluator()?, sequences, vocab_size, bos, random: 1, energy: EnergyMeter::find() })
+        Ok(Self {
+            evaluator: model.evaluator()?,
+            sequences,
+            total_len: 0,
+            vocab_size,
+            bos,
+            random: 1,
+            energy: EnergyMeter::find(),
+        })
     }
 
     pub(super) fn measure(&mut self, test: &Test, repetitions: usize, warm_up: bool) -> Result<Measurement> {
+        self.total_len = test.context();
         if warm_up {
             self.go_to_depth(test.depth)?;
             self.run(test.prompt, test.generated.min(1))?;
@@ -95,7 +106,7 @@ impl<'m> Runner<'m> {
         if let (Some(bos), 0) = (self.bos, self.evaluator.len(0)?) {
             tokens.iter_mut().step_by(count).for_each(|first| *first = bos);
         }
-        let input = |(sequence, tokens)| Input::new(sequence, tokens).with_last_logits();
+        let input = |(sequence, tokens)| Input::new(sequence, tokens).with_last_logits().with_total_len(self.total_len);
         let inputs: Vec<Input<'_>> = tokens.chunks(count).enumerate().map(input).collect();
         Ok(self.evaluator.evaluate(&inputs, |_, _, _| {})?)
     }

@@ -148,6 +148,7 @@ impl Bench {
 
         let mut setups = vec![self.device.options()];
         setups[0].prefix_cache_bytes = 0;
+        vary(&mut setups, self.device.load_mode.modes(), |options, mode| mode.apply(options));
         vary(&mut setups, batches, |options, batch| options.batch = batch);
         vary(&mut setups, self.cache_type_k.clone(), |options, dtype| options.key_type = dtype);
         vary(&mut setups, self.cache_type_v.clone(), |options, dtype| options.value_type = dtype);

@@ -10,6 +10,7 @@ use indicatif::BinaryBytes;
 use serde_json::{Map, Value as Json, json};
 
 use super::method::{Measurement, Test};
+use crate::args::LoadMode;
 use crate::commands::inspect::total;
 use crate::console;
 
@@ -42,6 +43,7 @@ impl Subject {
             "type_k": type_name(options.key_type),
             "type_v": type_name(options.value_type),
             "n_parallel": options.sequences,
+            "load_mode": LoadMode::name(options),
         })))
     }
 }
@@ -72,6 +74,7 @@ impl Report {
             ("type_k", any(|options| options.key_type != KvType::default())),
             ("type_v", any(|options| options.value_type != KvType::default())),
             ("n_parallel", any(|options| options.sequences > 1)),
+            ("load_mode", any(|options| options.mlock || !options.mmap)),
         ];
         let settings = settings.into_iter().filter_map(|(name, given)| given.then_some(name)).collect();
         Self { format, settings, rows: Vec::new() }

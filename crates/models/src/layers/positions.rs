@@ -1,0 +1,52 @@
+//! The columns of the positions' input, each of which has its own row of rope frequencies.
+//!
+//! An angle is the sum over the columns of a position times a frequency. Images use that for their axes. LongRoPE
+//! uses it to choose between two sets of frequencies: a column of zeros adds exactly nothing.
+
+use brisq_formats::Source;
+
+use super::Builder;
+use super::rope::is_long_rope;
+use crate::refusal::unsupported;
+use crate::settings::Settings;
+use crate::{Limits, Result};
+
+const SECTIONS: &str = "rope.dimension_sections";
+/// One for short sequences, and one for long ones.
+pub(super) const LONG_ROPE_COLUMNS: usize = 2;
+/// Time, down and across. They differ only in images, so one column is enough without those.
+const IMAGE_AXES: usize = 3;
+
+pub(super) fn columns(source: &Source, settings: Settings, limits: &Limits) -> Result<usize> {
+    let has_axes = limits.images && settings.metadata.contains(&settings.key(SECTIONS));
+    let has_lengths = limits.mixed_lengths && is_long_rope(source, settings)?;
+    match (has_axes, has_lengths) {
+        (true, true) => Err(unsupported("LongRoPE on several axes")),
+        (true, false) => Ok(IMAGE_AXES),
+        (false, true) => Ok(LONG_ROPE_COLUMNS),
+        (false, false) => Ok(1),
+    }
+}
+
+impl Builder<'_> {
+    /// A row for each column, of frequencies that don't depend on a sequence's length.
+    pub(super) fn frequency_rows(&self, frequencies: &[f64]) -> Result<Vec<f64>> {
+        match self.cols(self.positions) {
+            IMAGE_AXES => self.by_axis(frequencies),
+            columns => Ok(frequencies.repeat(columns)),
+        }
+    }
+
+    /// A row for each axis, in which the frequencies that follow another axis are zero. The pairs go round the axes,
+    /// until down and across have as many as their sections say.
+    fn by_axis(&self, frequencies: &[f64]) -> Result<Vec<f64>> {
+        let sections = self.settings.get::<Vec<usize>>(SECTIONS)?.filter(|sections| sections.len() >= 3);
+        let sections = sections.ok_or_else(|| self.settings.invalid(SECTIONS, "three numbers or more"))?;
+        let mut rows = vec![0.0; 3 * frequencies.len()];
+        for (pair, &frequency) in frequencies.iter().enumerate() {
+            let axis = if pair / 3 < sections[pair % 3] { pair % 3 } else { 0 };
+            rows[axis * frequencies.len() + pair] = frequency;
+        }
+        Ok(rows)
+    }
+}
