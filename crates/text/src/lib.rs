@@ -40,4 +40,4 @@ pub use error::{Error, Result};
 pub use import::import_tokenizer;
 pub use reply::{CallStyle, Markup, ReplyEvent, ReplyParser, Thoughts};
 pub use stop::StopMatcher;
-pub use tokenizer::{Decoder, EncodeOptions, Tokenizer};
+pub use tokenizer::{Decoder, EncodeOptions, Encoded, Tokenizer};

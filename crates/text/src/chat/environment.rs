@@ -6,8 +6,6 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value, escape_
 
 use super::{json, limits, python};
 
-/// One unit pays for an instruction or for 64 bytes, so this bounds a rendering's time and its memory.
-const FUEL: u64 = 16_000_000;
 /// Low enough for a thread's stack of 2 MB in an unoptimised build.
 const MAX_RECURSION: usize = 150;
 
@@ -16,7 +14,6 @@ pub(super) fn environment() -> Result<Environment<'static>, Error> {
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(false);
-    environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_RECURSION);
     environment.set_unknown_method_callback(python::call_method);
     environment.set_formatter(|output, state, value| {

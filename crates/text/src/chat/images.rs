@@ -1,7 +1,7 @@
 //! Putting images into a prompt.
 
 use super::marks::Rendered;
-use crate::{Error, Result, Tokenizer};
+use crate::{Encoded, Error, Result, Tokenizer};
 
 /// llama.cpp's way to show, in a raw prompt, where an image goes.
 const MEDIA_MARKER: &str = "<__media__>";
@@ -88,6 +88,11 @@ impl Tokenizer {
     /// The tokens of a prompt that is taken as written. Each image takes the place of a `<__media__>` or of the
     /// model's own placeholder. If the text has neither, they come first.
     pub fn encode_with_images(&self, text: &str, images: &[ImageTokens]) -> Result<Vec<u32>> {
+        self.encode_with_images_up_to(text, images, usize::MAX).map(|encoded| encoded.tokens)
+    }
+
+    /// The same, with a bound as that of [`Tokenizer::encode_up_to`].
+    pub fn encode_with_images_up_to(&self, text: &str, images: &[ImageTokens], most: usize) -> Result<Encoded> {
         let is_marked =
             text.contains(MEDIA_MARKER) || images.iter().any(|image| text.contains(image.syntax.placeholder));
         let text = MEDIA_MARKER.repeat(if is_marked { 0 } else { images.len() }) + text;
@@ -100,6 +105,6 @@ impl Tokenizer {
         }
         let has_spare_marker = |rendered: &Rendered| rendered.tokens.iter().any(|(_, token)| *token == UNFRAMED);
         let rendered = rendered.with_images(self, images).filter(|rendered| !has_spare_marker(rendered));
-        Ok(rendered.ok_or(Error::ImageMarkers(images.len()))?.encode(self))
+        Ok(rendered.ok_or(Error::ImageMarkers(images.len()))?.encode(self, most))
     }
 }

@@ -1,15 +1,27 @@
-//! Limits on nesting. The engine's fuel bounds the work of a template, but not how deep its stack goes, nor the
+//! Limits on a template's work. The engine's fuel bounds most of it, but not how deep its stack goes, nor the
 //! printing of a list that holds another many times over.
 
 use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::source::{Region, regions, statement_name};
+use super::source::{Region, regions, statement_name, stretches};
 
 /// Above the 128 levels that parsed JSON can have.
 const MAX_DEPTH: usize = 140;
 /// Each operator of an expression, and each `elif` of a chain, nests the syntax tree once more.
 const MAX_CHAIN: usize = 200;
+
+const BASE_FUEL: u64 = 16_000_000;
+/// Some templates go through all later messages for each message, as gpt-oss's does for a call.
+const FUEL_PER_PAIR: u64 = 16;
+/// More messages get no more fuel. No context holds this many calls and results.
+const MAX_FUELLED_MESSAGES: u64 = 16 << 10;
+
+/// What a rendering may use. One unit pays for an instruction or for 64 bytes, so this bounds its time and memory.
+pub(super) fn fuel(messages: usize) -> u64 {
+    let messages = (messages as u64).min(MAX_FUELLED_MESSAGES);
+    BASE_FUEL + FUEL_PER_PAIR * messages * messages / 2
+}
 
 fn too_deep(what: &str) -> Error {
     Error::new(ErrorKind::InvalidOperation, format!("{what} is nested too deeply"))
@@ -20,10 +32,9 @@ pub(super) fn guard_source(source: &str) -> Result<String, Error> {
     let mut guarded = String::new();
     // For each open `if`, how many `elif`s it has had.
     let mut branches = Vec::new();
-    let is_data = |region: &Region| matches!(region, Region::Data(_));
-    for stretch in regions(source).chunk_by(|left, right| !is_data(left) && !is_data(right)) {
+    for stretch in stretches(&regions(source)) {
         let text: String = stretch.iter().map(|region| region.text()).collect();
-        if is_data(&stretch[0]) || text.starts_with("{#") {
+        if stretch[0].is_data() || text.starts_with("{#") {
             guarded += &text;
             continue;
         }

@@ -17,7 +17,7 @@ use std::ops::{Bound, Range};
 use super::Role;
 use super::images::UNFRAMED;
 use super::source::{Region, regions, statement_name, unescape};
-use crate::tokenizer::{Found, Tokenizer};
+use crate::tokenizer::{Encoded, Found, Tokenizer};
 
 const INDEX_DIGITS: usize = 7;
 /// The index of [`Mark::Literal`].
@@ -222,25 +222,25 @@ impl Rendered {
         self.text += &other.text[stretch];
     }
 
-    /// A model that expects a BOS token gets exactly one.
-    pub(super) fn encode(&self, tokenizer: &Tokenizer) -> Vec<u32> {
+    /// As [`Tokenizer::encode_up_to`]. A model that expects a BOS token gets exactly one.
+    pub(super) fn encode(&self, tokenizer: &Tokenizer, most: usize) -> Encoded {
         let in_text = |stretch: Range<usize>| {
             let found = tokenizer.find_added(&self.text[stretch.clone()], false).map(shifted(stretch.start));
             found.filter(|(range, _)| self.literals.binary_search(&range.start).is_err())
         };
-        let (mut added, mut done) = (Vec::new(), 0);
-        for (range, token) in &self.tokens {
-            added.extend(in_text(done..range.start));
-            added.push((range.clone(), *token));
-            done = range.end;
-        }
-        added.extend(in_text(done..self.text.len()));
+        // They are found only as they are needed: a huge text may have millions.
+        let starts = [0].into_iter().chain(self.tokens.iter().map(|(range, _)| range.end));
+        let controls = self.tokens.iter().cloned().map(Some).chain([None]);
+        let added = starts.zip(controls).flat_map(|(start, control)| {
+            let end = control.as_ref().map_or(self.text.len(), |(range, _)| range.start);
+            in_text(start..end).chain(control)
+        });
         let mut tokens = Vec::new();
-        tokenizer.encode_around(&self.text, added, &mut tokens);
+        let is_whole = tokenizer.encode_around(&self.text, added, most, &mut tokens);
         if let Some(bos) = tokenizer.bos().filter(|&bos| tokenizer.adds_bos() && tokens.first() != Some(&bos)) {
             tokens.insert(0, bos);
         }
-        tokens
+        Encoded { tokens, is_whole }
     }
 }
 

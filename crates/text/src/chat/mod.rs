@@ -9,6 +9,7 @@ mod message;
 mod named;
 mod probes;
 mod python;
+mod searches;
 mod source;
 mod tools;
 
@@ -21,7 +22,7 @@ use minijinja::{Environment, ErrorKind, Value};
 use serde_json::{Map, Value as Json, json};
 
 use crate::reply::Format;
-use crate::{Error, Markup, ReplyParser, Result, Tokenizer, keys};
+use crate::{Encoded, Error, Markup, ReplyParser, Result, Tokenizer, keys};
 pub use images::{ImageSyntax, ImageTokens};
 use marks::{Marks, Rendered};
 use message::{Arguments, Content};
@@ -104,7 +105,7 @@ impl ChatTemplate {
                 return Err(Error::Template(format!("it is longer than {MAX_TEMPLATE_BYTES} bytes")));
             }
             let marked = marks.mark_source(&source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
-            limits::guard_source(&marked)
+            limits::guard_source(&searches::with_early_exits(&marked))
                 .and_then(|guarded| environment.add_template_owned(name, guarded))
                 .map_err(|error| failure(&error, &marks))?;
         }
@@ -138,7 +139,18 @@ impl ChatTemplate {
         options: &ChatOptions,
         images: &[ImageTokens],
     ) -> Result<Vec<u32>> {
-        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer))
+        self.encode_up_to(messages, options, images, usize::MAX).map(|encoded| encoded.tokens)
+    }
+
+    /// The same, with a bound as that of [`Tokenizer::encode_up_to`].
+    pub fn encode_up_to(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+        images: &[ImageTokens],
+        most: usize,
+    ) -> Result<Encoded> {
+        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer, most))
     }
 
     /// The prompt as text, for display. Tokenizing it again would let a message's text become control tokens.
@@ -252,8 +264,10 @@ impl ChatTemplate {
             ("tools", if has_tools { options.tools.iter().map(json::to_value).collect() } else { ().into() }),
             ("add_generation_prompt", options.add_generation_prompt.into()),
         ]);
-        let for_tools = self.environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
-        for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(limits::fuel(messages.len())));
+        let for_tools = environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
+        for_tools.map_or_else(|| environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
     }
 }
 

@@ -16,6 +16,15 @@ impl<'s> Region<'s> {
         let (Self::Data(text) | Self::Quoted(text) | Self::Code(text)) = self;
         text
     }
+
+    pub(super) fn is_data(self) -> bool {
+        matches!(self, Self::Data(_))
+    }
+}
+
+/// Groups the regions of each tag. Data, which may be empty, lies between any two tags.
+pub(super) fn stretches<'r, 's>(regions: &'r [Region<'s>]) -> impl Iterator<Item = &'r [Region<'s>]> {
+    regions.chunk_by(|left, right| !left.is_data() && !right.is_data())
 }
 
 /// Invalid syntax is passed on as code, for the template engine to report.

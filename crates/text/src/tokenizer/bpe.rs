@@ -67,12 +67,11 @@ impl Bpe {
             {
                 return tokens.push(id);
             }
-            for symbol in merger.merge(word, |joined, middle| self.rank(vocabulary, joined, middle, &mut pair)) {
-                match vocabulary.find_text(symbol) {
-                    Some(id) => tokens.push(id),
-                    None => self.spell_out(vocabulary, symbol, tokens),
-                }
-            }
+            let rank = |joined: &str, middle| self.rank(vocabulary, joined, middle, &mut pair);
+            merger.merge(word, rank, |symbol| match vocabulary.find_text(symbol) {
+                Some(id) => tokens.push(id),
+                None => self.spell_out(vocabulary, symbol, tokens),
+            });
         };
         let Some(patterns) = &self.patterns else {
             return self.split_at_spaces(vocabulary, &text.replace(' ', SPACE), &mut encode_word);

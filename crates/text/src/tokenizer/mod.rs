@@ -2,6 +2,7 @@
 
 mod added;
 pub(crate) mod alphabet;
+mod bounded;
 mod bpe;
 mod char_map;
 mod decoder;
@@ -22,6 +23,7 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 use added::AddedTokens;
 pub(crate) use added::Found;
 use alphabet::SPACE;
+pub use bounded::Encoded;
 use bpe::Bpe;
 pub use decoder::Decoder;
 use unigram::Unigram;
@@ -93,10 +95,18 @@ pub struct Tokenizer(Arc<Inner>);
 impl Tokenizer {
     /// The tokens of `text`.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
+        self.encode_up_to(text, options, usize::MAX).tokens
+    }
+
+    /// The same, for a caller that has no use for more than `most` tokens. Of a text over 2 MiB that has more, only
+    /// the start is read, so time and memory depend on `most` and hardly on the text.
+    pub fn encode_up_to(&self, text: &str, options: EncodeOptions, most: usize) -> Encoded {
         let mut tokens = Vec::from_iter(self.0.bos.filter(|_| options.add_special && self.0.add_bos));
-        self.encode_around(text, self.find_added(text, options.parse_special), &mut tokens);
-        tokens.extend(self.0.eos.filter(|_| options.add_special && self.0.add_eos));
-        tokens
+        let is_whole = self.encode_around(text, self.find_added(text, options.parse_special), most, &mut tokens);
+        if is_whole && options.add_special && self.0.add_eos {
+            tokens.extend(self.0.eos);
+        }
+        Encoded { tokens, is_whole }
     }
 
     /// The text of `tokens`, without control tokens. [`Tokenizer::decoder`] has the other choices.
@@ -197,12 +207,22 @@ impl Tokenizer {
         if parse_special { &self.0.added } else { &self.0.user_defined }.find(text)
     }
 
-    /// Appends the tokens of `text`, in which just these are added tokens.
-    pub(crate) fn encode_around(&self, text: &str, added: impl IntoIterator<Item = Found>, tokens: &mut Vec<u32>) {
+    /// Appends the tokens of `text`, in which just these are added tokens. It says whether it reached the end, which
+    /// it needn't once there are more than `most`.
+    pub(crate) fn encode_around(
+        &self,
+        text: &str,
+        added: impl IntoIterator<Item = Found>,
+        most: usize,
+        tokens: &mut Vec<u32>,
+    ) -> bool {
         let is_among = |token: Option<u32>, ids: &[u32]| token.is_some_and(|id| ids.binary_search(&id).is_ok());
         let added = added.into_iter().map(|(range, token)| (range, Some(token)));
         let (mut done, mut previous) = (0, None);
         for (range, next) in added.chain([(text.len()..text.len(), None)]) {
+            if done > bounded::ALWAYS_READ_BYTES && tokens.len() > most {
+                return false;
+            }
             let mut between = &text[done..range.start];
             if is_among(previous, &self.0.rstrip) {
                 between = between.trim_start();
@@ -210,12 +230,13 @@ impl Tokenizer {
             if is_among(next, &self.0.lstrip) {
                 between = between.trim_end();
             }
-            if !between.is_empty() {
-                self.encode_text(between, previous.is_none(), tokens);
+            if !between.is_empty() && !self.encode_bounded(between, previous.is_none(), most, tokens) {
+                return false;
             }
             tokens.extend(next);
             (done, previous) = (range.end, next);
         }
+        true
     }
 
     fn encode_text(&self, text: &str, is_first: bool, tokens: &mut Vec<u32>) {

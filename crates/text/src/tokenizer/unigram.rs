@@ -8,6 +8,7 @@ use super::vocabulary::{Kind, Vocabulary};
 const UNKNOWN_PENALTY: f64 = 10.0;
 /// Bounds the work for each character. SentencePiece makes pieces of up to 16.
 const MAX_PIECE_CHARS: usize = 128;
+const LONG_WORD_BYTES: usize = 16 << 10;
 
 pub(super) struct Unigram {
     scores: Vec<f32>,
@@ -59,7 +60,11 @@ impl Unigram {
         let words = text.split(' ').filter(|word| !(self.spaces.merged && word.is_empty()));
         for (index, word) in words.enumerate() {
             let has_space = index > 0 || self.spaces.prefixed && !word.is_empty();
-            self.encode_word(vocabulary, &[if has_space { SPACE } else { "" }, word].concat(), tokens);
+            let mut word = [if has_space { SPACE } else { "" }, word].concat();
+            if word.len() > LONG_WORD_BYTES {
+                shorten_unknown_runs(vocabulary, &mut word);
+            }
+            self.encode_word(vocabulary, &word, tokens);
         }
     }
 
@@ -91,4 +96,14 @@ impl Unigram {
         }
         tokens[first..].reverse();
     }
+}
+
+/// A run of unknown characters is one token however long it is, but cutting it takes 32 bytes for each of them.
+fn shorten_unknown_runs(vocabulary: &Vocabulary, word: &mut String) {
+    let mut run = 0;
+    word.retain(|c| {
+        let is_known = vocabulary.find_text(c.encode_utf8(&mut [0; 4])).is_some();
+        run = if is_known { 0 } else { run + 1 };
+        run <= MAX_PIECE_CHARS
+    });
 }

@@ -183,3 +183,11 @@ fn thinking_can_be_switched_off() {
     let harmony = "{# <|channel|><|message|> #}{{ reasoning_effort }}<|start|>assistant";
     assert_eq!(render(harmony, &options).unwrap(), "low<|start|>assistant<|channel|>final<|message|>");
 }
+
+#[test]
+fn a_long_conversation_pays_for_work_on_each_pair_of_messages() {
+    // Building the text takes much fuel in little time.
+    let source = "{% for m in messages %}{% set unused = 'x' * messages | length * 128 %}{% endfor %}done";
+    let template = ChatTemplate::new(source, &tokenizer("qwen2")).unwrap();
+    assert_eq!(template.render(&vec![Message::user("Hi"); 3000], &ChatOptions::default()).unwrap(), "done");
+}

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brisq_formats::{open_gguf, read_text};
-use brisq_text::{ChatTemplate, EncodeOptions, Message, ReplyEvent, ToolCall};
+use brisq_text::{ChatTemplate, EncodeOptions, Message, ReplyEvent, Role, ToolCall};
 use serde_json::{Value, json};
 
 use crate::support::{load, with_controls, with_tools};
@@ -86,5 +86,22 @@ fn a_call_that_a_template_writes_is_parsed_back() {
         let events = [parser.push(reply), parser.finish()].concat();
         let [ReplyEvent::ToolCall(call)] = &events[..] else { panic!("{name}: {events:?}") };
         assert_eq!((call.name.as_str(), &call.arguments.parse::<Value>().unwrap()), ("weather", &arguments), "{name}");
+    }
+}
+
+#[test]
+fn templates_that_search_the_messages_take_thousands_of_them() {
+    let Some(models) = models_folder() else { return };
+    let tokenizer = load(&with_controls("qwen2", &[]));
+    let mut calling = Message::assistant("");
+    calling.tool_calls.push(ToolCall::new("abc123def", "weather", "{}"));
+    let mut result = Message::new(Role::Tool, "Rain");
+    result.tool_call_id = Some("abc123def".into());
+    let round = [Message::user("Will it rain?"), calling, result, Message::assistant("Yes.")];
+    let messages = Vec::from_iter(round.iter().cycle().take(8000).cloned());
+    for name in ["google-gemma-4-31B-it", "openai-gpt-oss-120b"] {
+        let source = read_text(models.join(format!("templates/{name}.jinja"))).unwrap();
+        let prompt = ChatTemplate::new(&source, &tokenizer).unwrap().render(&messages, &with_tools()).unwrap();
+        assert_eq!(["Will it rain?", "Rain", "Yes."].map(|text| prompt.matches(text).count()), [2000; 3], "{name}");
     }
 }

@@ -154,3 +154,26 @@ fn gemma_is_tokenized_as_the_original_whatever_its_file_leaves_out() {
     let tokens = gemma.encode("<start_of_turn>a<table>a<start_of_image>", EncodeOptions::RAW_PROMPT);
     assert_eq!(tokens, [1, 4, 2, 4, 6]);
 }
+
+#[test]
+fn a_huge_text_is_read_only_as_far_as_it_is_of_use() {
+    for (name, unit) in [("gpt-4o", " "), ("llama2", "<s>"), ("bert", "the tide, ")] {
+        let tokenizer = tokenizer(name);
+        let encode =
+            |bytes: usize| tokenizer.encode_up_to(&unit.repeat(bytes / unit.len()), EncodeOptions::RAW_PROMPT, 100);
+        let (small, huge) = (encode(1 << 14), encode(1 << 24));
+        assert!(small.is_whole && !huge.is_whole, "{name}");
+        assert!((101..=1 << 20).contains(&huge.tokens.len()), "{name}");
+        assert_eq!(huge.tokens[..100], small.tokens[..100], "{name}");
+    }
+}
+
+#[test]
+fn a_huge_text_of_few_tokens_is_read_to_its_end() {
+    for (name, filler) in [("bert", " "), ("unigram", "🜁")] {
+        let tokenizer = tokenizer(name);
+        let around = |count: usize| format!("the {} the", filler.repeat(count));
+        let encoded = tokenizer.encode_up_to(&around(2_200_000 / filler.len()), EncodeOptions::PLAIN, 100);
+        assert!(encoded.is_whole && encoded.tokens == tokenizer.encode(&around(1), EncodeOptions::PLAIN), "{name}");
+    }
+}

@@ -1,0 +1,150 @@
+//! Ending a template's searches once they have found what they look for.
+//!
+//! Plain Jinja has no `break`, so templates search with a flag, and run through the rest of the messages doing nothing.
+//! Gemma 4's and gpt-oss's do that for each message, which takes quadratic time. Three shapes of loop provably write
+//! and change nothing once their flag is set, and get a `break`:
+//!
+//! ```text
+//! {% for … %}{% if not ns.found %}…{% endif %}{% endfor %}
+//! {% for … %}{% if ns.stopped %}{% elif … %}…{% endif %}{% endfor %}
+//! {% for … %}{% if … %}{% set ns.found = true %}{% endif %}{% endfor %}
+//! ```
+
+use super::source::{regions, statement_name, stretches};
+
+/// A tag, and the text between it and the next one.
+struct Tag {
+    code: String,
+    data: String,
+}
+
+pub(super) fn with_early_exits(source: &str) -> String {
+    let mut tags = vec![Tag { code: String::new(), data: String::new() }];
+    for stretch in stretches(&regions(source)) {
+        let text: String = stretch.iter().map(|region| region.text()).collect();
+        match tags.last_mut() {
+            Some(last) if stretch[0].is_data() => last.data += &text,
+            _ => tags.push(Tag { code: text, data: String::new() }),
+        }
+    }
+    let mut rewritten = String::new();
+    for (index, tag) in tags.iter().enumerate() {
+        rewritten += &tag.code;
+        if let Some(condition) = exit_condition(&tags[index..]) {
+            // The new tags strip only whitespace that wasn't written anyway, and add no line.
+            rewritten += &format!("{{%- if {condition} -%}}{{%- break -%}}{{%- endif -%}}");
+        }
+        rewritten += &tag.data;
+    }
+    rewritten
+}
+
+/// When the loop that `tags` start with, if they do, has nothing left to do.
+fn exit_condition(tags: &[Tag]) -> Option<String> {
+    let [header, test, ..] = tags else { return None };
+    let is_plain_loop = statement_name(&header.code) == "for" && !header.code.contains("recursive");
+    if !is_plain_loop || statement_name(&test.code) != "if" {
+        return None;
+    }
+    let (end, has_branches) = end_of_condition(tags)?;
+    let is_whole_body =
+        statement_name(&tags.get(end + 1)?.code) == "endfor" && is_silent(tags, 0) && is_silent(tags, end);
+    if !is_whole_body {
+        return None;
+    }
+    let has_empty_branch = is_silent(tags, 1) && matches!(statement_name(&tags[2].code), "elif" | "else");
+    let only_sets = end == 3 && is_silent(tags, 1) && is_silent(tags, 2);
+    let (flag, condition) = match (&words(test)[..], &words(&tags[2])[..]) {
+        (&["if", "not", flag], _) if !has_branches => (flag, flag.to_owned()),
+        (&["if", flag], _) if has_empty_branch => (flag, flag.to_owned()),
+        (_, &["set", flag, "=", "true" | "True"]) if only_sets => (flag, format!("{flag} is true")),
+        _ => return None,
+    };
+    is_outer_attribute(flag, header).then_some(condition)
+}
+
+/// The place of the `endif` for the `if` at place 1, and whether an `elif` or `else` of its own comes before it.
+fn end_of_condition(tags: &[Tag]) -> Option<(usize, bool)> {
+    /// Searches are short, and a template mustn't make this one quadratic.
+    const MAX_TAGS: usize = 256;
+    let mut depth = 0;
+    let mut has_branches = false;
+    for (index, tag) in tags.iter().enumerate().take(MAX_TAGS).skip(2) {
+        match statement_name(&tag.code) {
+            "if" | "for" => depth += 1,
+            "endif" if depth == 0 => return Some((index, has_branches)),
+            "endif" | "endfor" => depth -= 1,
+            "elif" | "else" if depth == 0 => has_branches = true,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Whether nothing is written between the tag at `index` and the next one.
+fn is_silent(tags: &[Tag], index: usize) -> bool {
+    let Tag { code, data } = &tags[index];
+    let next = &tags[index + 1].code;
+    let is_stripped = code.ends_with("-%}") || next.starts_with("{%-");
+    data.is_empty() || is_stripped && data.trim().is_empty()
+}
+
+/// The words of a statement; none for another kind of tag.
+fn words(tag: &Tag) -> Vec<&str> {
+    let inside = tag.code.strip_prefix("{%").and_then(|rest| rest.strip_suffix("%}")).unwrap_or_default();
+    inside.trim_matches(['-', '+']).split_whitespace().collect()
+}
+
+/// Whether `flag` has the form `owner.attribute`, with an owner that the loop doesn't bind.
+fn is_outer_attribute(flag: &str, header: &Tag) -> bool {
+    let is_letter = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let Some((owner, attribute)) = flag.split_once('.') else { return false };
+    let is_bound = owner == "loop" || header.code.split(|c| !is_letter(c)).any(|word| word == owner);
+    !is_bound && owner.chars().chain(attribute.chars()).all(is_letter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chat::environment::environment;
+
+    /// Renders a loop over `0..count` with this body, and then the namespace.
+    fn render(body: &str, count: usize, rewrite: fn(&str) -> String) -> Result<String, minijinja::Error> {
+        let start = "{% set ns = namespace(found=false, last=-1) %}";
+        let end = "{% endfor %}{{ ns.found }}{{ ns.last }}";
+        let source = format!("{start}{{% for i in range({count}) %}}{body}{end}");
+        let mut environment = environment()?;
+        environment.set_fuel(Some(2000));
+        environment.render_str(&rewrite(&source), ())
+    }
+
+    const FIND: &str = "{% if i == 3 %}{% set ns.found = true %}{% endif %}";
+
+    #[test]
+    fn a_search_ends_once_its_flag_is_set() {
+        for body in [
+            format!("\n  {{%- if not ns.found -%}} {{{{ i }}}}{FIND}{{% endif -%}}\n"),
+            format!("{{% if ns.found %}}{{% else %}}{{% set ns.last = i %}}{FIND}{{% endif %}}"),
+            FIND.to_owned(),
+        ] {
+            assert!(render(&body, 10_000, str::to_owned).is_err(), "{body}");
+            assert_eq!(render(&body, 10_000, with_early_exits).unwrap(), render(&body, 9, str::to_owned).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_loop_that_still_has_work_goes_on() {
+        for body in [
+            format!("{{% if not ns.found %}}{FIND}{{% else %}}x{{% endif %}}"),
+            format!("{{% if not ns.found %}}{FIND}{{% endif %}}{{{{ i }}}}"),
+            format!(" x{{% if not ns.found %}}{FIND}{{% endif %}}"),
+            format!("{{% if not ns.found %}}{FIND}{{% endif %}} "),
+            format!("{{% if ns.found %}}x{{% else %}}{FIND}{{% endif %}}"),
+            "{% if not loop.first %}x{% endif %}".to_owned(),
+            "{% if i > 3 %}{% set ns.last = i %}{% endif %}".to_owned(),
+            "{% if i > 3 %}{% set ns.found = true %}x{% endif %}".to_owned(),
+        ] {
+            assert_eq!(render(&body, 9, with_early_exits).unwrap(), render(&body, 9, str::to_owned).unwrap(), "{body}");
+        }
+    }
+}
