@@ -3,10 +3,14 @@
 use llguidance::regex_to_lark;
 use serde_json::Value;
 
-use crate::error::Result;
-use crate::grammar::Grammar;
+use crate::error::{Error, Result};
+use crate::grammar::{Grammar, SCHEMA};
 use crate::schema;
 use crate::token_classes::{Named, TokenSet, rule_name};
+use crate::width::Work;
+
+/// A schema's definitions may be repeated for each of its parts, so this is well above the limit for one schema.
+const MAX_BYTES: usize = 16 << 20;
 
 /// Builds a [`Grammar`] from the bottom up.
 ///
@@ -17,6 +21,7 @@ pub struct Composer {
     lark: String,
     rules: usize,
     token_sets: Vec<TokenSet>,
+    work: Work,
 }
 
 /// A part of the grammar that one [`Composer`] builds. It may be used many times.
@@ -55,6 +60,11 @@ impl Composer {
     /// JSON under a schema. Keywords that can't be enforced are an error if `is_strict`, and are otherwise passed over.
     pub fn json(&mut self, schema: &Value, is_strict: bool) -> Result<Rule> {
         let mut schema = schema::parse(&schema.to_string())?;
+        self.work.add(&schema)?;
+        if self.lark.len() > MAX_BYTES {
+            let problem = format!("the schemas together take more than {} MiB; offer fewer tools", MAX_BYTES >> 20);
+            return Err(Error::Invalid { kind: SCHEMA, problem });
+        }
         if !is_strict {
             schema::make_lenient(&mut schema);
         }

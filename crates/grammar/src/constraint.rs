@@ -12,6 +12,9 @@ use crate::token_classes::TokenClasses;
 use crate::vocabulary::Vocabulary;
 
 const MAX_READINGS: usize = 64;
+/// Rough sizes of a compiled grammar: that of the smallest, and what each byte of its source adds.
+const BASE_BYTES: usize = 64 << 10;
+const BYTES_PER_SOURCE_BYTE: usize = 16;
 
 /// The state of one reply under a grammar. A clone goes on independently from the same place.
 pub struct Constraint {
@@ -19,6 +22,7 @@ pub struct Constraint {
     classes: Arc<TokenClasses>,
     /// One, unless a token could be read both as text and as a member of a set of tokens. None after an end token.
     readings: Vec<Matcher>,
+    memory_bytes: usize,
 }
 
 impl Constraint {
@@ -26,7 +30,13 @@ impl Constraint {
     pub fn new(vocabulary: &Vocabulary, grammar: &Grammar) -> Result<Self> {
         let classes = TokenClasses::new(vocabulary, grammar.token_sets())?;
         let readings = vec![grammar.compile(vocabulary, &classes)?];
-        Ok(Self { vocabulary: vocabulary.clone(), classes: Arc::new(classes), readings })
+        let memory_bytes = BASE_BYTES + BYTES_PER_SOURCE_BYTE * grammar.source_bytes();
+        Ok(Self { vocabulary: vocabulary.clone(), classes: Arc::new(classes), readings, memory_bytes })
+    }
+
+    /// A rough estimate of the memory that it holds at the start, for servers that keep many waiting.
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
     }
 
     /// Sets the logit of every token that can't come next to minus infinity, also past the vocabulary's end.
@@ -124,7 +134,7 @@ impl Constraint {
 impl Clone for Constraint {
     fn clone(&self) -> Self {
         let readings = self.readings.iter().map(Matcher::deep_clone).collect();
-        Self { vocabulary: self.vocabulary.clone(), classes: Arc::clone(&self.classes), readings }
+        Self { vocabulary: self.vocabulary.clone(), classes: Arc::clone(&self.classes), readings, ..*self }
     }
 }
 

@@ -9,6 +9,7 @@ use llguidance::{Matcher, regex_to_lark};
 use crate::error::{Error, Result, cause};
 use crate::token_classes::{TokenClasses, TokenSet};
 use crate::vocabulary::{Token, Vocabulary};
+use crate::width::Work;
 use crate::{gbnf, schema};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -46,10 +47,17 @@ impl Grammar {
     /// JSON that is valid under the schema in this text.
     pub fn json_schema(text: &str) -> Result<Self> {
         let as_written = schema::parse(clean(SCHEMA, text)?)?;
+        Work::default().add(&as_written)?;
         let narrowed = schema::without_unlisted_properties(&as_written);
-        // Narrowing could hide that the branches of a `oneOf` overlap, so the schema is checked as written too.
-        let as_written = Self::checked(SCHEMA, Source::Schema(as_written))?;
-        Ok(narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok()).unwrap_or(as_written))
+        let narrowed = narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok());
+        match narrowed {
+            // Narrowing could hide that the branches of a `oneOf` overlap, so such a schema is checked as written too.
+            Some(narrowed) if !schema::mentions(&as_written, "oneOf") => Ok(narrowed),
+            _ => {
+                let as_written = Self::checked(SCHEMA, Source::Schema(as_written))?;
+                Ok(narrowed.unwrap_or(as_written))
+            }
+        }
     }
 
     /// Text that the whole of `pattern` matches, in the syntax of the `regex` crate. `\d` and `\w` are ASCII only.
@@ -82,6 +90,13 @@ impl Grammar {
         match &*self.source {
             Source::Schema(_) => &[],
             Source::Lark(_, token_sets) => token_sets,
+        }
+    }
+
+    pub(crate) fn source_bytes(&self) -> usize {
+        match &*self.source {
+            Source::Schema(schema) => schema.to_string().len(),
+            Source::Lark(lark, _) => lark.len(),
         }
     }
 

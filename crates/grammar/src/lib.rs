@@ -25,9 +25,11 @@ mod grammar;
 mod schema;
 mod token_classes;
 mod vocabulary;
+mod width;
 
 pub use composer::{Composer, Rule};
 pub use constraint::Constraint;
 pub use error::Error;
 pub use grammar::Grammar;
 pub use vocabulary::{Token, Vocabulary};
+pub use width::MAX_PROPERTIES;

@@ -88,6 +88,15 @@ pub(crate) fn make_lenient(schema: &mut Value) {
     (schema[OPTIONS]["lenient"], schema[OPTIONS]["coerce_one_of"]) = (true.into(), true.into());
 }
 
+/// Whether any object within `value` has this key.
+pub(crate) fn mentions(value: &Value, key: &str) -> bool {
+    match value {
+        Value::Object(members) => members.contains_key(key) || members.values().any(|inner| mentions(inner, key)),
+        Value::Array(items) => items.iter().any(|inner| mentions(inner, key)),
+        _ => false,
+    }
+}
+
 /// Notes for each target of a `$ref` how deep in the document it is mentioned at most.
 fn find_references<'a>(value: &'a Value, depth: usize, deepest: &mut HashMap<&'a str, usize>) {
     if let Some(target) = value.get("$ref").and_then(Value::as_str) {

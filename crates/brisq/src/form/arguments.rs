@@ -1,7 +1,7 @@
 //! A call's arguments in the notations that aren't JSON. The parsers take JSON too, so it serves for what a
 //! notation can't be held to.
 
-use brisq_grammar::{Error, Rule};
+use brisq_grammar::{Error, MAX_PROPERTIES, Rule};
 use serde_json::{Map, Value as Json, json};
 
 use super::Form;
@@ -143,6 +143,10 @@ fn is_required(schema: &Json, key: &str) -> bool {
 /// The properties of an object that names them all, with names that need no quotes.
 fn listed_properties(schema: &Json) -> Option<&Map<String, Json>> {
     let listed = schema["properties"].as_object().filter(|_| schema["type"] == "object" && !is_intricate(schema))?;
+    // As JSON, such an object is refused.
+    if listed.len().max(schema["required"].as_array().map_or(0, Vec::len)) > MAX_PROPERTIES {
+        return None;
+    }
     let is_word = |key: &String| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
     let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
     let has_others = schema.get("additionalProperties").map_or(listed.is_empty(), |others| *others != false);

@@ -141,3 +141,23 @@ fn chains_of_references_are_limited_and_the_limit_is_usable() {
     assert!(chain(100, 98).unwrap_err().to_string().contains("too large"));
     assert!(chain(5001, 0).unwrap_err().to_string().contains("more than 10000 deep"));
 }
+
+#[test]
+fn objects_that_would_take_long_to_compile_are_refused() {
+    let object = |prefix: &str, count: usize| {
+        let properties: Map<_, _> =
+            (0..count).map(|index| (format!("{prefix}{index}"), json!({ "const": 1 }))).collect();
+        json!({ "type": "object", "properties": properties })
+    };
+    let mut at_least_one = object("a", 400);
+    at_least_one["minProperties"] = 1.into();
+    for wide in [
+        object("a", 5001),
+        json!({ "anyOf": [object("a", 4000), object("b", 4000)] }),
+        json!({ "allOf": [object("a", 2600), { "$ref": "#/$defs/b" }], "$defs": { "b": object("b", 2600) } }),
+        at_least_one,
+    ] {
+        assert!(Grammar::json_schema(&wide.to_string()).unwrap_err().to_string().contains("too many properties"));
+    }
+    assert!(matches(&schema(&object("a", 300)), r#"{"a7":1,"a299":1}"#));
+}
