@@ -33,6 +33,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     overflow: Option<(usize, usize)>,
+    is_lower_bound: bool,
 }
 
 impl Error {
@@ -46,8 +47,13 @@ impl Error {
         self.overflow
     }
 
+    /// Whether the prompt has more tokens still than [`Error::overflow`] says, because it was too huge to count.
+    pub fn overflow_is_lower_bound(&self) -> bool {
+        self.is_lower_bound
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), overflow: None }
+        Self { kind, message: message.to_string(), overflow: None, is_lower_bound: false }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -70,6 +76,14 @@ impl Error {
         let message =
             format!("the prompt has {tokens} tokens, but the context holds {context}; shorten it or raise the context");
         Self { overflow: Some((tokens, context)), ..Self::new(ErrorKind::ContextExceeded, message) }
+    }
+
+    /// The same for a prompt of which only the start was counted.
+    pub(crate) fn context_exceeded_by_start(tokens: usize, context: usize) -> Self {
+        let message = format!(
+            "the prompt has at least {tokens} tokens, but the context holds {context}; shorten it or raise the context"
+        );
+        Self { message, is_lower_bound: true, ..Self::context_exceeded(tokens, context) }
     }
 }
 

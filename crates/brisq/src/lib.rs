@@ -51,7 +51,7 @@ pub use backends::{Backends, Device, Skipped};
 pub use brisq_hub as hub;
 pub use brisq_image::{Error as ImageError, Image};
 pub use brisq_models::Probe;
-pub use brisq_text::{ChatOptions, EncodeOptions, Message, Part, Role, ToolCall};
+pub use brisq_text::{ChatOptions, EncodeOptions, Encoded, Message, Part, Role, ToolCall};
 pub use embed::{EmbedOptions, Embedder, Embedding, ModelKind, Normalization, Pooling, Ranked};
 pub use error::{Error, ErrorKind, Result};
 pub use evaluator::{Evaluator, Input};

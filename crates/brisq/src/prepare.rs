@@ -30,6 +30,11 @@ impl Prepared {
     pub fn prompt_tokens(&self) -> usize {
         self.job.usage.prompt_tokens
     }
+
+    /// An estimate of the memory that it holds until it runs: its tokens and its compiled grammar.
+    pub fn memory_bytes(&self) -> usize {
+        self.job.memory_bytes()
+    }
 }
 
 impl fmt::Debug for Preparer {

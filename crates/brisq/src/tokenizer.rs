@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use brisq_formats::{Metadata, Source};
-use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, ImageTokens, Message};
+use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Encoded, ImageTokens, Message};
 
 use crate::vision::{Sight, size_of};
 use crate::{Error, LoadOptions, Result};
@@ -51,6 +51,12 @@ impl Tokenizer {
     /// The tokens of a text.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
         self.0.text.encode(text, options)
+    }
+
+    /// The same, for a caller that has no use for more than `most` tokens. Of a text over 2 MiB that has more, only
+    /// the start is read.
+    pub fn encode_up_to(&self, text: &str, options: EncodeOptions, most: usize) -> Encoded {
+        self.0.text.encode_up_to(text, options, most)
     }
 
     /// The prompt for a conversation. Only the template makes control tokens. An image shows as the tokens that it

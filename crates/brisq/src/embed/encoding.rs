@@ -6,7 +6,7 @@ use brisq_models::Recipe;
 
 use crate::error::ensure;
 use crate::network::check_tokens;
-use crate::{EncodeOptions, Error, ErrorKind, Pooling, Result, Tokenizer};
+use crate::{EncodeOptions, Encoded, Error, ErrorKind, Pooling, Result, Tokenizer};
 
 pub(crate) struct Encoding {
     pub(crate) tokenizer: Tokenizer,
@@ -55,27 +55,31 @@ impl Encoding {
         names.iter().find_map(|name| self.prompt(Some(name)).ok()).map_or_else(|| self.prompt(None), Ok)
     }
 
-    /// A text's tokens, with nothing around them.
-    pub(super) fn words(&self, text: &str) -> Vec<u32> {
+    /// A text's tokens, with nothing around them. Of a huge text, these are only more than the window holds.
+    pub(super) fn words(&self, text: &str) -> Encoded {
         let text = if self.recipe.lowercases { Cow::Owned(text.to_lowercase()) } else { Cow::Borrowed(text) };
-        self.tokenizer.encode(&text, EncodeOptions::PLAIN)
+        self.tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, self.window)
     }
 
     pub(super) fn text(&self, prompt: &str, text: &str, truncate: bool) -> Result<Sequence> {
         let [before, after] = self.around_text();
-        self.fitted(&[before, self.words(&[prompt, text].concat()), after].concat(), truncate)
+        let words = self.words(&[prompt, text].concat());
+        self.fitted(&[before, words.tokens, after].concat(), words.is_whole, truncate)
     }
 
     pub(super) fn tokens(&self, tokens: &[u32], truncate: bool) -> Result<Sequence> {
         check_tokens(tokens, self.tokenizer.vocab_size())?;
-        self.fitted(tokens, truncate)
+        self.fitted(tokens, true, truncate)
     }
 
     /// Too long a pair loses tokens from the end of its longer text, as in transformers.
-    pub(super) fn pair(&self, query: &[u32], document: &str, truncate: bool) -> Result<Sequence> {
+    pub(super) fn pair(&self, query: &Encoded, document: &str, truncate: bool) -> Result<Sequence> {
         let ([before, between, after], document) = (self.around_pair()?, self.words(document));
+        let is_whole = query.is_whole && document.is_whole;
+        let query = &query.tokens;
+        let document = document.tokens;
         let markup = before.len() + between.len() + after.len();
-        self.allow("the query and the document have", markup + query.len() + document.len(), truncate)?;
+        self.allow("the query and the document have", markup + query.len() + document.len(), is_whole, truncate)?;
         let room = self.window - markup;
         let query_half = if query.len() > document.len() { room.div_ceil(2) } else { room / 2 };
         let query = &query[..query.len().min(query_half.max(room.saturating_sub(document.len())))];
@@ -85,15 +89,15 @@ impl Encoding {
     }
 
     /// A text that is cut keeps the token that closes it.
-    fn fitted(&self, tokens: &[u32], truncate: bool) -> Result<Sequence> {
+    fn fitted(&self, tokens: &[u32], is_whole: bool, truncate: bool) -> Result<Sequence> {
         ensure!(!tokens.is_empty(), "the text is empty, and this model needs a token to embed");
-        self.allow("the text has", tokens.len(), truncate)?;
+        self.allow("the text has", tokens.len(), is_whole, truncate)?;
         let [_, after] = self.around_text();
         let (text, after) = tokens.split_at(tokens.len() - if tokens.ends_with(&after) { after.len() } else { 0 });
         Ok(Sequence { tokens: [&text[..text.len().min(self.window - after.len())], after].concat(), second: None })
     }
 
-    fn allow(&self, subject: &str, tokens: usize, truncate: bool) -> Result<()> {
+    fn allow(&self, subject: &str, tokens: usize, is_whole: bool, truncate: bool) -> Result<()> {
         let Self { window, positions, .. } = *self;
         // A text that was cut where memory ends would get another vector on another day.
         if tokens > window && window < self.wanted_window {
@@ -106,10 +110,14 @@ impl Encoding {
         if tokens <= window || truncate {
             return Ok(());
         }
-        let raise =
-            if tokens <= positions { format!("raise the context (-c) up to {positions}, ") } else { String::new() };
+        let bound = if is_whole { "" } else { "at least " };
+        let raise = if is_whole && tokens <= positions {
+            format!("raise the context (-c) up to {positions}, ")
+        } else {
+            String::new()
+        };
         let message = format!(
-            "{subject} {tokens} tokens, but the model's window holds {window}; {raise}split the text, or ask to \
+            "{subject} {bound}{tokens} tokens, but the model's window holds {window}; {raise}split the text, or ask to \
              truncate it (--truncate)"
         );
         Err(Error::new(ErrorKind::ContextExceeded, message))

@@ -8,36 +8,60 @@ use crate::speculation::Draft;
 
 /// The fewest shared tokens that are worth a wait or a checkpoint.
 const WORTH_SHARING: usize = PAGE_TOKENS;
+/// How many of the first waiting jobs are looked at for one that may overtake.
+const LOOKAHEAD: usize = 64;
+/// How often a job that waits for memory may be overtaken. Those that pass it take memory too.
+const MAX_OVERTAKEN: usize = 8;
 
 impl Engine {
-    /// Starts waiting jobs in order, while there is a place, room in the batch, and memory for their prompts.
+    /// Starts waiting jobs in order, while there is a place, room in the batch, and memory for their prompts. Where
+    /// long prompts use up the room or wait for memory, a much shorter one goes ahead.
     pub(super) fn admit(&mut self) {
         let mut index = 0;
-        while index < self.waiting.len() && self.has_room() {
+        let mut passed = 0;
+        // The first job that lacks memory.
+        let mut blocked: Option<usize> = None;
+        while index < self.waiting.len() && passed < LOOKAHEAD && self.running.len() < self.network.limits.sequences {
             let job = &self.waiting[index];
             let hit = self.network.cache.find(job.reusable(), &job.scope, self.is_long(job));
-            if let Some((leader, shared)) = self.leader(job, hit) {
+            let pending = job.tokens.len() - hit.len;
+            let may_start = self.has_room_for(pending) && blocked.is_none_or(|at| self.may_overtake(at, pending));
+            if !may_start {
+                passed += 1;
+            } else if let Some((leader, shared)) = self.leader(job, hit) {
                 self.want_checkpoint(leader, shared);
-                index += 1;
+            } else if !self.has_memory_for(job.tokens.len(), hit) {
+                blocked.get_or_insert(index);
+                passed += 1;
+            } else if let Some(job) = self.waiting.remove(index) {
+                if let Some(at) = blocked {
+                    self.waiting[at].overtaken += 1;
+                }
+                self.start(job, hit);
                 continue;
             }
-            // Every job needs room for one more token, or it would be paused at once.
-            let goal = |job: &Job| job.tokens.len() + 1;
-            let others = self.running.iter().map(|running| (running.sequence, goal(&running.job)));
-            if !self.running.is_empty() && !self.network.cache.fits(hit, goal(job), others) {
-                return;
-            }
-            if let Some(job) = self.waiting.remove(index) {
-                self.start(job, hit);
-            }
+            index += 1;
         }
     }
 
-    fn has_room(&self) -> bool {
-        let pending = |running: &Running| running.job.tokens.len() - self.network.cache.len(running.sequence);
-        let limits = self.network.limits;
-        let ready = self.running.iter().filter(|running| !running.awaits_encoder(&self.network.cache));
-        self.running.len() < limits.sequences && ready.map(pending).sum::<usize>() < limits.batch
+    /// Whether a prompt with this many tokens to compute should join those that run. While they fill the batch,
+    /// another long one would only take a place that a short one may need.
+    fn has_room_for(&self, pending: usize) -> bool {
+        let cache = &self.network.cache;
+        let ready = self.running.iter().filter(|running| !running.awaits_encoder(cache));
+        let others = ready.map(|running| running.pending(cache));
+        others.clone().sum::<usize>() < self.network.limits.batch || others.max() >= Some(2 * pending)
+    }
+
+    fn may_overtake(&self, blocked: usize, pending: usize) -> bool {
+        let blocked = &self.waiting[blocked];
+        blocked.overtaken < MAX_OVERTAKEN && pending <= self.network.limits.batch.min(blocked.tokens.len() / 2)
+    }
+
+    fn has_memory_for(&mut self, tokens: usize, hit: Hit) -> bool {
+        // Every job needs room for one more token, or it would be paused at once.
+        let others = self.running.iter().map(|running| (running.sequence, running.job.tokens.len() + 1));
+        self.running.is_empty() || self.network.cache.fits(hit, tokens + 1, others)
     }
 
     /// A running job that is about to compute a longer prefix of `job` than `hit`, and that prefix's length.

@@ -1,35 +1,95 @@
 //! What each running request puts into the next batch.
 
 use super::{Engine, Running};
+use crate::cache::Cache;
 use crate::{Error, Result};
 
+/// The CPU multiplies a prompt's rows in tiles of this many, and takes as long for a part of one.
+const TILE_ROWS: usize = 32;
+/// A step that streams wait for has this fraction of the batch.
+const SHORT_STEP_DIVISOR: usize = 4;
+/// With many streams it grows, so that prompts still get most of it.
+const ROWS_PER_STREAM: usize = 8;
+/// The oldest prompt gets at least this fraction of the prompts' rows, so that shorter ones can't starve it.
+const OLDEST_SHARE_DIVISOR: usize = 4;
+
+impl Running {
+    /// The tokens that are left to compute.
+    pub(super) fn pending(&self, cache: &Cache) -> usize {
+        self.job.tokens.len() - cache.len(self.sequence)
+    }
+
+    /// How many of its prompt's tokens go into a batch that has `rows` for them.
+    fn prompt_chunk(&self, cache: &Cache, rows: usize) -> usize {
+        let job = &self.job;
+        let done = cache.len(self.sequence);
+        // A recurrent state can be copied only between runs.
+        let stops = job.checkpoints.iter().chain(&job.trail.stops).copied();
+        let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
+        let chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
+        // The graph has spare rows to finish a tile whose tokens all see each other.
+        if chunk > 0 { job.tiles.visible_end(done + chunk - 1) - done } else { 0 }
+    }
+}
+
 impl Engine {
-    /// Shares out the batch: a row for each stream, so that none stalls, then prompts in order, then drafts.
+    /// Shares out the batch: a row for each stream, so that none stalls, then prompts, then drafts.
     pub(super) fn plan(&mut self) -> Result<()> {
+        let streams = self.plan_streams();
+        let spare_rows = self.plan_prompts(streams);
+        self.plan_drafts(spare_rows)
+    }
+
+    /// Gives a row to each job that has one token to compute, and counts them.
+    fn plan_streams(&mut self) -> usize {
         let cache = &self.network.cache;
-        let mut rows = self.network.limits.batch;
+        let mut streams = 0;
         for running in &mut self.running {
-            let is_ready = !running.awaits_encoder(cache);
-            let Running { job, sequence, chunk, draft } = running;
-            *chunk = usize::from(is_ready && job.tokens.len() - cache.len(*sequence) == 1).min(rows);
-            rows -= *chunk;
-            draft.tokens.clear();
+            let is_stream = !running.awaits_encoder(cache) && running.pending(cache) == 1;
+            running.chunk = usize::from(is_stream && streams < self.network.limits.batch);
+            running.draft.tokens.clear();
+            streams += running.chunk;
         }
+        streams
+    }
+
+    /// Gives rows to the prompts, first to those that are nearest their end, and says how many rows are left.
+    fn plan_prompts(&mut self, streams: usize) -> usize {
+        let cache = &self.network.cache;
+        let batch = self.network.limits.batch;
         let has_prompt = |running: &&mut Running| {
             running.chunk == 0 && !running.job.trail.is_restoring && !running.awaits_encoder(cache)
         };
-        for Running { job, sequence, chunk, .. } in self.running.iter_mut().filter(has_prompt) {
-            let done = cache.len(*sequence);
-            // A recurrent state can be copied only between runs.
-            let stops = job.checkpoints.iter().chain(&job.trail.stops).copied();
-            let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
-            *chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
-            // The graph has spare rows to finish a tile whose tokens all see each other.
-            if *chunk > 0 {
-                *chunk = job.tiles.visible_end(done + *chunk - 1) - done;
+        let mut prompts: Vec<&mut Running> = self.running.iter_mut().filter(has_prompt).collect();
+        let Some(oldest) = prompts.first().map(|running| running.job.id) else { return batch - streams };
+        prompts.sort_by_key(|running| running.pending(cache));
+
+        // A full batch takes many times as long as a token, so the step is short if a token is due at its end.
+        let short_step = (batch / SHORT_STEP_DIVISOR).max(streams * ROWS_PER_STREAM).next_multiple_of(TILE_ROWS);
+        let shortest = prompts[0].pending(cache);
+        let is_overtaking = prompts[0].job.id != oldest;
+        let step = if streams > 0 {
+            short_step.min(batch)
+        } else if is_overtaking {
+            // There is just room for the shortest prompt beside the oldest one's share.
+            (shortest + shortest.div_ceil(OLDEST_SHARE_DIVISOR - 1)).next_multiple_of(TILE_ROWS).min(batch)
+        } else {
+            batch
+        };
+        let mut rows = step - streams;
+        let mut held_back = rows / OLDEST_SHARE_DIVISOR;
+        for running in prompts {
+            if running.job.id == oldest {
+                held_back = 0;
             }
-            rows = rows.saturating_sub(*chunk);
+            running.chunk = running.prompt_chunk(cache, rows.saturating_sub(held_back));
+            rows = rows.saturating_sub(running.chunk);
         }
+        rows
+    }
+
+    fn plan_drafts(&mut self, rows: usize) -> Result<()> {
+        let cache = &self.network.cache;
         let Some(speculator) = &mut self.speculator else { return Ok(()) };
         let streams = self.running.len();
         // Rows are cheap only while there are few, so the streams share one draft's length.

@@ -35,6 +35,10 @@ impl Constraint {
         Ok(Some(Self { matcher, tokenizer: tokenizer.clone(), is_active: whole.is_some() }))
     }
 
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.matcher.memory_bytes()
+    }
+
     /// Bans the tokens that can't come next.
     pub(super) fn mask(&mut self, logits: &mut [f32], transcript: &Transcript) -> Result<()> {
         self.is_active = self.is_active || transcript.is_answering();

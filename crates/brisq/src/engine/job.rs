@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brisq_text::{EncodeOptions, ImageTokens};
+use brisq_text::{EncodeOptions, Encoded, ImageTokens};
 
 #[cfg(feature = "grammar")]
 use super::constraint::{Constraint, LazyVocabulary};
@@ -19,6 +19,8 @@ use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tok
 
 /// The tokens at a text's end that may change when the text is continued.
 const UNSETTLED_TOKENS: usize = 4;
+/// A conversation of up to this many messages is rendered even if it can't fit, so that its length can be reported.
+const ALWAYS_RENDERED_MESSAGES: usize = 16 << 10;
 
 pub(crate) type Events = VecDeque<(RequestId, Result<Event>)>;
 
@@ -47,6 +49,8 @@ pub(crate) struct Job {
     pub(super) checkpoints: Vec<usize>,
     pub(super) pace: Pace,
     pub(super) trail: Trail,
+    /// How many later jobs have started while this one waited for memory.
+    pub(super) overtaken: usize,
     pub(crate) usage: Usage,
     /// The most tokens to generate, and why there can't be more.
     limit: (usize, Finish),
@@ -90,6 +94,7 @@ impl Job {
             checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, &images, tokenizer))),
             pace: Pace::default(),
             trail: Trail::default(),
+            overtaken: 0,
             usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
             limit: match request.max_tokens {
                 Some(most) if most <= room => (most, Finish::MaxTokens),
@@ -105,6 +110,16 @@ impl Job {
             phase: Phase::Queue,
             phase_start: Instant::now(),
         })
+    }
+
+    /// An estimate of the memory that the job holds while it waits, without its images.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let tokens = size_of_val(&self.tokens[..]);
+        #[cfg(feature = "grammar")]
+        if let Some(constraint) = &self.constraint {
+            return tokens + constraint.memory_bytes();
+        }
+        tokens
     }
 
     /// All but the last token, which has to be computed for its logits.
@@ -190,13 +205,21 @@ impl Job {
 
 fn encode(request: &Request, images: &[ImageTokens], profile: &Profile) -> Result<Vec<u32>> {
     let tokenizer = &profile.tokenizer;
-    let tokens = match &request.prompt {
-        Prompt::Chat(messages) => tokenizer.template()?.encode_with_images(messages, &request.chat, images),
-        Prompt::Text(text) => Ok(tokenizer.encode(text, EncodeOptions::RAW_PROMPT)),
-        Prompt::TextWithImages(text, _) => tokenizer.text().encode_with_images(text, images),
-        Prompt::Tokens(tokens) => Ok(tokens.clone()),
+    let context = profile.context;
+    let encoded = match &request.prompt {
+        // Rendering these would take long, and each has a token at least.
+        Prompt::Chat(messages) if messages.len() > context.max(ALWAYS_RENDERED_MESSAGES) => {
+            return Err(Error::context_exceeded_by_start(messages.len(), context));
+        }
+        Prompt::Chat(messages) => tokenizer.template()?.encode_up_to(messages, &request.chat, images, context),
+        Prompt::Text(text) => Ok(tokenizer.encode_up_to(text, EncodeOptions::RAW_PROMPT, context)),
+        Prompt::TextWithImages(text, _) => tokenizer.text().encode_with_images_up_to(text, images, context),
+        Prompt::Tokens(tokens) => Ok(tokens.clone().into()),
     };
-    let tokens = tokens.map_err(Error::invalid)?;
+    let Encoded { tokens, is_whole, .. } = encoded.map_err(Error::invalid)?;
+    if !is_whole {
+        return Err(Error::context_exceeded_by_start(tokens.len(), context));
+    }
     let is_text = |token: &&u32| images.is_empty() || !crate::vision::is_image(**token);
     crate::network::check_tokens(tokens.iter().filter(is_text).max().copied().as_slice(), profile.vocab_size)?;
     Ok(tokens)

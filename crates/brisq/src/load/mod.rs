@@ -94,7 +94,7 @@ fn assemble(
     let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
     let main = &blueprints[0];
     let trained = main.description.trained_context;
-    if context > trained.saturating_mul(options.sequences) {
+    if options.longest_sequence.unwrap_or(context) > trained {
         log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
     }
     let chosen = plans[0].main_device(&devices);

@@ -48,6 +48,9 @@ pub struct LoadOptions {
     pub context: Option<usize>,
     /// The most requests that run at once; others wait. Default 4.
     pub sequences: usize,
+    /// How long a sequence will get, if the caller knows that none uses the whole context. This is no limit: it only
+    /// decides whether loading warns of more tokens than the model was trained for.
+    pub longest_sequence: Option<usize>,
     /// The most tokens in one run. The default is what suits the device.
     pub batch: Option<usize>,
     /// How attention's keys are stored.
@@ -104,6 +107,7 @@ impl Default for LoadOptions {
             mlock: false,
             context: None,
             sequences: 4,
+            longest_sequence: None,
             batch: None,
             key_type: KvType::F16,
             value_type: KvType::F16,

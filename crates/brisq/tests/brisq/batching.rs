@@ -111,6 +111,59 @@ fn a_long_prompt_does_not_stall_a_stream() {
     }
 }
 
+/// How far each request's prompt gets in one step. One that gives a token is done.
+fn progress(model: &mut brisq::Model) -> BTreeMap<RequestId, usize> {
+    let reached = |(id, event): (RequestId, brisq::Result<Event>)| match event.unwrap() {
+        Event::Progress { done, .. } => Some((id, done)),
+        Event::Token(_) => Some((id, DONE)),
+        _ => None,
+    };
+    model.step().filter_map(reached).collect()
+}
+
+const DONE: usize = usize::MAX;
+
+fn submit(model: &mut brisq::Model, dice: &mut Dice, prompt_len: usize, reply_len: usize) -> RequestId {
+    model.submit(&request(Prompt::Tokens(dice.tokens(prompt_len)), reply_len, 0)).unwrap()
+}
+
+#[test]
+fn a_short_request_passes_long_prompts_that_run_or_wait() {
+    // In the smaller pool, the second long prompt waits for memory.
+    for (context, long_len, batch) in [(4096, 400, 128), (512, 400, 128), (512, 360, 256)] {
+        let mut model = load("llama", |options| (options.context, options.batch) = (Some(context), Some(batch)));
+        let mut dice = Dice(1);
+        let long = [(); 5].map(|()| submit(&mut model, &mut dice, long_len, 1));
+        assert_eq!(progress(&mut model)[&long[0]], batch);
+        let short = submit(&mut model, &mut dice, 5, 1);
+        let reached = progress(&mut model);
+        assert_eq!(reached[&short], DONE);
+        assert_eq!(reached[&long[0]], batch + 32 - 5);
+    }
+}
+
+#[test]
+fn steps_are_short_only_while_a_stream_waits() {
+    let mut model = load("llama", |options| options.batch = Some(128));
+    let mut dice = Dice(1);
+    submit(&mut model, &mut dice, 3, 3);
+    progress(&mut model);
+    let long = submit(&mut model, &mut dice, 400, 1);
+    assert_eq!([(); 3].map(|()| progress(&mut model)[&long]), [31, 62, 62 + 128]);
+}
+
+#[test]
+fn short_requests_do_not_starve_a_long_prompt() {
+    let mut model = load("llama", |options| (options.context, options.batch) = (Some(1024), Some(32)));
+    let mut dice = Dice(1);
+    let long = submit(&mut model, &mut dice, 320, 1);
+    let is_done = |_| {
+        submit(&mut model, &mut dice, 32, 1);
+        progress(&mut model).get(&long) == Some(&DONE)
+    };
+    assert!((0..320 / 8).any(is_done));
+}
+
 #[test]
 fn a_batch_keeps_its_order_and_its_errors_apart() {
     let mut model = load("llama", |options| options.sequences = 2);

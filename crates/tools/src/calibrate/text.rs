@@ -92,6 +92,7 @@ pub(super) fn write(
     let mut options = LoadOptions::default();
     (options.device, options.threads) = (Some("cpu".into()), Some(threads).filter(|&threads| threads > 0));
     (options.sequences, options.context) = (WRITERS, Some(WRITERS * amount.sequence_len));
+    options.longest_sequence = Some(amount.sequence_len);
     let mut model = Model::load_with(model, &options)?;
 
     let (mut sequences, mut places) = (Vec::new(), HashMap::new());

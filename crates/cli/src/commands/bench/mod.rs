@@ -157,6 +157,7 @@ impl Bench {
         });
         vary(&mut setups, Counts::all(&self.parallel), |options, sequences| {
             (options.sequences, options.context) = (sequences, Some(sequence_len.saturating_mul(sequences)));
+            options.longest_sequence = Some(sequence_len);
         });
         setups
     }
