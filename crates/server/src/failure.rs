@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use brisq::ErrorKind;
+use brisq::{Encoded, ErrorKind};
 use serde_json::{Value as Json, json};
 
+use crate::app::{Loaded, Work};
 use crate::http::json_response;
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
@@ -22,6 +23,8 @@ pub(crate) struct Failure {
     param: Option<String>,
     /// The prompt's tokens and the context's, if the prompt is too long.
     overflow: Option<(usize, usize)>,
+    /// Whether only the start of that prompt was counted.
+    is_lower_bound: bool,
     /// What helps then, besides a shorter request.
     remedy: &'static str,
 }
@@ -47,7 +50,14 @@ impl Dialect {
 impl Failure {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
         let message = message.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
-        Self { status, message, param: None, overflow: None, remedy: "start the server with a larger -c" }
+        Self {
+            status,
+            message,
+            param: None,
+            overflow: None,
+            is_lower_bound: false,
+            remedy: "start the server with a larger -c",
+        }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -59,10 +69,15 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
-    /// A text that an embedding model's window doesn't hold.
-    pub(crate) fn too_long(tokens: usize, window: usize) -> Self {
-        let remedy = r#"send "truncate": true, or raise -c if the model allows it"#;
-        Self { overflow: Some((tokens, window)), remedy, ..Self::invalid("") }
+    /// A text that the model's context or window doesn't hold.
+    pub(crate) fn too_long(text: &Encoded, model: &Loaded) -> Self {
+        let mut failure = Self::invalid("");
+        failure.overflow = Some((text.tokens.len(), model.context));
+        failure.is_lower_bound = !text.is_whole;
+        if let Work::Embeddings(_) = model.work {
+            failure.remedy = r#"send "truncate": true, or raise -c if the model allows it"#;
+        }
+        failure
     }
 
     pub(crate) fn about(self, param: &str) -> Self {
@@ -82,6 +97,7 @@ impl Failure {
             (503, _) => "unavailable_error",
             _ => "server_error",
         };
+        let bound = if self.is_lower_bound { "at least " } else { "" };
         // Clients search for these words to decide that they have to shorten a conversation.
         let message = match (self.overflow, dialect) {
             (None, _) => self.message.clone(),
@@ -89,7 +105,7 @@ impl Failure {
                 format!("prompt is too long: {tokens} tokens > {context} maximum of the context")
             }
             (Some((tokens, context)), _) => format!(
-                "the request ({tokens} tokens) exceeds the available context size. This model's maximum context \
+                "the request ({bound}{tokens} tokens) exceeds the available context size. This model's maximum context \
                 length is {context} tokens; shorten the request, or {}",
                 self.remedy
             ),
@@ -134,7 +150,11 @@ impl From<brisq::Error> for Failure {
     fn from(error: brisq::Error) -> Self {
         match error.kind() {
             ErrorKind::Device | ErrorKind::OutOfMemory | ErrorKind::ModelChanged => Self::internal(error),
-            _ => Self { overflow: error.overflow(), ..Self::invalid(error) },
+            _ => Self {
+                overflow: error.overflow(),
+                is_lower_bound: error.overflow_is_lower_bound(),
+                ..Self::invalid(error)
+            },
         }
     }
 }

@@ -20,6 +20,7 @@ mod failure;
 mod http;
 mod keys;
 mod limits;
+mod memory;
 mod metrics;
 mod options;
 mod page;

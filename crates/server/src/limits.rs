@@ -4,12 +4,26 @@ use std::time::Duration;
 
 pub(crate) const HEADER_BYTES: usize = 64 << 10;
 pub(crate) const BODY_BYTES: usize = 32 << 20;
-/// A body up to this size is always taken. What larger ones hold beyond it counts towards [`ALL_BODIES_BYTES`].
-pub(crate) const SMALL_BODY_BYTES: usize = 1 << 20;
-pub(crate) const ALL_BODIES_BYTES: usize = 512 << 20;
+/// Beyond these and the queue's, connections wait to be accepted.
+pub(crate) const CONNECTIONS: usize = 8192;
 pub(crate) const JSON_DEPTH: usize = 100;
 /// A value takes far more memory than its text.
 pub(crate) const JSON_VALUES: usize = 1 << 20;
+/// About what a parsed value takes, with its key and its place in a list or an object.
+pub(crate) const JSON_VALUE_BYTES: usize = 128;
+
+/// What all requests in flight may hold together.
+pub(crate) const MEMORY_BYTES: usize = 512 << 20;
+/// Requests up to this size may use a reserve beyond that, so that large ones can't shut them out.
+pub(crate) const MEDIUM_REQUEST_BYTES: usize = 4 << 20;
+pub(crate) const RESERVE_BYTES: usize = 256 << 20;
+/// A request up to this size is always taken. The number of connections bounds those.
+pub(crate) const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+/// Translating a body takes several times its size for a moment, so only a few are translated at once.
+pub(crate) const LARGE_BODY_BYTES: usize = 256 << 10;
+pub(crate) const LARGE_TRANSLATIONS: usize = 2;
+pub(crate) const SMALL_TRANSLATIONS: usize = 32;
 
 /// The replies to one request: its prompts times `n`.
 pub(crate) const CHOICES: usize = 128;
@@ -28,5 +42,7 @@ pub(crate) const UNREAD_PIECES: usize = 16 << 10;
 /// For a TLS handshake, a request's headers, or the next request.
 pub(crate) const HEADER_TIME: Duration = Duration::from_secs(30);
 pub(crate) const BODY_TIME: Duration = Duration::from_secs(300);
+/// What is left of that once the server stops.
+pub(crate) const LAST_BODY_TIME: Duration = Duration::from_secs(2);
 /// The longest silence in a stream, so that proxies and clients don't give it up.
 pub(crate) const PING_TIME: Duration = Duration::from_secs(15);

@@ -83,6 +83,7 @@ impl Server {
             context: model.context(),
             sequences: model.sequences(),
             accepts_images: model.accepts_images(),
+            dimensions: 0,
             sampling,
             work: Work::Text(model.preparer()),
         });
@@ -97,6 +98,7 @@ impl Server {
             context: embedder.window(),
             sequences: 1,
             accepts_images: false,
+            dimensions: embedder.dimensions(),
             sampling: self.app.options.defaults.sampling.clone(),
             work: Work::Embeddings(Arc::new(Mutex::new(embedder))),
         });

@@ -54,7 +54,42 @@ fn a_server_that_would_be_open_or_unsafe_doesnt_start() {
     serve().with("--ssl-cert-file", &comments).with("--ssl-key-file", &comments).fails(1, &["no PEM certificate"]);
     serve().with("--ssl-cert-file", &comments).fails(2, &["--ssl-key-file"]);
     serve().with("--cors-origins", "example.com").fails(2, &["an origin is"]);
+    serve().with("--pooling", "mean").fails(1, &["--embeddings"]);
     let mut empty = serve();
     empty.command.env("LLAMA_API_KEY", "");
     empty.fails(1, &["key"]);
+}
+
+#[test]
+fn a_context_beyond_the_trained_one_gets_a_warning() {
+    let mut server = brisq("serve -m llama --port 0 -c 600").command.spawn().unwrap();
+    let notice = BufReader::new(server.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert!(notice.contains("trained for 512 tokens"), "{notice}");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_changed_key_file_counts_while_connections_hold_every_descriptor() {
+    use std::process::{Command, Stdio};
+
+    let folder = tempfile::tempdir().unwrap();
+    let keys = written(folder.path(), "keys", "one\n");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -n 40 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_brisq")]);
+    shell.args("serve -m llama --port 0 --device cpu --api-key-file".split(' ')).arg(&keys);
+    let mut server = shell.current_dir(models()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notices = BufReader::new(server.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let address = notices.find_map(|line| Some(line.strip_prefix("listening on http://")?.to_owned())).unwrap();
+    let connections = Vec::from_iter((0..60).map(|_| TcpStream::connect(&address).unwrap()));
+    assert!(notices.any(|line| line.contains("cannot accept")));
+
+    std::fs::write(&keys, "two\n").unwrap();
+    let status = |mut stream: &TcpStream, key: &str| {
+        write!(stream, "GET /metrics HTTP/1.1\r\nx-api-key: {key}\r\n\r\n").unwrap();
+        BufReader::new(stream).lines().next().unwrap().unwrap()
+    };
+    let statuses = [status(&connections[0], "one"), status(&connections[1], "two")];
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!(statuses, ["HTTP/1.1 401 Unauthorized", "HTTP/1.1 200 OK"]);
 }

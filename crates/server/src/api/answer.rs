@@ -15,7 +15,7 @@ use super::call::{Call, Translation, blocking};
 use crate::app::App;
 use crate::engine::{Ticket, Update};
 use crate::failure::{Failure, Result};
-use crate::http::json_response;
+use crate::http::counted_response;
 use crate::limits;
 
 /// Words the replies to one HTTP request as its API does.
@@ -59,16 +59,16 @@ pub(super) fn generating<A: Answer>(translate: Translation<(Vec<Request>, A)>) -
 async fn generate<A: Answer>(call: Call, translate: Translation<(Vec<Request>, A)>) -> Result<Response> {
     let app = Arc::clone(&call.app);
     let translated = call.run(move |context, body| {
-        let preparer = context.model.preparer()?;
+        context.model.preparer()?;
         let (is_streamed, (requests, answer)) = (body.get("stream").is_true()?, translate(context, body)?);
-        let prepared: Result<Vec<_>, _> = requests.iter().map(|request| preparer.prepare(request)).collect();
+        let prepared: Result<Vec<_>, _> = requests.iter().map(|request| context.prepare(request)).collect();
         Ok((prepared?, answer, is_streamed))
     });
     let ((prepared, answer, is_streamed), place) = translated.await?;
     let mut replies = vec![Reply::default(); prepared.len()];
     replies.iter_mut().zip(&prepared).for_each(|(reply, ready)| reply.usage.prompt_tokens = ready.prompt_tokens());
     let progress = Progress { unfinished: replies.len(), replies, ticket: Ticket::order(&app, prepared, place) };
-    if is_streamed { Ok(streamed(progress, answer)) } else { gathered(progress, answer).await }
+    if is_streamed { Ok(streamed(progress, answer)) } else { gathered(app, progress, answer).await }
 }
 
 struct Progress {
@@ -88,7 +88,7 @@ impl Progress {
     }
 }
 
-async fn gathered(mut progress: Progress, answer: impl Answer) -> Result<Response> {
+async fn gathered(app: Arc<App>, mut progress: Progress, answer: impl Answer) -> Result<Response> {
     let mut logprobs = 0;
     while progress.unfinished > 0 {
         let update = progress.next().await?;
@@ -100,7 +100,7 @@ async fn gathered(mut progress: Progress, answer: impl Answer) -> Result<Respons
         }
         progress.replies[update.choice].tokens.extend(update.tokens);
     }
-    blocking(move || Ok(json_response(&answer.whole(&progress.replies)))).await
+    blocking(move || counted_response(&app, answer.whole(&progress.replies).to_string())).await
 }
 
 fn streamed(progress: Progress, mut answer: impl Answer) -> Response {

@@ -16,7 +16,8 @@ pub(super) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request
     request.chat.kwargs.extend(kwargs.object()?.into_iter().flat_map(Clone::clone));
     kwargs.get("enable_thinking").bool()?;
     let switch = request.chat.kwargs.shift_remove("enable_thinking").and_then(|switch| switch.as_bool());
-    request.chat.thinking = switch.or(request.chat.thinking);
+    // Qwen's own API has the switch at the top.
+    request.chat.thinking = switch.or(body.get("enable_thinking").bool()?).or(request.chat.thinking);
     let format = body.get("reasoning_format");
     if !matches!(format.str()?, None | Some("auto" | "deepseek")) {
         return Err(format.unknown("auto or deepseek"));
@@ -142,6 +143,9 @@ pub(super) fn set_tools(
 /// Applies a choice among the tools that are set. With `names`, only those may be called.
 pub(super) fn choose_tools(request: &mut Request, mode: &Field<'_>, names: &[Field<'_>]) -> Result<()> {
     let tools = &mut request.chat.tools;
+    if let Some(name) = names.get(limits::TOOLS) {
+        return Err(name.invalid(format_args!("is one too many: a choice may name {} tools", limits::TOOLS)));
+    }
     if let Some(name) = names.iter().find(|name| tools.iter().all(|tool| tool["function"]["name"] != *name.json)) {
         return Err(name.invalid("must name one of the tools"));
     }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use brisq::Encoded;
 use serde_json::{Map, Value as Json};
 
+use crate::app::Loaded;
 use crate::failure::{Failure, Result};
 
 #[derive(Clone)]
@@ -35,8 +37,8 @@ impl<'j> Field<'j> {
         Failure::invalid(format_args!("`{}` {problem}", self.path)).about(&self.path)
     }
 
-    pub(super) fn too_long(&self, tokens: usize, window: usize) -> Failure {
-        Failure::too_long(tokens, window).about(&self.path)
+    pub(super) fn too_long(&self, text: &Encoded, model: &Loaded) -> Failure {
+        Failure::too_long(text, model).about(&self.path)
     }
 
     /// The field itself, unless it is left out.

@@ -40,12 +40,16 @@ pub(super) fn read(context: &Context<'_>, field: &Field<'_>) -> Result<Part> {
     if images.count.replace(images.count.get() + 1) == MAX_IMAGES {
         return Err(field.invalid(format_args!("is one image too many: a request may have {MAX_IMAGES}")));
     }
+    context.check_client()?;
+    let fetched_before = images.fetched_bytes.get();
     let bytes = match source.split_once(':').map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
         None => decode(source),
         Some((scheme, rest)) if scheme == "data" => decode(rest.split_once(";base64,").unwrap_or(("", "?")).1),
         Some((scheme, _)) if scheme == "http" || scheme == "https" => images.fetch(source),
         Some(_) => Err("it is no data: URL".into()),
     };
+    // The body's share covers an image that came with it.
+    context.share.grow(images.fetched_bytes.get() - fetched_before)?;
     let image = bytes.and_then(|bytes| Image::from_bytes(bytes).map_err(|error| error.to_string()));
     image.map(Part::Image).map_err(|problem| field.invalid(format_args!("can't be used: {problem}")))
 }

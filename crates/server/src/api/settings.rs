@@ -24,6 +24,29 @@ const LACKING: [(&str, f64); 13] = [
     ("grammar_lazy", 0.0),
     ("post_sampling_probs", 0.0),
 ];
+/// Fields of vLLM and SGLang that change the reply, and that are off only when they are empty.
+const LACKING_OPTIONS: [&str; 17] = [
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "structured_outputs",
+    "regex",
+    "ebnf",
+    "stop_token_ids",
+    "stop_regex",
+    "include_stop_str_in_output",
+    "allowed_token_ids",
+    "bad_words",
+    "logits_processors",
+    "use_beam_search",
+    "prompt_logprobs",
+    "truncate_prompt_tokens",
+    "chat_template",
+];
+/// Samplers that a list may name though brisq lacks them. They do nothing until a field turns them on, which is refused.
+const IDLE_SAMPLERS: [&str; 9] =
+    ["dry", "top_n_sigma", "typ_p", "typ", "typical", "typical_p", "tfs_z", "xtc", "infill"];
 /// The order in which brisq applies those of llama.cpp's samplers that it has.
 const SAMPLER_ORDER: [&str; 5] = ["penalties", "top_k", "top_p", "min_p", "temperature"];
 
@@ -61,6 +84,11 @@ pub(super) fn choices(
             .get("n")
             .invalid(format_args!("times the request's size may be {} MiB", limits::COPIED_BYTES >> 20)));
     }
+    // A chat's tools are copied as parsed values, which take far more memory than their text.
+    let is_chat = matches!(prompts.first(), Some(Prompt::Chat(_)));
+    let prompt_bytes = if is_chat { context.share.bytes() } else { context.body_bytes / prompts.len() };
+    let copy_bytes = prompt_bytes + size_of_val(&request.sampling.logit_bias[..]);
+    context.share.grow(copy_bytes.saturating_mul(prompts.len() * each - 1))?;
     let choice = |prompt: &Prompt, index: usize| {
         let mut request = request.clone();
         request.prompt = prompt.clone();
@@ -75,7 +103,7 @@ pub(super) fn choices_per_prompt(body: &Field<'_>) -> Result<usize> {
 }
 
 /// OpenAI's `response_format`, and the `format` objects of the Responses and Messages APIs.
-pub(super) fn format(format: &Field<'_>) -> Result<Option<Grammar>> {
+fn format(format: &Field<'_>) -> Result<Option<Grammar>> {
     if format.object()?.is_none_or(|fields| fields.is_empty()) {
         return Ok(None);
     }
@@ -101,7 +129,19 @@ fn grammar(body: &Field<'_>) -> Result<Option<Grammar>> {
     let gbnf = field.str()?.filter(|text| !text.trim().is_empty()).map(Grammar::gbnf).transpose();
     let gbnf = gbnf.map_err(|error| field.invalid(format_args!("is refused: {error}")))?;
     let schema = body.get("json_schema").given().map(|schema| json_schema(&schema)).transpose()?;
-    match (gbnf, schema.or(format(&body.get("response_format"))?)) {
+    let mut formats = Vec::from_iter(schema);
+    let anthropic = body.get("output_config").get("format").given().unwrap_or_else(|| body.get("output_format"));
+    for given in [body.get("text").get("format"), anthropic, body.get("response_format")] {
+        // Beside a schema, asking for any JSON adds nothing.
+        if !formats.is_empty() && *given.json == json!({ "type": "json_object" }) {
+            continue;
+        }
+        formats.extend(format(&given)?);
+        if formats.len() > 1 {
+            return Err(given.invalid("can't be given together with another JSON format; leave one of them out"));
+        }
+    }
+    match (gbnf, formats.pop()) {
         (Some(_), Some(_)) => Err(field.invalid("can't be given together with a JSON format; leave one of them out")),
         (gbnf, json) => Ok(gbnf.or(json)),
     }
@@ -117,9 +157,7 @@ fn refuse_lacking(body: &Field<'_>) -> Result<()> {
             body.get(name).refuse_unless(off)?;
         }
     }
-    ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "stop_token_ids"]
-        .into_iter()
-        .try_for_each(|name| body.get(name).refuse_unless(Json::Null))
+    LACKING_OPTIONS.into_iter().try_for_each(|name| body.get(name).refuse_unless(Json::Null))
 }
 
 fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Sampling) -> Result<()> {
@@ -151,7 +189,7 @@ fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Samplin
 
 /// Turns off the samplers that a list leaves out.
 fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
-    let names = samplers.items()?.map(|name| name.text()).collect::<Result<Vec<_>>>()?;
+    let names = samplers.items()?.map(|name| sampler_name(&name)).collect::<Result<Vec<_>>>()?;
     let places: Vec<_> = names.iter().filter_map(|name| SAMPLER_ORDER.iter().position(|known| known == name)).collect();
     if !places.is_sorted() {
         return Err(samplers.invalid(format_args!("must keep the order {}", SAMPLER_ORDER.join(", "))));
@@ -168,6 +206,18 @@ fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
     Ok(())
 }
 
+/// A sampler's usual name, from any that llama.cpp takes. A misspelt one would turn its sampler off.
+fn sampler_name(field: &Field<'_>) -> Result<&'static str> {
+    match field.text()?.to_lowercase().replace('-', "_").as_str() {
+        "nucleus" => Ok("top_p"),
+        "temp" => Ok("temperature"),
+        name => {
+            let known = SAMPLER_ORDER.into_iter().chain(IDLE_SAMPLERS).find(|&known| known == name);
+            known.ok_or_else(|| field.unknown(&format!("one of {}", SAMPLER_ORDER.join(", "))))
+        }
+    }
+}
+
 /// OpenAI's `{"15": -100}` or llama-server's `[[15, false], ["word", 0.5]]`.
 fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)>> {
     let pairs = match field.json {
@@ -177,19 +227,20 @@ fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)
         }
         _ => Vec::from_iter(field.items()?.map(|pair| (pair.json[0].clone(), &pair.json[1]))),
     };
+    // The engine goes through the list for every token.
+    let most = tokenizer.vocab_size();
     let mut biases = Vec::new();
     for (token, bias) in pairs {
         let tokens = match token {
-            Json::String(text) => Some(tokenizer.encode(&text, EncodeOptions::PLAIN)),
+            Json::String(text) => Some(tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, most).tokens),
             id => id.as_u64().and_then(|id| id.try_into().ok()).map(|id| vec![id]),
         };
         let bias = if *bias == false { Some(f32::NEG_INFINITY) } else { bias.as_f64().map(|bias| bias as f32) };
         let (tokens, bias) = tokens.zip(bias).ok_or_else(|| field.invalid("must pair tokens with numbers"))?;
         biases.extend(tokens.into_iter().map(|token| (token, bias)));
-    }
-    // The engine goes through the list for every token.
-    if biases.len() > tokenizer.vocab_size() {
-        return Err(field.invalid("has more entries than the model has tokens"));
+        if biases.len() > most {
+            return Err(field.invalid("has more entries than the model has tokens"));
+        }
     }
     Ok(biases)
 }

@@ -1,29 +1,40 @@
 //! Taking in a request's JSON, within limits on its size, its time and its shape.
 
-use std::sync::Arc;
+use std::pin::pin;
 
 use axum::body::HttpBody;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
+use futures_util::future::{Either, select};
 use serde_json::Value as Json;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::app::App;
 use crate::failure::{Failure, Result};
 use crate::limits;
+use crate::memory::Share;
 
-#[derive(Default)]
 pub(crate) struct Body {
     bytes: Vec<u8>,
-    /// This body's share of the memory for large ones.
-    share: Option<OwnedSemaphorePermit>,
 }
 
 impl Body {
-    pub(crate) async fn read(body: axum::body::Body, app: &App) -> Result<Self> {
+    /// Gives the body, and the share of the memory that it takes. A server that stops waits only briefly for the rest.
+    pub(crate) async fn read(body: axum::body::Body, app: &App) -> Result<(Self, Share)> {
+        let cut_off = async {
+            app.stopping().await;
+            sleep(limits::LAST_BODY_TIME).await;
+        };
+        match select(pin!(Self::receive(body, app)), pin!(cut_off)).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right(_) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping")),
+        }
+    }
+
+    async fn receive(body: axum::body::Body, app: &App) -> Result<(Self, Share)> {
         let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut chunks, deadline) = (body.into_data_stream(), Instant::now() + limits::BODY_TIME);
+        let mut chunks = body.into_data_stream();
+        let deadline = Instant::now() + limits::BODY_TIME;
         let too_large = || {
             let message = format!("the request is larger than {} MiB", limits::BODY_BYTES >> 20);
             Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
@@ -32,7 +43,8 @@ impl Body {
             return Err(too_large());
         }
         // A refused body is read on for a while: many clients see no response until they have sent it all.
-        let (mut body, mut size) = (Ok(Self::default()), 0);
+        let mut received = Ok((Self { bytes: Vec::new() }, app.memory.share()));
+        let mut size = 0;
         while size <= 2 * limits::BODY_BYTES {
             let patience = app.options.timeout.min(deadline.saturating_duration_since(Instant::now()));
             let next = timeout(patience, chunks.next()).await;
@@ -41,29 +53,23 @@ impl Body {
             let Some(chunk) = next else { break };
             let chunk = chunk.map_err(|error| Failure::invalid(format!("the request's body broke off: {error}")))?;
             size += chunk.len();
-            let fits = size.max(announced) <= limits::BODY_BYTES;
-            body = if fits { body.and_then(|body| body.extended(&chunk, app)) } else { Err(too_large()) };
+            if size.max(announced) > limits::BODY_BYTES {
+                received = Err(too_large());
+            }
+            received = received.and_then(|(mut body, share)| {
+                share.grow(chunk.len())?;
+                body.bytes.extend_from_slice(&chunk);
+                Ok((body, share))
+            });
         }
-        body
-    }
-
-    fn extended(mut self, chunk: &[u8], app: &App) -> Result<Self> {
-        self.bytes.extend_from_slice(chunk);
-        if self.bytes.len() > limits::SMALL_BODY_BYTES {
-            let busy = "too many large requests are under way; try again in a moment";
-            let more = Arc::clone(&app.body_bytes).try_acquire_many_owned(chunk.len() as u32);
-            let mut more = more.map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
-            self.share.take().into_iter().for_each(|share| more.merge(share));
-            self.share = Some(more);
-        }
-        Ok(self)
+        received
     }
 
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
-    pub(crate) fn parse(&self) -> Result<Json> {
+    pub(crate) fn parse(self, share: &Share) -> Result<Json> {
         let text = self.bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&self.bytes);
         let (depth, values) = measure(text);
         if depth > limits::JSON_DEPTH {
@@ -72,6 +78,7 @@ impl Body {
         if values > limits::JSON_VALUES {
             return Err(Failure::invalid(format!("the request has more than {} values", limits::JSON_VALUES)));
         }
+        share.grow(values * limits::JSON_VALUE_BYTES)?;
         match serde_json::from_slice(text) {
             Ok(object @ Json::Object(_)) => Ok(object),
             Ok(_) => Err(Failure::invalid("the request must be a JSON object")),

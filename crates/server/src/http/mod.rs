@@ -8,25 +8,30 @@ pub(crate) mod tls;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::{Either, select};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use crate::app::App;
 use crate::engine::Command;
+use crate::failure::Result;
+use crate::memory::Share;
 use crate::{api, limits};
 use stall::Impatient;
 
@@ -54,12 +59,21 @@ pub(crate) fn spawn(
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, app: &Arc<App>, stop: &Notify) {
-    let (router, connections) = (api::router(app), GracefulShutdown::new());
+    let router = api::router(app);
+    let connections = GracefulShutdown::new();
+    let most = limits::CONNECTIONS.saturating_add(app.options.max_queue).min(Semaphore::MAX_PERMITS);
+    let permits = Arc::new(Semaphore::new(most));
+    let next = async || (Arc::clone(&permits).acquire_owned().await, listener.accept().await);
     let mut stopped = pin!(stop.notified());
-    while let Either::Right((accepted, _)) = select(stopped.as_mut(), pin!(listener.accept())).await {
+    while let Either::Right(((permit, accepted), _)) = select(stopped.as_mut(), pin!(next())).await {
         match accepted {
             Ok((stream, _)) => {
-                tokio::spawn(connect(stream, tls.clone(), app.options.timeout, router.clone(), connections.watcher()));
+                let connection = Connection { app: Arc::clone(app), router: router.clone(), has_asked: Arc::default() };
+                let served = connection.serve(stream, tls.clone(), connections.watcher());
+                tokio::spawn(async move {
+                    served.await;
+                    drop(permit);
+                });
             }
             // As a rule the process is out of files, and gets some back as connections end.
             Err(error) => {
@@ -69,39 +83,82 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, app: &Arc<App>,
         }
     }
     drop(listener);
+    app.stop();
     connections.shutdown().await;
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, patience: Duration, router: Router, watcher: Watcher) {
-    // Each token is sent as it comes.
-    let _ = stream.set_nodelay(true);
-    let stream = Impatient::new(stream, patience);
-    let Some(tls) = tls else { return answer(stream, patience, router, watcher).await };
-    match timeout(limits::HEADER_TIME.min(patience), tls.accept(stream)).await {
-        Ok(Ok(stream)) => answer(stream, patience, router, watcher).await,
-        Ok(Err(error)) => log::debug!("a TLS handshake failed: {error}"),
-        Err(_) => log::debug!("a TLS handshake took too long"),
+struct Connection {
+    app: Arc<App>,
+    router: Router,
+    /// Whether the headers of its first request have come.
+    has_asked: Arc<AtomicBool>,
+}
+
+impl Connection {
+    /// A stop makes hyper end a connection between requests, but not one within its handshake or its first headers.
+    async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>, watcher: Watcher) {
+        let answering = pin!(self.open(stream, tls, watcher));
+        if let Either::Right(((), answering)) = select(answering, pin!(self.app.stopping())).await
+            && self.has_asked.load(Ordering::Relaxed)
+        {
+            answering.await;
+        }
+    }
+
+    async fn open(&self, stream: TcpStream, tls: Option<TlsAcceptor>, watcher: Watcher) {
+        // Each token is sent as it comes.
+        let _ = stream.set_nodelay(true);
+        let stream = Impatient::new(stream, self.app.options.timeout);
+        let Some(tls) = tls else { return self.answer(stream, watcher).await };
+        match timeout(self.header_time(), tls.accept(stream)).await {
+            Ok(Ok(stream)) => self.answer(stream, watcher).await,
+            Ok(Err(error)) => log::debug!("a TLS handshake failed: {error}"),
+            Err(_) => log::debug!("a TLS handshake took too long"),
+        }
+    }
+
+    async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, watcher: Watcher) {
+        let routes = TowerToHyperService::new(self.router.clone());
+        let has_asked = Arc::clone(&self.has_asked);
+        let service = service_fn(move |request| {
+            has_asked.store(true, Ordering::Relaxed);
+            routes.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.header_time())
+            .max_header_size(limits::HEADER_BYTES)
+            .max_buf_size(limits::HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        if let Err(error) = watcher.watch(connection).await {
+            log::debug!("a connection ended early: {error}");
+        }
+    }
+
+    fn header_time(&self) -> Duration {
+        limits::HEADER_TIME.min(self.app.options.timeout)
     }
 }
 
-async fn answer<S>(stream: S, patience: Duration, router: Router, watcher: Watcher)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(limits::HEADER_TIME.min(patience))
-        .max_buf_size(limits::HEADER_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    if let Err(error) = watcher.watch(connection).await {
-        log::debug!("a connection ended early: {error}");
-    }
-}
+const JSON_TYPE: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json; charset=utf-8")];
 
+/// For JSON whose size no request decides.
 pub(crate) fn json_response(json: &serde_json::Value) -> Response {
-    json_text_response(json.to_string())
+    (JSON_TYPE, json.to_string()).into_response()
 }
 
-pub(crate) fn json_text_response(json: String) -> Response {
-    ([(header::CONTENT_TYPE, "application/json; charset=utf-8")], json).into_response()
+/// For JSON that may be large. Its memory counts until the client has taken all of it.
+pub(crate) fn counted_response(app: &App, json: String) -> Result<Response> {
+    struct Counted {
+        json: String,
+        _share: Share,
+    }
+    impl AsRef<[u8]> for Counted {
+        fn as_ref(&self) -> &[u8] {
+            self.json.as_bytes()
+        }
+    }
+    let share = app.memory.share();
+    share.grow(json.len())?;
+    Ok((JSON_TYPE, Bytes::from_owner(Counted { json, _share: share })).into_response())
 }

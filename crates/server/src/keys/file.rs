@@ -18,62 +18,82 @@ const MAX_BYTES: u64 = 16 << 20;
 pub(super) struct KeyFile {
     path: PathBuf,
     keys: Vec<Digest>,
+    /// Opening a pipe again would wait for a writer.
+    is_pipe: bool,
     /// The file as it was last read, if a change is sure to alter its stamp.
     stamp: Option<Stamp>,
+    /// A descriptor that is given up for the next reading, which thus works while connections hold all others.
+    spare: Option<File>,
     /// Why the last reload failed. Each reason is logged once.
     failure: Option<String>,
 }
 
 impl KeyFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
+        let is_pipe = fs::metadata(path).is_ok_and(|metadata| !metadata.is_file());
         let stamp = Stamp::of(path);
-        Ok(Self { path: path.into(), keys: read(path)?, stamp, failure: None })
+        let mut file = Self { path: path.into(), keys: Vec::new(), is_pipe, stamp, spare: None, failure: None };
+        file.keys = file.read()?;
+        Ok(file)
     }
 
     /// Looking at the file for each request costs one system call, and a removed key never works once more.
     pub(super) fn current(&mut self) -> &[Digest] {
         let stamp = Stamp::of(&self.path);
-        if stamp.is_none() || stamp != self.stamp {
+        if !self.is_pipe && (stamp.is_none() || stamp != self.stamp) {
             self.reload(stamp);
         }
         &self.keys
     }
 
     fn reload(&mut self, stamp: Option<Stamp>) {
-        // Opening a pipe would wait for a writer.
-        if fs::metadata(&self.path).is_ok_and(|metadata| !metadata.is_file()) {
-            return;
-        }
-        match read(&self.path) {
+        let outcome = if fs::metadata(&self.path).is_ok_and(|metadata| !metadata.is_file()) {
+            Err(Error::new("it is no longer a regular file; put the keys back").in_file(&self.path))
+        } else {
+            self.read()
+        };
+        match outcome {
             Ok(keys) => {
                 if self.failure.take().is_some() || keys != self.keys {
                     log::info!("{}: reloaded; API keys in it: {}", self.path.display(), keys.len());
                 }
-                (self.keys, self.stamp) = (keys, stamp);
+                self.keys = keys;
+                self.stamp = stamp;
             }
-            // The stamp stays, so the next request tries again: the cause may pass, as a lack of descriptors does.
+            // The change may have been meant to revoke any of the keys, so none stays valid.
             Err(error) => {
                 let reason = error.to_string();
                 if self.failure.as_ref() != Some(&reason) {
-                    log::warn!("{reason}. The API keys that it held before stay valid");
+                    log::warn!("{reason}. Until then, no API key from it is valid");
                 }
                 self.failure = Some(reason);
+                self.keys.clear();
+                // The next request tries again, as the cause may pass.
+                self.stamp = None;
             }
         }
     }
-}
 
-fn read(path: &Path) -> Result<Vec<Digest>> {
-    let mut bytes = Vec::new();
-    let text = match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
-        Err(error) => Err(Error::new(format!("cannot read it: {error}; check the path"))),
-        Ok(len) if len as u64 > MAX_BYTES => {
-            Err(Error::new(format!("it is over the limit of {} MiB for API keys; check the path", MAX_BYTES >> 20)))
+    fn read(&mut self) -> Result<Vec<Digest>> {
+        let keys =
+            self.read_text().and_then(|text| Ok(syntax::parse_file(&text)?.into_iter().map(digest_of).collect()));
+        keys.map_err(|error| error.in_file(&self.path))
+    }
+
+    fn read_text(&mut self) -> Result<String> {
+        let unreadable = |error| Error::new(format!("cannot read it: {error}; check the path"));
+        self.spare = None;
+        let file = File::open(&self.path).map_err(unreadable)?;
+        let mut bytes = Vec::new();
+        (&file).take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        // Windows has no shortage of handles, and there an open file can keep an editor from saving it.
+        self.spare = cfg!(unix).then_some(file);
+        if bytes.len() as u64 > MAX_BYTES {
+            let limit = MAX_BYTES >> 20;
+            return Err(Error::new(format!("it is over the limit of {limit} MiB for API keys; check the path")));
         }
-        Ok(_) => decode_text(bytes),
-    };
-    let keys = text.and_then(|text| Ok(syntax::parse_file(&text)?.into_iter().map(digest_of).collect()));
-    keys.map_err(|error| error.in_file(path))
+        decode_text(bytes)
+    }
 }
 
 /// What differs after a file was written, or replaced by a rename or through a link.

@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_counts_at_once_and_a_bad_one_keeps_the_old_keys() {
+    fn a_change_counts_at_once_and_a_bad_one_revokes_every_key() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("keys");
         let keys = from_file(&path, "one").unwrap();
@@ -121,10 +121,13 @@ mod tests {
         assert_eq!(valid(&keys, ["one", "two"]), [false, true]);
         for bad in [&b""[..], b"# one", b"one\n\xFF", b"one\na\0b", b"<html>\none"] {
             fs::write(&path, bad).unwrap();
-            assert_eq!(valid(&keys, ["one", "two", ""]), [false, true, false]);
+            assert_eq!(valid(&keys, ["one", "two", ""]), [false; 3]);
+            assert!(keys.is_required());
         }
-        fs::remove_file(&path).unwrap();
+        fs::write(&path, "two").unwrap();
         assert_eq!(valid(&keys, ["one", "two"]), [false, true]);
+        fs::remove_file(&path).unwrap();
+        assert_eq!(valid(&keys, ["one", "two"]), [false, false]);
         fs::write(folder.path().join("new"), "one").unwrap();
         fs::rename(folder.path().join("new"), &path).unwrap();
         assert_eq!(valid(&keys, ["one", "two"]), [true, false]);

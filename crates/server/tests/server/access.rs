@@ -52,9 +52,10 @@ fn a_key_that_is_taken_out_of_its_file_stops_working_at_once() {
     let statuses =
         || ["x-api-key: one", "x-api-key: two"].map(|key| ask(server.address, "GET /props", &[key], b"").status);
     assert_eq!(statuses(), [200, 200]);
-    for text in ["#one\ntwo", "#one\n#two"] {
+    for (text, expected) in [("#one\ntwo", [401, 200]), ("#one\n#two", [401, 401]), ("one", [200, 401])] {
         std::fs::write(&file, text).unwrap();
-        assert_eq!(statuses(), [401, 200]);
+        assert_eq!(statuses(), expected);
+        assert_eq!(server.get("/props").status, 401);
     }
 }
 

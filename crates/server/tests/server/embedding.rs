@@ -79,3 +79,29 @@ fn a_long_text_and_the_wrong_kind_of_model_are_refused() {
     assert!(server.post(CHAT, &chat("?")).error(400)["message"].as_str().unwrap().contains("writes no text"));
     assert!(start().post("/v1/embeddings", &long).error(400)["message"].as_str().unwrap().contains("--embeddings"));
 }
+
+#[test]
+fn another_tokenizers_ids_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in model_path("llama").read_dir().unwrap().map(Result::unwrap) {
+        std::fs::write(folder.path().join(file.file_name()), std::fs::read(file.path()).unwrap()).unwrap();
+    }
+    let framing =
+        json!({ "bos_token": "<|im_start|>", "eos_token": "<|im_end|>", "add_bos_token": true, "add_eos_token": true });
+    std::fs::write(folder.path().join("tokenizer_config.json"), framing.to_string()).unwrap();
+    let framing = Embedder::load_with(folder.path(), &load_options()).unwrap();
+    let server = Running::new(Server::start(options()).unwrap(), |server| server.serve_embeddings(framing));
+    let framed = [1, 75, 75, 2];
+    let both = server.post("/v1/embeddings", &json!({ "input": ["hh", framed] })).json();
+    assert_eq!(both["data"][0]["embedding"], both["data"][1]["embedding"]);
+
+    let is_refused = |server: &Running<()>, path, body: Json| {
+        server.post(path, &body).error(400)["message"].as_str().unwrap().contains("check_embedding_ctx_length=False")
+    };
+    for ids in [&framed[1..], &framed[..framed.len() - 1], &[99_000]] {
+        assert!(is_refused(&server, "/v1/embeddings", json!({ "input": [ids] })));
+        assert!(is_refused(&server, "/embedding", json!({ "content": ids })));
+    }
+    let unframed = start_embedding();
+    assert!(is_refused(&unframed, "/v1/embeddings", json!({ "input": [[75]], "model": "text-embedding-ada-002" })));
+}

@@ -90,3 +90,21 @@ fn a_stop_lets_open_requests_finish() {
     assert_eq!(Response::read(waiting).json()["usage"]["completion_tokens"], 12);
     assert!(server.stop().is_idle());
 }
+
+#[test]
+fn a_stop_waits_for_no_half_sent_request() {
+    let server = start();
+    let begin = |start: &str| {
+        let mut stream = connect(server.address);
+        stream.write_all(start.as_bytes()).map(|()| stream).unwrap()
+    };
+    let mut half_header = begin("POST /completion HT");
+    let mut half_body = begin("POST /completion HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n");
+    half_body.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+    server.stopper.stop();
+    assert_eq!(Response::read(half_body).status, 503);
+    // It ended before the body's grace did, so its end is here already.
+    half_header.set_nonblocking(true).unwrap();
+    assert_ne!(half_header.read(&mut [0]).map_err(|error| error.kind()), Err(std::io::ErrorKind::WouldBlock));
+    server.stop();
+}

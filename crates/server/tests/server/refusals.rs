@@ -1,5 +1,7 @@
 //! Bad requests, and each API's error object.
 
+use std::io::{Read, Write};
+
 use serde_json::{Value as Json, json};
 
 use crate::support::*;
@@ -23,6 +25,7 @@ fn a_wrong_or_unsupported_field_is_named() {
     let server = start();
     let image = json!([{ "role": "user", "content": [{ "type": "image_url", "image_url": { "url": "data:," } }] }]);
     let format = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "colour" } } });
+    let other_format = json!({ "type": "json_schema", "schema": { "type": "string" } });
     for (more, param) in [
         (json!({ "messages": null }), "messages"),
         (json!({ "messages": [{ "role": "pirate", "content": "" }] }), "messages[0].role"),
@@ -35,6 +38,11 @@ fn a_wrong_or_unsupported_field_is_named() {
         (json!({ "top_logprobs": 101 }), "top_logprobs"),
         (json!({ "mirostat": 2 }), "mirostat"),
         (json!({ "samplers": ["temperature", "top_k"] }), "samplers"),
+        (json!({ "samplers": ["top_k", "temprature"] }), "samplers[1]"),
+        (json!({ "bad_words": ["x"] }), "bad_words"),
+        (json!({ "chat_template": "{{ 1 }}" }), "chat_template"),
+        (json!({ "json_schema": tide_schema(), "response_format": other_format }), "response_format"),
+        (json!({ "grammar": script("a"), "text": { "format": other_format } }), "grammar"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
         (json!({ "grammar": "root ::= missing" }), "grammar"),
         (json!({ "response_format": format }), "response_format.json_schema.schema"),
@@ -69,6 +77,42 @@ fn a_body_past_a_limit_is_refused() {
     assert_eq!(post("\u{FEFF}{\"content\": \"h\"}".as_bytes()).json()["tokens"], json!([75]));
     server.get("/nowhere").error(404);
     server.get(CHAT).error(405);
+}
+
+#[test]
+fn headers_past_the_limit_are_refused_however_they_arrive() {
+    let server = start();
+    for (kilobytes, status) in [(60, "200"), (66, "431"), (100, "431")] {
+        let mut stream = connect(server.address);
+        let request = format!("GET /health HTTP/1.0\r\nX-Filler: {}\r\n\r\n", "a".repeat(kilobytes * 1000));
+        // The server may close before it has read everything.
+        let _ = stream.write_all(request.as_bytes());
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).unwrap();
+        assert!(start.ends_with(status.as_bytes()), "{kilobytes} kB");
+    }
+}
+
+#[test]
+fn only_the_start_of_a_huge_prompt_is_counted() {
+    let server = start();
+    let huge = " ".repeat(8 << 20);
+    for (path, body) in [
+        ("/completion", json!({ "prompt": huge })),
+        ("/v1/completions", json!({ "prompt": [5, huge] })),
+        (CHAT, chat(&huge)),
+        ("/v1/chat/completions/input_tokens", chat(&huge)),
+    ] {
+        let error = server.post(path, &body).error(400);
+        assert!(error["message"].as_str().unwrap().contains("at least"), "{error}");
+        assert!((513..=1 << 20).contains(&error["n_prompt_tokens"].as_u64().unwrap()), "{error}");
+    }
+}
+
+#[test]
+fn choices_that_would_fill_the_memory_are_refused() {
+    let body = with(&chat("?"), json!({ "n": 128, "chat_template_kwargs": { "list": vec![0; 100_000] } }));
+    assert!(start().post(CHAT, &body).error(400)["message"].as_str().unwrap().contains("MiB of memory"));
 }
 
 /// The places of all values in `json`.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brisq::{EmbedOptions, LoadOptions, ModelKind, Normalization, Pooling};
 
 use crate::args::{PoolingArgs, normalization};
@@ -31,7 +31,11 @@ impl EmbeddingArgs {
     pub(super) fn apply(&self, path: &Path, loading: &mut LoadOptions, defaults: &mut EmbedOptions) -> Result<bool> {
         (defaults.normalization, defaults.truncate) = (self.embd_normalize, self.truncate);
         let embeds = self.embeddings || self.reranking || ModelKind::of(path)? != ModelKind::Generator;
-        loading.pooling = self.reranking.then_some(Pooling::Rank).or(self.pooling.pooling).filter(|_| embeds);
+        ensure!(
+            embeds || !self.truncate && self.pooling.pooling.is_none(),
+            "--pooling and --truncate apply to embeddings, but this model writes text; add --embeddings, or leave them out"
+        );
+        loading.pooling = self.reranking.then_some(Pooling::Rank).or(self.pooling.pooling);
         Ok(embeds)
     }
 }

@@ -83,6 +83,7 @@ impl Serve {
         options.model_path.clone_from(&path);
         let embeds = self.embedding.apply(&path, &mut loading, &mut options.embedding)?;
 
+        raise_descriptor_limit();
         // A port that is taken shows before a long load.
         let server = Server::start(options)?;
         if embeds {
@@ -111,6 +112,13 @@ impl Serve {
         request.grammar = self.form.grammar()?;
         request.cache_namespace.take_if(|_| self.no_cache_prompt);
         Ok(request)
+    }
+}
+
+/// Each connection takes a descriptor, and the soft limit is often 256 or 1,024.
+fn raise_descriptor_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        log::warn!("the limit on open files can't be raised: {error}; it bounds the number of connections");
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use crate::api::call::Context;
 use crate::api::field::Field;
-use crate::api::{conversation, images, settings};
+use crate::api::{conversation, images};
 use crate::failure::Result;
 
 /// Claude Code starts its system prompt with such a block. It changes with each request, so no prefix would be reused.
@@ -18,8 +18,6 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
     // In this API a model thinks only if it is asked to, and clients take the first block for the answer.
     request.chat.thinking = thinking.str()?.map(|kind| kind != "disabled").or(request.chat.thinking).or(Some(false));
     conversation::set_effort(&mut request, &output.get("effort"))?;
-    let format = output.get("format").given().unwrap_or_else(|| body.get("output_format"));
-    request.grammar = settings::format(&format)?.or(request.grammar);
 
     conversation::set_tools(&mut request, &body.get("tools"), |tool| match tool.get("type").str()? {
         None | Some("custom") => Ok(vec![conversation::tool(tool, "input_schema")?]),
@@ -84,7 +82,10 @@ fn part(context: &Context<'_>, block: &Field<'_>) -> Result<Part> {
     match kind.text()? {
         "text" => Ok(Part::Text(block.get("text").text()?.into())),
         "image" => images::read(context, &source.any(&["data", "url"])),
-        "document" if source.json["type"] == "text" => Ok(Part::Text(source.get("data").text()?.into())),
+        "document" if source.json["type"] == "text" => {
+            let parts = [block.get("title").str()?, block.get("context").str()?, Some(source.get("data").text()?)];
+            Ok(Part::Text(Vec::from_iter(parts.into_iter().flatten()).join("\n")))
+        }
         "document" => Err(source.get("type").unknown("text")),
         "tool_reference" => Ok(Part::Text(block.get("tool_name").text()?.into())),
         _ => Err(kind.unknown("text, image, document, thinking, tool_use or tool_result")),

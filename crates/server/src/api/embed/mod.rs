@@ -7,43 +7,57 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use brisq::{EmbedOptions, Embedder, EncodeOptions};
+use serde_json::Value as Json;
 use tokio::sync::Mutex;
 
 use super::call::{Context, blocking};
 use super::field::Field;
-use crate::app::{App, Place};
+use crate::app::App;
 use crate::failure::{Failure, Result};
 pub(super) use rerank::rerank;
 pub(super) use vectors::{Form, embeddings};
 
 /// Other requests get their turn after about this many tokens.
 const TURN_TOKENS: usize = 1024;
-/// Text beyond this many bytes for each token of the window is cut off unread, if it is to be truncated.
-const MAX_TOKEN_BYTES: usize = 64;
+/// A text that is to be truncated is first cut after this many bytes for each token of the window.
+const BYTES_PER_TOKEN: usize = 64;
 
 fn options(context: &Context<'_>, body: &Field<'_>) -> Result<EmbedOptions> {
     context.model.embedder()?;
     let mut options = context.app.options.embedding.clone();
     options.truncate = body.get("truncate").bool()?.unwrap_or(options.truncate);
+    // Text Embeddings Inference can keep a text's end instead.
+    let direction = body.any(&["truncation_direction", "truncation_side"]);
+    if direction.str()?.is_some_and(|side| !side.eq_ignore_ascii_case("right")) {
+        return Err(direction.unknown("right"));
+    }
+    for lacking in ["truncate_prompt_tokens", "max_tokens_per_doc"] {
+        body.get(lacking).refuse_unless(Json::Null)?;
+    }
     Ok(options)
 }
 
 /// Counts a text's tokens before the model is taken, so that a huge text keeps nobody else from it.
 fn measure(context: &Context<'_>, options: &EmbedOptions, text: &mut String, field: &Field<'_>) -> Result<usize> {
+    context.check_client()?;
     let window = context.model.context;
-    if options.truncate {
-        text.truncate(text.floor_char_boundary(window * MAX_TOKEN_BYTES));
+    let encode = |text: &str| context.model.tokenizer.encode_up_to(text, EncodeOptions::RAW_PROMPT, window);
+    let start = text.floor_char_boundary(window * BYTES_PER_TOKEN);
+    // The cut must lie well beyond the window, which it doesn't after a long run of spaces that make no tokens.
+    if options.truncate && start < text.len() && encode(&text[..start]).tokens.len() > 2 * window {
+        text.truncate(start);
+        return Ok(window);
     }
-    let tokens = context.model.tokenizer.encode(text, EncodeOptions::RAW_PROMPT).len();
-    if tokens > window && !options.truncate {
-        return Err(field.too_long(tokens, window));
+    let encoded = encode(text);
+    if encoded.tokens.len() > window && !options.truncate {
+        return Err(field.too_long(&encoded, context.model));
     }
-    Ok(tokens.min(window))
+    Ok(encoded.tokens.len().min(window))
 }
 
 /// Runs `work` on inputs of these lengths, a few at a time. It stops early if the client leaves.
 async fn in_turns<T: Send + 'static>(
-    (app, _place): (&App, Place),
+    app: &App,
     lengths: &[usize],
     work: impl Fn(&mut Embedder, Range<usize>) -> brisq::Result<Vec<T>> + Send + Sync + 'static,
 ) -> Result<Vec<T>> {

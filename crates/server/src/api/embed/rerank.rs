@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::api::call::{Call, Context, blocking};
 use crate::api::field::Field;
 use crate::failure::Result;
-use crate::http::json_response;
+use crate::http::counted_response;
 use crate::limits;
 
 struct Order {
@@ -26,15 +26,15 @@ struct Order {
 
 pub(in crate::api) async fn rerank(call: Call) -> Result<Response> {
     let app = Arc::clone(&call.app);
-    let (order, place) = call.run(|context, body| order(context, body).map(Arc::new)).await?;
+    let (order, _place) = call.run(|context, body| order(context, body).map(Arc::new)).await?;
     let shared = Arc::clone(&order);
     let work = move |embedder: &mut Embedder, turn: Range<usize>| {
         let mut ranked = embedder.rank_with(&shared.query, &shared.documents[turn.clone()], &shared.options)?;
         ranked.iter_mut().for_each(|ranked| ranked.index += turn.start);
         Ok(ranked)
     };
-    let ranked = super::in_turns((&app, place), &order.lengths, work).await?;
-    blocking(move || Ok(json_response(&write(&order, ranked, app.model_name())))).await
+    let ranked = super::in_turns(&app, &order.lengths, work).await?;
+    blocking(move || counted_response(&app, write(&order, ranked, app.model_name()).to_string())).await
 }
 
 fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {

@@ -5,15 +5,20 @@ use std::sync::Arc;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use brisq::{EmbedOptions, Embedder, Embedding, Normalization, Prompt};
+use brisq::{EmbedOptions, Embedder, Embedding, EncodeOptions, Normalization, Prompt};
 use serde_json::json;
 
 use crate::api::call::{Call, Context, blocking};
 use crate::api::field::Field;
 use crate::api::llama;
 use crate::failure::{Failure, Result};
-use crate::http::json_text_response;
+use crate::http::counted_response;
 use crate::limits;
+
+/// What a number takes as a float, and as text while the response is put together.
+const BYTES_PER_NUMBER: usize = 32;
+const FOREIGN_TOKENS: &str = "so its ids seem to be another tokenizer's. Send text, which LangChain's OpenAIEmbeddings \
+    does with check_embedding_ctx_length=False, or the ids that /tokenize gives with \"add_special\": true";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::api) enum Form {
@@ -30,10 +35,10 @@ struct Order {
 
 pub(in crate::api) async fn embeddings(call: Call, form: Form) -> Result<Response> {
     let app = Arc::clone(&call.app);
-    let (Order { inputs, lengths, options, is_base64 }, place) = call.run(order).await?;
+    let (Order { inputs, lengths, options, is_base64 }, _place) = call.run(order).await?;
     let work = move |embedder: &mut Embedder, turn| embed(embedder, &inputs[turn], &options);
-    let embeddings = super::in_turns((&app, place), &lengths, work).await?;
-    blocking(move || Ok(json_text_response(write(&embeddings, form, is_base64, app.model_name())?))).await
+    let embeddings = super::in_turns(&app, &lengths, work).await?;
+    blocking(move || counted_response(&app, write(&embeddings, form, is_base64, app.model_name())?)).await
 }
 
 fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
@@ -43,22 +48,58 @@ fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
     if let Some(code) = body.get("embd_normalize").integer()? {
         options.normalization = Normalization::from_llama_cpp(code.try_into().unwrap_or(i32::MIN))?;
     }
+    if body.get("normalize").bool()? == Some(false) {
+        options.normalization = Normalization::None;
+    }
     let format = body.get("encoding_format");
     if !matches!(format.str()?, None | Some("float" | "base64")) {
         return Err(format.unknown("float or base64"));
     }
     let (mut inputs, mut lengths) = (Vec::new(), Vec::new());
     for field in llama::prompt_fields(&body.any(&["input", "content"]), limits::EMBEDDED_TEXTS)? {
-        let mut input = llama::prompt(&context.model.tokenizer, &field)?;
-        lengths.push(match &mut input {
-            Prompt::Text(text) => super::measure(context, &options, text, &field)?,
-            Prompt::Tokens(tokens) if tokens.len() <= context.model.context || options.truncate => tokens.len(),
-            Prompt::Tokens(tokens) => return Err(field.too_long(tokens.len(), context.model.context)),
-            _ => 0,
-        });
-        inputs.push(input);
+        if field.json.is_array() {
+            let tokens = own_tokens(context, body, &field, options.truncate)?;
+            lengths.push(tokens.len().min(context.model.context));
+            inputs.push(Prompt::Tokens(tokens));
+        } else {
+            let mut text = field.text()?.to_owned();
+            lengths.push(super::measure(context, &options, &mut text, &field)?);
+            inputs.push(Prompt::Text(text));
+        }
     }
+    context.share.grow(inputs.len() * context.model.dimensions * BYTES_PER_NUMBER)?;
     Ok(Order { inputs, lengths, options, is_base64: format.json == "base64" })
+}
+
+/// An input that is a list of tokens. LangChain sends tiktoken's ids by default, and they would give wrong vectors.
+fn own_tokens(context: &Context<'_>, body: &Field<'_>, field: &Field<'_>, truncate: bool) -> Result<Vec<u32>> {
+    let model = context.model;
+    let foreign = |sign: &str| field.invalid(format_args!("{sign}, {FOREIGN_TOKENS}"));
+    let vocab_size = model.tokenizer.vocab_size();
+    if field.items()?.any(|id| id.json.as_u64() >= Some(vocab_size as u64)) {
+        return Err(foreign(&format!("has an id beyond the model's {vocab_size} tokens")));
+    }
+    let encoded = llama::mixed(&model.tokenizer, field, EncodeOptions::RAW_PROMPT, model.context)?;
+    let framing = model.tokenizer.encode("", EncodeOptions::RAW_PROMPT);
+    let (opening, closing) = framing.split_at(usize::from(model.tokenizer.bos().is_some()));
+    if !encoded.tokens.starts_with(opening) {
+        return Err(foreign(&format!("doesn't start with token {}, which the model needs", opening[0])));
+    }
+    if encoded.is_whole && !encoded.tokens.ends_with(closing) {
+        return Err(foreign(&format!("doesn't end with token {}, which the model needs", closing[0])));
+    }
+    // For a model without such tokens, the only sign is that the client takes it for one of OpenAI's.
+    let is_openais = |name: &str| name.starts_with("text-embedding-3") || name.starts_with("text-embedding-ada");
+    if framing.is_empty() && body.json["model"].as_str().is_some_and(is_openais) {
+        return Err(foreign("is meant for one of OpenAI's models"));
+    }
+    if !encoded.is_whole || encoded.tokens.len() > model.context && !truncate {
+        return Err(field.too_long(&encoded, model));
+    }
+    if body.get("prompt_name").given().is_some() {
+        return Err(body.get("prompt_name").invalid("can't be put before tokens; send text"));
+    }
+    Ok(encoded.tokens)
 }
 
 fn embed(embedder: &mut Embedder, inputs: &[Prompt], options: &EmbedOptions) -> brisq::Result<Vec<Embedding>> {

@@ -29,20 +29,26 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
     let tokenizer = &context.model.tokenizer;
     body.get("image_data").refuse_unless(Json::Null)?;
     let mut request = settings::read(context, body)?;
-    request.logprobs = body.get("n_probs").count(0, limits::ALTERNATIVES)?.filter(|&count| count > 0);
-    let choices = settings::choices(context, body, &request, prompts(tokenizer, &body.get("prompt"))?)?;
+    let alternatives =
+        if body.json["logprobs"].is_number() { body.any(&["n_probs", "logprobs"]) } else { body.get("n_probs") };
+    request.logprobs = alternatives.count(0, limits::ALTERNATIVES)?.filter(|&count| count > 0);
+    let choices = settings::choices(context, body, &request, prompts(context.model, &body.get("prompt"))?)?;
     let describe = |choice: &Request| {
         let prompt = match &choice.prompt {
-            Prompt::Tokens(tokens) => tokens::spelling(tokenizer, tokens),
+            Prompt::Tokens(tokens) => {
+                let text = tokens::spelling(tokenizer, tokens);
+                context.share.grow(text.len())?;
+                text
+            }
             Prompt::Text(text) => text.clone(),
             _ => String::new(),
         };
-        (prompt, generation_settings(choice, &context.model.sampling))
+        Ok((prompt, generation_settings(choice, &context.model.sampling)))
     };
     let fields = body.get("response_fields").items()?.map(|path| path.text().map(str::to_owned));
     let completion = Completion {
         model: context.app.model_name().to_owned(),
-        choices: choices.iter().map(describe).collect(),
+        choices: choices.iter().map(describe).collect::<Result<_>>()?,
         streamed: vec![0; choices.len()],
         logprobs: Logprobs::if_asked(context, &request),
         returns_tokens: body.get("return_tokens").is_true()?,

@@ -16,7 +16,7 @@ use crate::app::App;
 use crate::failure::Result;
 use crate::http::json_response;
 pub(super) use completion::completion;
-pub(super) use tokens::{apply_template, detokenize, prompt, prompt_fields, prompts, tokenize};
+pub(super) use tokens::{apply_template, detokenize, mixed, prompt_fields, prompts, tokenize};
 
 pub(super) async fn health(State(app): State<Arc<App>>) -> Result<Response> {
     app.model().map(|_| json_response(&json!({ "status": "ok" })))

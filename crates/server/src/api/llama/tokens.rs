@@ -1,16 +1,17 @@
 //! Prompts as text and as tokens, and the routes between the two.
 
-use brisq::{EncodeOptions, Prompt, Tokenizer};
+use brisq::{EncodeOptions, Encoded, Prompt, Tokenizer};
 use serde_json::{Value as Json, json};
 
 use crate::api::call::Context;
 use crate::api::field::Field;
 use crate::api::openai;
+use crate::app::Loaded;
 use crate::failure::Result;
 use crate::limits;
 
-pub(in crate::api) fn prompts(tokenizer: &Tokenizer, field: &Field<'_>) -> Result<Vec<Prompt>> {
-    prompt_fields(field, limits::CHOICES)?.iter().map(|field| prompt(tokenizer, field)).collect()
+pub(in crate::api) fn prompts(model: &Loaded, field: &Field<'_>) -> Result<Vec<Prompt>> {
+    prompt_fields(field, limits::CHOICES)?.iter().map(|field| prompt(model, field)).collect()
 }
 
 /// One prompt or a list of them. A list with a number in it is one prompt, of tokens and texts.
@@ -23,55 +24,92 @@ pub(in crate::api) fn prompt_fields<'j>(field: &Field<'j>, most: usize) -> Resul
     Ok(prompts)
 }
 
-pub(in crate::api) fn prompt(tokenizer: &Tokenizer, field: &Field<'_>) -> Result<Prompt> {
-    match field.json {
-        Json::Array(_) => mixed(tokenizer, field, EncodeOptions::RAW_PROMPT).map(Prompt::Tokens),
-        _ => field.text().map(|text| Prompt::Text(text.into())),
+fn prompt(model: &Loaded, field: &Field<'_>) -> Result<Prompt> {
+    if !field.json.is_array() {
+        return field.text().map(|text| Prompt::Text(text.into()));
     }
+    let encoded = mixed(&model.tokenizer, field, EncodeOptions::RAW_PROMPT, model.context)?;
+    if encoded.tokens.len() > model.context {
+        return Err(field.too_long(&encoded, model));
+    }
+    Ok(Prompt::Tokens(encoded.tokens))
 }
 
-/// The tokens of a text, or of a list of texts and tokens.
-fn mixed(tokenizer: &Tokenizer, field: &Field<'_>, mut options: EncodeOptions) -> Result<Vec<u32>> {
-    let mut tokens = Vec::new();
+/// The tokens of a text, or of a list of texts and tokens. Once there are more than `most`, texts are left unread.
+pub(in crate::api) fn mixed(
+    tokenizer: &Tokenizer,
+    field: &Field<'_>,
+    mut options: EncodeOptions,
+    most: usize,
+) -> Result<Encoded> {
+    let mut all = Encoded::from(Vec::new());
     for item in field.one_or_more() {
         match item.json {
-            Json::String(text) => tokens.extend(tokenizer.encode(text, options)),
-            _ => tokens.push(item.token(tokenizer.vocab_size())?),
+            Json::String(_) if all.tokens.len() > most => all.is_whole = false,
+            Json::String(text) => {
+                let encoded = tokenizer.encode_up_to(text, options, most - all.tokens.len());
+                all.tokens.extend(encoded.tokens);
+                all.is_whole = encoded.is_whole;
+            }
+            _ => all.tokens.push(item.token(tokenizer.vocab_size())?),
+        }
+        if !all.is_whole {
+            break;
         }
         options.add_special = false;
     }
-    Ok(tokens)
+    Ok(all)
 }
 
-pub(in crate::api) fn tokenize(context: &Context<'_>, body: &Field<'_>) -> Result<Json> {
+pub(in crate::api) fn tokenize(context: &Context<'_>, body: &Field<'_>) -> Result<String> {
     let (tokenizer, content) = (&context.model.tokenizer, body.get("content"));
     let parses_special = body.get("parse_special").bool()?.unwrap_or(true);
-    let tokens = mixed(tokenizer, &content, EncodeOptions::new(body.get("add_special").is_true()?, parses_special))?;
+    let options = EncodeOptions::new(body.get("add_special").is_true()?, parses_special);
+    let tokens = mixed(tokenizer, &content, options, limits::JSON_VALUES)?.tokens;
     if tokens.len() > limits::JSON_VALUES {
         return Err(content.invalid(format_args!("has more than {} tokens; send it in parts", limits::JSON_VALUES)));
     }
-    let with_piece = |&id: &u32| {
-        let bytes = tokenizer.token_bytes(id);
-        json!({ "id": id, "piece": std::str::from_utf8(&bytes).map_or_else(|_| json!(bytes), Json::from) })
-    };
-    let tokens: Json =
-        if body.get("with_pieces").is_true()? { tokens.iter().map(with_piece).collect() } else { tokens.into() };
-    Ok(Json::from_iter([("tokens", tokens)]))
+    let has_pieces = body.get("with_pieces").is_true()?;
+    if has_pieces {
+        reserve_spelling(context, &tokens)?;
+    }
+    // As text, because a tree of JSON values would take ten times the memory.
+    let mut response = String::from(r#"{"tokens":["#);
+    for (index, &id) in tokens.iter().enumerate() {
+        let entry = if has_pieces {
+            let bytes = tokenizer.token_bytes(id);
+            json!({ "id": id, "piece": std::str::from_utf8(&bytes).map_or_else(|_| json!(bytes), Json::from) })
+        } else {
+            id.into()
+        };
+        response += if index > 0 { "," } else { "" };
+        response += &entry.to_string();
+    }
+    Ok(response + "]}")
 }
 
-pub(in crate::api) fn detokenize(context: &Context<'_>, body: &Field<'_>) -> Result<Json> {
+pub(in crate::api) fn detokenize(context: &Context<'_>, body: &Field<'_>) -> Result<String> {
     let tokenizer = &context.model.tokenizer;
     let tokens = body.get("tokens").items()?.map(|id| id.token(tokenizer.vocab_size())).collect::<Result<Vec<_>>>()?;
-    Ok(json!({ "content": spelling(tokenizer, &tokens) }))
+    reserve_spelling(context, &tokens)?;
+    Ok(json!({ "content": spelling(tokenizer, &tokens) }).to_string())
 }
 
-pub(in crate::api) fn apply_template(context: &Context<'_>, body: &Field<'_>) -> Result<Json> {
+/// A token's text may be a hundred times as long as its id, and is copied on its way into a response.
+fn reserve_spelling(context: &Context<'_>, tokens: &[u32]) -> Result<()> {
+    const COPIES: usize = 3;
+    let bytes: usize = tokens.iter().map(|&token| context.model.tokenizer.token_bytes(token).len()).sum();
+    context.share.grow(bytes.saturating_mul(COPIES))
+}
+
+pub(in crate::api) fn apply_template(context: &Context<'_>, body: &Field<'_>) -> Result<String> {
     let request = openai::chat_request(context, body)?;
     let messages = if let Prompt::Chat(messages) = &request.prompt { &messages[..] } else { &[] };
     let (tokenizer, bos) = (&context.model.tokenizer, context.model.tokenizer.bos());
+    context.check_client()?;
     let prompt = tokenizer.render_chat(messages, &request.chat)?;
     // `/completion` adds it again.
-    Ok(json!({ "prompt": prompt.strip_prefix(&spelling(tokenizer, bos.as_slice())).unwrap_or(&prompt) }))
+    Ok(json!({ "prompt": prompt.strip_prefix(&spelling(tokenizer, bos.as_slice())).unwrap_or(&prompt) }).to_string())
 }
 
 /// The text of tokens, with control tokens spelled out.

@@ -37,13 +37,16 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
     if echoes && request.logprobs.is_some() {
         return Err(body.get("echo").invalid("can't be given with `logprobs`: those of a prompt are not supported"));
     }
-    let choices = settings::choices(context, body, &request, llama::prompts(tokenizer, &body.get("prompt"))?)?;
+    let choices = settings::choices(context, body, &request, llama::prompts(context.model, &body.get("prompt"))?)?;
     let echo = |choice: &Request| match &choice.prompt {
-        Prompt::Text(text) if echoes => text.clone(),
-        Prompt::Tokens(tokens) if echoes => tokenizer.decode(tokens),
-        _ => String::new(),
+        Prompt::Text(text) if echoes => Ok(text.clone()),
+        Prompt::Tokens(tokens) if echoes => {
+            let text = tokenizer.decode(tokens);
+            context.share.grow(text.len()).map(|()| text)
+        }
+        _ => Ok(String::new()),
     };
-    let (echoes, offsets) = (choices.iter().map(echo).collect(), vec![0; choices.len()]);
+    let (echoes, offsets) = (choices.iter().map(echo).collect::<Result<_>>()?, vec![0; choices.len()]);
     let logprobs = Logprobs::if_asked(context, &request);
     Ok((choices, Completion { envelope, logprobs, echoes, offsets }))
 }

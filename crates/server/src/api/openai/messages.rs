@@ -15,7 +15,9 @@ pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> R
         body.get(lacking).refuse_unless(Json::Null)?;
     }
     let mut request = conversation::request(context, body)?;
-    conversation::set_effort(&mut request, &body.get("reasoning_effort"))?;
+    // OpenRouter's clients write it as the Responses API does.
+    let effort = body.get("reasoning_effort").given().unwrap_or_else(|| body.get("reasoning").get("effort"));
+    conversation::set_effort(&mut request, &effort)?;
     conversation::set_tools(&mut request, &body.get("tools"), |tool| match tool.get("type").str()? {
         None | Some("function") => Ok(vec![conversation::tool(&tool.get("function"), "parameters")?]),
         Some(_) => Err(tool.get("type").unknown("function")),

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 
 use crate::api::call::Context;
 use crate::api::field::Field;
-use crate::api::{conversation, images, settings};
+use crate::api::{conversation, images};
 use crate::failure::Result;
 use crate::limits;
 
@@ -19,7 +19,6 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
     body.get("background").refuse_unless(false)?;
     let mut request = conversation::request(context, body)?;
     conversation::set_effort(&mut request, &body.get("reasoning").get("effort"))?;
-    request.grammar = settings::format(&body.get("text").get("format"))?.or(request.grammar);
     conversation::set_tools(&mut request, &body.get("tools"), tools)?;
     conversation::choose_openai_tools(&mut request, &body.get("tool_choice"))?;
     let wants_logprobs = body.get("include").items()?.any(|name| name.json == "message.output_text.logprobs");
