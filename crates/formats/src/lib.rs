@@ -17,6 +17,7 @@ mod gguf;
 mod mapping;
 mod metadata;
 mod output;
+mod partial;
 mod safetensors;
 mod sniff;
 mod source;

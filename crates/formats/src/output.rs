@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::partial;
 
-/// A file in the making, beside its final place. Dropping it unfinished leaves nothing.
+/// A file in the making, beside its final place. Dropping it unfinished leaves nothing. What a killed
+/// process leaves is removed when the next output is started in that folder.
 #[derive(Debug)]
 pub struct Output {
     partial: BufWriter<NamedTempFile>,
@@ -86,18 +88,28 @@ fn holds(input: &Path, target: &Path, depth: usize) -> bool {
     }
 }
 
-/// A file beside `path`, deleted on drop, with the permissions of any new file and not those of a private one.
+/// A file beside `path`, which is deleted on drop.
 fn create_partial(path: &Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Reports a missing folder without the random name that nobody asked for.
     fs::metadata(folder)?;
-    tempfile::Builder::new().prefix("brisq-").suffix(".partial").make_in(folder, |path| fs::File::create_new(path))
+    partial::remove_abandoned(folder);
+    let file = partial::create(folder)?;
+    #[cfg(unix)]
+    if let Ok(existing) = fs::metadata(path) {
+        use std::os::unix::fs::PermissionsExt;
+        // A private file stays private when it is written again. Some file systems have no permissions to set.
+        let mode = existing.permissions().mode() & 0o777 | 0o600;
+        let _ = file.as_file().set_permissions(fs::Permissions::from_mode(mode));
+    }
+    Ok(file)
 }
 
 fn unwritable(error: io::Error, path: &Path) -> Error {
     let next_step = match error.kind() {
         io::ErrorKind::NotFound => "create its folder first",
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "free some space, or write to another disk",
+        io::ErrorKind::FileTooLarge => "raise the limit on file sizes (ulimit -f), or write to another disk",
         _ => "choose another output file",
     };
     Error::of_kind(ErrorKind::Io, format!("cannot write it: {error}; {next_step}")).in_file(path)

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fs4::{FileExt, TryLockError};
 
-use super::{Key, entry};
+use super::{Key, entry, file_size};
 
 /// Inside the folder that the user names, which may hold anything and keeps its permissions.
 const NAME: &str = "brisq-prompts";
@@ -63,6 +63,7 @@ impl Folder {
 
     /// Adds or replaces an entry, unless entries that were used later leave no room for it.
     pub(super) fn write(&self, key: Key, row: &[u8], used: SystemTime) -> io::Result<()> {
+        file_size::check(entry::file_len(row.len()))?;
         let size = entry::file_len(row.len()).next_multiple_of(BLOCK);
         let too_small = || io::Error::other(format!("one entry takes {size} bytes, more than the folder's limit"));
         let room = self.limit.checked_sub(size).ok_or_else(too_small)?;
@@ -172,6 +173,7 @@ impl Ledger {
     }
 
     fn set(&mut self, total: u64) -> io::Result<()> {
+        file_size::check(size_of_val(&total) as u64)?;
         self.0.rewind()?;
         self.0.write_all(&total.to_le_bytes())
     }

@@ -5,6 +5,7 @@
 //! and finding one takes no index.
 
 mod entry;
+mod file_size;
 mod folder;
 mod key;
 mod restore;

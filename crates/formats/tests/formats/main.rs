@@ -5,6 +5,7 @@ mod damaged;
 mod folder;
 mod gguf;
 mod metadata;
+mod output;
 mod raw;
 mod split;
 mod text;
