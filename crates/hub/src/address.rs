@@ -11,6 +11,7 @@ use crate::download::{BUFFER_SIZE, hex};
 use crate::error::{AtPath, Error, Result};
 use crate::http::{Client, network_error, transport_failure};
 use crate::hub::Hub;
+use crate::leftovers;
 use crate::progress::{Reporter, Stage};
 use crate::retry::{Failure, Retries};
 use crate::url::Url;
@@ -26,14 +27,17 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
     let (cache, name) = (hub.cache_dir()?, hex(digest::digest(&digest::SHA256, address.trim().as_bytes())));
     let folder = cache.join(FOLDER);
     let path = folder.join(&name).with_extension("gguf");
-    if file_size(&path).is_some() {
-        return Ok(path);
+    let mut places = hub.cache_dirs.iter().map(|cache| cache.join(FOLDER).join(&name).with_extension("gguf"));
+    if let Some(cached) = places.find(|place| file_size(place).is_some()) {
+        return Ok(cached);
     }
     if hub.offline {
         return Err(Error::NotCached { model: url.page(), cache: cache.to_owned(), cached: Vec::new() });
     }
     fs::create_dir_all(&folder).at(&folder)?;
-    let lock = BlobLock::take(&cache.join(".locks").join(FOLDER).join(name + ".lock"), &path, reporter)?;
+    let locks = cache.join(".locks").join(FOLDER);
+    leftovers::remove(&folder, &locks, |_| false);
+    let lock = BlobLock::take(&locks.join(name + ".lock"), &path, reporter)?;
     // Another process may have finished the file while this one waited.
     if file_size(&path).is_some() {
         return Ok(path);

@@ -1,4 +1,4 @@
-//! The hub's three requests (a revision's commit, a commit's files, a file's bytes) and what their statuses mean.
+//! The hub's requests (a revision's commit, a commit's files, a file's bytes) and what their statuses mean.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,6 +27,18 @@ pub(crate) struct Api<'a> {
 #[derive(Deserialize)]
 struct RevisionInfo {
     sha: String,
+}
+
+#[derive(Deserialize)]
+struct Refs {
+    branches: Vec<Branch>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Branch {
+    name: String,
+    target_commit: String,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +85,9 @@ impl<'a> Api<'a> {
                 Ok((info, _)) => {
                     return Commit::parse(&info.sha).ok_or_else(|| bad_answer(&what, &url, "a malformed commit id"));
                 }
+                Err(Failure::Final(error @ Error::NotFound { status: 404, .. })) => {
+                    return self.branch_head(revision).ok_or(error);
+                }
                 // This is the first request: with no network at all, the user should hear so at once.
                 Err(Failure::Connection(error)) if has_failed_to_connect => return Err(error),
                 Err(failure) => {
@@ -81,6 +96,13 @@ impl<'a> Api<'a> {
                 }
             }
         }
+    }
+
+    /// Asks for a branch's commit as llama.cpp does, since a mirror that was made for it may answer nothing else.
+    fn branch_head(&self, name: &str) -> Option<Commit> {
+        let url = hub_url(self.hub, &format!("api/models/{}/refs", self.repo)).ok()?;
+        let (refs, _) = self.json::<Refs>(&url, self.repo).ok()?;
+        Commit::parse(&refs.branches.iter().find(|branch| branch.name == name)?.target_commit)
     }
 
     pub(crate) fn listing(&self, commit: &Commit, reporter: &mut Reporter<'_>) -> Result<Listing> {
@@ -148,6 +170,11 @@ impl<'a> Api<'a> {
     fn refusal(&self, answer: &Answer, what: &str) -> Result<Failure> {
         let (status, host) = (answer.status(), answer.url.place());
         let pause = requested_pause(answer);
+        if let (401 | 403, Some(error)) = (status, self.token_refusal(what))
+            && self.client.is_hub(&answer.url)
+        {
+            return Ok(error.into());
+        }
         Ok(match status {
             401 | 403 if answer.header("x-error-code") == Some("GatedRepo") => self.gated()?.into(),
             401 | 403 | 404 | 410 if self.client.is_hub(&answer.url) => {
@@ -162,7 +189,17 @@ impl<'a> Api<'a> {
         })
     }
 
+    /// The error to give for a lack of access, if the cause is that the token was refused.
+    fn token_refusal(&self, what: &str) -> Option<Error> {
+        let origin = self.client.refused_token()?.origin.clone();
+        let host = hub_url(self.hub, "").ok()?.place();
+        Some(Error::TokenRefused { what: what.to_owned(), host, origin })
+    }
+
     fn gated(&self) -> Result<Error> {
+        if let Some(error) = self.token_refusal(self.repo) {
+            return Ok(error);
+        }
         let page = hub_url(self.hub, self.repo)?.page();
         Ok(Error::Gated { repo: self.repo.to_owned(), page, has_token: self.hub.token.is_some() })
     }

@@ -17,10 +17,11 @@ use std::time::Duration;
 use fs4::{FileExt, TryLockError};
 
 use crate::error::{AtPath, Error, Result};
+use crate::leftovers;
 use crate::listing::{Commit, Entry, Listing};
 use crate::progress::{Reporter, Stage};
 
-const INCOMPLETE: &str = "incomplete";
+pub(crate) const INCOMPLETE: &str = "incomplete";
 const LOCK_POLL: Duration = Duration::from_millis(50);
 const MAX_FOLDER_DEPTH: usize = 8;
 
@@ -140,6 +141,18 @@ impl RepoCache {
         BlobLock::take(&self.locks.join(entry.hash()).with_extension("lock"), &self.blob(entry), reporter)
     }
 
+    /// Makes a blob of a file elsewhere that has its content, and leaves that file as it is.
+    pub(crate) fn adopt(&self, entry: &Entry, file: &Path) -> Result<()> {
+        let file = file.canonicalize().at(file)?;
+        write_whole(&self.blob(entry), |temporary| place_without_symlink(&file, temporary, false))
+    }
+
+    /// Removes what interrupted downloads have left, except the parts of files that `listing` has and the cache lacks.
+    pub(crate) fn remove_leftovers(&self, listing: &Listing) {
+        let is_resumable = |hash: &str| listing.with_hash(hash).is_some_and(|entry| !self.has_blob(entry));
+        leftovers::remove(&self.folder, &self.locks, is_resumable);
+    }
+
     /// Makes a blob appear in a snapshot. Where there are no links, it is moved if `may_move` and otherwise copied.
     pub(crate) fn link(&self, commit: &Commit, path: &str, entry: &Entry, may_move: bool) -> Result<()> {
         let mut target: PathBuf = std::iter::repeat_n("..", path.split('/').count() + 1).collect();
@@ -184,7 +197,7 @@ fn create_parent(path: &Path) -> Result<()> {
     path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
 }
 
-fn files_under(root: &Path) -> Vec<String> {
+pub(crate) fn files_under(root: &Path) -> Vec<String> {
     let mut files = Vec::new();
     let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {

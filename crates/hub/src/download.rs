@@ -151,6 +151,23 @@ impl<'a> Sink<'a> {
     }
 }
 
+/// Whether a file that another program has downloaded is the one that `entry` describes.
+pub(crate) fn has_content(path: &Path, entry: &Entry, reporter: &mut Reporter<'_>) -> Result<bool> {
+    let mut file = File::open(path).at(path)?;
+    let mut hasher = new_hasher(entry);
+    let mut buffer = vec![0; BUFFER_SIZE];
+    let mut length = 0;
+    loop {
+        let count = file.read(&mut buffer).at(path)?;
+        if count == 0 {
+            return Ok(hex(hasher.finish()) == entry.hash());
+        }
+        hasher.update(&buffer[..count]);
+        length += count as u64;
+        reporter.report(Stage::Resuming, length)?;
+    }
+}
+
 /// Large files are named by their SHA-256, and the others as git names a blob.
 fn new_hasher(entry: &Entry) -> digest::Context {
     if entry.lfs_sha256.is_some() {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+const CACHE_VARIABLE: &str = "HF_HOME (or LLAMA_CACHE, if you use that)";
+
 /// Why a model could not be fetched.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -27,6 +29,14 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotFound { what: String, host: String, status: u16 },
+
+    /// The hub refuses the access token, and gives nothing without one.
+    #[error(
+        "{host} refuses {origin} (HTTP 401), which may have expired or been revoked, and {what} is not public or does \
+         not exist; replace the token, or set HF_TOKEN to a new one"
+    )]
+    #[non_exhaustive]
+    TokenRefused { what: String, host: String, origin: String },
 
     /// The repository's owner has to grant access first.
     #[error("{repo} is gated; ask for access at {page}, and {}", token_advice(*has_token))]
@@ -59,7 +69,7 @@ pub enum Error {
     Network { what: String, host: String, cause: String, cached: Vec<String> },
 
     /// The server's answer is not one that a hub gives.
-    #[error("unusable answer from {host} for {what}: {problem}; check HF_ENDPOINT and any proxy")]
+    #[error("unusable answer from {host} for {what}: {problem}; check HF_ENDPOINT, MODEL_ENDPOINT and any proxy")]
     #[non_exhaustive]
     BadAnswer { what: String, host: String, problem: String },
 
@@ -80,14 +90,15 @@ pub enum Error {
 
     /// The download would not fit on the disk.
     #[error(
-        "the download needs {} MB but {} has {} MB free; make room, or set HF_HOME to a folder on another disk",
+        "the download needs {} MB but {} has {} MB free; make room, or set {CACHE_VARIABLE} to a folder on \
+         another disk",
         needed.div_ceil(1_000_000), path.display(), available / 1_000_000
     )]
     #[non_exhaustive]
     NoSpace { path: PathBuf, needed: u64, available: u64 },
 
     /// The cache could not be read or written.
-    #[error("{}: {cause}; check the folder's permissions and free space, or set HF_HOME to another", path.display())]
+    #[error("{}: {cause}; {}", path.display(), cache_advice(cause))]
     #[non_exhaustive]
     Cache { path: PathBuf, cause: io::Error },
 
@@ -105,6 +116,15 @@ impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|cause| Error::Cache { path: path.to_owned(), cause })
     }
+}
+
+fn cache_advice(cause: &io::Error) -> String {
+    if cause.kind() == io::ErrorKind::FileTooLarge {
+        return format!(
+            "raise the limit on file sizes (ulimit -f), or set {CACHE_VARIABLE} to a folder on another disk"
+        );
+    }
+    format!("check the folder's permissions and free space, or set {CACHE_VARIABLE} to another")
 }
 
 fn token_advice(has_token: bool) -> &'static str {

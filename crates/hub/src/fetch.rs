@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::api::Api;
 use crate::cache::{RepoCache, file_size};
-use crate::download::Download;
+use crate::download::{self, Download};
 use crate::error::{Error, Result};
+use crate::flat_cache::FlatCache;
 use crate::gguf_names::{self, Choice, DEFAULT_QUANTS};
 use crate::hub::Hub;
 use crate::listing::{Commit, Entry, Listing};
@@ -21,6 +22,7 @@ pub(crate) struct Fetch<'a> {
     hub: &'a Hub,
     model: &'a ModelRef,
     cache: RepoCache,
+    flat_cache: Option<FlatCache<'a>>,
     reporter: Reporter<'a>,
 }
 
@@ -34,8 +36,24 @@ enum Cached {
 
 impl<'a> Fetch<'a> {
     pub(crate) fn new(hub: &'a Hub, model: &'a ModelRef, callback: Callback<'a>) -> Result<Self> {
-        let cache = RepoCache::new(hub.cache_dir()?, &model.repo);
-        Ok(Self { hub, model, cache, reporter: Reporter::new(callback) })
+        let first = hub.cache_dir()?;
+        let in_folder = |folder: &Path| RepoCache::new(folder, &model.repo);
+        let flat_cache = hub.flat_cache.as_deref().map(|folder| FlatCache::new(folder, &model.repo));
+        let mut fetch = Self { hub, model, cache: in_folder(first), flat_cache, reporter: Reporter::new(callback) };
+        // A model is used, and updated, in whichever cache has it.
+        for folder in &hub.cache_dirs {
+            fetch.cache = in_folder(folder);
+            if fetch.has_model() {
+                return Ok(fetch);
+            }
+        }
+        fetch.cache = in_folder(first);
+        Ok(fetch)
+    }
+
+    fn has_model(&self) -> bool {
+        let current = self.cache.commit_of(&self.model.revision);
+        current.and_then(|commit| self.find_in(&commit)).is_some() || self.find_in_superseded().is_some()
     }
 
     pub(crate) fn cached_or_newest(&mut self) -> Result<PathBuf> {
@@ -43,7 +61,7 @@ impl<'a> Fetch<'a> {
         let fallback = match current.as_ref().and_then(|commit| self.find_in(commit)) {
             Some(Cached::Certain(path)) => return Ok(path),
             Some(Cached::Likely(path)) => Some(path),
-            None => self.find_in_superseded(),
+            None => self.find_in_superseded().or_else(|| self.flat_cache.as_ref()?.model(self.model)),
         };
         let result = if self.hub.offline {
             let cache = self.hub.cache_dir()?.to_owned();
@@ -83,6 +101,8 @@ impl<'a> Fetch<'a> {
         }
         let mut missing = listing.entries(&plan.files);
         missing.retain(|(path, entry)| !self.cache.has_file(&commit, path, entry));
+        self.cache.remove_leftovers(&listing);
+        self.adopt_flat_files(&missing)?;
         let downloaded = self.download(&api, &commit, &missing)?;
 
         // Nothing shows in the snapshot before all has arrived, and the file that readers open first shows last.
@@ -100,10 +120,35 @@ impl<'a> Fetch<'a> {
 
     /// The path of the projector that goes with a cached GGUF model.
     pub(crate) fn projector(&self) -> Option<String> {
-        let commit = self.cache.commit_of(&self.model.revision)?;
+        let Some(commit) = self.cache.commit_of(&self.model.revision) else {
+            return self.flat_cache.as_ref()?.projector(self.model);
+        };
         let (listing, cached) = (self.cache.listing(&commit), self.cache.files(&commit));
         let paths = listing.as_ref().map_or_else(|| cached.iter().map(String::as_str).collect(), Listing::paths);
         gguf_names::projector(&paths, Plan::new(self.model, &paths).ok()?.entry?).map(str::to_owned)
+    }
+
+    /// Makes blobs of the files that an older llama.cpp has downloaded, if their content is still the hub's.
+    fn adopt_flat_files(&mut self, files: &[(&str, &Entry)]) -> Result<()> {
+        let Some(flat_cache) = &self.flat_cache else { return Ok(()) };
+        for &(path, entry) in files {
+            let file = flat_cache.file(path);
+            if file_size(&file) != Some(entry.size) {
+                continue;
+            }
+            self.reporter.start_file(path, 0, entry.size);
+            let _lock = self.cache.lock(entry, &mut self.reporter)?;
+            if self.cache.has_blob(entry) {
+                continue;
+            }
+            match download::has_content(&file, entry, &mut self.reporter) {
+                Ok(true) => self.cache.adopt(entry, &file)?,
+                Ok(false) => log::info!("{} is damaged or of another revision", file.display()),
+                Err(Error::Cancelled) => return Err(Error::Cancelled),
+                Err(error) => log::info!("{error}"),
+            }
+        }
+        Ok(())
     }
 
     /// Gets the blobs that these files lack, and returns the paths of the files that this call downloaded.

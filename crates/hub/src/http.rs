@@ -1,5 +1,6 @@
 //! One GET request with its redirects. This is the only place that sends the token.
 
+use std::cell::Cell;
 use std::io;
 
 use ureq::http::{HeaderValue, Response, header};
@@ -8,6 +9,7 @@ use ureq::{Agent, Body};
 use crate::error::{Error, Result};
 use crate::hub::Hub;
 use crate::retry::Failure;
+use crate::token::Token;
 use crate::url::Url;
 
 const MAX_REDIRECTS: usize = 10;
@@ -17,6 +19,8 @@ pub(crate) struct Client<'a> {
     agent: Agent,
     endpoint: Url,
     authorization: Option<HeaderValue>,
+    /// Whether the hub has refused the token, which is then left out.
+    is_token_refused: Cell<bool>,
 }
 
 /// A response that is no redirect, and where it came from.
@@ -51,17 +55,43 @@ impl<'a> Client<'a> {
             .proxy(None)
             .user_agent(concat!("brisq/", env!("CARGO_PKG_VERSION")))
             .tls_config(hub.tls_config());
-        let authorization = hub.token.as_deref().map(bearer).transpose()?;
-        Ok(Self { hub, agent: config.build().new_agent(), endpoint, authorization })
+        let authorization = hub.token.as_ref().map(Token::header).transpose()?;
+        Ok(Self { hub, agent: config.build().new_agent(), endpoint, authorization, is_token_refused: Cell::new(false) })
     }
 
     pub(crate) fn is_hub(&self, url: &Url) -> bool {
         url.has_origin_of(&self.endpoint)
     }
 
+    pub(crate) fn refused_token(&self) -> Option<&Token> {
+        self.hub.token.as_ref().filter(|_| self.is_token_refused.get())
+    }
+
     /// Requests `url` from byte `offset` on. `what` names it in errors.
-    pub(crate) fn get(&self, mut url: Url, offset: u64, what: &str) -> Result<Answer, Failure> {
-        let mut authorization = self.authorization.as_ref();
+    pub(crate) fn get(&self, url: Url, offset: u64, what: &str) -> Result<Answer, Failure> {
+        let token = self.hub.token.as_ref().filter(|_| self.is_hub(&url) && !self.is_token_refused.get());
+        let Some(token) = token else { return self.send(url, None, offset, what) };
+        let answer = self.send(url.clone(), self.authorization.as_ref(), offset, what)?;
+        if answer.status() != 401 || !self.is_hub(&answer.url) {
+            return Ok(answer);
+        }
+        // The hub answers an expired token so even for a public repository, which needs no token.
+        self.is_token_refused.set(true);
+        let answer = self.send(url, None, offset, what)?;
+        if answer.response.status().is_success() {
+            let host = self.endpoint.place();
+            log::warn!("{host} refuses {}, which may have expired; going on without it", token.origin);
+        }
+        Ok(answer)
+    }
+
+    fn send(
+        &self,
+        mut url: Url,
+        mut authorization: Option<&HeaderValue>,
+        offset: u64,
+        what: &str,
+    ) -> Result<Answer, Failure> {
         for _ in 0..=MAX_REDIRECTS {
             // Once another origin has had a say in the address, the token stays away even from the hub.
             authorization = authorization.filter(|_| self.is_hub(&url));
@@ -88,7 +118,7 @@ impl<'a> Client<'a> {
 pub(crate) fn hub_url(hub: &Hub, path: &str) -> Result<Url> {
     let problem = "is not an http or https address; write it as https://HOST";
     Url::parse(&format!("{}/{path}", hub.endpoint.trim_end_matches('/')))
-        .ok_or(Error::BadSetting { name: "HF_ENDPOINT", problem })
+        .ok_or(Error::BadSetting { name: hub.endpoint_variable, problem })
 }
 
 /// Resolves an address that the server at `from` points to.
@@ -126,14 +156,4 @@ pub(crate) fn transport_failure(what: &str, url: &Url, error: ureq::Error) -> Fa
         other => other.to_string(),
     };
     Failure::Connection(network_error(what, url, cause))
-}
-
-fn bearer(token: &str) -> Result<HeaderValue> {
-    let problem = "(or the token file) holds characters that no token has; copy the token again";
-    let value = HeaderValue::from_str(&format!("Bearer {token}")).ok();
-    let mut value = value
-        .filter(|_| token.bytes().all(|byte| byte.is_ascii_graphic()))
-        .ok_or(Error::BadSetting { name: "HF_TOKEN", problem })?;
-    value.set_sensitive(true);
-    Ok(value)
 }

@@ -1,10 +1,10 @@
-//! The hub's settings, from the variables that Python's `huggingface_hub` reads.
+//! The hub's settings, from the variables that Python's `huggingface_hub` and llama.cpp read.
 
 use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use crate::address;
 use crate::error::{Error, Result};
@@ -12,6 +12,7 @@ use crate::fetch::Fetch;
 use crate::model_ref::{ModelRef, Wanted};
 use crate::progress::{Progress, Reporter};
 use crate::proxy::Proxies;
+use crate::token::Token;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -22,13 +23,18 @@ const DEFAULT_RETRIES: u32 = 6;
 #[derive(Clone)]
 pub struct Hub {
     pub(crate) endpoint: String,
-    pub(crate) token: Option<String>,
+    /// The variable to name if the endpoint is unusable.
+    pub(crate) endpoint_variable: &'static str,
+    pub(crate) token: Option<Token>,
     pub(crate) offline: bool,
     pub(crate) timeout: Duration,
     pub(crate) retries: u32,
     pub(crate) proxies: Proxies,
     pub(crate) extra_roots: Vec<PathBuf>,
-    cache_dir: Option<PathBuf>,
+    /// Models are looked for in each of these, and new ones go into the first.
+    pub(crate) cache_dirs: Vec<PathBuf>,
+    /// The folder where older versions of llama.cpp kept their downloads.
+    pub(crate) flat_cache: Option<PathBuf>,
 }
 
 impl Hub {
@@ -39,8 +45,8 @@ impl Hub {
     }
 
     /// Takes its settings from the environment: `HF_ENDPOINT`, `HF_HOME`, `HF_HUB_CACHE`, `XDG_CACHE_HOME`, `HF_TOKEN`
-    /// or the token file, `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, the proxy variables, `SSL_CERT_FILE` and
-    /// `SSL_CERT_DIR`.
+    /// or the token file, `HF_HUB_OFFLINE`, `HF_HUB_DOWNLOAD_TIMEOUT`, llama.cpp's `LLAMA_CACHE` and `MODEL_ENDPOINT`,
+    /// the proxy variables, `SSL_CERT_FILE` and `SSL_CERT_DIR`.
     pub fn from_env() -> Self {
         Self::from_vars(|name| env::var_os(name))
     }
@@ -54,20 +60,45 @@ impl Hub {
         let path = |name| raw(name).map(|value| expand_tilde(value.into(), user_home.as_deref()));
 
         let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(user_home.as_ref()?.join(".cache")));
-        let hf_home = path("HF_HOME").or_else(|| Some(user_cache?.join("huggingface")));
+        let hf_home = path("HF_HOME").or_else(|| Some(user_cache.as_ref()?.join("huggingface")));
         let in_hf_home = |name| Some(hf_home.as_ref()?.join(name));
-        let saved_token = || tidy(&fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))?).ok()?);
+        let hf_cache = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_hf_home("hub"));
+        let llama_cache = path("LLAMA_CACHE");
+        let system_cache = if cfg!(windows) {
+            path("LOCALAPPDATA")
+        } else if cfg!(target_os = "macos") {
+            user_home.as_ref().map(|home| home.join("Library/Caches"))
+        } else {
+            user_cache
+        };
+        let flat_cache = llama_cache.clone().or_else(|| Some(system_cache?.join("llama.cpp")));
+
+        let hf_endpoint = text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned());
+        let is_another = |address: &String| address.trim_end_matches('/') != hf_endpoint.trim_end_matches('/');
+        let other_endpoint = text("MODEL_ENDPOINT").filter(is_another);
+        let token_in = |name| Token::new(&text(name)?, format!("the token in {name}"));
+        let saved_token = || {
+            // Logging in to Hugging Face must not give that account's token to another hub.
+            if other_endpoint.is_some() || is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
+                return None;
+            }
+            Token::saved_in(&path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))?)
+        };
+        let token = token_in("HF_TOKEN").or_else(|| token_in("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token);
+
         let mut extra_roots: Vec<PathBuf> = path("SSL_CERT_FILE").into_iter().collect();
         extra_roots.extend(raw("SSL_CERT_DIR").iter().flat_map(env::split_paths));
         Self {
-            endpoint: text("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.to_owned()),
-            token: text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN")).or_else(saved_token),
+            endpoint_variable: if other_endpoint.is_some() { "MODEL_ENDPOINT" } else { "HF_ENDPOINT" },
+            endpoint: other_endpoint.unwrap_or(hf_endpoint),
+            token,
             offline: is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE"),
             timeout: text("HF_HUB_DOWNLOAD_TIMEOUT").map_or(DEFAULT_TIMEOUT, |seconds| parse_timeout(&seconds)),
             retries: DEFAULT_RETRIES,
             proxies: Proxies::from_vars(text),
             extra_roots,
-            cache_dir: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_hf_home("hub")),
+            cache_dirs: llama_cache.into_iter().chain(hf_cache).collect(),
+            flat_cache,
         }
     }
 
@@ -77,16 +108,16 @@ impl Hub {
         Self { endpoint: address.trim().to_owned(), ..self }
     }
 
-    /// Keeps files in this folder, as `HF_HUB_CACHE` does.
+    /// Keeps files in this folder, as `HF_HUB_CACHE` does, and looks for them in no other.
     #[must_use]
     pub fn with_cache_dir(self, folder: impl Into<PathBuf>) -> Self {
-        Self { cache_dir: Some(folder.into()), ..self }
+        Self { cache_dirs: vec![folder.into()], flat_cache: None, ..self }
     }
 
     /// Sends this access token to the hub, or none if it is empty.
     #[must_use]
     pub fn with_token(self, token: &str) -> Self {
-        Self { token: tidy(token), ..self }
+        Self { token: Token::new(token, "the token that was given".into()), ..self }
     }
 
     /// Forbids or allows use of the network.
@@ -144,7 +175,7 @@ impl Hub {
 
     pub(crate) fn cache_dir(&self) -> Result<&Path> {
         let problem = "is not set and there is no home folder; set it to a folder for downloads";
-        self.cache_dir.as_deref().ok_or(Error::BadSetting { name: "HF_HOME", problem })
+        self.cache_dirs.first().map(PathBuf::as_path).ok_or(Error::BadSetting { name: "HF_HOME", problem })
     }
 }
 
@@ -152,13 +183,13 @@ impl Hub {
 impl fmt::Debug for Hub {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Hub")
-            .field("cache_dir", &self.cache_dir)
+            .field("cache_dirs", &self.cache_dirs)
             .field("offline", &self.offline)
             .finish_non_exhaustive()
     }
 }
 
-fn tidy(text: &str) -> Option<String> {
+pub(crate) fn tidy(text: &str) -> Option<String> {
     Some(text.trim_start_matches('\u{feff}').trim().to_owned()).filter(|text| !text.is_empty())
 }
 

@@ -1,7 +1,8 @@
 //! Finds and downloads models on the Hugging Face hub.
 //!
-//! Files go into the standard Hugging Face cache, which Python's `huggingface_hub` shares. A model that is wholly
-//! cached is found without touching the network. Nothing is printed: progress goes to a callback, and notices to `log`.
+//! Files go into the standard Hugging Face cache, which Python's `huggingface_hub` and llama.cpp share. A model that is
+//! wholly cached is found without touching the network. Nothing is printed: progress goes to a callback, and notices to
+//! `log`.
 //!
 //! ```no_run
 //! use std::ops::ControlFlow;
@@ -20,9 +21,11 @@ mod cache;
 mod download;
 mod error;
 mod fetch;
+mod flat_cache;
 mod gguf_names;
 mod http;
 mod hub;
+mod leftovers;
 mod listing;
 mod model_ref;
 mod plan;
@@ -30,6 +33,7 @@ mod progress;
 mod proxy;
 mod retry;
 mod tls;
+mod token;
 mod url;
 
 pub use error::Error;

@@ -68,6 +68,10 @@ impl Listing {
         self.files.keys().map(String::as_str).collect()
     }
 
+    pub(crate) fn with_hash(&self, hash: &str) -> Option<&Entry> {
+        self.files.values().find(|entry| entry.hash() == hash)
+    }
+
     pub(crate) fn entries<'a>(&'a self, paths: &[&str]) -> Vec<(&'a str, &'a Entry)> {
         let found = paths.iter().filter_map(|path| self.files.get_key_value(*path));
         found.map(|(path, entry)| (path.as_str(), entry)).collect()

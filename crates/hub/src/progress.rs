@@ -25,7 +25,7 @@ pub struct Progress<'a> {
 pub enum Stage {
     /// Receiving the file.
     Downloading,
-    /// Hashing the part that an earlier run downloaded.
+    /// Hashing what an earlier run, or another program, downloaded.
     Resuming,
     /// Waiting for another process that is downloading the same file.
     Waiting,

@@ -115,3 +115,17 @@ fn a_proxy_is_used_unless_the_host_is_exempt() {
     let exempt = mock.hub_with(&[("http_proxy", &proxy.address), ("NO_PROXY", "localhost, 127.0.0.1")]);
     assert!(fetch(&exempt, "o/r").unwrap().ends_with("direct.gguf"));
 }
+
+#[test]
+fn an_expired_token_costs_no_public_model_and_is_named_for_a_private_one() {
+    let mock = Mock::new(&["m.gguf"]);
+    let file = mock.home.path().join("token");
+    fs::write(&file, TOKEN).unwrap();
+    mock.intercept(|request, reply| if has_token(request) { Reply::status(401) } else { reply });
+    assert_eq!(fs::read(fetch(&mock.hub(), "o/r").unwrap()).unwrap(), content("m.gguf"));
+    assert_eq!(mock.requests().into_iter().filter(has_token).count(), 1);
+
+    let message = failure(&mock.hub(), "o/private");
+    assert!(message.contains(file.to_str().unwrap()) && message.contains("expired"), "{message}");
+    assert!(!message.contains(TOKEN) && !message.contains("spelling"), "{message}");
+}

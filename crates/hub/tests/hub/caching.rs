@@ -3,11 +3,12 @@
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use brisq_hub::Error;
 use serde_json::{Value, json};
 
-use crate::mock::{FIRST, Mock, Reply, SECOND, content, failure, fetch};
+use crate::mock::{FIRST, Mock, Reply, SECOND, content, failure, fetch, sha256};
 
 const FOLDER: [&str; 4] = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
 const QUANTS: [&str; 2] = ["m-Q4_K_M.gguf", "m-Q8_0.gguf"];
@@ -142,4 +143,26 @@ fn an_older_revision_serves_while_the_hub_is_down() {
     assert_eq!(fetch(&mock.hub(), "o/r").unwrap(), old);
     let update = mock.hub().with_retries(0).update(&"o/r".parse().unwrap(), |_| ControlFlow::Continue(()));
     assert!(matches!(update, Err(Error::Network { .. })));
+}
+
+#[test]
+fn unfinished_files_are_removed_once_nothing_would_go_on_with_them() {
+    let mock = Mock::new(&QUANTS);
+    let other_quant = sha256(&content(QUANTS[1]));
+    let cases = [("superseded", 48, false), ("recent", 0, true), ("locked", 48, true), (&other_quant, 48, true)];
+    let partial = |name: &str| mock.cached(&format!("blobs/{name}.incomplete"));
+    fs::create_dir_all(mock.cached("blobs")).unwrap();
+    for (name, hours_idle, _) in cases {
+        let file = fs::File::create(partial(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(hours_idle * 3600)).unwrap();
+    }
+    let locks = mock.home.path().join("hub/.locks/models--o--r");
+    fs::create_dir_all(&locks).unwrap();
+    let lock = fs::File::create(locks.join("locked.lock")).unwrap();
+    fs4::FileExt::lock(&lock).unwrap();
+
+    fetch(&mock.hub(), "o/r").unwrap();
+    for (name, _, stays) in cases {
+        assert_eq!(partial(name).exists(), stays, "{name}");
+    }
 }

@@ -129,7 +129,8 @@ impl Mock {
     }
 
     pub(crate) fn hub_with(&self, vars: &[(&str, &str)]) -> Hub {
-        let own = [("HF_ENDPOINT", self.address.as_str()), ("HF_HOME", self.home.path().to_str().unwrap())];
+        let home = self.home.path().to_str().unwrap();
+        let own = [("HF_ENDPOINT", self.address.as_str()), ("HF_HOME", home), ("XDG_CACHE_HOME", home)];
         Hub::from_vars(|name| vars.iter().chain(&own).find(|(key, _)| *key == name).map(|(_, value)| value.into()))
     }
 
