@@ -26,7 +26,8 @@ impl Grammar {
         Self(brisq_grammar::Grammar::json())
     }
 
-    /// JSON that is valid under the schema in this text.
+    /// JSON that is valid under the schema in this text, which may be in a wrapper such as OpenAI's. A schema that
+    /// allows anything by mistake, as an example of the reply would, is an error.
     pub fn json_schema(schema: &str) -> Result<Self> {
         brisq_grammar::Grammar::json_schema(schema).map(Self).map_err(Error::invalid)
     }
@@ -39,5 +40,10 @@ impl Grammar {
     /// The language of a grammar in llama.cpp's GBNF.
     pub fn gbnf(grammar: &str) -> Result<Self> {
         brisq_grammar::Grammar::gbnf(grammar).map(Self).map_err(Error::invalid)
+    }
+
+    /// Whether the whole of `text` is an allowed answer. No text matches a reference to a token.
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.matches(text)
     }
 }

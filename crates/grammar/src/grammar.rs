@@ -6,6 +6,7 @@ use std::thread;
 use llguidance::api::TopLevelGrammar;
 use llguidance::{Matcher, regex_to_lark};
 
+use crate::constraint::Constraint;
 use crate::error::{Error, Result, cause};
 use crate::token_classes::{TokenClasses, TokenSet};
 use crate::vocabulary::{Token, Vocabulary};
@@ -44,9 +45,10 @@ impl Grammar {
         Self { kind: SCHEMA, source: Arc::new(Source::Schema(schema::any_object())) }
     }
 
-    /// JSON that is valid under the schema in this text.
+    /// JSON that is valid under the schema in this text, which may be in a wrapper such as OpenAI's. A schema that
+    /// allows anything by mistake, as an example of the reply would, is an error.
     pub fn json_schema(text: &str) -> Result<Self> {
-        let as_written = schema::parse(clean(SCHEMA, text)?)?;
+        let as_written = schema::parse_for_reply(clean(SCHEMA, text)?)?;
         Work::default().add(&as_written)?;
         let narrowed = schema::without_unlisted_properties(&as_written);
         let narrowed = narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok());
@@ -76,6 +78,13 @@ impl Grammar {
         let text = clean(GBNF, text)?;
         let (lark, token_sets) = with_large_stack(GBNF, || gbnf::to_lark(text))?;
         Self::checked(GBNF, Source::Lark(lark, token_sets))
+    }
+
+    /// Whether the whole of `text` is an allowed output. No text matches a reference to a token.
+    pub fn matches(&self, text: &str) -> bool {
+        let Ok(vocabulary) = SINGLE_BYTES.as_ref() else { return false };
+        let Ok(mut constraint) = Constraint::new(vocabulary, self) else { return false };
+        text.bytes().all(|byte| constraint.accept(byte.into()).is_ok()) && constraint.is_complete()
     }
 
     pub(crate) fn composed(lark: String, token_sets: Vec<TokenSet>) -> Self {

@@ -23,6 +23,8 @@ mod error;
 mod gbnf;
 mod grammar;
 mod schema;
+mod schema_mistakes;
+mod schema_wrappers;
 mod token_classes;
 mod vocabulary;
 mod width;

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
 use crate::grammar::SCHEMA;
+use crate::{schema_mistakes, schema_wrappers};
 
 /// At most one space, or one line break with its indentation, between two of JSON's tokens.
 const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,40}";
@@ -26,9 +27,30 @@ pub(crate) fn any_object() -> Value {
     json!({ "type": "object", OPTIONS: { "whitespace_pattern": WHITESPACE } })
 }
 
+/// Reads the schema that a reply is to follow. It may come in an API's wrapper, and must not be free by mistake.
+pub(crate) fn parse_for_reply(text: &str) -> Result<Value> {
+    let mut schema = schema_wrappers::unwrap(read(text)?);
+    let is_lenient = schema[OPTIONS]["lenient"] == true;
+    if let Some(schema) = schema.as_object_mut().filter(|_| !is_lenient) {
+        schema_mistakes::check(schema).map_err(invalid)?;
+    }
+    prepare(schema)
+}
+
 pub(crate) fn parse(text: &str) -> Result<Value> {
-    let invalid = |problem: String| Error::Invalid { kind: SCHEMA, problem };
-    let mut schema = match serde_json::from_str(text).map_err(|error| invalid(format!("it is not JSON: {error}")))? {
+    prepare(read(text)?)
+}
+
+fn read(text: &str) -> Result<Value> {
+    serde_json::from_str(text).map_err(|error| invalid(format!("it is not JSON: {error}")))
+}
+
+fn invalid(problem: String) -> Error {
+    Error::Invalid { kind: SCHEMA, problem }
+}
+
+fn prepare(schema: Value) -> Result<Value> {
+    let mut schema = match schema {
         Value::Object(schema) => schema,
         Value::Bool(true) => Map::new(),
         _ => return Err(invalid("it must be an object, such as {\"type\": \"string\"}".to_owned())),
@@ -71,7 +93,7 @@ fn simplify(schema: &mut Map<String, Value>) {
 }
 
 /// The schemas that are written directly within this one.
-fn subschemas(schema: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
+pub(crate) fn subschemas(schema: &mut Map<String, Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
     let inner = schema.iter_mut().flat_map(|(keyword, value)| {
         match (value, NAMED.contains(&keyword.as_str()), NESTED.contains(&keyword.as_str())) {
             (Value::Object(named), true, _) => Vec::from_iter(named.values_mut()),
@@ -123,7 +145,23 @@ fn close_objects(schema: &mut Map<String, Value>) -> Option<()> {
     if lists_all_properties(schema) {
         schema.insert("additionalProperties".to_owned(), false.into());
     }
+    if let Some(kind) = implied_type(schema) {
+        schema.insert("type".to_owned(), kind.into());
+    }
     subschemas(schema).try_for_each(close_objects)
+}
+
+/// The type that a schema describes without naming it. By the standard, a value of any other type would be valid too.
+fn implied_type(schema: &Map<String, Value>) -> Option<&'static str> {
+    let has_any = |keywords: &[&str]| keywords.iter().any(|keyword| schema.contains_key(*keyword));
+    if has_any(&["type", "const", "enum", "$ref", "allOf", "anyOf", "oneOf"]) {
+        return None;
+    }
+    match (has_any(&["properties", "required"]), has_any(&["items", "prefixItems"])) {
+        (true, false) => Some("object"),
+        (false, true) => Some("array"),
+        _ => None,
+    }
 }
 
 fn merges_schemas(schema: &Map<String, Value>) -> bool {

@@ -5,4 +5,5 @@ mod gbnf_errors;
 mod gbnf_language;
 mod json;
 mod oracle;
+mod pasted;
 mod support;
