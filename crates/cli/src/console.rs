@@ -3,15 +3,49 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::logging;
+
+pub(crate) const RESET: &str = "\x1b[0m";
+
+static STYLE: OnceLock<Style> = OnceLock::new();
+static OUTLASTS_READER: AtomicBool = AtomicBool::new(false);
 static STDOUT_IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 /// Drawn only while there is a [`Progress`], and only on a terminal.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+
+/// How messages and the chat look.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Style {
+    pub(crate) log_timestamps: bool,
+    pub(crate) log_prefix: bool,
+    pub(crate) log_colors: bool,
+    pub(crate) colored_input: bool,
+    pub(crate) faint_thoughts: bool,
+    pub(crate) line_editing: bool,
+    /// Whether speeds are among the verbose messages.
+    pub(crate) timings: bool,
+}
+
+/// Only the first call counts.
+pub(crate) fn set_style(style: Style) {
+    STYLE.get_or_init(|| style);
+}
+
+pub(crate) fn style() -> Style {
+    STYLE.get().copied().unwrap_or_default()
+}
+
+/// Lets the command go on when nobody reads its output any more, because its real result is a file.
+pub(crate) fn outlast_reader() {
+    OUTLASTS_READER.store(true, Ordering::Relaxed);
+}
 
 /// The reader of the results has gone, as `head` does. The command stops, and that is no failure.
 #[derive(Debug)]
@@ -30,7 +64,13 @@ pub(crate) fn print(text: &str) -> Result<()> {
     let text = if *STDOUT_IS_TERMINAL { harmless(text) } else { text.into() };
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            if OUTLASTS_READER.load(Ordering::Relaxed) {
+                Ok(())
+            } else {
+                Err(ClosedPipe.into())
+            }
+        }
         written => written.context("cannot write to standard output"),
     }
 }
@@ -41,23 +81,43 @@ pub(crate) fn print_line(text: impl fmt::Display) -> Result<()> {
 
 /// Writes a line to standard error.
 pub(crate) fn note(text: &str) {
-    write_error_stream(&format!("{}\n", harmless(text)));
+    logging::write_line(log::Level::Info, text);
 }
 
 /// Writes a model's thoughts to standard error, faintly where that can be shown.
 pub(crate) fn aside(text: &str) {
-    let is_plain = cfg!(windows) || !io::stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some();
-    let (faint, normal) = if is_plain { ("", "") } else { ("\x1b[2m", "\x1b[0m") };
+    let (faint, normal) = if style().faint_thoughts { ("\x1b[2m", RESET) } else { ("", "") };
     write_error_stream(&format!("{faint}{}{normal}", harmless(text)));
 }
 
-fn write_error_stream(text: &str) {
+/// Sets what the user types apart from the replies while it lives, if that was asked for.
+pub(crate) struct InputColor(());
+
+impl InputColor {
+    pub(crate) fn start() -> Self {
+        if style().colored_input {
+            write_error_stream("\x1b[1;32m");
+        }
+        Self(())
+    }
+}
+
+impl Drop for InputColor {
+    fn drop(&mut self) {
+        if style().colored_input {
+            write_error_stream(RESET);
+        }
+    }
+}
+
+/// `text` must be brisq's own, or have been made [`harmless`].
+pub(crate) fn write_error_stream(text: &str) {
     // There is nowhere left to report a failure to.
     let _ = BAR.suspend(|| io::stderr().write_all(text.as_bytes()));
 }
 
 /// Spells out control characters, except those that only lay text out.
-fn harmless(text: &str) -> Cow<'_, str> {
+pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
     let steers = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
     if !text.contains(steers) {
         return text.into();
@@ -141,29 +201,6 @@ impl LongTask {
             self.twentieths_shown = percent / 5;
             note(&format!("{name}: {percent}%, {left} left"));
         }
-    }
-}
-
-struct Logger;
-
-impl log::Log for Logger {
-    /// Other crates' logs are left out: an HTTP client's could hold the access token.
-    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        ["brisq", "tensor_ir"].iter().any(|ours| metadata.target().starts_with(ours))
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            note(&format!("{}{}", if record.level() <= log::Level::Warn { "note: " } else { "" }, record.args()));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-pub(crate) fn start_logging(level: log::LevelFilter) {
-    if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(level);
     }
 }
 

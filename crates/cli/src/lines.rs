@@ -1,10 +1,11 @@
 //! A file or a pipe of any length, read line by line as its bytes arrive.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::stdin::Waiting;
 use crate::text::{self, PROMPT_LIMIT};
 
 const READ_BYTES: usize = 64 << 10;
@@ -13,6 +14,8 @@ const READ_BYTES: usize = 64 << 10;
 pub(crate) struct Lines {
     source: Box<dyn Read>,
     name: String,
+    /// Only until the first line has arrived. Pauses after that are part of a stream.
+    unread_path: Option<PathBuf>,
     /// Bytes that are read, and are in no finished line yet.
     pending: Vec<u8>,
     /// How many of them are known to hold no line break.
@@ -37,13 +40,15 @@ pub(crate) struct Line {
 
 impl Lines {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        text::open(path).map(|(source, name)| Self::new(source, name))
+        let (source, name) = text::open(path)?;
+        Ok(Self { unread_path: Some(path.into()), ..Self::new(source, name) })
     }
 
     fn new(source: Box<dyn Read>, name: String) -> Self {
         Self {
             source,
             name,
+            unread_path: None,
             pending: Vec::new(),
             searched: 0,
             encoding: None,
@@ -60,6 +65,7 @@ impl Lines {
 
     /// The lines that have arrived, waiting only while there is none. At the end there are none.
     pub(crate) fn next_lines(&mut self) -> Result<Vec<Line>> {
+        let _waiting = self.unread_path.take().and_then(|path| Waiting::on(&path));
         let mut lines = Vec::new();
         while lines.is_empty() && !self.has_ended {
             self.read().with_context(|| self.name.clone())?;

@@ -5,6 +5,8 @@ mod commands;
 mod console;
 mod interrupt;
 mod lines;
+mod logging;
+mod stdin;
 mod text;
 
 use std::process::ExitCode;
@@ -13,8 +15,12 @@ use args::{Cli, Command};
 
 fn main() -> ExitCode {
     let cli = Cli::from_args(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
-    console::start_logging(cli.log_level());
-    cli.unread_variables.iter().for_each(|name| log::warn!("{name} is ignored: brisq has no such setting"));
+    console::set_style(cli.messages.style());
+    logging::start(cli.messages.level());
+    interrupt::survive_file_size_limit();
+    for notice in &cli.notices {
+        log::warn!("{notice}");
+    }
     let result = match cli.command {
         Command::Run(run) => run.execute(),
         Command::Embed(embed) => embed.execute(),
@@ -38,7 +44,7 @@ fn main() -> ExitCode {
     if error.is::<console::ClosedPipe>() {
         return ExitCode::SUCCESS;
     }
-    console::note(&format!("error: {error:#}"));
+    logging::write_line(log::Level::Error, &format!("error: {error:#}"));
     ExitCode::from(match error.downcast_ref() {
         Some(brisq_tools::Error::Cancelled) => interrupt::EXIT_STATUS,
         _ if error.is::<interrupt::Stopped>() => interrupt::EXIT_STATUS,

@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use brisq_formats::decode_utf16;
 
+use crate::stdin;
+
 /// Several times what the longest contexts hold.
 pub(crate) const PROMPT_LIMIT: u64 = 32 << 20;
 /// Room for all of WikiText-103.
 pub(crate) const CORPUS_LIMIT: u64 = 1 << 30;
-/// The name of standard input, where a file is asked for.
-pub(crate) const STDIN: &str = "-";
 
 /// A file's text as it was meant: UTF-8 or UTF-16, with no byte-order mark, LF between lines, and none at the end.
 pub(crate) fn read(path: &Path, limit: u64) -> Result<String> {
@@ -26,6 +26,7 @@ pub(crate) fn read_exactly(path: &Path, limit: u64) -> Result<String> {
 
 fn read_with(path: &Path, limit: u64, decode: fn(Vec<u8>) -> Result<String>) -> Result<String> {
     let (source, name) = open(path)?;
+    let _waiting = stdin::Waiting::on(path);
     let read = || {
         let mut bytes = Vec::new();
         source.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
@@ -37,7 +38,7 @@ fn read_with(path: &Path, limit: u64, decode: fn(Vec<u8>) -> Result<String>) -> 
 
 /// A file or standard input, and its name for messages.
 pub(crate) fn open(path: &Path) -> Result<(Box<dyn Read>, String)> {
-    if path == Path::new(STDIN) {
+    if stdin::is_named_by(path) {
         return Ok((Box::new(io::stdin()), "standard input".into()));
     }
     let name = path.display().to_string();

@@ -34,6 +34,9 @@ pub(super) fn all(brisq: &Path, folder: &Path, text: &Path, chunks: &str) -> Res
         perplexity
     };
     if !is_newer(&logits, &base) {
+        if logits.exists() {
+            fs::remove_file(&logits)?;
+        }
         perplexity(&base).arg("-f").arg(text).args(["-c", "512", "--chunks", chunks]).run()?;
     }
 

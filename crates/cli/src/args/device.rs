@@ -100,6 +100,10 @@ pub(crate) struct EngineArgs {
     /// CPU threads; -1 means one for each core
     #[arg(short, long, value_name = "N", default_value = "-1", value_parser = values::auto)]
     threads: Auto,
+    /// Stands in for -t, as prompts and generation share their threads
+    #[arg(id = "threads-batch", long = "threads-batch", alias = "tb", value_name = "N")]
+    #[arg(default_value = "-1", value_parser = values::auto)]
+    threads_batch: Auto,
     /// The most tokens in one run of the model [default: what suits the device]
     #[arg(long, alias = "ub", value_name = "N", value_parser = values::positive)]
     ubatch_size: Option<usize>,
@@ -128,7 +132,7 @@ impl EngineArgs {
     pub(crate) fn options(&self, context: Auto) -> Result<LoadOptions> {
         let mut options = self.device.options();
         options.context = context;
-        options.threads = self.threads;
+        options.threads = self.threads.or(self.threads_batch);
         options.batch = batch_size(self.batch_size, self.ubatch_size);
         options.sequences = self.parallel.unwrap_or(1);
         (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);

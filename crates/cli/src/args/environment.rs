@@ -5,6 +5,8 @@ use std::env;
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, Command};
 
+use super::{SERVE, inert, values};
+
 const PREFIX: &str = "LLAMA_ARG_";
 /// A flag's variable is its name in capitals, or that of a synonym. These have another besides.
 const IRREGULAR: [(&str, &str); 14] = [
@@ -30,12 +32,41 @@ pub(super) fn add_to(command: Command) -> Command {
     command.mut_args(|arg| if arg.get_action().takes_values() { with_value(arg) } else { with_switch(arg) })
 }
 
-/// The variables that are set and that no flag of `command` reads.
-pub(super) fn unread(command: &Command) -> Vec<String> {
-    let known: Vec<String> =
-        command.get_arguments().flat_map(|arg| [variables(arg), opposites(arg)]).flatten().collect();
-    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    names.filter(|name| name.starts_with(PREFIX) && !known.contains(name)).collect()
+/// A sentence for each variable that is set and that `command` doesn't heed.
+pub(super) fn unheeded(command: &Command) -> Vec<String> {
+    let mut notices = Vec::new();
+    for (name, value) in env::vars_os() {
+        let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX) && !value.is_empty()) else { continue };
+        if let Some(reason) = reason_to_ignore(command, name) {
+            notices.push(format!("{name} is ignored: {reason}"));
+        }
+    }
+    notices
+}
+
+fn reason_to_ignore(command: &Command, name: &str) -> Option<&'static str> {
+    let names_it = |names: Vec<String>| names.iter().any(|known| known == name);
+    let Some(arg) = command.get_arguments().find(|arg| names_it(variables(arg)) || names_it(opposites(arg))) else {
+        // Another command's variable is none of this one's business.
+        return (command.get_name() == SERVE).then_some("brisq has no such setting");
+    };
+    if command.get_name() != SERVE {
+        return Some("only `brisq serve` reads these variables, so give the flag");
+    }
+    if arg.get_action().takes_values() {
+        return None;
+    }
+    let Some(is_true) = truth_of(name) else { return Some("it must be 1 or 0") };
+    let turns_it_off = is_true == names_it(opposites(arg));
+    let can_be_off = !inert::is_always_so(arg) || inert::opposite(command, arg.get_id().as_str()).is_some();
+    (turns_it_off && !can_be_off).then_some("brisq can't be switched that way")
+}
+
+/// What a switch's variable says, in llama.cpp's words or in the usual others.
+fn truth_of(name: &str) -> Option<bool> {
+    let value = env::var_os(name)?;
+    let in_llama_cpp = value.to_str().and_then(|text| values::switch(text).ok()).flatten();
+    in_llama_cpp.or_else(|| BoolishValueParser::new().parse(&Command::new(""), None, value).ok())
 }
 
 fn with_value(arg: Arg) -> Arg {
@@ -51,10 +82,7 @@ fn with_value(arg: Arg) -> Arg {
 
 /// The variable becomes the default. clap would count a switch as given, and in conflict, even if its variable were 0.
 fn with_switch(arg: Arg) -> Arg {
-    let says = |name: &String, wanted: bool| {
-        let read = |value| BoolishValueParser::new().parse(&Command::new(""), None, value).ok();
-        env::var_os(name).and_then(read) == Some(wanted)
-    };
+    let says = |name: &String, wanted: bool| truth_of(name) == Some(wanted);
     let is_on =
         variables(&arg).iter().any(|name| says(name, true)) || opposites(&arg).iter().any(|name| says(name, false));
     if is_on { arg.default_value("true") } else { arg }

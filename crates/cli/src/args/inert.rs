@@ -1,6 +1,8 @@
 //! llama.cpp's flags that scripts pass and that change no result here. They are accepted, and left out of the help.
+//!
+//! Where one asks for more than brisq does anyway, [`super::unmet`] says so.
 
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, Command, Id};
 
 #[derive(Clone, Copy)]
 enum Takes {
@@ -42,14 +44,6 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["poll"], AnyValue),
     (&["numa"], OneOf(&["distribute", "isolate", "numactl"])),
     (&["swa-full"], Nothing),
-    // The look of llama.cpp's console.
-    (&["color", "co"], OptionalValue),
-    (&["log-colors"], OptionalValue),
-    (&["log-prefix"], Nothing),
-    (&["log-timestamps"], Nothing),
-    (&["simple-io"], Nothing),
-    (&["no-perf"], Nothing),
-    (&["no-show-timings"], Nothing),
     // Features that brisq lacks, as long as they are off.
     (&["typical", "typical-p"], Only(1.0)),
     (&["top-nsigma", "top-n-sigma"], Only(-1.0)),
@@ -86,7 +80,27 @@ pub(super) fn add_to(command: Command) -> Command {
     let flags = FLAGS.iter().chain(SERVER_FLAGS.iter().filter(|_| command.get_name() == super::SERVE));
     let flags = flags.filter(|(names, _)| has("hf-repo") && !has(names[0]));
     let args: Vec<Arg> = flags.map(|&(names, takes)| arg(names, takes)).collect();
-    command.args(args)
+    let switches = args.iter().filter(|arg| !arg.get_action().takes_values());
+    let switches: Vec<Id> = switches.map(|arg| arg.get_id().clone()).collect();
+    switches.iter().fold(command.args(args), pair_with_opposite)
+}
+
+/// Whether this is one of the switches that name what brisq always does.
+pub(super) fn is_always_so(arg: &Arg) -> bool {
+    let is_listed = FLAGS.iter().chain(SERVER_FLAGS).any(|(names, _)| arg.get_id() == names[0]);
+    is_listed && arg.is_hide_set() && !super::unmet::concerns(arg)
+}
+
+/// `--no-x` for `--x`, and the other way round.
+pub(super) fn opposite<'c>(command: &'c Command, long: &str) -> Option<&'c Arg> {
+    let name = long.strip_prefix("no-").map_or_else(|| format!("no-{long}"), str::to_owned);
+    command.get_arguments().find(|arg| arg.get_long() == Some(&name) && !arg.get_action().takes_values())
+}
+
+/// Makes the later of two opposite switches win, and either of them win over the other's variable.
+fn pair_with_opposite(command: Command, switch: &Id) -> Command {
+    let Some(other) = opposite(&command, switch.as_str()).map(|arg| arg.get_id().clone()) else { return command };
+    command.mut_arg(other, |arg| arg.overrides_with(switch).default_value_if(switch, "true", "false"))
 }
 
 fn arg(names: &'static [&'static str], takes: Takes) -> Arg {

@@ -14,6 +14,7 @@ mod environment;
 mod form;
 mod inert;
 mod load_mode;
+mod messages;
 mod pooling;
 mod projector;
 #[cfg(test)]
@@ -23,13 +24,15 @@ mod source;
 mod speculation;
 mod spellings;
 mod template;
+mod unmet;
 pub(crate) mod values;
+mod warmup;
 
 use std::ffi::OsString;
 use std::fmt;
 
+use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
-use log::LevelFilter;
 
 #[cfg(feature = "cpu")]
 pub(crate) use adapters::LoraArgs;
@@ -39,15 +42,18 @@ pub(crate) use device::{DeviceArgs, EngineArgs, batch_size, setting};
 pub(crate) use disk::DiskArgs;
 pub(crate) use form::FormArgs;
 pub(crate) use load_mode::LoadMode;
+use messages::MessageArgs;
 pub(crate) use pooling::{PoolingArgs, normalization};
 pub(crate) use projector::{ProjectorArgs, ProjectorChoice};
 pub(crate) use sampling::SamplingArgs;
 pub(crate) use source::{HubArgs, SourceArgs};
 pub(crate) use speculation::SpeculationArgs;
 pub(crate) use template::TemplateArgs;
+pub(crate) use warmup::WarmupArgs;
 
 use crate::commands::{Bench, Convert, Devices, Embed, Inspect, Perplexity, Pull, Quantize, Run, Tokenize};
 
+const BENCH: &str = "bench";
 const SERVE: &str = "serve";
 
 /// Runs GGUF and safetensors language models.
@@ -56,15 +62,11 @@ const SERVE: &str = "serve";
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    /// Say what is going on, and how fast
-    #[arg(short, long, global = true, visible_alias = "log-verbose", help_heading = "Messages")]
-    verbose: bool,
-    /// Print no notices, only errors
-    #[arg(long, global = true, overrides_with = "verbose", help_heading = "Messages")]
-    log_disable: bool,
-    /// llama-server's variables that are set and have no meaning here.
+    #[command(flatten)]
+    pub(crate) messages: MessageArgs,
+    /// What to say of flags and variables that have no effect.
     #[arg(skip)]
-    pub(crate) unread_variables: Vec<String>,
+    pub(crate) notices: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -105,9 +107,12 @@ pub(crate) enum Command {
 impl Cli {
     /// Every command with all of its flags.
     fn grammar() -> clap::Command {
-        let mut command = Self::command().mut_subcommands(|command| {
+        let root = Self::command().mut_args(adapt);
+        let global: Vec<Arg> = root.get_arguments().cloned().collect();
+        let mut command = root.mut_subcommands(|command| {
             let command = inert::add_to(command).mut_args(adapt);
-            if command.get_name() == SERVE { environment::add_to(command) } else { command }
+            // clap would hand the global flags down only later, too late for them to get their variables.
+            if command.get_name() == SERVE { environment::add_to(command.args(&global)) } else { command }
         });
         command.build();
         command
@@ -122,17 +127,14 @@ impl Cli {
         #[cfg(not(feature = "cpu"))]
         let matches = matches.map_err(cpu_only::explain);
         let matches = matches?;
-        let serve = command.find_subcommand(SERVE).filter(|_| matches.subcommand_name() == Some(SERVE));
-        let unread_variables = serve.map(environment::unread).unwrap_or_default();
-        Ok(Self { unread_variables, ..Self::from_arg_matches(&matches)? })
-    }
-
-    pub(crate) fn log_level(&self) -> LevelFilter {
-        match (self.verbose, self.log_disable) {
-            (_, true) => LevelFilter::Off,
-            (true, _) => LevelFilter::Debug,
-            _ => LevelFilter::Warn,
+        let (name, flags) = matches.subcommand().expect("clap requires a command");
+        let subcommand = command.find_subcommand_mut(name).expect("clap has matched it");
+        let mut notices = unmet::in_flags(flags);
+        if let (BENCH, Some(notice)) = (name, notices.first()) {
+            return Err(subcommand.error(ErrorKind::InvalidValue, format!("{notice}; leave it out")));
         }
+        notices.extend(environment::unheeded(subcommand));
+        Ok(Self { notices, ..Self::from_arg_matches(&matches)? })
     }
 }
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use brisq::ChatOptions;
 use serde_json::{Map, Value as Json};
 
+use super::values::{Switch, switch};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -30,17 +31,6 @@ pub(crate) struct TemplateArgs {
     /// How hard it thinks, if its template asks: low, medium or high, say
     #[arg(long, value_name = "LEVEL")]
     reasoning_effort: Option<String>,
-}
-
-type Switch = Option<bool>;
-
-fn switch(text: &str) -> Result<Switch, &'static str> {
-    match &*text.to_lowercase() {
-        "on" | "true" | "enabled" | "1" => Ok(Some(true)),
-        "off" | "false" | "disabled" | "0" => Ok(Some(false)),
-        "auto" | "-1" => Ok(None),
-        _ => Err("it must be on, off or auto"),
-    }
 }
 
 /// Refuses an unknown name such as `chatml` before the model is loaded.

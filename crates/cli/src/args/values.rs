@@ -44,3 +44,15 @@ pub(crate) fn number_in(range: RangeInclusive<f32>) -> impl Fn(&str) -> Result<f
 pub(crate) fn number(text: &str) -> Result<f32, String> {
     number_in(f32::MIN..=f32::MAX)(text)
 }
+
+/// On, off, or left to brisq.
+pub(crate) type Switch = Option<bool>;
+
+pub(crate) fn switch(text: &str) -> Result<Switch, &'static str> {
+    match &*text.to_lowercase() {
+        "on" | "true" | "enabled" | "yes" | "1" => Ok(Some(true)),
+        "off" | "false" | "disabled" | "no" | "0" => Ok(Some(false)),
+        "auto" | "-1" => Ok(None),
+        _ => Err("it must be on, off or auto"),
+    }
+}

@@ -79,6 +79,7 @@ impl Imatrix {
     }
 
     fn collect(&self, file: &Path, imatrix: &mut brisq_tools::Imatrix) -> Result<()> {
+        console::outlast_reader();
         let text = text::read(file, text::CORPUS_LIMIT)?;
         let (path, len) = (self.source.path()?, self.chunks.ctx_size);
         let inputs = self.engine.inputs(&path, self.in_file.iter().map(PathBuf::as_path).chain([file]))?;

@@ -22,6 +22,7 @@ pub(crate) struct Pull {
 
 impl Pull {
     pub(crate) fn execute(self) -> Result<()> {
+        console::outlast_reader();
         self.projector.check(false)?;
         let name = self.hub.select(&self.name.or(self.hf_repo).expect("clap requires one of them"))?;
         console::print_line(self.hub.update(&name)?.display())?;

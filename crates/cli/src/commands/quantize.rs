@@ -57,7 +57,6 @@ pub(crate) struct Quantize {
     /// List each tensor's type and size, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// It changes no result.
     #[arg(long, hide = true)]
     max_buffer_size: Option<String>,
     /// Threads; -1 means one for each core
@@ -96,6 +95,9 @@ fn typed_setting(text: &str) -> Result<(String, Value), &'static str> {
 impl Quantize {
     pub(crate) fn execute(self) -> Result<()> {
         let (output, file_type, mut options) = self.plan().map_err(|error| WrongUsage(error.to_string()))?;
+        if self.max_buffer_size.is_some() {
+            log::warn!("--max-buffer-size has no effect: one whole tensor is held in memory at a time");
+        }
         let mut model = brisq_models::open(&self.input)?;
         self.override_kv.iter().for_each(|(key, value)| model.metadata.set(key, value.clone()));
         self.read_files(&mut options)?;

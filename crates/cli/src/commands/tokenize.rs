@@ -1,21 +1,20 @@
 //! `brisq tokenize`
 
-use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brisq::{EncodeOptions, LoadOptions, Tokenizer};
 
 use crate::args::{SourceArgs, WrongUsage};
-use crate::console;
 use crate::text::{self, Escapes};
+use crate::{console, stdin};
 
 #[derive(clap::Args)]
 pub(crate) struct Tokenize {
-    /// The text
+    /// The text; piped text follows it
     #[arg(short, long, value_name = "TEXT", conflicts_with_all = ["file", "stdin"])]
     prompt: Option<String>,
-    /// A UTF-8 file, whose exact bytes are the text
+    /// A UTF-8 file, whose exact bytes are the text; piped text follows it
     #[arg(short, long, conflicts_with = "stdin")]
     file: Option<PathBuf>,
     /// Read standard input, as is done anyway when it is piped
@@ -44,15 +43,7 @@ pub(crate) struct Tokenize {
 
 impl Tokenize {
     pub(crate) fn execute(self) -> Result<()> {
-        let text = match (&self.prompt, self.file) {
-            (Some(prompt), _) => self.escapes.in_argument(prompt)?,
-            (_, None) if !self.stdin && std::io::stdin().is_terminal() => {
-                return Err(WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe it in".into()).into());
-            }
-            (_, file) => {
-                self.escapes.in_file(text::read_exactly(&file.unwrap_or(text::STDIN.into()), text::CORPUS_LIMIT)?)?
-            }
-        };
+        let text = self.text()?;
         let mut options = LoadOptions::default();
         options.pre_tokenizer = self.pre_tokenizer;
         let tokenizer = Tokenizer::open(self.source.path()?, &options)?;
@@ -67,6 +58,20 @@ impl Tokenize {
             console::print_line(format_args!("Total number of tokens: {}", tokens.len()))?;
         }
         Ok(())
+    }
+
+    /// The argument or the file, and then the pipe, with nothing between them.
+    fn text(&self) -> Result<String> {
+        let file = if self.stdin { Some(Path::new(stdin::NAME)) } else { self.file.as_deref() };
+        let sources = stdin::after_file(file);
+        if self.prompt.is_none() && sources.is_empty() {
+            return Err(WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe it in".into()).into());
+        }
+        let mut text = self.escapes.in_argument(self.prompt.as_deref().unwrap_or_default())?;
+        for source in &sources {
+            text += &self.escapes.in_file(text::read_exactly(source, text::CORPUS_LIMIT)?)?;
+        }
+        Ok(text)
     }
 }
 

@@ -41,6 +41,9 @@ fn texts_give_the_same_vectors_however_they_come() {
         assert_eq!(embed(flags).with("-f", written(folder.path(), name, content)).prints(), expected, "{name}");
     }
     assert_eq!(embed("").piping("one\ntw\"o é\n").prints(), expected);
+    assert_eq!(embed("-p one").piping("tw\"o é\n").prints(), expected);
+    let first = written(folder.path(), "first.jsonl", "\"one\"");
+    assert_eq!(embed("").with("-f", first).piping("tw\"o é\n").prints(), expected);
     assert_eq!(embed("--embd-separator |").with("-p", "one|tw\"o é").prints(), expected);
     assert_eq!(embed("--prefix o -p ne").prints(), embed("-p one").prints());
 }
@@ -56,6 +59,35 @@ fn every_output_format_holds_the_same_numbers() {
     assert_eq!(parsed(&printed("json"))[0]["data"][1], json!({"object": "embedding", "index": 1, "embedding": two}));
     let raw: Vec<f64> = printed("raw").split_whitespace().map(|number| number.parse().unwrap()).collect();
     assert_eq!(raw, [numbers(one), numbers(two)].concat());
+}
+
+#[test]
+fn a_record_is_printed_as_it_was_written() {
+    let own = r#"{"z": 12345678901234567890123, "a": [1.10, -0, 1e999], "z": "\u00e9\/\ud800", "text": "one" "#;
+    for (flags, added) in
+        [("--embd-output-format records", r#","embedding":["#), ("--query one", r#","index":0,"score":"#)]
+    {
+        let printed = embed(flags).piping(format!("{own}}}\r\n")).prints();
+        assert!(printed.starts_with(&format!("{own}{added}")) && printed.ends_with("}\n"), "{printed}");
+    }
+}
+
+#[test]
+fn added_fields_give_way_to_a_records_own() {
+    let input = r#"{"text": "one", "brisq_score": "mine"}
+        {"text": "two", "index": "A", "score": 5, "embedding": null}"#;
+    let ranked = parsed(&embed("--query two").piping(input).prints());
+    let scores: Vec<&Json> = ranked.iter().map(|record| &record["brisq_brisq_score"]).collect();
+    let expected = [
+        json!({"text": "two", "index": "A", "score": 5, "embedding": null, "brisq_index": 1, "brisq_brisq_score": scores[0]}),
+        json!({"text": "one", "brisq_score": "mine", "brisq_index": 0, "brisq_brisq_score": scores[1]}),
+    ];
+    assert_eq!(ranked, expected);
+    assert!((scores[0].as_f64().unwrap() - 1.0).abs() < 1e-5);
+
+    let records = parsed(&embed("--embd-output-format records").piping(input).prints());
+    assert_eq!(records[1]["embedding"], Json::Null);
+    assert_eq!(records[1]["brisq_embedding"], parsed(&embed("-p two").prints())[0]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod adapters;
 mod downloads;
 mod embedding;
 mod files;
+mod flags;
 mod images;
 mod load_modes;
 mod measuring;
@@ -13,6 +14,8 @@ mod projectors;
 mod running;
 #[cfg(feature = "server")]
 mod serving;
+#[cfg(unix)]
+mod signals;
 mod steering;
 mod support;
 #[cfg(unix)]

@@ -1,5 +1,6 @@
 //! `run`, without a terminal.
 
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use crate::support::{ALWAYS_H, Brisq, brisq, written};
@@ -58,6 +59,7 @@ fn prompts_arrive_as_they_were_given() {
     arrives(run("").piping("one\ntwo\n"), "<user:one\ntwo>");
     arrives(run("-p Sum:").piping("1 2\n"), "<user:Sum:\n\n1 2>");
     arrives(run("-p Sum: -f -").piping("1 2\n"), "<user:Sum:\n\n1 2>");
+    arrives(run("-p Sum:").with("-f", &file).piping("1 2\n"), "<user:Sum:\n\nC:\\new\n<html>\n\n1 2>");
     let template = written(folder.path(), "template.jinja", telling(2));
     run("-sys -terse -p hi").with("--chat-template-file", &template).fails(1, &["<system,user:-terse|hi>"]);
 }
@@ -82,18 +84,42 @@ fn an_answer_takes_the_form_that_is_asked_for() {
     run("-p hi").with("--grammar-file", file("\nroot ::= )")).fails(1, &["form.txt", "line 2"]);
     run("-p hi").with("-j", file(schema)).fails(2, &["that is a file; give it with -jf"]);
     run("-p hi").with("--grammar", file(grammar)).fails(2, &["that is a file; give it with --grammar-file"]);
+    let wrapped = format!(r#"{{"name": "answer", "strict": true, "schema": {schema}}}"#);
+    assert_eq!(run("-p hi").with("-j", &wrapped).prints().trim(), "42");
+    assert_eq!(run("-p hi").with("-jf", file(&wrapped)).prints().trim(), "42");
+    run("-p hi").with("-j", r#"{"age": "integer"}"#).fails(2, &["\"age\"", "properties"]);
     run("-p hi -j nonsense").fails(2, &["it is not JSON"]);
     run("-p hi --regex (").fails(2, &["--regex"]);
     run("-p hi --regex a -j {}").fails(2, &["cannot be used with"]);
 }
 
 #[test]
-fn a_pipe_that_stays_silent_is_not_waited_for() {
-    let mut brisq = run(&format!("-p hi -n 2 {ALWAYS_H}"));
-    let (silent, _held_open) = std::io::pipe().unwrap();
-    brisq.command.stdin(silent);
-    let (reply, notice) = brisq.exits(0);
-    assert!(reply == "hh\n" && notice.contains("-f -"), "{notice}");
+fn a_slow_pipe_is_waited_for_with_a_notice() {
+    let mut child = run("-p Sum:").with("--chat-template", telling(1)).command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut messages = BufReader::new(child.stderr.take().unwrap());
+    let mut notice = String::new();
+    messages.read_line(&mut notice).unwrap();
+    assert!(notice.contains("waiting for text on standard input") && notice.contains("add `<"), "{notice}");
+    child.stdin.take().unwrap().write_all(b"1 2\n").unwrap();
+    let told = std::io::read_to_string(messages).unwrap();
+    assert!(!child.wait().unwrap().success() && told.contains("<user:Sum:\n\n1 2>"), "{told}");
+}
+
+#[test]
+fn tokenize_takes_a_pipe_after_its_text() {
+    let tokenize = |flags: &str| brisq(&format!("tokenize -m llama.gguf --ids {flags}"));
+    assert_eq!(tokenize("-p fer").piping("ry").prints(), tokenize("-p ferry").prints());
+}
+
+#[test]
+fn an_answer_whose_form_is_cut_off_is_a_failure() {
+    for (flags, advice) in [("-n 3", "raise -n"), ("-c 32", "raise -c"), ("-r hhh", "-r \"hhh\"")] {
+        let (_, error) = run(&format!("--raw -p A --regex h{{99}} {flags}")).exits(1);
+        assert!(error.contains("unfinished") && error.contains(advice), "{error}");
+    }
+    assert_eq!(run(&format!("--raw -p A --regex h{{3}} -n 3 {ALWAYS_H}")).prints(), "hhh\n");
+    assert_eq!(run("--raw -p A --regex h|h; -r ; -l 30+1000").prints(), "h\n");
+    run("-cnv --regex h{99} -n 3").piping("A\n").exits(1);
 }
 
 #[test]

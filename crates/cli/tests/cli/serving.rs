@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn variables_stand_in_for_the_flags_that_are_not_given() {
-    let mut serve = brisq(r"serve --port 0 -np 3 -r \n --jinja --metrics -fa on --cache-reuse 256").command;
+    let mut serve = brisq(r"serve --port 0 -np 3 -r \n --jinja --metrics -fa on --cache-reuse 0").command;
     for setting in "MODEL=llama N_PARALLEL=9 CTX_SIZE=128 ALIAS=a,b THREADS= CACHE_PROMPT=0 NUMA=x".split(' ') {
         let (name, value) = setting.split_once('=').unwrap();
         serve.env(format!("LLAMA_ARG_{name}"), value);

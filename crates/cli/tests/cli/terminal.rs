@@ -79,3 +79,10 @@ fn a_model_cannot_steer_the_terminal() {
     let mut terminal = Terminal::start("run -m llama.gguf -p hi -n 2 -l 219+1000");
     assert_eq!(terminal.until("\n"), "\\u{1b}\\u{1b}\r\n");
 }
+
+#[test]
+fn a_simple_chat_moves_no_cursor_and_colours_what_is_typed() {
+    let mut terminal = Terminal::start(&format!("run -m llama.gguf -n 2 --simple-io --color {ALWAYS_H}"));
+    assert!(terminal.type_at_prompt("A\r").ends_with("\x1b[1;32m> "));
+    assert_eq!(terminal.until("hh"), "A\r\n\x1b[0mhh");
+}

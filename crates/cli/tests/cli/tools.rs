@@ -61,6 +61,7 @@ fn the_divergence_is_that_of_llama_cpp_from_a_file_or_a_model() {
     let [saved, small] = ["base.kld", "small.gguf"].map(|name| folder.path().join(name));
     brisq("quantize llama.gguf").arg(&small).arg("Q4_0").prints();
     perplexity("llama.gguf").with("--kl-divergence-base", &saved).with("--chunks", "4").scores();
+    perplexity("llama.gguf").with("--kl-divergence-base", &saved).fails(1, &["exists; add --kl-divergence"]);
     assert_eq!(saved.metadata().unwrap().len(), 165_364);
     let compare =
         |base: &Path| brisq("perplexity --kl-divergence").with("-m", &small).with("--kl-divergence-base", base);

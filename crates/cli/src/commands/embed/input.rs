@@ -1,14 +1,16 @@
-//! The texts to embed: one argument, or the lines or JSON Lines of a file or a pipe.
+//! The texts to embed: an argument, and then the lines or JSON Lines of a file and of a pipe.
 
-use std::io::{self, IsTerminal};
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::{Map, Value as Json};
+use serde_json::value::RawValue;
 
+use super::record::{Fields, Record};
 use crate::args::WrongUsage;
 use crate::lines::{Line, Lines};
-use crate::text::{Escapes, STDIN};
+use crate::stdin;
+use crate::text::Escapes;
 
 /// Where a JSON object's text is looked for, in this order.
 const TEXT_FIELDS: [&str; 4] = ["text", "input", "content", "prompt"];
@@ -16,10 +18,10 @@ const TEXT_FIELDS: [&str; 4] = ["text", "input", "content", "prompt"];
 #[derive(clap::Args)]
 #[command(next_help_heading = "Texts")]
 pub(super) struct InputArgs {
-    /// One text
+    /// One text; piped lines follow it
     #[arg(short, long, value_name = "TEXT", conflicts_with = "file")]
     prompt: Option<String>,
-    /// A file with a text on each line, or JSON Lines; - is standard input, which is the default
+    /// A file with a text on each line, or JSON Lines; piped lines follow them, and - is standard input
     #[arg(short, long)]
     file: Option<PathBuf>,
     /// How to read the lines [default: by the file's name, or else by its first line]
@@ -58,98 +60,146 @@ pub(super) struct Item {
     pub(super) line: Option<usize>,
     pub(super) text: String,
     /// The JSON object that held it.
-    pub(super) record: Option<Map<String, Json>>,
+    record: Option<Record>,
+}
+
+impl Item {
+    pub(super) fn to_record(&self) -> Record {
+        self.record.clone().unwrap_or_else(|| Record::of_text(&self.text))
+    }
 }
 
 pub(super) struct Input<'a> {
     args: &'a InputArgs,
     arguments: Vec<Item>,
-    lines: Option<Lines>,
+    /// The one that is being read comes first.
+    sources: VecDeque<Source>,
+    has_text: bool,
+}
+
+/// A file or a pipe.
+struct Source {
+    lines: Lines,
     format: Option<Format>,
+    /// Whether it was asked for, and so must not be empty.
+    is_named: bool,
     texts: usize,
     has_warned: bool,
 }
 
 impl InputArgs {
     pub(super) fn open(&self) -> Result<Input<'_>> {
-        let mut input =
-            Input { args: self, arguments: Vec::new(), lines: None, format: None, texts: 0, has_warned: false };
-        if let Some(prompt) = &self.prompt {
-            let prompt = self.escapes.in_argument(prompt)?;
-            let texts = match &self.embd_separator {
-                Some(separator) => prompt.split(&self.escapes.in_argument(separator)?).collect(),
-                None => vec![prompt.as_str()],
-            };
-            input.arguments.extend(texts.into_iter().map(|text| Item { line: None, text: text.into(), record: None }));
-            return Ok(input);
-        }
-        let has_input = self.file.is_some() || !io::stdin().is_terminal();
-        ensure!(has_input, WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe lines in".into()));
-        let path = self.file.as_deref().unwrap_or(Path::new(STDIN));
+        let arguments = self.arguments()?;
+        let paths = stdin::after_file(self.file.as_deref());
+        let has_text = !arguments.is_empty();
+        ensure!(
+            has_text || !paths.is_empty(),
+            WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe lines in".into())
+        );
+        let sources = paths.iter().map(|path| self.source(path)).collect::<Result<_>>()?;
+        Ok(Input { args: self, arguments, sources, has_text })
+    }
+
+    fn arguments(&self) -> Result<Vec<Item>> {
+        let Some(prompt) = &self.prompt else { return Ok(Vec::new()) };
+        let prompt = self.escapes.in_argument(prompt)?;
+        let texts = match &self.embd_separator {
+            Some(separator) => prompt.split(&self.escapes.in_argument(separator)?).collect(),
+            None => vec![prompt.as_str()],
+        };
+        Ok(texts.into_iter().map(|text| Item { line: None, text: text.into(), record: None }).collect())
+    }
+
+    fn source(&self, path: &Path) -> Result<Source> {
         let is_named_json = path
             .extension()
             .is_some_and(|own| ["jsonl", "ndjson", "json"].iter().any(|json| own.eq_ignore_ascii_case(json)));
-        input.format = self.input_format.or((is_named_json || self.field.is_some()).then_some(Format::Jsonl));
-        input.lines = Some(Lines::open(path)?);
-        Ok(input)
+        let format = self.input_format.or((is_named_json || self.field.is_some()).then_some(Format::Jsonl));
+        let is_named = self.file.as_deref() == Some(path);
+        Ok(Source { lines: Lines::open(path)?, format, is_named, texts: 0, has_warned: false })
+    }
+
+    fn text_of(&self, fields: &Fields<'_>) -> Result<String> {
+        let names = self.field.as_deref().map_or(TEXT_FIELDS.to_vec(), |field| vec![field]);
+        let value = names.iter().find_map(|&name| fields.get(name)).filter(|value| value.get().starts_with('"'));
+        let value = value.with_context(|| {
+            format!("it has no string in the field {:?}; name the right one with --field", names[0])
+        })?;
+        string_in(value)
     }
 }
 
 impl Input<'_> {
-    /// The texts that have arrived, or none at the end. Blank lines are left out.
+    /// The texts that have arrived, all from one source, or none at the end. Blank lines are left out.
     pub(super) fn next_items(&mut self) -> Result<Vec<Item>> {
         let mut items = std::mem::take(&mut self.arguments);
-        while let (Some(lines), true) = (&mut self.lines, items.is_empty()) {
-            let arrived = lines.next_lines()?;
+        while items.is_empty() {
+            let Some(source) = self.sources.front_mut() else { break };
+            let arrived = source.lines.next_lines()?;
             if arrived.is_empty() {
-                ensure!(self.texts > 0, "{}: it holds no text; give one with -p, or a file with -f", lines.name());
-                break;
+                let may_be_empty = self.has_text && !source.is_named;
+                let name = source.lines.name();
+                ensure!(
+                    source.texts > 0 || may_be_empty,
+                    "{name}: it holds no text; give one with -p, or a file with -f"
+                );
+                self.sources.pop_front();
+                continue;
             }
             for line in arrived.into_iter().filter(|line| !line.text.trim().is_empty()) {
                 let number = line.number;
-                items.push(self.item(line).map_err(|error| self.locate(error, Some(number)))?);
+                items.push(source.item(line, self.args).map_err(|error| source.locate(error, number))?);
+                self.has_text = true;
             }
         }
         Ok(items)
     }
 
-    /// Puts the file and the line before an error's message.
+    /// Puts the file and the line of one of the last items before an error's message.
     pub(super) fn locate(&self, error: anyhow::Error, line: Option<usize>) -> anyhow::Error {
-        match self.lines.as_ref().zip(line) {
-            Some((lines, line)) => error.context(format!("{}, line {line}", lines.name())),
+        match self.sources.front().zip(line) {
+            Some((source, line)) => source.locate(error, line),
             None => error,
         }
     }
+}
 
-    fn item(&mut self, Line { number, text }: Line) -> Result<Item> {
+impl Source {
+    fn locate(&self, error: anyhow::Error, line: usize) -> anyhow::Error {
+        error.context(format!("{}, line {line}", self.lines.name()))
+    }
+
+    fn item(&mut self, Line { number, text }: Line, args: &InputArgs) -> Result<Item> {
         self.texts += 1;
+        let line = Some(number);
         if *self.format.get_or_insert_with(|| Format::of_first_line(&text)) == Format::Lines {
             if number != self.texts && !std::mem::replace(&mut self.has_warned, true) {
                 log::warn!("blank lines are skipped, and get no result");
             }
-            return Ok(Item { line: Some(number), text: self.args.escapes.in_file(text.trim().into())?, record: None });
+            return Ok(Item { line, text: args.escapes.in_file(text.trim().into())?, record: None });
         }
         ensure!(
             !text.trim_start().starts_with('['),
             "it starts a JSON list; put each item on a line, as `jq -c '.[]'` does, or add --input-format lines"
         );
-        let json = serde_json::from_str(&text).map_err(|error| {
+        let invalid = |error: serde_json::Error| {
             anyhow!(
                 "its JSON is invalid at column {}; put one whole value on each line, or add --input-format lines",
                 error.column()
             )
-        })?;
-        let (text, record) = match json {
-            Json::String(text) => (text, None),
-            Json::Object(record) => (self.text_of(&record)?.to_owned(), Some(record)),
-            _ => bail!("it should hold a JSON string or object; correct it, or add --input-format lines"),
         };
-        Ok(Item { line: Some(number), text, record })
+        let value: &RawValue = serde_json::from_str(&text).map_err(invalid)?;
+        match value.get().chars().next() {
+            Some('"') => Ok(Item { line, text: string_in(value)?, record: None }),
+            Some('{') => {
+                let fields: Fields<'_> = serde_json::from_str(&text).map_err(invalid)?;
+                Ok(Item { line, text: args.text_of(&fields)?, record: Some(Record::as_written(&text, fields)) })
+            }
+            _ => bail!("it should hold a JSON string or object; correct it, or add --input-format lines"),
+        }
     }
+}
 
-    fn text_of<'r>(&self, record: &'r Map<String, Json>) -> Result<&'r str> {
-        let fields = self.args.field.as_deref().map_or(TEXT_FIELDS.to_vec(), |field| vec![field]);
-        let text = fields.iter().find_map(|&field| record.get(field)).and_then(Json::as_str);
-        text.with_context(|| format!("it has no string in the field {:?}; name the right one with --field", fields[0]))
-    }
+fn string_in(value: &RawValue) -> Result<String> {
+    serde_json::from_str(value.get()).ok().context("its text has a \\u escape that is half of a character; correct it")
 }

@@ -2,6 +2,8 @@
 
 mod input;
 mod output;
+mod ranking;
+mod record;
 
 use std::slice;
 use std::time::Instant;
@@ -11,6 +13,7 @@ use brisq::{EmbedOptions, Embedder, Embedding, ModelKind, Normalization, Pooling
 
 use self::input::{Input, InputArgs, Item};
 use self::output::{Format, Output};
+use self::ranking::Ranking;
 use crate::args::values::{self, Auto};
 use crate::args::{EngineArgs, PoolingArgs, SourceArgs, WrongUsage, normalization};
 use crate::console;
@@ -82,8 +85,10 @@ impl Embed {
         let mut work = self.load()?;
         // A fault in the options is about no line, and shows with no texts at all.
         work.run(&[])?;
-        let (start, mut output, mut best, mut count) =
-            (Instant::now(), Output::new(self.embd_output_format), Vec::new(), 0);
+        let start = Instant::now();
+        let mut output = Output::new(self.embd_output_format);
+        let mut ranking = Ranking::new(self.top_n);
+        let mut count = 0;
         loop {
             let items = input.next_items()?;
             if items.is_empty() {
@@ -92,22 +97,19 @@ impl Embed {
             for group in items.chunks(GROUP_TEXTS) {
                 for (item, values) in group.iter().zip(work.results(group, &input)?) {
                     match (&self.query, &values[..]) {
-                        (Some(_), &[score]) => best.push((score, ranked_record(item, count, score)?)),
+                        (Some(_), &[score]) => ranking.push(item, count, score),
                         _ => output.push(item, &values)?,
                     }
                     count += 1;
                 }
                 output.flush()?;
-                if let Some(top_n) = self.top_n {
-                    sort_best_first(&mut best);
-                    best.truncate(top_n);
-                }
             }
         }
         let (tokens, seconds) = (work.tokens, start.elapsed().as_secs_f64());
-        log::info!("{count} texts of {tokens} tokens in {seconds:.2} s: {:.0} tokens/s", tokens as f64 / seconds);
-        sort_best_first(&mut best);
-        best.iter().try_for_each(|(_, record)| console::print_line(record))?;
+        if console::style().timings {
+            log::info!("{count} texts of {tokens} tokens in {seconds:.2} s: {:.0} tokens/s", tokens as f64 / seconds);
+        }
+        ranking.print()?;
         output.finish()
     }
 
@@ -126,14 +128,6 @@ impl Embed {
         let embedder = Embedder::load_with(self.source.path()?, &load)?;
         Ok(Work { embedder, options, prefix, query, separator, tokens: 0 })
     }
-}
-
-fn ranked_record(item: &Item, index: usize, score: f32) -> Result<String> {
-    Ok(output::record_with(item, &[("index", &index.to_string()), ("score", &serde_json::to_string(&score)?)]))
-}
-
-fn sort_best_first(records: &mut [(f32, String)]) {
-    records.sort_by(|a, b| b.0.total_cmp(&a.0));
 }
 
 impl Work {

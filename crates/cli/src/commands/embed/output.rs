@@ -1,9 +1,9 @@
 //! Printing vectors as they come.
 
 use anyhow::Result;
-use serde_json::{Map, Value as Json};
 
 use super::input::Item;
+use super::record::AddedField;
 use crate::console;
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
@@ -19,20 +19,26 @@ pub(super) struct Output {
     format: Format,
     count: usize,
     unprinted: String,
+    embedding_field: AddedField,
 }
 
 impl Output {
     pub(super) fn new(format: Format) -> Self {
-        Self { format, count: 0, unprinted: String::new() }
+        Self { format, count: 0, unprinted: String::new(), embedding_field: AddedField::new("embedding") }
     }
 
     pub(super) fn push(&mut self, item: &Item, values: &[f32]) -> Result<()> {
         // As a JSON value, each number would get the digits of an f64.
         let list = serde_json::to_string(values)?;
-        let lead = |opening| if self.count == 0 { opening } else { "," };
+        let is_first = self.count == 0;
+        let lead = |opening| if is_first { opening } else { "," };
         self.unprinted += &match self.format {
             Format::Lines => format!("{list}\n"),
-            Format::Records => format!("{}\n", record_with(item, &[("embedding", &list)])),
+            Format::Records => {
+                let record = item.to_record();
+                self.embedding_field.make_way_for(&record);
+                format!("{}\n", record.with(&[(&self.embedding_field, &list)]))
+            }
             Format::Array => format!("{}{list}", lead("[")),
             Format::Json => {
                 let lead = lead(r#"{"object":"list","data":["#);
@@ -55,14 +61,4 @@ impl Output {
             _ => Ok(()),
         }
     }
-}
-
-/// An item as a JSON object, with these fields after its own. Their values are JSON already.
-pub(super) fn record_with(item: &Item, added: &[(&str, &str)]) -> String {
-    let plain = || Map::from_iter([("text".to_owned(), item.text.as_str().into())]);
-    let own = item.record.clone().unwrap_or_else(plain).into_iter();
-    let own = own.filter(|(name, _)| added.iter().all(|(new, _)| new != name));
-    let own = own.map(|(name, value)| format!("{}:{value}", Json::from(name)));
-    let fields: Vec<String> = own.chain(added.iter().map(|(name, value)| format!("\"{name}\":{value}"))).collect();
-    format!("{{{}}}", fields.join(","))
 }

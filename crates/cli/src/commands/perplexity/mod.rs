@@ -14,7 +14,7 @@ use self::logits_file::{Expectation, MAGIC, Reader};
 use super::chunks::{self, ChunkArgs, Mean, Prediction, Sight};
 use crate::args::{EngineArgs, SourceArgs, WrongUsage};
 use crate::interrupt::Interrupt;
-use crate::text;
+use crate::{console, text};
 
 #[derive(clap::Args)]
 pub(crate) struct Perplexity {
@@ -23,7 +23,7 @@ pub(crate) struct Perplexity {
     file: Option<PathBuf>,
     #[command(flatten)]
     chunks: ChunkArgs,
-    /// A model to compare with; or a file to save the logits in, or with --kl-divergence to read them from
+    /// A model to compare with; or a new file to save the logits in, or with --kl-divergence to read them from
     #[arg(long, visible_alias = "save-all-logits", value_name = "PATH")]
     kl_divergence_base: Option<PathBuf>,
     /// Compare with the saved logits, on the text and in the chunks that they were saved for
@@ -47,7 +47,16 @@ impl Perplexity {
         let (path, options) = (self.source.path()?, self.options(self.chunks.ctx_size)?);
         let output = base.filter(|_| base_model.is_none());
         let inputs = if output.is_some() { self.engine.inputs(&path, [file])? } else { Vec::new() };
-        output.iter().try_for_each(|output| Output::check(output, &inputs))?;
+        if let Some(output) = output {
+            Output::check(output, &inputs)?;
+            // Forgetting --kl-divergence would otherwise replace the base's logits with those of the model to compare.
+            ensure!(
+                !output.metadata().is_ok_and(|existing| existing.len() > 0),
+                "{} exists; add --kl-divergence to compare with it, or delete it to save logits there",
+                output.display()
+            );
+            console::outlast_reader();
+        }
         let mut model = Model::load_with(&path, &options)?;
         let tokens = self.chunks.cut(&model, &text, file, 0, false)?;
         if let Some(base) = base_model {

@@ -10,10 +10,9 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::{question, reply};
-use crate::console;
 use crate::interrupt::Interrupt;
 use crate::lines::{Line, Lines};
-use crate::text::STDIN;
+use crate::{console, stdin};
 
 const IMAGE: &str = "/image";
 const HELP: &str = "\
@@ -48,7 +47,7 @@ impl Chat {
             match self.answer(text) {
                 answered if single_turn => return answered,
                 // At a terminal, one failed reply shouldn't cost the conversation.
-                Err(error) if input.is_terminal() && error.is::<brisq::Error>() => {
+                Err(error) if input.is_terminal() && (error.is::<brisq::Error>() || error.is::<reply::CutOff>()) => {
                     console::note(&format!("error: {error}"));
                 }
                 answered => answered?,
@@ -144,15 +143,17 @@ impl Chat {
 enum Input {
     Terminal(Box<DefaultEditor>),
     /// With the lines that have arrived and are not used yet.
-    Piped(Lines, VecDeque<Line>),
+    Plain(Lines, VecDeque<Line>),
 }
 
 impl Input {
     fn open() -> Result<Self> {
-        if !io::stdin().is_terminal() {
-            return Ok(Self::Piped(Lines::open(Path::new(STDIN))?, VecDeque::new()));
+        if !stdin::is_redirected() {
+            console::note("Type a message, or /help. Ctrl-D leaves.");
         }
-        console::note("Type a message, or /help. Ctrl-D leaves.");
+        if stdin::is_redirected() || !console::style().line_editing {
+            return Ok(Self::Plain(Lines::open(Path::new(stdin::NAME))?, VecDeque::new()));
+        }
         // Where replies are redirected, the prompts must still reach the terminal.
         let behavior = if io::stdout().is_terminal() { Behavior::Stdio } else { Behavior::PreferTerm };
         let config = Config::builder().auto_add_history(true).behavior(behavior).build();
@@ -160,16 +161,21 @@ impl Input {
     }
 
     fn is_terminal(&self) -> bool {
-        matches!(self, Self::Terminal(_))
+        matches!(self, Self::Terminal(_)) || !stdin::is_redirected()
     }
 
     /// The next message, of several lines if they end in backslashes. Ctrl-C makes it empty.
     fn message(&mut self) -> Result<Option<String>> {
         let mut message = String::new();
         loop {
+            let prompt = if message.is_empty() { "> " } else { ". " };
+            let _color = self.is_terminal().then(console::InputColor::start);
             let line = match self {
-                Self::Terminal(editor) => editor.readline(if message.is_empty() { "> " } else { ". " }),
-                Self::Piped(lines, arrived) => {
+                Self::Terminal(editor) => editor.readline(prompt),
+                Self::Plain(lines, arrived) => {
+                    if !stdin::is_redirected() {
+                        console::write_error_stream(prompt);
+                    }
                     if arrived.is_empty() {
                         arrived.extend(lines.next_lines()?);
                     }

@@ -13,7 +13,7 @@ use brisq::{Message, ProjectorEstimate, Request};
 
 use crate::args::values::{self, Auto};
 use crate::args::{
-    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
+    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs, WarmupArgs,
 };
 use chat::Chat;
 use prompt::PromptArgs;
@@ -66,6 +66,8 @@ pub(crate) struct Run {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
+    warmup: WarmupArgs,
+    #[command(flatten)]
     disk: DiskArgs,
 }
 
@@ -86,6 +88,7 @@ impl Run {
         }
         let prompt = self.prompt.read(!keeps_chatting)?;
         let mut model = brisq::Model::load_with(&path, &options)?;
+        self.warmup.apply(&mut model)?;
 
         let raw = self.raw || !model.tokenizer().has_chat_template();
         if raw && !self.raw {

@@ -1,5 +1,7 @@
 //! Printing a reply as it comes.
 
+use std::fmt;
+
 use anyhow::Result;
 use brisq::{Event, Finish, Model, Reply, Request, Usage};
 
@@ -41,19 +43,54 @@ pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&In
     if !reply.text.ends_with('\n') {
         console::print("\n")?;
     }
+    log_speed(&reply.usage);
+    check_form(&reply, request, model.context())?;
     match reply.finish {
         Finish::ContextFull => log::warn!("the reply stops here, as the context of {} tokens is full", model.context()),
-        Finish::MaxTokens if reply.text.is_empty() && !reply.reasoning.is_empty() => {
+        Finish::MaxTokens if is_still_thinking(&reply) => {
             log::warn!("the model was still thinking; raise -n, or add --reasoning off");
         }
-        Finish::MaxTokens if request.grammar.is_some() => log::warn!("the answer may be unfinished; raise -n"),
         _ => {}
     }
-    log_speed(&reply.usage);
     Ok(reply)
 }
 
+/// An answer that had to take a form was ended early, for this reason.
+#[derive(Debug)]
+pub(super) struct CutOff(String);
+
+impl fmt::Display for CutOff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the answer is unfinished: {}", self.0)
+    }
+}
+
+impl std::error::Error for CutOff {}
+
+/// A program would read an answer that has a form, so the start of one must not pass for a success.
+fn check_form(reply: &Reply, request: &Request, context: usize) -> Result<(), CutOff> {
+    let Some(grammar) = &request.grammar else { return Ok(()) };
+    let mut reason = match &reply.finish {
+        Finish::MaxTokens => format!("-n cut it off at {} tokens; raise -n", reply.usage.generated_tokens),
+        Finish::ContextFull => format!("the context of {context} tokens is full; raise -c, or shorten the prompt"),
+        // A stop string is an ending that the user chose, so it is enough that what comes before it has the form.
+        Finish::Stop(stop) if !grammar.matches(&reply.text) => format!("-r {stop:?} cut it off; leave that out"),
+        _ => return Ok(()),
+    };
+    if is_still_thinking(reply) {
+        reason += ", or add --reasoning off";
+    }
+    Err(CutOff(reason))
+}
+
+fn is_still_thinking(reply: &Reply) -> bool {
+    reply.text.is_empty() && !reply.reasoning.is_empty()
+}
+
 fn log_speed(usage: &Usage) {
+    if !console::style().timings {
+        return;
+    }
     let Usage { prompt_tokens, cached_tokens, generated_tokens, drafted_tokens, accepted_tokens, .. } = *usage;
     let rate = |tokens: usize, time: std::time::Duration| tokens as f64 / time.as_secs_f64().max(1e-9);
     let reading = rate(prompt_tokens.saturating_sub(cached_tokens), usage.prompt_time);

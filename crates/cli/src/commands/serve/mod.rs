@@ -9,7 +9,7 @@ use brisq_server::Server;
 
 use crate::args::values::{self, Auto};
 use crate::args::{
-    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
+    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs, WarmupArgs,
 };
 use crate::console;
 use crate::text::Escapes;
@@ -66,6 +66,8 @@ pub(crate) struct Serve {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
+    warmup: WarmupArgs,
+    #[command(flatten)]
     disk: DiskArgs,
 }
 
@@ -91,6 +93,7 @@ impl Serve {
             return announce(&server).map(|()| server.serve_embeddings(embedder));
         }
         let mut model = brisq::Model::load_with(&path, &loading)?;
+        self.warmup.apply(&mut model)?;
         announce(&server)?;
         Ok(server.serve(&mut model)?)
     }
