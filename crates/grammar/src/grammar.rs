@@ -15,7 +15,7 @@ use crate::{gbnf, schema};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 /// Compilers recurse as deep as a grammar nests. Only the pages that they touch take memory.
-const COMPILER_STACK_BYTES: usize = 128 << 20;
+const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 pub(crate) const GBNF: &str = "grammar";
 pub(crate) const SCHEMA: &str = "JSON schema";

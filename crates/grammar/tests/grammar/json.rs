@@ -130,9 +130,14 @@ fn unusable_schemas_are_explained() {
 
 #[test]
 fn chains_of_references_are_limited_and_the_limit_is_usable() {
+    let every_type = json!(["array", "object", "string", "number", "boolean", "null"]);
     let chain = |links: usize, nesting: usize| {
-        let link =
-            |to| (0..nesting).fold(json!({ "$ref": format!("#/$defs/{to}") }), |inner, _| json!({ "items": inner }));
+        let link = |to| {
+            (0..nesting).fold(
+                json!({ "$ref": format!("#/$defs/{to}") }),
+                |inner, _| json!({ "type": every_type, "items": inner }),
+            )
+        };
         let mut definitions: Map<_, _> = (0..links).map(|from| (from.to_string(), link(from + 1))).collect();
         definitions.insert(links.to_string(), json!({ "type": "null" }));
         Grammar::json_schema(&json!({ "$ref": "#/$defs/0", "$defs": definitions }).to_string())
