@@ -136,6 +136,7 @@ impl<'a> Calibration<'a> {
             let ends_layer = self.stages.get(index + 1).is_none_or(|next| layer(next) != layer(stage));
             if ends_layer && run.finished.tensors().len() > 0 {
                 let finished = std::mem::replace(&mut run.finished, Source::new(""));
+                self.result.files.check()?;
                 parts.push(self.saved.save(finished, index + 1, sequences, &run.streams)?);
             }
         }
