@@ -9,7 +9,7 @@ const TILE_ROWS: usize = 32;
 /// A step that streams wait for has this fraction of the batch.
 const SHORT_STEP_DIVISOR: usize = 4;
 /// With many streams it grows, so that prompts still get most of it.
-const ROWS_PER_STREAM: usize = 8;
+const ROWS_PER_STREAM: usize = 16;
 /// The oldest prompt gets at least this fraction of the prompts' rows, so that shorter ones can't starve it.
 const OLDEST_SHARE_DIVISOR: usize = 4;
 
