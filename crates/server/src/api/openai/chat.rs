@@ -1,6 +1,6 @@
 //! `/v1/chat/completions`.
 
-use brisq::{Event, Reply, Request, Token, ToolCall};
+use brisq::{Event, Prompt, Reply, Request, Token, ToolCall};
 use serde_json::{Value as Json, json};
 
 use super::{Envelope, chat_request, finish_reason};
@@ -22,8 +22,10 @@ pub(in crate::api) struct Chat {
 }
 
 pub(in crate::api) fn chat(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Chat)> {
-    let request = chat_request(context, body)?;
-    let choices = settings::choices(context, body, &request, vec![request.prompt.clone()])?;
+    let mut request = chat_request(context, body)?;
+    // Each choice copies the settings and the prompt, which may be huge, so it mustn't be in both.
+    let prompt = std::mem::replace(&mut request.prompt, Prompt::Tokens(Vec::new()));
+    let choices = settings::choices(context, body, &request, vec![prompt])?;
     let logprobs = Logprobs::if_asked(context, &request);
     let has_begun = vec![false; choices.len()];
     Ok((choices, Chat { envelope: Envelope::new(context, body, "chatcmpl-")?, logprobs, has_begun }))
