@@ -22,6 +22,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// There is no device that can run the model, or the device failed.
     Device,
+    /// A file that the model still reads was overwritten, truncated or lost after it was opened. Load it again.
+    ModelChanged,
 }
 
 /// A kind, and a message with the cause and the next step.
@@ -31,6 +33,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     overflow: Option<(usize, usize)>,
+    is_lower_bound: bool,
 }
 
 impl Error {
@@ -44,8 +47,13 @@ impl Error {
         self.overflow
     }
 
+    /// Whether the prompt has more tokens still than [`Error::overflow`] says, because it was too huge to count.
+    pub fn overflow_is_lower_bound(&self) -> bool {
+        self.is_lower_bound
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), overflow: None }
+        Self { kind, message: message.to_string(), overflow: None, is_lower_bound: false }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -69,12 +77,27 @@ impl Error {
             format!("the prompt has {tokens} tokens, but the context holds {context}; shorten it or raise the context");
         Self { overflow: Some((tokens, context)), ..Self::new(ErrorKind::ContextExceeded, message) }
     }
+
+    /// The same for a prompt of which only the start was counted.
+    pub(crate) fn context_exceeded_by_start(tokens: usize, context: usize) -> Self {
+        let message = format!(
+            "the prompt has at least {tokens} tokens, but the context holds {context}; shorten it or raise the context"
+        );
+        Self { message, is_lower_bound: true, ..Self::context_exceeded(tokens, context) }
+    }
 }
 
 impl From<tensor_ir::Error> for Error {
     fn from(error: tensor_ir::Error) -> Self {
         let is_memory = error.kind() == tensor_ir::ErrorKind::OutOfMemory;
         Self::new(if is_memory { ErrorKind::OutOfMemory } else { ErrorKind::Device }, error)
+    }
+}
+
+impl From<brisq_formats::Error> for Error {
+    fn from(error: brisq_formats::Error) -> Self {
+        let has_changed = error.kind() == brisq_formats::ErrorKind::Changed;
+        Self::new(if has_changed { ErrorKind::ModelChanged } else { ErrorKind::Model }, error)
     }
 }
 

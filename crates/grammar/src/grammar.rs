@@ -6,14 +6,16 @@ use std::thread;
 use llguidance::api::TopLevelGrammar;
 use llguidance::{Matcher, regex_to_lark};
 
+use crate::constraint::Constraint;
 use crate::error::{Error, Result, cause};
 use crate::token_classes::{TokenClasses, TokenSet};
 use crate::vocabulary::{Token, Vocabulary};
+use crate::width::Work;
 use crate::{gbnf, schema};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 /// Compilers recurse as deep as a grammar nests. Only the pages that they touch take memory.
-const COMPILER_STACK_BYTES: usize = 128 << 20;
+const COMPILER_STACK_BYTES: usize = 256 << 20;
 
 pub(crate) const GBNF: &str = "grammar";
 pub(crate) const SCHEMA: &str = "JSON schema";
@@ -43,13 +45,21 @@ impl Grammar {
         Self { kind: SCHEMA, source: Arc::new(Source::Schema(schema::any_object())) }
     }
 
-    /// JSON that is valid under the schema in this text.
+    /// JSON that is valid under the schema in this text, which may be in a wrapper such as OpenAI's. A schema that
+    /// allows anything by mistake, as an example of the reply would, is an error.
     pub fn json_schema(text: &str) -> Result<Self> {
-        let as_written = schema::parse(clean(SCHEMA, text)?)?;
+        let as_written = schema::parse_for_reply(clean(SCHEMA, text)?)?;
+        Work::default().add(&as_written)?;
         let narrowed = schema::without_unlisted_properties(&as_written);
-        // Narrowing could hide that the branches of a `oneOf` overlap, so the schema is checked as written too.
-        let as_written = Self::checked(SCHEMA, Source::Schema(as_written))?;
-        Ok(narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok()).unwrap_or(as_written))
+        let narrowed = narrowed.and_then(|schema| Self::checked(SCHEMA, Source::Schema(schema)).ok());
+        match narrowed {
+            // Narrowing could hide that the branches of a `oneOf` overlap, so such a schema is checked as written too.
+            Some(narrowed) if !schema::mentions(&as_written, "oneOf") => Ok(narrowed),
+            _ => {
+                let as_written = Self::checked(SCHEMA, Source::Schema(as_written))?;
+                Ok(narrowed.unwrap_or(as_written))
+            }
+        }
     }
 
     /// Text that the whole of `pattern` matches, in the syntax of the `regex` crate. `\d` and `\w` are ASCII only.
@@ -70,6 +80,13 @@ impl Grammar {
         Self::checked(GBNF, Source::Lark(lark, token_sets))
     }
 
+    /// Whether the whole of `text` is an allowed output. No text matches a reference to a token.
+    pub fn matches(&self, text: &str) -> bool {
+        let Ok(vocabulary) = SINGLE_BYTES.as_ref() else { return false };
+        let Ok(mut constraint) = Constraint::new(vocabulary, self) else { return false };
+        text.bytes().all(|byte| constraint.accept(byte.into()).is_ok()) && constraint.is_complete()
+    }
+
     pub(crate) fn composed(lark: String, token_sets: Vec<TokenSet>) -> Self {
         Self { kind: SCHEMA, source: Arc::new(Source::Lark(lark, token_sets)) }
     }
@@ -82,6 +99,13 @@ impl Grammar {
         match &*self.source {
             Source::Schema(_) => &[],
             Source::Lark(_, token_sets) => token_sets,
+        }
+    }
+
+    pub(crate) fn source_bytes(&self) -> usize {
+        match &*self.source {
+            Source::Schema(schema) => schema.to_string().len(),
+            Source::Lark(lark, _) => lark.len(),
         }
     }
 

@@ -94,7 +94,7 @@ fn assemble(
     let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
     let main = &blueprints[0];
     let trained = main.description.trained_context;
-    if context > trained.saturating_mul(options.sequences) {
+    if options.longest_sequence.unwrap_or(context) > trained {
         log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
     }
     let chosen = plans[0].main_device(&devices);
@@ -117,7 +117,12 @@ fn assemble(
         #[cfg(feature = "grammar")]
         vocabulary: Default::default(),
     };
-    let vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
+    let residency = devices.residency;
+    let mut vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
+    if residency.is_eager() {
+        vision.preload();
+    }
+    residency.lock();
     let mut engine = Engine::new(profile, network, speculator, vision);
     if let Some(folder) = &options.cache_dir {
         let model = identity::identify(main, &chosen, &mut engine.network)?;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use brisq::{KvType, LoadOptions, Projector};
 
 use super::adapters::AdapterArgs;
+use super::load_mode::LoadModeArgs;
 use super::values::{self, Auto};
 
 /// The batch that llama.cpp runs unless told otherwise, which `-b` can only lower.
@@ -49,6 +50,8 @@ pub(crate) struct DeviceArgs {
     /// Run from the file's own layout, which is slower and needs no copy in memory
     #[arg(long, alias = "nr")]
     no_repack: bool,
+    #[command(flatten)]
+    pub(crate) load_mode: LoadModeArgs,
 }
 
 fn layers(text: &str) -> Result<Auto, String> {
@@ -84,6 +87,9 @@ impl DeviceArgs {
         options.backend_dir.clone_from(&self.backend_dir);
         options.backend_options.clone_from(&self.backend_option);
         options.backend_options.extend(self.no_repack.then(|| ("repack".into(), "false".into())));
+        if let Some(mode) = self.load_mode.modes().pop() {
+            mode.apply(&mut options);
+        }
         options
     }
 }
@@ -94,6 +100,10 @@ pub(crate) struct EngineArgs {
     /// CPU threads; -1 means one for each core
     #[arg(short, long, value_name = "N", default_value = "-1", value_parser = values::auto)]
     threads: Auto,
+    /// Stands in for -t, as prompts and generation share their threads
+    #[arg(id = "threads-batch", long = "threads-batch", alias = "tb", value_name = "N")]
+    #[arg(default_value = "-1", value_parser = values::auto)]
+    threads_batch: Auto,
     /// The most tokens in one run of the model [default: what suits the device]
     #[arg(long, alias = "ub", value_name = "N", value_parser = values::positive)]
     ubatch_size: Option<usize>,
@@ -122,7 +132,7 @@ impl EngineArgs {
     pub(crate) fn options(&self, context: Auto) -> Result<LoadOptions> {
         let mut options = self.device.options();
         options.context = context;
-        options.threads = self.threads;
+        options.threads = self.threads.or(self.threads_batch);
         options.batch = batch_size(self.batch_size, self.ubatch_size);
         options.sequences = self.parallel.unwrap_or(1);
         (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);

@@ -5,13 +5,17 @@ mod adapters;
 mod downloads;
 mod embedding;
 mod files;
+mod flags;
 mod images;
+mod load_modes;
 mod measuring;
 #[path = "../../../brisq/tests/brisq/projectors.rs"]
 mod projectors;
 mod running;
 #[cfg(feature = "server")]
 mod serving;
+#[cfg(unix)]
+mod signals;
 mod steering;
 mod support;
 #[cfg(unix)]

@@ -6,7 +6,10 @@ mod json;
 mod limits;
 mod marks;
 mod message;
+mod named;
+mod probes;
 mod python;
+mod searches;
 mod source;
 mod tools;
 
@@ -19,7 +22,7 @@ use minijinja::{Environment, ErrorKind, Value};
 use serde_json::{Map, Value as Json, json};
 
 use crate::reply::Format;
-use crate::{Error, Markup, ReplyParser, Result, Tokenizer, keys};
+use crate::{Encoded, Error, Markup, ReplyParser, Result, Tokenizer, keys};
 pub use images::{ImageSyntax, ImageTokens};
 use marks::{Marks, Rendered};
 use message::{Arguments, Content};
@@ -70,24 +73,27 @@ pub struct ChatTemplate {
     marks: Marks,
     format: Format,
     knows_tools: OnceLock<bool>,
+    drops_system: OnceLock<bool>,
     /// Whether it loses content that isn't a list of parts, as the templates of some vision models do.
     needs_lists: bool,
 }
 
 impl ChatTemplate {
     /// The model's own template, or [`Error::NoChatTemplate`]. One named `tool_use` serves chats that have tools.
+    /// One that never shows the messages is refused.
     pub fn from_metadata(metadata: &Metadata, tokenizer: &Tokenizer) -> Result<Self> {
         let default = metadata.get(keys::TEMPLATE)?.filter(|source: &&str| !source.trim().is_empty());
         let tool_use = metadata.get(&format!("{}.{TOOL_USE}", keys::TEMPLATE))?;
-        Self::compile(default.or(tool_use).ok_or(Error::NoChatTemplate)?, tool_use, tokenizer)
+        let default = named::resolve(default.or(tool_use).ok_or(Error::NoChatTemplate)?, tokenizer)?;
+        let tool_use = tool_use.map(|source| named::resolve(source, tokenizer)).transpose()?;
+        let template = Self::compile(&default, tool_use.as_deref(), tokenizer)?;
+        template.check_shows_messages()?;
+        Ok(template)
     }
 
-    /// A template from its source.
+    /// A template from its source, or from a name such as `mistral-v7-tekken`.
     pub fn new(source: &str, tokenizer: &Tokenizer) -> Result<Self> {
-        if !source.contains("{{") && !source.contains("{%") {
-            return Err(Error::Template("it is plain text, not a Jinja template".into()));
-        }
-        Self::compile(source, None, tokenizer)
+        Self::compile(&named::resolve(source, tokenizer)?, None, tokenizer)
     }
 
     fn compile(default: &str, tool_use: Option<&str>, tokenizer: &Tokenizer) -> Result<Self> {
@@ -99,7 +105,7 @@ impl ChatTemplate {
                 return Err(Error::Template(format!("it is longer than {MAX_TEMPLATE_BYTES} bytes")));
             }
             let marked = marks.mark_source(&source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
-            limits::guard_source(&marked)
+            limits::guard_source(&searches::with_early_exits(&marked))
                 .and_then(|guarded| environment.add_template_owned(name, guarded))
                 .map_err(|error| failure(&error, &marks))?;
         }
@@ -113,17 +119,11 @@ impl ChatTemplate {
             marks,
             format,
             knows_tools: OnceLock::new(),
+            drops_system: OnceLock::new(),
             needs_lists: false,
         };
-        template.needs_lists = default.contains("image") && !template.shows_text(false) && template.shows_text(true);
+        template.needs_lists = template.shows_only_lists();
         Ok(template)
-    }
-
-    fn shows_text(&self, is_listed: bool) -> bool {
-        const PROBE: &str = "Is this shown?";
-        let content = Content { is_listed, image: None };
-        let output = self.run(&[Message::user(PROBE)], &ChatOptions::default(), content, Arguments::Parsed);
-        output.is_ok_and(|output| output.contains(PROBE))
     }
 
     /// The prompt for a conversation. Only the template makes control tokens, and a model that expects a BOS token
@@ -139,7 +139,18 @@ impl ChatTemplate {
         options: &ChatOptions,
         images: &[ImageTokens],
     ) -> Result<Vec<u32>> {
-        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer))
+        self.encode_up_to(messages, options, images, usize::MAX).map(|encoded| encoded.tokens)
+    }
+
+    /// The same, with a bound as that of [`Tokenizer::encode_up_to`].
+    pub fn encode_up_to(
+        &self,
+        messages: &[Message],
+        options: &ChatOptions,
+        images: &[ImageTokens],
+        most: usize,
+    ) -> Result<Encoded> {
+        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer, most))
     }
 
     /// The prompt as text, for display. Tokenizing it again would let a message's text become control tokens.
@@ -206,11 +217,14 @@ impl ChatTemplate {
 
     fn unexpanded(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
         let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
-        let messages = &if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
-            Cow::Owned(tools::spelled_out(messages, &options.tools, self.format.calls))
-        } else {
-            Cow::Borrowed(messages)
-        };
+        let mut messages = Cow::Borrowed(messages);
+        if messages.iter().any(|message| message.role == Role::System) && self.drops_system() {
+            messages = probes::without_system_role(&messages).into();
+        }
+        if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
+            messages = tools::spelled_out(&messages, &options.tools, self.format.calls).into();
+        }
+        let messages = &*messages;
         let mut output = self.run(messages, options, content, Arguments::Parsed);
         // Templates disagree on whether a call's arguments are an object or its text.
         if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
@@ -250,8 +264,10 @@ impl ChatTemplate {
             ("tools", if has_tools { options.tools.iter().map(json::to_value).collect() } else { ().into() }),
             ("add_generation_prompt", options.add_generation_prompt.into()),
         ]);
-        let for_tools = self.environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
-        for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
+        let mut environment = self.environment.clone();
+        environment.set_fuel(Some(limits::fuel(messages.len())));
+        let for_tools = environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
+        for_tools.map_or_else(|| environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
     }
 }
 

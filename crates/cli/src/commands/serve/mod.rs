@@ -9,7 +9,7 @@ use brisq_server::Server;
 
 use crate::args::values::{self, Auto};
 use crate::args::{
-    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs,
+    DiskArgs, EngineArgs, FormArgs, ProjectorArgs, SamplingArgs, SourceArgs, SpeculationArgs, TemplateArgs, WarmupArgs,
 };
 use crate::console;
 use crate::text::Escapes;
@@ -66,6 +66,8 @@ pub(crate) struct Serve {
     #[command(flatten)]
     engine: EngineArgs,
     #[command(flatten)]
+    warmup: WarmupArgs,
+    #[command(flatten)]
     disk: DiskArgs,
 }
 
@@ -83,6 +85,7 @@ impl Serve {
         options.model_path.clone_from(&path);
         let embeds = self.embedding.apply(&path, &mut loading, &mut options.embedding)?;
 
+        raise_descriptor_limit();
         // A port that is taken shows before a long load.
         let server = Server::start(options)?;
         if embeds {
@@ -90,6 +93,7 @@ impl Serve {
             return announce(&server).map(|()| server.serve_embeddings(embedder));
         }
         let mut model = brisq::Model::load_with(&path, &loading)?;
+        self.warmup.apply(&mut model)?;
         announce(&server)?;
         Ok(server.serve(&mut model)?)
     }
@@ -111,6 +115,13 @@ impl Serve {
         request.grammar = self.form.grammar()?;
         request.cache_namespace.take_if(|_| self.no_cache_prompt);
         Ok(request)
+    }
+}
+
+/// Each connection takes a descriptor, and the soft limit is often 256 or 1,024.
+fn raise_descriptor_limit() {
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        log::warn!("the limit on open files can't be raised: {error}; it bounds the number of connections");
     }
 }
 
