@@ -8,9 +8,11 @@
 //! | `threads` | How many threads compute. The default is one for each physical core that the process may use |
 //! | `level` | One of [`levels`]. The default is `BRISQ_CPU_LEVEL`, or else the best |
 //! | `repack` | `false` keeps matrices where the host has them, such as in a mapped file, at a cost in speed |
+//! | `mlock` | `true` locks the weights in memory. If that fails, there is a warning |
 //! | `prompt_kernel` | `dot` or `tables`: the kernel for many tokens, where a matrix has it. The default is the fastest |
 
 mod level;
+mod lock;
 mod machine;
 mod matmul;
 mod matrices;
@@ -47,6 +49,8 @@ struct Cpu {
     pool: Pool,
     slabs: Slabs,
     repack: bool,
+    /// Turned off by the first failure, so that it warns once.
+    locks_weights: bool,
     tuner: Tuner,
 }
 
@@ -98,12 +102,16 @@ impl Backend for Cpu {
                 Error::invalid(format!("the number of threads must be from 1 to {MAX_THREADS}, not {text:?}"))
             })?,
         };
-        let repack = option("repack").map_or(Ok(true), str::parse);
-        let repack = repack.map_err(|_| Error::invalid("the option repack must be true or false"))?;
+        let switch = |name: &str, default: bool| {
+            let value = option(name).map_or(Ok(default), str::parse);
+            value.map_err(|_| Error::invalid(format!("the option {name} must be true or false")))
+        };
+        let repack = switch("repack", true)?;
+        let locks_weights = switch("mlock", false)?;
         let tuner = Tuner::new(option("prompt_kernel"))?;
         let (name, level) = level::choose(option("level"))?;
         log::info!("cpu: {name} kernels on {threads} threads");
-        Ok(Self { level, pool: Pool::new(threads)?, slabs: Slabs::default(), repack, tuner })
+        Ok(Self { level, pool: Pool::new(threads)?, slabs: Slabs::default(), repack, locks_weights, tuner })
     }
 
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()> {
@@ -126,6 +134,12 @@ impl Backend for Cpu {
             Usage::Matrices(count) => Storage::Matrices(self.matrices(spec, count, bytes)?),
             _ => Storage::plain(ty.dtype, bytes),
         };
+        if self.locks_weights
+            && let Err(error) = lock::lock(storage.weight_bytes())
+        {
+            log::warn!("the weights aren't locked in memory: {error}");
+            self.locks_weights = false;
+        }
         Ok(Tensor { ty, storage })
     }
 

@@ -104,6 +104,11 @@ impl Matrices {
         strip
     }
 
+    /// The memory that holds the weights, packed or not.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        if let Form::Borrowed(source) = &self.form { source } else { self.packed() }
+    }
+
     /// All strips, or nothing if they aren't packed.
     pub(crate) fn packed(&self) -> &[u8] {
         match &self.form {

@@ -30,6 +30,16 @@ impl Storage {
             _ => Self::Table(bytes),
         }
     }
+
+    /// The memory that holds a weight.
+    pub(crate) fn weight_bytes(&self) -> &[u8] {
+        match self {
+            Self::Words(words) => bytemuck::cast_slice(words),
+            Self::Table(bytes) => bytes,
+            Self::Matrices(matrices) => matrices.bytes(),
+            Self::State(_) => &[],
+        }
+    }
 }
 
 impl Tensor {

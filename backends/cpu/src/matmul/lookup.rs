@@ -164,8 +164,8 @@ fn tabulate<S: Simd>(s: S, values: &[f32; BLOCK_LEN], record: &mut [u8; RECORD_B
     }
     for (table, quad) in record.as_chunks_mut().0.iter_mut().zip(values.as_chunks::<4>().0) {
         let mut entries = s.mul(signs[0], s.splat(quad[0]));
-        for (&signs, &value) in signs.iter().zip(quad).skip(1) {
-            entries = s.mul_add(signs, s.splat(value), entries);
+        for index in 1..4 {
+            entries = s.mul_add(signs[index], s.splat(quad[index]), entries);
         }
         *table = s.to_i8(s.round(entries));
     }

@@ -43,7 +43,6 @@ fn assemble(
     let blueprints = [Blueprint::new(source, &options.adapters, &options, batch)?];
     let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
     let network = place(&blueprints[0], context, &plans[0], &devices, proceed)?;
-    devices.residency.lock();
     log::info!("{} pooling, {:?}", pooling.name(), network.limits);
 
     let reader = Reader { network, pooling, is_bidirectional: recipe.is_bidirectional, run };

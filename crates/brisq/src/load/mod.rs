@@ -122,7 +122,6 @@ fn assemble(
     if residency.is_eager() {
         vision.preload();
     }
-    residency.lock();
     let mut engine = Engine::new(profile, network, speculator, vision);
     if let Some(folder) = &options.cache_dir {
         let model = identity::identify(main, &chosen, &mut engine.network)?;

@@ -180,6 +180,9 @@ impl Devices {
             if *is_mapped && pairs.iter().all(|&(name, _)| name != "repack") {
                 pairs.push(("repack", "false"));
             }
+            if self.residency.mlock {
+                pairs.push(("mlock", "true"));
+            }
             info.plugin.open(info.index, &pairs).map_err(|error| Error::from(error).about(info))
         };
         open.get_or_init(attempt).as_ref().map_err(Error::clone)
