@@ -116,7 +116,7 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
         for values in values.as_chunks().0 {
             let values = s.load(values);
             largest = s.max(largest, s.abs(values));
-            largest_pair = s.max(largest_pair, s.abs(s.add(values, s.swap_pairs(values))));
+            largest_pair = s.max(largest_pair, s.abs(s.add(values, s.swap_lanes(values, 1))));
             probe = s.add(probe, values);
         }
         let (largest, mut limit) = (s.greatest(largest), 127.0);

@@ -2,5 +2,6 @@
 
 pub(crate) mod attention;
 pub(crate) mod cache;
+mod hadamard;
 pub(crate) mod recurrent;
 pub(crate) mod rows;

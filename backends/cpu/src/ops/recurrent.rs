@@ -1,6 +1,6 @@
 //! One token's step of the recurrent ops, on some of its columns. Prompts and generation take the same steps.
 
-use crate::simd::{LANES, Simd, kernel, prefetch};
+use crate::simd::{LANES, Simd, kernel, prefetch_far};
 
 /// The columns of a head's matrix that one delta-rule task owns: few enough to stay in the first-level cache.
 pub(crate) const DELTA_COLUMNS: usize = 2 * LANES;
@@ -54,26 +54,34 @@ fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
     let parts = [0..width.min(LANES), width.min(LANES)..width];
     let decay = s.splat(log_decay.exp());
 
+    // The result is `Mᵀq` for the new matrix. Taking it from the old one puts twice as many sums in flight.
     let mut recalled = [s.splat(0.0); 2];
-    for (row, &k) in matrix.chunks_exact(width).zip(k) {
-        for (recalled, part) in recalled.iter_mut().zip(parts.clone()) {
-            *recalled = s.mul_add(s.load_some(&row[part]), s.splat(k), *recalled);
+    let mut outputs = [s.splat(0.0); 2];
+    for ((row, &k), &q) in matrix.chunks_exact(width).zip(k).zip(q) {
+        for (index, part) in parts.clone().into_iter().enumerate() {
+            let values = s.load_some(&row[part]);
+            recalled[index] = s.mul_add(values, s.splat(k), recalled[index]);
+            outputs[index] = s.mul_add(values, s.splat(q), outputs[index]);
         }
     }
-    let mut changes = recalled;
-    for (change, part) in changes.iter_mut().zip(parts.clone()) {
-        *change = s.mul(s.splat(beta), s.sub(s.load_some(&v[part]), s.mul(decay, *change)));
+    let mut overlap = s.splat(0.0);
+    for (k, q) in k.chunks(LANES).zip(q.chunks(LANES)) {
+        overlap = s.mul_add(s.load_some(k), s.load_some(q), overlap);
     }
-    let (mut outputs, len) = ([s.splat(0.0); 2], matrix.len());
-    for ((row, &k), &q) in matrix.chunks_exact_mut(width).zip(k).zip(q) {
-        for ((output, change), part) in outputs.iter_mut().zip(changes).zip(parts.clone()) {
-            prefetch(row.as_ptr().wrapping_add(len + part.start).cast());
+    let overlap = s.splat(s.sum(overlap));
+
+    let mut changes = recalled;
+    for (index, part) in parts.clone().into_iter().enumerate() {
+        let error = s.sub(s.load_some(&v[part.clone()]), s.mul(decay, recalled[index]));
+        changes[index] = s.mul(s.splat(beta), error);
+        s.store_some(s.mul_add(changes[index], overlap, s.mul(decay, outputs[index])), &mut result[part]);
+    }
+    let len = matrix.len();
+    for (row, &k) in matrix.chunks_exact_mut(width).zip(k) {
+        for (change, part) in changes.into_iter().zip(parts.clone()) {
+            prefetch_far(row.as_ptr().wrapping_add(len + part.start).cast());
             let updated = s.mul_add(change, s.splat(k), s.mul(decay, s.load_some(&row[part.clone()])));
             s.store_some(updated, &mut row[part]);
-            *output = s.mul_add(updated, s.splat(q), *output);
         }
-    }
-    for (output, part) in outputs.into_iter().zip(parts) {
-        s.store_some(output, &mut result[part]);
     }
 }

@@ -4,6 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use tensor_ir::Op;
 use tensor_ir::op::{self, Function, NormKind, Pairing};
 
+use super::hadamard;
 use crate::simd::{LANES, Simd, kernel, math};
 
 /// One row of one node. Ids travel as the bits of floats, and have been checked.
@@ -60,7 +61,7 @@ pub(crate) fn run<S: Simd>(s: S, RowTask { op, operands: [a, b, c], result }: Ro
                 part.copy_from_slice(&a[(index % op.outer * inner + index / op.outer) * op.width..][..op.width]);
             }
         }
-        Op::Hadamard(op) => kernel!(s, hadamard(s, op.block, a, result)),
+        Op::Hadamard(op) => hadamard::transform(s, op.block, a, result),
         _ => unreachable!("{} is no row op", op.name()),
     }
 }
@@ -188,30 +189,5 @@ fn mix_experts(op: op::MixExperts, outputs: &[f32], scores: &[f32], ids: &[u32],
     for (output, score) in outputs.chunks_exact(result.len()).zip(chosen) {
         let weight = (score - highest).exp() / total;
         result.iter_mut().zip(output).for_each(|(result, output)| *result += weight * output);
-    }
-}
-
-/// The fast transform. The steps within a vector are one small matrix product, and the others are butterflies.
-#[inline(always)]
-fn hadamard<S: Simd>(s: S, block: usize, x: &[f32], result: &mut [f32]) {
-    let (width, size) = (block.min(LANES), 1.0 / (block as f32).sqrt());
-    let mut matrix = [[0.0; LANES]; LANES];
-    for (row, entries) in matrix.iter_mut().enumerate() {
-        *entries = std::array::from_fn(|col| if (row & col).count_ones() % 2 == 0 { size } else { -size });
-    }
-    for (result, x) in result.chunks_exact_mut(width).zip(x.chunks_exact(width)) {
-        let mut sums = s.splat(0.0);
-        for (entries, &x) in matrix.iter().zip(x) {
-            sums = s.mul_add(s.load(entries), s.splat(x), sums);
-        }
-        s.store_some(sums, result);
-    }
-    for step in width.ilog2()..block.ilog2() {
-        for pair in result.chunks_exact_mut(2 << step) {
-            let (first, second) = pair.split_at_mut(1 << step);
-            for (a, b) in first.as_chunks_mut().0.iter_mut().zip(second.as_chunks_mut().0) {
-                (*a, *b) = (s.to_array(s.add(s.load(a), s.load(b))), s.to_array(s.sub(s.load(a), s.load(b))));
-            }
-        }
     }
 }

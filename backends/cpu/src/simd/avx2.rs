@@ -101,7 +101,14 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { both!(_mm256_fmadd_ps, a, b, c) }
         fn max(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_max_ps, a, b) }
         fn min(a: Self::F, b: Self::F) -> Self::F { both!(_mm256_min_ps, a, b) }
-        fn swap_pairs(a: Self::F) -> Self::F { both!(_mm256_permute_ps::<0b10_11_00_01>, a) }
+        fn swap_lanes(a: Self::F, distance: usize) -> Self::F {
+            match distance {
+                1 => both!(_mm256_permute_ps::<0b10_11_00_01>, a),
+                2 => both!(_mm256_permute_ps::<0b01_00_11_10>, a),
+                4 => both!(_mm256_permute2f128_ps::<1>, a, a),
+                _ => [a[1], a[0]],
+            }
+        }
         fn sum(a: Self::F) -> f32 { fold!(_mm256_add_ps(a[0], a[1]), _mm_add_ps) }
         fn greatest(a: Self::F) -> f32 { fold!(_mm256_max_ps(a[0], a[1]), _mm_max_ps) }
         fn round(a: Self::F) -> Self::I { both!(_mm256_cvtps_epi32, a) }

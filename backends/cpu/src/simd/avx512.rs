@@ -123,6 +123,14 @@ impl Simd for Avx512 {
         fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F { _mm512_fmadd_ps(a, b, c) }
         fn max(a: Self::F, b: Self::F) -> Self::F { _mm512_max_ps(a, b) }
         fn min(a: Self::F, b: Self::F) -> Self::F { _mm512_min_ps(a, b) }
+        fn swap_lanes(a: Self::F, distance: usize) -> Self::F {
+            match distance {
+                1 => _mm512_permute_ps::<0b10_11_00_01>(a),
+                2 => _mm512_permute_ps::<0b01_00_11_10>(a),
+                4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(a, a),
+                _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(a, a),
+            }
+        }
         fn sum(a: Self::F) -> f32 { _mm512_reduce_add_ps(a) }
         fn greatest(a: Self::F) -> f32 { _mm512_reduce_max_ps(a) }
         fn round(a: Self::F) -> Self::I { _mm512_cvtps_epi32(a) }

@@ -184,12 +184,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.with_bits(self.and(self.to_bits(a), self.splat_32(u32::MAX >> 1)))
     }
 
-    /// Exchanges each even lane with the next.
+    /// Exchanges each lane `i` with lane `i ^ distance`, which is 1, 2, 4 or 8.
     #[inline(always)]
-    fn swap_pairs(self, a: Self::F) -> Self::F {
-        let mut lanes = self.to_array(a);
-        lanes.as_chunks_mut::<2>().0.iter_mut().for_each(|pair| pair.swap(0, 1));
-        self.load(&lanes)
+    fn swap_lanes(self, a: Self::F, distance: usize) -> Self::F {
+        let lanes = self.to_array(a);
+        self.load(&std::array::from_fn(|lane| lanes[(lane ^ distance) % LANES]))
     }
 
     /// Up to 16 values, and zeros after them.

@@ -43,6 +43,39 @@ fn a_q8_0_cache_stays_close() {
     assert!(error < 0.05, "{error}");
 }
 
+/// A key channel that is made huge, and the query's made as much smaller, leave the model's function as it was.
+#[test]
+fn a_few_huge_key_channels_change_no_answer() {
+    const HEAD_DIM: usize = 32;
+    // Rope turns channel `i` together with channel `16 + i`.
+    const CHANNELS: [usize; 4] = [0, 15, 16, 31];
+    let mut source = brisq_models::open(path("qwen2")).unwrap();
+    for layer in 0..2 {
+        for (part, factor) in
+            [("k.weight", 256.0), ("k.bias", 256.0), ("q.weight", 1.0 / 256.0), ("q.bias", 1.0 / 256.0)]
+        {
+            let name = format!("blk.{layer}.attn_{part}");
+            let tensor = source.tensor(&name).unwrap().clone();
+            let mut values = brisq_quant::decode_to_vec(tensor.dtype(), &tensor.data().unwrap()).unwrap();
+            let row_len = if part.ends_with("bias") { 1 } else { tensor.row_len() };
+            for (index, row) in values.chunks_mut(row_len).enumerate() {
+                if CHANNELS.contains(&(index % HEAD_DIM)) {
+                    row.iter_mut().for_each(|value| *value *= factor);
+                }
+            }
+            source.insert(name, Tensor::from_f32(&values).reshape(tensor.dims()).unwrap());
+        }
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("huge-keys.gguf");
+    brisq_formats::write_gguf(&source, &file, |_| std::ops::ControlFlow::Continue(())).unwrap();
+
+    let (tokens, expected) = expected("qwen2");
+    let mut model = Model::load_with(file, &options(|_| {})).unwrap();
+    let error = relative_error(&logits(&mut model.evaluator().unwrap(), &tokens), &expected);
+    assert!(error < 0.01, "{error}");
+}
+
 #[test]
 fn a_lora_equals_its_product_written_into_the_weights() {
     const MATRIX: &str = "blk.0.attn_output.weight";

@@ -1,0 +1,132 @@
+//! Integer attention against plain arithmetic in f64, on entries that are hard to round.
+
+use half::f16;
+use tensor_ir::{DType, Device, Graph, PAGE_TOKENS, Result, op};
+
+const TOKENS: usize = 3 * PAGE_TOKENS + 5;
+
+/// One head of each token.
+#[derive(Clone)]
+struct Entries {
+    dim: usize,
+    queries: Vec<f32>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
+}
+
+impl Entries {
+    fn random(random: &mut fastrand::Rng, dim: usize) -> Self {
+        let mut floats = || (0..TOKENS * dim).map(|_| 3.0 * (random.f32() - random.f32())).collect();
+        Self { dim, queries: floats(), keys: floats(), values: floats() }
+    }
+
+    fn scale(&self) -> f32 {
+        (self.dim as f32).sqrt().recip()
+    }
+
+    /// What a cache of true F16 numbers would hold.
+    fn rounded_to_f16(&self) -> Self {
+        let round = |floats: &[f32]| floats.iter().map(|&float| f16::from_f32(float).to_f32()).collect();
+        Self { keys: round(&self.keys), values: round(&self.values), ..self.clone() }
+    }
+
+    fn exact(&self) -> Vec<f64> {
+        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
+        let mut results = Vec::new();
+        for (token, query) in self.queries.chunks(self.dim).enumerate() {
+            let keys = self.keys.chunks(self.dim).take(token + 1);
+            let scores: Vec<f64> = keys.map(|key| dot(query, key) * f64::from(self.scale())).collect();
+            let highest = scores.iter().copied().fold(f64::MIN, f64::max);
+            let weights: Vec<f64> = scores.iter().map(|score| (score - highest).exp()).collect();
+            let total: f64 = weights.iter().sum();
+            for dim in 0..self.dim {
+                let column = self.values[dim..].iter().step_by(self.dim);
+                let sum: f64 = weights.iter().zip(column).map(|(weight, &value)| weight * f64::from(value)).sum();
+                results.push(sum / total);
+            }
+        }
+        results
+    }
+
+    fn on(&self, device: &Device) -> Result<Vec<f64>> {
+        let page_count = TOKENS.div_ceil(PAGE_TOKENS);
+        let mut graph = Graph::new();
+        let queries = graph.input(DType::F32, TOKENS, self.dim)?;
+        let keys = graph.input(DType::F32, TOKENS, self.dim)?;
+        let values = graph.input(DType::F32, TOKENS, self.dim)?;
+        let slots = graph.input(DType::I32, TOKENS, 1)?;
+        let pages = graph.input(DType::I32, page_count, 1)?;
+        let spans = graph.input(DType::I32, TOKENS, 3)?;
+        let key_pool = graph.state(DType::F16, page_count, PAGE_TOKENS * self.dim)?;
+        let value_pool = graph.state(DType::F16, page_count, PAGE_TOKENS * self.dim)?;
+        graph.add(op::StoreKv::new(1), &[key_pool, value_pool, keys, values, slots])?;
+        let attention = op::Attention::new(1, 1, self.scale(), 0.0);
+        let result = graph.add(attention, &[queries, key_pool, value_pool, pages, spans])?;
+        graph.output(result)?;
+
+        let states: Vec<_> = graph.tensors().map(|(_, spec)| device.allocate(&spec)).collect::<Result<_>>()?;
+        let mut program = device.compile(&graph, &states)?;
+        program.input(queries)?.copy_from_slice(&self.queries);
+        program.input(keys)?.copy_from_slice(&self.keys);
+        program.input(values)?.copy_from_slice(&self.values);
+        for ids in [slots, pages] {
+            program.input(ids)?.iter_mut().zip(0_u32..).for_each(|(id, index)| *id = index);
+        }
+        for (span, end) in program.input(spans)?.as_chunks_mut().0.iter_mut().zip(1_u32..) {
+            *span = [0, 0, end];
+        }
+        program.run()?;
+        Ok(program.output::<f32>(result)?.iter().copied().map(f64::from).collect())
+    }
+}
+
+fn distance(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
+}
+
+/// Holds every level to `times` the error that F16 keys and values would cause.
+fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)) {
+    let devices: Vec<(&str, Device)> = brisq_cpu::levels()
+        .into_iter()
+        .map(|level| (level, brisq_cpu::plugin().open(0, &[("level", level)]).unwrap()))
+        .collect();
+    for (seed, dim) in (0..).zip([40, 64, 128, 256]) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut entries = Entries::random(&mut random, dim);
+        change(&mut random, &mut entries);
+        let exact = entries.exact();
+        let of_f16 = distance(&entries.rounded_to_f16().exact(), &exact);
+        for (level, device) in &devices {
+            let error = distance(&entries.on(device).unwrap(), &exact);
+            assert!(error <= times * of_f16, "{level}, {dim} dimensions: {error} against {of_f16}");
+        }
+    }
+}
+
+/// Queries and weights are rounded too, so four roundings stand against two.
+#[test]
+fn ordinary_entries_err_about_as_much_as_f16() {
+    assert_near_f16(3.0, |_, _| {});
+}
+
+#[test]
+fn values_of_any_size_err_about_as_much_as_f16() {
+    assert_near_f16(3.0, |random, entries| {
+        for values in entries.values.chunks_mut(entries.dim) {
+            let size = 10_f32.powi(random.i32(-4..4));
+            values.iter_mut().for_each(|value| *value *= size);
+        }
+    });
+}
+
+/// Qwen2's biases add hundreds to a few channels of every key, and tens to those of every query.
+#[test]
+fn huge_key_channels_err_no_more_than_f16() {
+    assert_near_f16(1.0, |random, entries| {
+        for channel in [0, entries.dim / 2 - 1, entries.dim - 1] {
+            let sign = if random.bool() { 1.0 } else { -1.0 };
+            entries.keys[channel..].iter_mut().step_by(entries.dim).for_each(|key| *key += 300.0 * sign);
+            entries.queries[channel..].iter_mut().step_by(entries.dim).for_each(|query| *query += 20.0);
+        }
+    });
+}
