@@ -42,7 +42,8 @@ pub struct Calibration<'a> {
 }
 
 impl<'a> Calibration<'a> {
-    /// Plans the work, and finds what of it an earlier run left in `folder`. It reads all of the model.
+    /// Plans the work, and finds what of it an earlier run left in `folder`. It reads all of the model, and
+    /// fails if the folder holds the work of another calibration.
     pub fn new(source: &Source, types: &'a Types, options: &Options, folder: &Path) -> Result<Self> {
         Self::inspecting(source, types, options, folder, |_, _| Ok(()))
     }
@@ -70,7 +71,7 @@ impl<'a> Calibration<'a> {
         let model = brisq_models::build(&result, &limits)?;
         let stages = split(&model);
         let mut saved = Saved::new(folder, fingerprint(&model, types, options, inspect)?);
-        let resumed = saved.resume(|done| Some(stages.get(done.checked_sub(1)?)?.kept.iter().copied().collect()));
+        let resumed = saved.resume(|done| Some(stages.get(done.checked_sub(1)?)?.kept.iter().copied().collect()))?;
         Ok(Self { result, model, types, rotation, stages, saved, resumed })
     }
 

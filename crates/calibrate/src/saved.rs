@@ -13,6 +13,8 @@ use crate::stream::{self, Stream, Streams};
 const VERSION: u32 = 1;
 const STATE: &str = "state.gguf";
 const TOKENS: &str = "tokens";
+const VERSION_KEY: &str = "calibration.version";
+const FINGERPRINT_KEY: &str = "calibration.fingerprint";
 const STAGES_KEY: &str = "calibration.stages";
 const PARTS_KEY: &str = "calibration.parts";
 
@@ -37,20 +39,30 @@ impl Saved {
         Self { folder: folder.to_owned(), fingerprint, parts: 0 }
     }
 
-    /// The folder's work, if it is whole and for the same result. `kept` gives the values that outlast some stages.
-    pub(crate) fn resume(&mut self, kept: impl Fn(usize) -> Option<Vec<Value>>) -> Option<Resumed> {
+    /// The folder's work, if it is whole. `kept` gives the values that outlast some stages.
+    pub(crate) fn resume(&mut self, kept: impl Fn(usize) -> Option<Vec<Value>>) -> Result<Option<Resumed>> {
         if !self.folder.join(STATE).exists() {
-            return None;
+            return Ok(None);
         }
+        self.refuse_other_work()?;
         let resumed = self.read(kept);
         match &resumed {
             Some(resumed) => self.parts = resumed.parts.len(),
-            None => log::warn!(
-                "{} is damaged, or for another model, text or setting: starting again",
-                self.folder.display()
-            ),
+            None => log::warn!("{} is damaged: starting again", self.folder.display()),
         }
-        resumed
+        Ok(resumed)
+    }
+
+    /// Starting again would overwrite another calibration's layers, which may have taken hours.
+    fn refuse_other_work(&self) -> Result<()> {
+        let Ok(state) = open_gguf(self.folder.join(STATE)) else { return Ok(()) };
+        let differs = |key, own: u32| state.metadata.require::<u32>(key).is_ok_and(|saved| saved != own);
+        if differs(VERSION_KEY, VERSION) || differs(FINGERPRINT_KEY, self.fingerprint) {
+            let message = "it holds an unfinished calibration with another model, text or setting; \
+                           repeat that one to finish it, choose another output file, or delete this folder";
+            return Err(brisq_formats::Error::new(message).in_file(&self.folder).into());
+        }
+        Ok(())
     }
 
     fn read(&self, kept: impl Fn(usize) -> Option<Vec<Value>>) -> Option<Resumed> {
@@ -80,11 +92,7 @@ impl Saved {
     fn marks(&self, file: &Source) -> Result<[(&'static str, u32); 3]> {
         let mut checksum = crc32fast::Hasher::new();
         file.tensors().try_for_each(|(_, tensor)| tensor.data().map(|bytes| checksum.update(&bytes)))?;
-        Ok([
-            ("calibration.version", VERSION),
-            ("calibration.fingerprint", self.fingerprint),
-            ("calibration.checksum", checksum.finalize()),
-        ])
+        Ok([(VERSION_KEY, VERSION), (FINGERPRINT_KEY, self.fingerprint), ("calibration.checksum", checksum.finalize())])
     }
 
     /// Adds the newly `finished` tensors, and gives them back mapped from their file, so that they take no memory.

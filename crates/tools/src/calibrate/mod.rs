@@ -48,7 +48,8 @@ impl Default for CalibrateOptions {
 /// Like [`quantize`], but each matrix is rounded so that the model's outputs on some text change least.
 ///
 /// Finished layers are kept in the folder `OUTPUT.resume` until the output is written, and the same call goes on from
-/// them. A model whose weights `file_type` holds exactly is just stored. An importance matrix is not used.
+/// them. A call with other settings fails, and leaves them as they are. A model whose weights `file_type` holds exactly
+/// is just stored. An importance matrix is not used.
 pub fn calibrate(
     source: &Source,
     output: impl AsRef<Path>,
@@ -79,8 +80,8 @@ pub fn calibrate(
     let mut folder = output.as_os_str().to_owned();
     folder.push(".resume");
     let folder = Path::new(&folder);
-    let calibrated = run(source, &types, folder, options.threads, calibration, &mut on_event);
-    let summary = calibrated.and_then(|calibrated| {
+    let calibrated = run(source, &types, folder, options.threads, calibration, &mut on_event)?;
+    let write = || {
         let wanted = |name: &str| plan.steps().iter().find(|step| step.name == name).map(|step| step.to);
         let finished = Plan::new(&calibrated, |name, tensor| Ok(wanted(name).unwrap_or(tensor.dtype())))?;
         // What is still to be rounded, such as a table that is only looked up in, is rounded plainly.
@@ -88,17 +89,17 @@ pub fn calibrate(
             log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
         }
         finished.write(output, file_type.written_id(), options.threads, on_event)
-    });
-    match summary {
-        Ok(summary) => {
-            brisq_calibrate::discard(folder);
-            Ok(Summary { input_bytes: source.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum(), ..summary })
-        }
-        Err(error) if folder.exists() => {
-            log::warn!("the finished layers are in {}; the same command goes on from them", folder.display());
-            Err(error)
-        }
-        failure => failure,
+    };
+    let summary = write().inspect_err(|_| mention_saved_layers(folder))?;
+    // Windows can't remove the folder while its files are mapped.
+    drop(calibrated);
+    brisq_calibrate::discard(folder);
+    Ok(Summary { input_bytes: source.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum(), ..summary })
+}
+
+fn mention_saved_layers(folder: &Path) {
+    if folder.exists() {
+        log::warn!("the finished layers are in {}; the same command goes on from them", folder.display());
     }
 }
 
@@ -159,7 +160,8 @@ fn run(
             report(Task::WritingText, done, total)
         })?,
     };
-    Ok(calibration.run(&sequences, threads, |done, total| report(Task::Calibrating, done, total))?)
+    let calibrated = calibration.run(&sequences, threads, |done, total| report(Task::Calibrating, done, total));
+    Ok(calibrated.inspect_err(|_| mention_saved_layers(folder))?)
 }
 
 /// Plans the calibration and checks every tensor, in one reading of the model that can be stopped.

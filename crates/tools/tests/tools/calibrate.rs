@@ -114,9 +114,9 @@ fn the_seed_alone_decides_the_bytes_even_after_an_interruption() {
         start.unwrap()
     };
     interrupt(1);
+    let refusal = write(&output, 2, 1, |_| true).unwrap_err().to_string();
+    assert!(refusal.contains("out.gguf.resume: it holds an unfinished calibration"), "{refusal}");
     assert!(finish() > 0);
-    interrupt(2);
-    finish();
     interrupt(1);
     let mut part = std::fs::read(work.join("part-0.gguf")).unwrap();
     part[10_000] ^= 1;
