@@ -56,12 +56,13 @@ impl<'a> Fetch<'a> {
         current.and_then(|commit| self.find_in(&commit)).is_some() || self.find_in_superseded().is_some()
     }
 
-    pub(crate) fn cached_or_newest(&mut self) -> Result<PathBuf> {
+    /// `stand_in` is another cached file, which will do if this one can't be had.
+    pub(crate) fn cached_or_newest(&mut self, stand_in: Option<PathBuf>) -> Result<PathBuf> {
         let current = self.cache.commit_of(&self.model.revision);
         let fallback = match current.as_ref().and_then(|commit| self.find_in(commit)) {
             Some(Cached::Certain(path)) => return Ok(path),
             Some(Cached::Likely(path)) => Some(path),
-            None => self.find_in_superseded().or_else(|| self.flat_cache.as_ref()?.model(self.model)),
+            None => self.find_in_superseded().or_else(|| self.flat_cache.as_ref()?.model(self.model)).or(stand_in),
         };
         let result = if self.hub.offline {
             let cache = self.hub.cache_dir()?.to_owned();
@@ -126,6 +127,20 @@ impl<'a> Fetch<'a> {
         let (listing, cached) = (self.cache.listing(&commit), self.cache.files(&commit));
         let paths = listing.as_ref().map_or_else(|| cached.iter().map(String::as_str).collect(), Listing::paths);
         gguf_names::projector(&paths, Plan::new(self.model, &paths).ok()?.entry?).map(str::to_owned)
+    }
+
+    /// The best of the projectors for a cached GGUF model that have been downloaded.
+    pub(crate) fn cached_projector(&self) -> Option<PathBuf> {
+        let in_snapshot = || {
+            let commit = self.cache.commit_of(&self.model.revision)?;
+            let files = self.cache.files(&commit);
+            let paths: Vec<&str> = files.iter().map(String::as_str).collect();
+            let model = Plan::new(self.model, &paths).ok()?.entry?;
+            let projector = gguf_names::projector(&paths, model)?;
+            Some(self.cache.snapshot(&commit, Some(projector)))
+        };
+        let flat_cache = self.flat_cache.as_ref();
+        in_snapshot().or_else(|| flat_cache.and_then(|cache| Some(cache.file(&cache.projector(self.model)?))))
     }
 
     /// Makes blobs of the files that an older llama.cpp has downloaded, if their content is still the hub's.

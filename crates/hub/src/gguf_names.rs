@@ -102,7 +102,8 @@ pub(crate) fn projector<'a>(paths: &[&'a str], model: &str) -> Option<&'a str> {
     let type_of = |path: &str| strip_extension(path).and_then(quant_in).map(fold).unwrap_or_default();
     let own = type_of(model);
     let is_float = ["f16", "bf16", "f32"].contains(&own.as_str());
-    let types = [if is_float { own.as_str() } else { "q8_0" }, "f16", "bf16", "q8_0", "f32"];
+    // A rounded projector changes replies, so it comes last. One whose name has no type is usually F16.
+    let types = [if is_float { own.as_str() } else { "f16" }, "f16", "bf16", "f32", "", "q8_0"];
     let rank = |path: &&str| {
         let shared = folders(path).zip(folders(model)).take_while(|(a, b)| a == b).count();
         let suitability = types.iter().position(|name| *name == type_of(path)).unwrap_or(types.len());

@@ -141,7 +141,7 @@ impl Hub {
         model: &ModelRef,
         mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
     ) -> Result<PathBuf> {
-        Fetch::new(self, model, &mut on_progress)?.cached_or_newest()
+        Fetch::new(self, model, &mut on_progress)?.cached_or_newest(None)
     }
 
     /// As [`Hub::fetch`], but asks the hub for the newest revision first, unless in offline mode.
@@ -151,7 +151,7 @@ impl Hub {
         mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
     ) -> Result<PathBuf> {
         let mut fetch = Fetch::new(self, model, &mut on_progress)?;
-        if self.offline { fetch.cached_or_newest() } else { fetch.newest(self.retries) }
+        if self.offline { fetch.cached_or_newest(None) } else { fetch.newest(self.retries) }
     }
 
     /// The name of the repository's projector for a GGUF model that has been fetched, if there is one. This asks the
@@ -159,6 +159,18 @@ impl Hub {
     pub fn projector_of(&self, model: &ModelRef) -> Result<Option<ModelRef>> {
         let path = Fetch::new(self, model, &mut |_| ControlFlow::Continue(()))?.projector();
         path.map(|path| model.clone().with_file(&path)).transpose()
+    }
+
+    /// The local path of [that projector](Self::projector_of). If it can't be downloaded, another of the repository's
+    /// that is cached stands in for it, with a warning.
+    pub fn fetch_projector(
+        &self,
+        model: &ModelRef,
+        mut on_progress: impl FnMut(&Progress<'_>) -> ControlFlow<()>,
+    ) -> Result<Option<PathBuf>> {
+        let Some(projector) = self.projector_of(model)? else { return Ok(None) };
+        let stand_in = Fetch::new(self, model, &mut on_progress)?.cached_projector();
+        Fetch::new(self, &projector, &mut on_progress)?.cached_or_newest(stand_in).map(Some)
     }
 
     /// The local path of the GGUF file at an http or https address, which is requested only if it isn't cached.

@@ -19,8 +19,8 @@ pub(crate) fn download(py: Python<'_>, name: String, with_projector: bool) -> Py
         let fetch = || -> Result<_, hub::Error> {
             let model = name.parse()?;
             let path = hub.fetch(&model, |_| go_on())?;
-            let projector = if with_projector { hub.projector_of(&model)? } else { None };
-            Ok((path, projector.map(|projector| hub.fetch(&projector, |_| go_on())).transpose()?))
+            let projector = if with_projector { hub.fetch_projector(&model, |_| go_on())? } else { None };
+            Ok((path, projector))
         };
         fetch().map_err(|error| exception(ErrorKind::Download, error))
     })

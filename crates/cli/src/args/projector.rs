@@ -52,10 +52,7 @@ impl ProjectorChoice {
                 None => anyhow::bail!("{}: no such file; check the path", file.display()),
             },
             (_, Some(address), _) => Projector::File(hub.fetch_address(address)?),
-            (.., Some(model)) => match hub.projector_of(model)? {
-                Some(name) => Projector::Optional(hub.fetch(&name)?),
-                None => Projector::Own,
-            },
+            (.., Some(model)) => hub.fetch_projector(model)?.map_or(Projector::Own, Projector::Optional),
             _ => Projector::Own,
         })
     }

@@ -79,8 +79,8 @@ impl HubArgs {
         Ok(self.hub().fetch_address(address, showing_progress())?)
     }
 
-    pub(crate) fn projector_of(&self, name: &ModelRef) -> Result<Option<ModelRef>> {
-        Ok(self.hub().projector_of(name)?)
+    pub(crate) fn fetch_projector(&self, model: &ModelRef) -> Result<Option<PathBuf>> {
+        Ok(self.hub().fetch_projector(model, showing_progress())?)
     }
 
     fn hub(&self) -> Hub {

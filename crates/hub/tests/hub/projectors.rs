@@ -3,6 +3,8 @@
 use std::fs;
 use std::ops::ControlFlow;
 
+use brisq_hub::Hub;
+
 use crate::mock::{Mock, Reply, fetch};
 
 #[test]
@@ -11,7 +13,10 @@ fn the_projector_is_the_nearest_of_the_best_type() {
     for (listing, name, expected) in [
         (usual, "o/r", Some("mmproj-m-f16.gguf")),
         (usual, "o/r:BF16", Some("mmproj-BF16.gguf")),
-        ("m-Q2_0.gguf m.mmproj-Q8_0.gguf m.mmproj-f16.gguf", "o/r", Some("m.mmproj-Q8_0.gguf")),
+        ("m-Q2_0.gguf m.mmproj-Q8_0.gguf m.mmproj-f16.gguf", "o/r", Some("m.mmproj-f16.gguf")),
+        ("m-Q8_0.gguf mmproj-Q8_0.gguf mmproj-F32.gguf", "o/r", Some("mmproj-F32.gguf")),
+        ("m-Q8_0.gguf mmproj-Q8_0.gguf mmproj.gguf", "o/r", Some("mmproj.gguf")),
+        ("m-Q8_0.gguf mmproj-Q4_0.gguf mmproj-Q8_0.gguf", "o/r", Some("mmproj-Q8_0.gguf")),
         ("b/m-Q4_0.gguf a/mmproj-Q8_0.gguf b/mmproj.gguf mmproj-Q8_0.gguf", "o/r", Some("b/mmproj.gguf")),
         ("b/m-Q4_0.gguf a/mmproj-Q8_0.gguf mmproj-F32.gguf", "o/r", Some("mmproj-F32.gguf")),
         ("m-Q4_0.gguf mmproj.txt", "o/r", None),
@@ -24,6 +29,24 @@ fn the_projector_is_the_nearest_of_the_best_type() {
         assert_eq!(projector.map(|name| name.to_string()), expected.map(|file| format!("o/r:{file}")), "{listing}");
         assert!(mock.requests().is_empty());
     }
+}
+
+#[test]
+fn a_cached_projector_stands_in_until_the_best_can_be_downloaded() {
+    let mock = Mock::new(&["m-Q4_K_M.gguf", "mmproj-F16.gguf", "mmproj-Q8_0.gguf"]);
+    let projector = |hub: Hub| hub.fetch_projector(&"o/r".parse().unwrap(), |_| ControlFlow::Continue(()));
+    fetch(&mock.hub(), "o/r").unwrap();
+    assert!(projector(mock.hub().with_offline(true)).is_err());
+
+    let rounded = fetch(&mock.hub(), "o/r:mmproj-Q8_0.gguf").unwrap();
+    assert_eq!(projector(mock.hub().with_offline(true)).unwrap(), Some(rounded.clone()));
+    mock.intercept(|_, _| Reply::status(503));
+    assert_eq!(projector(mock.hub()).unwrap(), Some(rounded));
+
+    mock.intercept(|_, reply| reply);
+    let exact = projector(mock.hub()).unwrap().unwrap();
+    assert!(exact.ends_with("mmproj-F16.gguf"));
+    assert_eq!(projector(mock.hub().with_offline(true)).unwrap(), Some(exact));
 }
 
 #[test]
