@@ -32,9 +32,9 @@ fn texts_give_the_same_vectors_however_they_come() {
     let folder = tempfile::tempdir().unwrap();
     let utf16: Vec<u8> = "\u{FEFF}one\r\ntw\"o é\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (flags, name, content) in [
-        ("", "plain.txt", &b"one \n\n  \ntw\"o \xC3\xA9"[..]),
+        ("", "plain.txt", &b"one \ntw\"o \xC3\xA9\n\n  "[..]),
         ("", "wide.txt", &utf16),
-        ("", "strings.JSONL", b"\"one\"\n\"tw\\\"o \\u00e9\"\n\n"),
+        ("", "strings.JSONL", b"\n\"one\"\n\n\"tw\\\"o \\u00e9\"\n\n"),
         ("", "objects", b"\xEF\xBB\xBF{\"id\": 1, \"text\": \"one\"}\r\n{\"input\": \"tw\\\"o \\u00e9\"}"),
         ("--field body", "own", b"{\"text\": 1, \"body\": \"one\"}\n{\"body\": \"tw\\\"o \\u00e9\"}"),
     ] {
@@ -59,6 +59,22 @@ fn every_output_format_holds_the_same_numbers() {
     assert_eq!(parsed(&printed("json"))[0]["data"][1], json!({"object": "embedding", "index": 1, "embedding": two}));
     let raw: Vec<f64> = printed("raw").split_whitespace().map(|number| number.parse().unwrap()).collect();
     assert_eq!(raw, [numbers(one), numbers(two)].concat());
+}
+
+#[test]
+fn a_blank_line_keeps_its_place() {
+    let [one, two] = ["one", "two"].map(|text| parsed(&embed("-p").arg(text).prints()).remove(0));
+    let printed = |flags| embed(flags).piping("\none\n \n\ntwo\n\n").prints();
+    let expected = json!([null, one, null, null, two]);
+    assert_eq!(json!(parsed(&printed(""))), expected);
+    assert_eq!(parsed(&printed("--embd-output-format array")), [expected]);
+    let data = &parsed(&printed("--embd-output-format json"))[0]["data"];
+    assert_eq!(data[4], json!({"object": "embedding", "index": 4, "embedding": two}));
+    let is_blank: Vec<bool> = printed("--embd-output-format raw").lines().map(str::is_empty).collect();
+    assert_eq!(is_blank, [true, false, true, true, false]);
+    assert_eq!(parsed(&printed("--embd-output-format records")).len(), 2);
+    let ranked = parsed(&printed("--query two"));
+    assert_eq!(Vec::from_iter(ranked.iter().map(|record| &record["index"])), [4, 1]);
 }
 
 #[test]
@@ -115,7 +131,7 @@ fn the_best_of_many_texts_come_first() {
 fn bad_input_is_refused_with_its_line() {
     let long = format!("a\n\n{}\n", "word ".repeat(40));
     embed("-c 16").piping(&*long).fails(1, &["standard input, line 3: the text has", "holds 16", "--truncate"]);
-    assert_eq!(embed("-c 16 --truncate").piping(long).prints().lines().count(), 2);
+    assert_eq!(embed("-c 16 --truncate").piping(long).prints().lines().count(), 3);
     embed("").piping("{\"text\": \"a\"}\n{\"text\": \n").fails(1, &["line 2", "JSON"]);
     embed("").piping("{\"body\": \"a\"}\n").fails(1, &["line 1", "--field"]);
     embed("").piping("{\"text\": \"a\n").fails(1, &["line 1", "JSON"]);

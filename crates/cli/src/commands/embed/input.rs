@@ -59,11 +59,17 @@ pub(super) struct Item {
     /// Its line, if it is from a file.
     pub(super) line: Option<usize>,
     pub(super) text: String,
+    /// The blank lines since the last text. Each keeps its place, so that results stay in step with lines.
+    pub(super) blanks_before: usize,
     /// The JSON object that held it.
     record: Option<Record>,
 }
 
 impl Item {
+    fn new(line: Option<usize>, text: String, record: Option<Record>) -> Self {
+        Self { line, text, blanks_before: 0, record }
+    }
+
     pub(super) fn to_record(&self) -> Record {
         self.record.clone().unwrap_or_else(|| Record::of_text(&self.text))
     }
@@ -75,6 +81,8 @@ pub(super) struct Input<'a> {
     /// The one that is being read comes first.
     sources: VecDeque<Source>,
     has_text: bool,
+    /// The blank lines since the last text.
+    blanks: usize,
 }
 
 /// A file or a pipe.
@@ -84,7 +92,6 @@ struct Source {
     /// Whether it was asked for, and so must not be empty.
     is_named: bool,
     texts: usize,
-    has_warned: bool,
 }
 
 impl InputArgs {
@@ -97,7 +104,7 @@ impl InputArgs {
             WrongUsage("no text is given; add -p TEXT or -f FILE, or pipe lines in".into())
         );
         let sources = paths.iter().map(|path| self.source(path)).collect::<Result<_>>()?;
-        Ok(Input { args: self, arguments, sources, has_text })
+        Ok(Input { args: self, arguments, sources, has_text, blanks: 0 })
     }
 
     fn arguments(&self) -> Result<Vec<Item>> {
@@ -107,7 +114,7 @@ impl InputArgs {
             Some(separator) => prompt.split(&self.escapes.in_argument(separator)?).collect(),
             None => vec![prompt.as_str()],
         };
-        Ok(texts.into_iter().map(|text| Item { line: None, text: text.into(), record: None }).collect())
+        Ok(texts.into_iter().map(|text| Item::new(None, text.into(), None)).collect())
     }
 
     fn source(&self, path: &Path) -> Result<Source> {
@@ -116,7 +123,7 @@ impl InputArgs {
             .is_some_and(|own| ["jsonl", "ndjson", "json"].iter().any(|json| own.eq_ignore_ascii_case(json)));
         let format = self.input_format.or((is_named_json || self.field.is_some()).then_some(Format::Jsonl));
         let is_named = self.file.as_deref() == Some(path);
-        Ok(Source { lines: Lines::open(path)?, format, is_named, texts: 0, has_warned: false })
+        Ok(Source { lines: Lines::open(path)?, format, is_named, texts: 0 })
     }
 
     fn text_of(&self, fields: &Fields<'_>) -> Result<String> {
@@ -130,7 +137,7 @@ impl InputArgs {
 }
 
 impl Input<'_> {
-    /// The texts that have arrived, all from one source, or none at the end. Blank lines are left out.
+    /// The texts that have arrived, all from one source, or none at the end.
     pub(super) fn next_items(&mut self) -> Result<Vec<Item>> {
         let mut items = std::mem::take(&mut self.arguments);
         while items.is_empty() {
@@ -146,9 +153,19 @@ impl Input<'_> {
                 self.sources.pop_front();
                 continue;
             }
-            for line in arrived.into_iter().filter(|line| !line.text.trim().is_empty()) {
+            for line in arrived {
+                if line.text.trim().is_empty() {
+                    // Among JSON Lines, a blank line is no record.
+                    self.blanks += usize::from(source.format != Some(Format::Jsonl));
+                    continue;
+                }
                 let number = line.number;
-                items.push(source.item(line, self.args).map_err(|error| source.locate(error, number))?);
+                let mut item = source.item(line, self.args).map_err(|error| source.locate(error, number))?;
+                let blanks = std::mem::take(&mut self.blanks);
+                if source.format == Some(Format::Lines) {
+                    item.blanks_before = blanks;
+                }
+                items.push(item);
                 self.has_text = true;
             }
         }
@@ -173,10 +190,7 @@ impl Source {
         self.texts += 1;
         let line = Some(number);
         if *self.format.get_or_insert_with(|| Format::of_first_line(&text)) == Format::Lines {
-            if number != self.texts && !std::mem::replace(&mut self.has_warned, true) {
-                log::warn!("blank lines are skipped, and get no result");
-            }
-            return Ok(Item { line, text: args.escapes.in_file(text.trim().into())?, record: None });
+            return Ok(Item::new(line, args.escapes.in_file(text.trim().into())?, None));
         }
         ensure!(
             !text.trim_start().starts_with('['),
@@ -190,10 +204,10 @@ impl Source {
         };
         let value: &RawValue = serde_json::from_str(&text).map_err(invalid)?;
         match value.get().chars().next() {
-            Some('"') => Ok(Item { line, text: string_in(value)?, record: None }),
+            Some('"') => Ok(Item::new(line, string_in(value)?, None)),
             Some('{') => {
                 let fields: Fields<'_> = serde_json::from_str(&text).map_err(invalid)?;
-                Ok(Item { line, text: args.text_of(&fields)?, record: Some(Record::as_written(&text, fields)) })
+                Ok(Item::new(line, args.text_of(&fields)?, Some(Record::as_written(&text, fields))))
             }
             _ => bail!("it should hold a JSON string or object; correct it, or add --input-format lines"),
         }

@@ -89,6 +89,7 @@ impl Embed {
         let mut output = Output::new(self.embd_output_format);
         let mut ranking = Ranking::new(self.top_n);
         let mut count = 0;
+        let mut blanks = 0;
         loop {
             let items = input.next_items()?;
             if items.is_empty() {
@@ -96,8 +97,9 @@ impl Embed {
             }
             for group in items.chunks(GROUP_TEXTS) {
                 for (item, values) in group.iter().zip(work.results(group, &input)?) {
+                    blanks += item.blanks_before;
                     match (&self.query, &values[..]) {
-                        (Some(_), &[score]) => ranking.push(item, count, score),
+                        (Some(_), &[score]) => ranking.push(item, count + blanks, score),
                         _ => output.push(item, &values)?,
                     }
                     count += 1;

@@ -8,7 +8,7 @@ use crate::console;
 
 struct Entry {
     record: Record,
-    /// The text's place in the input, from zero.
+    /// The text's place in the input, from zero. Blank lines count.
     index: usize,
     score: f32,
 }
