@@ -47,6 +47,7 @@ mod tokenizer;
 mod vision;
 
 pub use backends::{Backends, Device, Skipped};
+pub use brisq_formats::MappedFiles;
 #[cfg(feature = "hub")]
 pub use brisq_hub as hub;
 pub use brisq_image::{Error as ImageError, Image};

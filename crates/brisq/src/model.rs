@@ -7,8 +7,8 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::error::ensure;
 use crate::{
-    Device, Evaluator, Event, LoadOptions, Message, Prepared, Preparer, Reply, Request, RequestId, Result, Sampling,
-    Stream, Tokenizer,
+    Device, Evaluator, Event, LoadOptions, MappedFiles, Message, Prepared, Preparer, Reply, Request, RequestId, Result,
+    Sampling, Stream, Tokenizer,
 };
 
 /// A model on a device, with the memory of its conversations.
@@ -150,6 +150,12 @@ impl Model {
     /// Whether messages may hold images, as they may if the model has a [`Projector`](crate::Projector) that works.
     pub fn accepts_images(&self) -> bool {
         self.tokenizer().projector().is_ok()
+    }
+
+    /// The files that every reply depends on. Once their [check](MappedFiles::check) fails, which any thread may run,
+    /// the model has to be loaded again. A projector is not among them, as text doesn't need it.
+    pub fn mapped_files(&self) -> MappedFiles {
+        self.engine.files()
     }
 
     /// The device that runs the model, or the first of those that share it.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use axum::http::StatusCode;
-use brisq::{Embedder, Preparer, Sampling, Tokenizer};
+use brisq::{Embedder, MappedFiles, Preparer, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::engine::Command;
@@ -36,6 +36,7 @@ pub(crate) struct Loaded {
     /// The numbers in an embedding; zero for a model that writes text.
     pub(crate) dimensions: usize,
     pub(crate) sampling: Sampling,
+    pub(crate) files: MappedFiles,
     pub(crate) work: Work,
 }
 

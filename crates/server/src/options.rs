@@ -43,6 +43,8 @@ pub struct Options {
     pub prefill_assistant: bool,
     /// Whether there is a chat page at `/`. On by default.
     pub page: bool,
+    /// Whether `/metrics` is served. On by default.
+    pub metrics: bool,
 }
 
 /// Where the server fetches images from. `data:` URLs are always taken.
@@ -79,6 +81,7 @@ impl Default for Options {
             embedding,
             prefill_assistant: true,
             page: true,
+            metrics: true,
         }
     }
 }

@@ -85,6 +85,7 @@ impl Server {
             accepts_images: model.accepts_images(),
             dimensions: 0,
             sampling,
+            files: model.mapped_files(),
             work: Work::Text(model.preparer()),
         });
         engine::run(model, &self.commands, &self.app);
@@ -100,6 +101,7 @@ impl Server {
             accepts_images: false,
             dimensions: embedder.dimensions(),
             sampling: self.app.options.defaults.sampling.clone(),
+            files: embedder.mapped_files(),
             work: Work::Embeddings(Arc::new(Mutex::new(embedder))),
         });
         self.commands.iter().find(|command| matches!(command, Command::Stop));

@@ -167,6 +167,11 @@ impl Embedder {
         &self.encoding.tokenizer
     }
 
+    /// The files that every result depends on, like [`Model::mapped_files`](crate::Model::mapped_files).
+    pub fn mapped_files(&self) -> crate::MappedFiles {
+        self.reader.network.files().clone()
+    }
+
     /// The device that runs the model.
     pub fn device(&self) -> &Device {
         &self.device

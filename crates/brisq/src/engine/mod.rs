@@ -63,6 +63,15 @@ impl Engine {
         }
     }
 
+    /// The files that the model and its draft model read weights from.
+    pub(crate) fn files(&self) -> crate::MappedFiles {
+        let mut files = self.network.files().clone();
+        if let Some(drafter) = self.speculator.as_ref().and_then(|speculator| speculator.drafter.as_ref()) {
+            files.extend(drafter.network.files());
+        }
+        files
+    }
+
     pub(crate) fn enqueue(&mut self, mut job: Job) -> RequestId {
         let id = RequestId(self.submitted);
         job.id = id;

@@ -6,6 +6,7 @@ mod states;
 
 use std::ops::Range;
 
+use brisq_formats::MappedFiles;
 use brisq_models::{ModelGraph, Tap};
 
 pub(crate) use self::states::Text;
@@ -55,6 +56,11 @@ struct Part {
 impl Network {
     pub(crate) fn new(model: ModelGraph, program: Pipeline, cache: Cache, limits: Limits) -> Self {
         Self { cache, limits, vocab_size: model.description.vocabulary, model, program, batch: Batch::default() }
+    }
+
+    /// The files that its runs read weights from.
+    pub(crate) fn files(&self) -> &MappedFiles {
+        self.program.files()
     }
 
     /// Adds a sequence's next tokens to the batch, and asks for the logits of some. Their pages must be reserved.

@@ -45,6 +45,10 @@ impl Pipeline {
         Self { stages, buffers, files }
     }
 
+    pub(crate) fn files(&self) -> &MappedFiles {
+        &self.files
+    }
+
     pub(crate) fn output<T: Element>(&self, value: Value) -> Result<&[T]> {
         let Buffer { stage, local, .. } = self.buffer(value)?;
         self.stages[stage].program.output(local)

@@ -7,7 +7,7 @@ use crate::sampling::Scratch;
 use crate::{ErrorKind, Input, Result};
 
 pub(crate) struct Drafter {
-    pub(super) network: Network,
+    pub(crate) network: Network,
     /// What one of its tokens costs, as a share of one of the main model's.
     pub(super) cost: f32,
     scratch: Scratch,

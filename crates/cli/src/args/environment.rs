@@ -27,39 +27,86 @@ const IRREGULAR: [(&str, &str); 14] = [
 ];
 /// Servers that were released start whatever these flags' variables hold, and the flags refuse some values.
 const WITHOUT_VARIABLE: [&str; 2] = ["split-mode", "numa"];
+/// Variables whose names go on like this after the prefix change replies, or what a server exposes.
+const DECISIVE: [&str; 9] = [
+    "JINJA",
+    "CONTEXT_SHIFT",
+    "ROPE_",
+    "YARN_",
+    "GRP_ATTN_",
+    "SKIP_CHAT_PARSING",
+    "REASONING_PRESERVE",
+    "API_PREFIX",
+    "CORS_",
+];
 
 pub(super) fn add_to(command: Command) -> Command {
     command.mut_args(|arg| if arg.get_action().takes_values() { with_value(arg) } else { with_switch(arg) })
 }
 
-/// A sentence for each variable that is set and that `command` doesn't heed.
-pub(super) fn unheeded(command: &Command) -> Vec<String> {
+/// Why a variable has no effect.
+#[derive(Clone, Copy)]
+enum Obstacle {
+    OtherCommand,
+    NoSetting,
+    NoTruthValue,
+    OneWaySwitch,
+}
+
+impl Obstacle {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::OtherCommand => "only `brisq serve` reads these variables, so give the flag",
+            Self::NoSetting => "brisq has no such setting",
+            Self::NoTruthValue => "it must be 1 or 0",
+            Self::OneWaySwitch => "brisq can't be switched that way",
+        }
+    }
+
+    /// Whether going on without the variable could give other replies, or expose more, than it asks for.
+    fn matters_for(self, name: &str) -> bool {
+        let setting = name.trim_start_matches(PREFIX).trim_start_matches("NO_");
+        let is_decisive = DECISIVE.iter().any(|start| setting.starts_with(start));
+        match self {
+            Self::OtherCommand => false,
+            // Zero turns such a feature off, or leaves it to the model.
+            Self::NoSetting => is_decisive && truth_of(name) != Some(false),
+            Self::NoTruthValue => true,
+            Self::OneWaySwitch => is_decisive,
+        }
+    }
+}
+
+/// A sentence for each variable that is set and that `command` doesn't heed, or the refusal of one that matters.
+pub(super) fn unheeded(command: &Command) -> Result<Vec<String>, String> {
     let mut notices = Vec::new();
     for (name, value) in env::vars_os() {
         let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX) && !value.is_empty()) else { continue };
-        if let Some(reason) = reason_to_ignore(command, name) {
-            notices.push(format!("{name} is ignored: {reason}"));
+        let Some(obstacle) = obstacle(command, name) else { continue };
+        if obstacle.matters_for(name) {
+            return Err(format!("{name} can't be heeded: {}; correct it or unset it", obstacle.reason()));
         }
+        notices.push(format!("{name} is ignored: {}", obstacle.reason()));
     }
-    notices
+    Ok(notices)
 }
 
-fn reason_to_ignore(command: &Command, name: &str) -> Option<&'static str> {
+fn obstacle(command: &Command, name: &str) -> Option<Obstacle> {
     let names_it = |names: Vec<String>| names.iter().any(|known| known == name);
     let Some(arg) = command.get_arguments().find(|arg| names_it(variables(arg)) || names_it(opposites(arg))) else {
         // Another command's variable is none of this one's business.
-        return (command.get_name() == SERVE).then_some("brisq has no such setting");
+        return (command.get_name() == SERVE).then_some(Obstacle::NoSetting);
     };
     if command.get_name() != SERVE {
-        return Some("only `brisq serve` reads these variables, so give the flag");
+        return Some(Obstacle::OtherCommand);
     }
     if arg.get_action().takes_values() {
         return None;
     }
-    let Some(is_true) = truth_of(name) else { return Some("it must be 1 or 0") };
+    let Some(is_true) = truth_of(name) else { return Some(Obstacle::NoTruthValue) };
     let turns_it_off = is_true == names_it(opposites(arg));
     let can_be_off = !inert::is_always_so(arg) || inert::opposite(command, arg.get_id().as_str()).is_some();
-    (turns_it_off && !can_be_off).then_some("brisq can't be switched that way")
+    (turns_it_off && !can_be_off).then_some(Obstacle::OneWaySwitch)
 }
 
 /// What a switch's variable says, in llama.cpp's words or in the usual others.
@@ -92,16 +139,17 @@ pub(super) fn variables(arg: &Arg) -> Vec<String> {
     if arg.get_long().is_some_and(|long| WITHOUT_VARIABLE.contains(&long)) {
         return Vec::new();
     }
-    let irregular = IRREGULAR.iter().filter(|(long, _)| arg.get_long() == Some(long)).map(|(_, name)| name.to_string());
-    irregular.chain(arg.get_long_and_visible_aliases().into_iter().flatten().map(variable)).collect()
+    arg.get_long_and_visible_aliases().into_iter().flatten().flat_map(variables_of).collect()
 }
 
 /// `LLAMA_ARG_X=0` means `--no-x`.
 fn opposites(arg: &Arg) -> Vec<String> {
     let longs = arg.get_long_and_visible_aliases().into_iter().flatten();
-    longs.filter_map(|long| long.strip_prefix("no-")).map(variable).collect()
+    longs.filter_map(|long| long.strip_prefix("no-")).flat_map(variables_of).collect()
 }
 
-fn variable(long: &str) -> String {
-    PREFIX.to_owned() + &long.replace('-', "_").to_uppercase()
+/// Those of one spelling of a flag. llama.cpp's own comes first.
+fn variables_of(long: &str) -> impl Iterator<Item = String> {
+    let irregular = IRREGULAR.iter().filter(move |(flag, _)| *flag == long).map(|(_, name)| name.to_string());
+    irregular.chain([PREFIX.to_owned() + &long.replace('-', "_").to_uppercase()])
 }

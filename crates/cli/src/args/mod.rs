@@ -133,7 +133,8 @@ impl Cli {
         if let (BENCH, Some(notice)) = (name, notices.first()) {
             return Err(subcommand.error(ErrorKind::InvalidValue, format!("{notice}; leave it out")));
         }
-        notices.extend(environment::unheeded(subcommand));
+        let unheeded = environment::unheeded(subcommand);
+        notices.extend(unheeded.map_err(|refusal| subcommand.error(ErrorKind::InvalidValue, refusal))?);
         Ok(Self { notices, ..Self::from_arg_matches(&matches)? })
     }
 }

@@ -56,6 +56,11 @@ const RULES: &[Rule] = &[
         instead: "a prompt's start is reused, but nothing after its first change",
     },
     Rule {
+        flag: "threads-http",
+        is_unmet: |value, _| is_positive(value),
+        instead: "a connection needs no thread of its own",
+    },
+    Rule {
         flag: "ctx-checkpoints",
         is_unmet: |_, _| true,
         instead: "checkpoints are limited by their memory, which --cache-ram sets",

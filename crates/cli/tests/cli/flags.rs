@@ -1,4 +1,4 @@
-//! llama.cpp's flags and variables either have their effect, or get a notice.
+//! llama.cpp's flags and variables have their effect, get a notice, or are refused.
 
 use crate::support::{ALWAYS_H, Brisq, brisq};
 
@@ -54,8 +54,7 @@ fn tuning_that_brisq_lacks_gets_a_notice_and_is_not_benchmarked() {
 fn a_variable_is_heeded_or_gets_a_notice() {
     assert!(has_timestamp(&server_messages("", "LOG_TIMESTAMPS", "enabled")));
     assert!(!has_timestamp(&server_messages("--no-log-timestamps", "LOG_TIMESTAMPS", "1")));
-    for (variable, value) in [("JINJA", "0"), ("CONTEXT_SHIFT", "1"), ("ENDPOINT_METRICS", "0"), ("NO_WEBUI", "maybe")]
-    {
+    for (variable, value) in [("CONT_BATCHING", "0"), ("FIT_TARGET", "1024"), ("ROPE_FREQ_BASE", "0")] {
         let messages = server_messages("", variable, value);
         assert!(messages.contains(&format!("LLAMA_ARG_{variable} is ignored")), "{messages}");
     }
@@ -65,6 +64,8 @@ fn a_variable_is_heeded_or_gets_a_notice() {
         ("", "CONTEXT_SHIFT", "0"),
         ("", "SWA_FULL", "0"),
         ("", "UI", "0"),
+        ("", "ENDPOINT_METRICS", "0"),
+        ("", "ENDPOINT_METRICS", "1"),
         ("", "MLOCK", "0"),
         ("", "MMAP", "1"),
         ("-kvu", "KV_UNIFIED", "0"),
@@ -77,4 +78,22 @@ fn a_variable_is_heeded_or_gets_a_notice() {
     other.command.env("LLAMA_ARG_CTX_SIZE", "64").env("LLAMA_ARG_PORT", "1");
     let (_, notice) = other.exits(0);
     assert!(notice.contains("LLAMA_ARG_CTX_SIZE is ignored") && !notice.contains("PORT"), "{notice}");
+}
+
+#[cfg(feature = "server")]
+#[test]
+fn a_variable_that_would_change_replies_or_access_is_not_ignored() {
+    for (variable, value) in [
+        ("JINJA", "0"),
+        ("CONTEXT_SHIFT", "1"),
+        ("NO_CONTEXT_SHIFT", "0"),
+        ("ROPE_SCALING_TYPE", "yarn"),
+        ("API_PREFIX", "/llm"),
+        ("NO_WEBUI", "maybe"),
+    ] {
+        let name = format!("LLAMA_ARG_{variable}");
+        let mut serve = brisq("serve -m absent.gguf --port 0");
+        serve.command.env(&name, value);
+        serve.fails(2, &[&name, "can't be heeded"]);
+    }
 }

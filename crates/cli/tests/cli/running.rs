@@ -173,6 +173,13 @@ fn a_full_context_drops_the_oldest_turns() {
 }
 
 #[test]
+fn no_turn_is_dropped_if_that_is_forbidden() {
+    let chat = run(&format!("-cnv -c 96 -n 4 --no-context-shift {ALWAYS_H}"));
+    let (_, messages) = chat.piping("A ferry\n".repeat(12)).exits(1);
+    assert!(messages.contains("the context holds 96") && !messages.contains("oldest"), "{messages}");
+}
+
+#[test]
 fn a_model_without_a_template_continues_the_prompt_and_says_so() {
     let mut model = brisq_formats::open_gguf(crate::support::models().join("llama.gguf")).unwrap();
     model.metadata.remove("tokenizer.chat_template");

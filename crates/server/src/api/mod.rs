@@ -45,7 +45,7 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
         (&["/detokenize"], computing(llama::detokenize)),
         (&["/apply-template"], computing(llama::apply_template)),
         (&["/props"], get(llama::props)),
-        (&["/metrics"], get(llama::metrics)),
+        (if app.options.metrics { &["/metrics"] } else { &[] }, get(llama::metrics)),
     ];
     let routes = keyed.into_iter().flat_map(|(paths, route)| paths.iter().map(move |path| (path, route.clone())));
     routes

@@ -108,3 +108,27 @@ fn a_stop_waits_for_no_half_sent_request() {
     assert_ne!(half_header.read(&mut [0]).map_err(|error| error.kind()), Err(std::io::ErrorKind::WouldBlock));
     server.stop();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_server_whose_model_file_changes_is_unhealthy() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("secret.gguf");
+    std::fs::write(&file, std::fs::read(model_path("llama.gguf")).unwrap()).unwrap();
+    let start = |mmap| {
+        let mut loading = load_options();
+        loading.mmap = mmap;
+        let mut model = brisq::Model::load_with(&file, &loading).unwrap();
+        Running::new(brisq_server::Server::start(options()).unwrap(), move |server| server.serve(&mut model).unwrap())
+    };
+    let (mapped, unmapped) = (start(true), start(false));
+    std::fs::write(&file, "another model").unwrap();
+    let message = mapped.get("/health").error(503).to_string();
+    assert!(message.contains("restart") && !message.contains("secret"), "{message}");
+    assert_eq!(unmapped.get("/health").status, 200);
+}
+
+#[test]
+fn metrics_can_be_turned_off() {
+    start_with(|options, _| options.metrics = false).get("/metrics").error(404);
+}

@@ -28,6 +28,8 @@ pub(super) struct Chat {
     system: Option<Message>,
     /// Each question with its answer.
     turns: Vec<[Message; 2]>,
+    /// Otherwise the oldest are dropped when the context fills.
+    pub(super) keeps_all_turns: bool,
     /// Whether each input is continued by itself, with no template and no history.
     raw: bool,
     /// The images for the next question.
@@ -36,7 +38,7 @@ pub(super) struct Chat {
 
 impl Chat {
     pub(super) fn new(model: Model, request: Request, system: Option<Message>, raw: bool, images: Vec<Image>) -> Self {
-        Self { model, request, system, turns: Vec::new(), raw, images }
+        Self { model, request, system, turns: Vec::new(), keeps_all_turns: false, raw, images }
     }
 
     /// `first` is a message, even if it looks like a command.
@@ -100,7 +102,9 @@ impl Chat {
             return reply::stream(&mut self.model, &self.request, Some(&interrupt)).map(drop);
         }
         let question = question::message(text, images);
-        self.make_room(&question)?;
+        if !self.keeps_all_turns {
+            self.make_room(&question)?;
+        }
         self.request.prompt = Prompt::Chat(self.messages(0, &question));
         let reply = reply::stream(&mut self.model, &self.request, Some(&interrupt))?;
         if !reply.text.is_empty() {

@@ -49,6 +49,9 @@ pub(crate) struct Run {
     /// Stop after one reply
     #[arg(long, alias = "st")]
     single_turn: bool,
+    /// Keep a chat's oldest turns when the context fills, and refuse a message that doesn't fit
+    #[arg(long)]
+    no_context_shift: bool,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -105,7 +108,11 @@ impl Run {
                 };
                 reply::stream(&mut model, &request, None).map(drop)
             }
-            first => Chat::new(model, request, system, raw, images).run(first, self.single_turn),
+            first => {
+                let mut chat = Chat::new(model, request, system, raw, images);
+                chat.keeps_all_turns = self.no_context_shift;
+                chat.run(first, self.single_turn)
+            }
         }
     }
 

@@ -44,6 +44,9 @@ pub(super) struct ListeningArgs {
     /// Serve no chat page
     #[arg(long, visible_alias = "no-webui")]
     no_ui: bool,
+    /// Serve no /metrics
+    #[arg(long)]
+    no_metrics: bool,
     /// Requests that may wait for their turn; more get status 429
     #[arg(long, value_name = "N", default_value = "256", value_parser = values::count)]
     max_queue: usize,
@@ -76,6 +79,7 @@ impl ListeningArgs {
         };
         (options.max_queue, options.timeout) = (self.max_queue, Duration::from_secs(self.timeout as u64));
         options.page = !self.no_ui;
+        options.metrics = !self.no_metrics;
         options
     }
 }

@@ -6,20 +6,25 @@ mod tokens;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use brisq::{Request, Sampling};
 use serde_json::{Value as Json, json};
 
 use super::wording::BUILD;
 use crate::app::App;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::http::json_response;
 pub(super) use completion::completion;
 pub(super) use tokens::{apply_template, detokenize, mixed, prompt_fields, prompts, tokenize};
 
 pub(super) async fn health(State(app): State<Arc<App>>) -> Result<Response> {
-    app.model().map(|_| json_response(&json!({ "status": "ok" })))
+    if app.model()?.files.check().is_err() {
+        // This route needs no key, so it doesn't give the file's path.
+        let message = "a file of the model has changed or can't be read; restart the server";
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, message));
+    }
+    Ok(json_response(&json!({ "status": "ok" })))
 }
 
 pub(super) async fn metrics(State(app): State<Arc<App>>) -> Response {
