@@ -19,7 +19,7 @@ use crate::simd::{avx2::Avx2, avx512::Avx512};
 
 /// The kernels of one instruction set.
 pub(crate) trait Level: Send + Sync {
-    fn matmul(&self, dtype: DType) -> Result<Box<dyn Kernel>>;
+    fn matmul(&self, dtype: DType, rows: usize) -> Result<Box<dyn Kernel>>;
     fn prompt_kernels(&self, dtype: DType, is_ternary: bool) -> Vec<Box<dyn PromptKernel>>;
     fn row(&self, task: RowTask<'_>);
     fn to_cache(&self, layout: Layout, values: &[f32], encoded: &mut Encoded<'_>);
@@ -29,8 +29,8 @@ pub(crate) trait Level: Send + Sync {
 }
 
 impl<S: Simd> Level for S {
-    fn matmul(&self, dtype: DType) -> Result<Box<dyn Kernel>> {
-        matmul::kernel(*self, dtype).ok_or_else(|| Error::unsupported(format!("there is no kernel for {dtype}")))
+    fn matmul(&self, dtype: DType, rows: usize) -> Result<Box<dyn Kernel>> {
+        matmul::kernel(*self, dtype, rows).ok_or_else(|| Error::unsupported(format!("there is no kernel for {dtype}")))
     }
 
     fn prompt_kernels(&self, dtype: DType, is_ternary: bool) -> Vec<Box<dyn PromptKernel>> {

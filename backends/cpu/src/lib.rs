@@ -116,8 +116,8 @@ impl Backend for Cpu {
 
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()> {
         match node.op {
-            Op::Gather => self.level.matmul(graph.ty(node.operands[0]).dtype).map(drop),
-            Op::MatMul | Op::ExpertMatMul(_) => self.level.matmul(graph.ty(node.operands[1]).dtype).map(drop),
+            Op::Gather => self.level.matmul(graph.ty(node.operands[0]).dtype, 1).map(drop),
+            Op::MatMul | Op::ExpertMatMul(_) => self.level.matmul(graph.ty(node.operands[1]).dtype, 1).map(drop),
             Op::StoreKv(op) => {
                 node.operands[..2].iter().try_for_each(|&pool| cache::check(graph.ty(pool), op.kv_heads))
             }

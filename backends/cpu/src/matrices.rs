@@ -46,7 +46,14 @@ impl Matrices {
         let is_paired = count == 1 && pairs_up(pool, source, &bytes);
         let dtype = if is_paired { DType::PQ2_0 } else { source.dtype };
         let rows = source.rows.bound() / count;
-        Ok(Self { kernel: level.matmul(dtype)?, prompt_kernel: None, dtype, rows, source, form: Form::Borrowed(bytes) })
+        Ok(Self {
+            kernel: level.matmul(dtype, rows)?,
+            prompt_kernel: None,
+            dtype,
+            rows,
+            source,
+            form: Form::Borrowed(bytes),
+        })
     }
 
     /// Packs every strip, and lets the source go.

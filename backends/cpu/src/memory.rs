@@ -38,6 +38,11 @@ impl Region {
         Ok(region)
     }
 
+    /// For memory that should stay in the second-level cache. Scattered small pages would crowd some of its sets.
+    pub(crate) fn cached(len: usize) -> Result<Self> {
+        if len < HUGE_PAGE / 8 { Self::sparse(len) } else { Self::dense(len.max(HUGE_PAGE)) }
+    }
+
     /// For memory that fills from its start, as a KV pool does. Its first pages are ordinary, so that a short
     /// conversation commits little, and the rest are huge.
     pub(crate) fn growing(len: usize) -> Result<Self> {

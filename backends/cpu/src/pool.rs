@@ -105,7 +105,7 @@ impl Pool {
             // SAFETY: no job is open, because `run` borrows the pool too.
             let scratch = unsafe { &mut *share.scratch.get() };
             if scratch.len() < bytes {
-                *scratch = Region::sparse(bytes)?;
+                *scratch = Region::cached(bytes)?;
             }
         }
         Ok(())

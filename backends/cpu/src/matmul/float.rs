@@ -10,17 +10,18 @@ use super::{
     stream_tile,
 };
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles};
+use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, tiles};
 
 /// The values in a chunk. A record is just those values.
 const CHUNK: usize = 64;
 type Record = [f32; CHUNK];
 
-pub(super) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
+pub(super) fn kernel<S: Simd>(s: S, dtype: DType, rows: usize) -> Option<Box<dyn Kernel>> {
+    let panels = rows.div_ceil(LANES).min(PANELS);
     Some(match dtype {
-        DType::F32 => Box::new(Float::<S, F32, 4>(s, PhantomData)),
-        DType::F16 => Box::new(Float::<S, F16, 2>(s, PhantomData)),
-        DType::BF16 => Box::new(Float::<S, Bf16, 2>(s, PhantomData)),
+        DType::F32 => Box::new(Float::<S, F32, 4> { s, panels, element: PhantomData }),
+        DType::F16 => Box::new(Float::<S, F16, 2> { s, panels, element: PhantomData }),
+        DType::BF16 => Box::new(Float::<S, Bf16, 2> { s, panels, element: PhantomData }),
         _ => return None,
     })
 }
@@ -56,12 +57,17 @@ impl Element for Bf16 {
 }
 
 /// `SIZE` is the element's, in bytes.
-struct Float<S, E, const SIZE: usize>(S, PhantomData<E>);
+struct Float<S, E, const SIZE: usize> {
+    s: S,
+    /// The panels that hold rows. Gates and routers may have so few that skipping the others pays.
+    panels: usize,
+    element: PhantomData<E>,
+}
 
 impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
     /// Multiplies by a few tokens straight from the packed form.
     fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums]) {
-        let s = self.0;
+        let s = self.s;
         kernel!(s, {
             for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
                 let records = records.chunk_as::<Record>(index, sums.len());
@@ -69,6 +75,23 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
                     Self::add_chunk::<TOKENS>(s, chunk, at(records, token), at_mut(sums, token))
                 })
             }
+        });
+    }
+
+    /// Multiplies one token by a matrix that fits one panel.
+    fn stream_panel(&self, strip: &[u8], records: Records<'_>, sums: &mut Sums) {
+        let s = self.s;
+        kernel!(s, {
+            let mut sum = s.load(&sums[0]);
+            for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
+                for (column, &value) in
+                    chunk.chunks_exact(STRIP_ROWS * SIZE).zip(&records.chunk_as::<Record>(index, 1)[0])
+                {
+                    prefetch(column.as_ptr().wrapping_add(CHUNK * STRIP_ROWS * SIZE));
+                    sum = s.mul_add(E::load(s, column, 0), s.splat(value), sum);
+                }
+            }
+            sums[0] = s.to_array(sum);
         });
     }
 
@@ -118,7 +141,7 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
     }
 
     fn decode(&self, strip: &[u8], row: usize, values: &mut [f32], _: Scratch<'_>) {
-        let s = self.0;
+        let s = self.s;
         kernel!(s, {
             for (value, column) in values.iter_mut().zip(strip.chunks_exact(STRIP_ROWS * SIZE)) {
                 *value = s.to_array(E::load(s, column, row / LANES))[row % LANES];
@@ -131,10 +154,13 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
+        if let (1, [sums]) = (self.panels, &mut *sums) {
+            return self.stream_panel(strip, records, sums);
+        }
         if sums.len() <= S::STREAMED_TOKENS {
             return self.stream(strip, records, sums);
         }
-        let s = self.0;
+        let s = self.s;
         let unpacked: &mut [Sums; CHUNK] = scratch.take();
         for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
             let columns = &mut unpacked[..chunk.len() / (STRIP_ROWS * SIZE)];
@@ -145,8 +171,9 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
                     }
                 }
             });
-            let ahead = Lookahead::after(chunk, PANELS / S::TILE_PANELS * sums.len().div_ceil(TILE_TOKENS));
-            sweep(s, columns, records.chunk_as::<Record>(index, sums.len()), sums, ahead);
+            let tiles = self.panels.div_ceil(S::TILE_PANELS);
+            let ahead = Lookahead::after(chunk, tiles * sums.len().div_ceil(TILE_TOKENS));
+            sweep(s, columns, tiles, records.chunk_as::<Record>(index, sums.len()), sums, ahead);
         }
     }
 }
@@ -154,11 +181,11 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
 /// Fused multiply-adds need no temporary register, so six tokens fit on every instruction set.
 const TILE_TOKENS: usize = 6;
 
-fn sweep<S: Simd>(s: S, columns: &[Sums], records: &[Record], sums: &mut [Sums], ahead: Lookahead) {
+fn sweep<S: Simd>(s: S, columns: &[Sums], tiles: usize, records: &[Record], sums: &mut [Sums], ahead: Lookahead) {
     kernel!(s, {
         let mut ahead = ahead;
         tiles!(token, TOKENS in sums.len(), TILE_TOKENS => {
-            for tile in 0..PANELS / S::TILE_PANELS {
+            for tile in 0..tiles.min(PANELS / S::TILE_PANELS) {
                 ahead.step();
                 add_tile::<S, TOKENS>(s, columns, tile * S::TILE_PANELS, at(records, token), at_mut(sums, token));
             }

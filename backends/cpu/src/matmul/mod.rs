@@ -128,7 +128,8 @@ pub(crate) fn prompt_kernels<S: Simd>(s: S, dtype: DType, is_ternary: bool) -> V
     kernels
 }
 
-pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
+/// The kernel for matrices of `rows` rows.
+pub(crate) fn kernel<S: Simd>(s: S, dtype: DType, rows: usize) -> Option<Box<dyn Kernel>> {
     #[cfg(target_arch = "x86_64")]
     if let (Some(v), DType::Q1_0) = (s.vbmi(), dtype) {
         return Some(Box::new(permute::Permute(v)));
@@ -136,7 +137,7 @@ pub(crate) fn kernel<S: Simd>(s: S, dtype: DType) -> Option<Box<dyn Kernel>> {
     if const { S::PREFERS_LOOKUP } && dtype == DType::Q1_0 {
         return Some(Box::new(lookup::Lookup(s)));
     }
-    float::kernel(s, dtype).or_else(|| formats::kernel(s, dtype))
+    float::kernel(s, dtype, rows).or_else(|| formats::kernel(s, dtype))
 }
 
 /// The most tokens that a kernel takes together when it unpacks in registers.

@@ -14,17 +14,17 @@ pub(super) struct Block<'a, S> {
     pub(super) bytes: &'a [u8],
 }
 
-impl<S: Simd> Block<'_, S> {
+impl<'a, S: Simd> Block<'a, S> {
     /// Four bytes within [`Format::WORDS`].
     #[inline(always)]
     pub(super) fn word(self, offset: usize) -> S::I {
-        self.s.load_bytes(at(self.bytes, LANES * offset))
+        self.s.load_bytes(self.word_bytes(offset))
     }
 
-    /// The entry of a table of 256 that the byte at `offset` chooses, among the words that start at `base`.
+    /// [`Block::word`], left in memory.
     #[inline(always)]
-    pub(super) fn gather(self, table: &[[u8; 4]; 256], base: usize, offset: usize) -> S::I {
-        self.s.gather(table, at(self.bytes, LANES * (base + offset / 4 * 4)), offset % 4)
+    pub(super) fn word_bytes(self, offset: usize) -> &'a [u8; 64] {
+        at(self.bytes, LANES * offset)
     }
 
     /// `bits` bits, from bit `shift` on, of each of a word's bytes.

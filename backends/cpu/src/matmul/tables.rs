@@ -19,7 +19,7 @@ use super::formats::Format;
 use super::panel::Block;
 use super::{PANELS, PromptKernel, PromptTask, Records, STRIP_ROWS, Sums};
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, in_register, kernel, prefetch_far, unroll};
+use crate::simd::{LANES, Simd, at, at_mut, in_register, kernel, prefetch_run, unroll};
 
 /// Lane `i` of an entry has token `i` in its low half, and token `16 + i` in its high half.
 const TOKENS: usize = 2 * LANES;
@@ -33,8 +33,6 @@ type Activations = Small<GROUP, 1>;
 type Vector = [u8; 64];
 /// A step's tables. The room after them lets any byte be an index, so that no bound needs a check.
 type StepTables = [Vector; (TABLES - 1) * ENTRIES + 256];
-/// A strip's indices for one step: two words for each row, with a table's index in each byte.
-type Indices = [[[u8; 4]; STRIP_ROWS]; 2];
 
 /// A format whose codes are 0, 1 and 2. A group of it is eight *index words*. Byte `p` of an index word is a number of
 /// four digits in base 3, which are the codes of weight `p` of four quads.
@@ -55,7 +53,15 @@ struct Strip {
     totals: [[[f32; LANES]; 2]; STRIP_ROWS],
     /// The integer sums of this group's steps so far.
     partial: [Vector; STRIP_ROWS],
-    indices: [Indices; STEPS],
+}
+
+/// What one step takes from a strip's weights.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Unpacked {
+    /// Two words for each row, with a table's index in each byte.
+    indices: [[[u8; 4]; STRIP_ROWS]; 2],
+    /// For the last step only.
     scales: Sums,
 }
 
@@ -72,18 +78,22 @@ impl<S: Simd, F: Ternary> Tables<S, F> {
     const BLOCK_BYTES: usize = PANELS * Self::PANEL_BYTES;
     const GROUPS: usize = F::DTYPE.block_len() / GROUP;
 
-    /// Unpacks one group of a strip's block.
-    fn unpack(&self, blocks: &[u8], group: usize, strip: &mut Strip) {
+    /// Unpacks one step of a group of a strip's block.
+    fn unpack(&self, blocks: &[u8], group: usize, step: usize, into: &mut Unpacked) {
         let s = self.0;
         kernel!(s, {
-            for panel in 0..PANELS {
-                let block = Block { s, bytes: &blocks[panel * Self::PANEL_BYTES..][..Self::PANEL_BYTES] };
-                strip.scales[panel] = s.to_array(F::scale(block, group));
-                unroll!(if S::IS_NATIVE, word < 2 * STEPS => {
-                    let indices = strip.indices.as_flattened_mut()[word].as_flattened_mut();
-                    *at_mut(indices, 4 * LANES * panel) = s.to_bytes(F::indices(block, group, word))
-                });
-            }
+            unroll!(if S::IS_NATIVE, constant_step < STEPS => if step == constant_step {
+                for panel in 0..PANELS {
+                    let block = Block { s, bytes: &blocks[panel * Self::PANEL_BYTES..][..Self::PANEL_BYTES] };
+                    let first = F::indices(block, group, 2 * constant_step);
+                    let second = F::indices(block, group, 2 * constant_step + 1);
+                    *at_mut(into.indices[0].as_flattened_mut(), 4 * LANES * panel) = s.to_bytes(first);
+                    *at_mut(into.indices[1].as_flattened_mut(), 4 * LANES * panel) = s.to_bytes(second);
+                    if constant_step == STEPS - 1 {
+                        into.scales[panel] = s.to_array(F::scale(block, group));
+                    }
+                }
+            });
         });
     }
 }
@@ -106,13 +116,14 @@ impl<S: Simd, F: Ternary> PromptKernel for Tables<S, F> {
     }
 
     fn scratch_bytes(&self, strips: usize) -> usize {
-        size_of::<StepTables>() + size_of::<Columns>() + strips * size_of::<Strip>() + size_of::<[Sums; TOKENS]>()
+        size_of::<(StepTables, Columns, Unpacked, [Sums; TOKENS])>() + strips * size_of::<Strip>()
     }
 
     fn multiply(&self, task: PromptTask<'_>, mut scratch: Scratch<'_>) {
         let s = self.0;
         let tables: &mut StepTables = scratch.take();
         let columns: &mut Columns = scratch.take();
+        let unpacked: &mut Unpacked = scratch.take();
         let strips: &mut [Strip] = scratch.take_slice(task.strips.len() / task.strip_bytes);
         for strip in &mut *strips {
             strip.totals = Zeroable::zeroed();
@@ -122,17 +133,19 @@ impl<S: Simd, F: Ternary> PromptKernel for Tables<S, F> {
             let (block, inner) = (group / Self::GROUPS, group % Self::GROUPS);
             columns.fill(s, task.records, task.tokens, group);
             for step in 0..STEPS {
+                // This is the step's share of the next chunk's records, which another thread may have written.
+                let share = (task.tokens * Activations::RECORD_BYTES).div_ceil(STEPS * CHUNK / GROUP);
+                let next = task.records.chunk(group * GROUP / CHUNK).as_ptr().wrapping_add(task.records.stride);
+                prefetch_run(next.wrapping_add((group % (CHUNK / GROUP) * STEPS + step) * share), share);
                 tabulate(s, columns, [F::quads(inner, 2 * step), F::quads(inner, 2 * step + 1)], tables);
                 for (strip, packed) in strips.iter_mut().zip(task.strips.chunks_exact(task.strip_bytes)) {
                     let blocks = &packed[block * Self::BLOCK_BYTES..][..Self::BLOCK_BYTES];
                     // Each step asks for its share of the next block.
                     let share = Self::BLOCK_BYTES / STEPS / Self::GROUPS;
                     let next = blocks.as_ptr_range().end.wrapping_add((inner * STEPS + step) * share);
-                    (0..share).step_by(64).for_each(|offset| prefetch_far(next.wrapping_add(offset)));
-                    if step == 0 {
-                        self.unpack(blocks, inner, strip);
-                    }
-                    sweep(s, tables, step, &columns.scales, strip);
+                    prefetch_run(next, share);
+                    self.unpack(blocks, inner, step, unpacked);
+                    sweep(s, tables, step, unpacked, &columns.scales, strip);
                 }
             }
         }
@@ -200,28 +213,34 @@ fn tabulate<S: Simd>(s: S, columns: &Columns, words: [[usize; 4]; 2], tables: &m
 }
 
 /// Takes a strip's rows through one step. The last step of a group scales the sums.
-fn sweep<S: Simd>(s: S, tables: &StepTables, step: usize, token_scales: &[[f32; LANES]; 2], strip: &mut Strip) {
-    let Strip { totals, partial, indices, scales } = strip;
-    let indices = &indices[step];
+fn sweep<S: Simd>(
+    s: S,
+    tables: &StepTables,
+    step: usize,
+    unpacked: &Unpacked,
+    token_scales: &[[f32; LANES]; 2],
+    strip: &mut Strip,
+) {
+    let Strip { totals, partial } = strip;
     if step == 0 {
         kernel!(s, {
             for (row, partial) in partial.iter_mut().enumerate() {
-                *partial = s.to_bytes(add_entries(s, s.splat_32(0), tables, indices, row));
+                *partial = s.to_bytes(add_entries(s, s.splat_32(0), tables, unpacked, row));
             }
         });
     } else if step < STEPS - 1 {
         kernel!(s, {
             for (row, partial) in partial.iter_mut().enumerate() {
-                *partial = s.to_bytes(add_entries(s, s.load_bytes(partial), tables, indices, row));
+                *partial = s.to_bytes(add_entries(s, s.load_bytes(partial), tables, unpacked, row));
             }
         });
     } else {
         kernel!(s, {
             let token_scales = [s.load(&token_scales[0]), s.load(&token_scales[1])];
             for (row, totals) in totals.iter_mut().enumerate() {
-                let sums = add_entries(s, s.load_bytes(&partial[row]), tables, indices, row);
+                let sums = add_entries(s, s.load_bytes(&partial[row]), tables, unpacked, row);
                 let halves = [s.sar(s.shl(sums, 16), 16), s.sar(sums, 16)];
-                let row_scale = s.splat(scales.as_flattened()[row]);
+                let row_scale = s.splat(unpacked.scales.as_flattened()[row]);
                 for half in 0..2 {
                     let scale = s.mul(row_scale, token_scales[half]);
                     totals[half] = s.to_array(s.mul_add(s.to_float(halves[half]), scale, s.load(&totals[half])));
@@ -232,8 +251,8 @@ fn sweep<S: Simd>(s: S, tables: &StepTables, step: usize, token_scales: &[[f32; 
 }
 
 #[inline(always)]
-fn add_entries<S: Simd>(s: S, mut sums: S::I, tables: &StepTables, indices: &Indices, row: usize) -> S::I {
-    for (word, indices) in indices.iter().enumerate() {
+fn add_entries<S: Simd>(s: S, mut sums: S::I, tables: &StepTables, unpacked: &Unpacked, row: usize) -> S::I {
+    for (word, indices) in unpacked.indices.iter().enumerate() {
         // One load takes four indices, since loads are what bounds this loop.
         let indices = in_register(u32::from_le_bytes(indices[row]));
         for byte in 0..4 {

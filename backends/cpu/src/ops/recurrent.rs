@@ -36,6 +36,8 @@ pub(crate) struct DeltaTask<'a> {
     /// Those columns of the head's matrix, row by row.
     pub(crate) matrix: &'a mut [f32],
     pub(crate) result: &'a mut [f32],
+    /// What to prefetch, byte for byte, while the matrix is written.
+    pub(crate) ahead: *const u8,
 }
 
 pub(crate) fn delta_rule<S: Simd>(s: S, task: DeltaTask<'_>) {
@@ -50,7 +52,7 @@ pub(crate) fn delta_rule<S: Simd>(s: S, task: DeltaTask<'_>) {
 
 #[inline(always)]
 fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
-    let DeltaTask { q, k, v, log_decay, beta, matrix, result } = task;
+    let DeltaTask { q, k, v, log_decay, beta, matrix, result, ahead } = task;
     let parts = [0..width.min(LANES), width.min(LANES)..width];
     let decay = s.splat(log_decay.exp());
 
@@ -76,10 +78,9 @@ fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
         changes[index] = s.mul(s.splat(beta), error);
         s.store_some(s.mul_add(changes[index], overlap, s.mul(decay, outputs[index])), &mut result[part]);
     }
-    let len = matrix.len();
-    for (row, &k) in matrix.chunks_exact_mut(width).zip(k) {
+    for (index, (row, &k)) in matrix.chunks_exact_mut(width).zip(k).enumerate() {
         for (change, part) in changes.into_iter().zip(parts.clone()) {
-            prefetch_far(row.as_ptr().wrapping_add(len + part.start).cast());
+            prefetch_far(ahead.wrapping_add((index * width + part.start) * size_of::<f32>()));
             let updated = s.mul_add(change, s.splat(k), s.mul(decay, s.load_some(&row[part.clone()])));
             s.store_some(updated, &mut row[part]);
         }

@@ -8,6 +8,7 @@ use tensor_ir::{Graph, Op, Result, Value, op};
 use super::{Context, Stage, check_ids};
 use crate::ops::recurrent::{ConvolutionTask, DELTA_COLUMNS, DeltaTask};
 use crate::pool::Pool;
+use crate::simd::prefetch_run;
 
 const CONVOLUTION_COLUMNS: usize = 256;
 
@@ -89,6 +90,7 @@ impl Stage for DeltaStage {
         let ids = unsafe { values.all::<u32>(ids) };
         check_ids("DeltaNet", ids, values.rows(state))?;
         let (key_dim, value_dim) = (values.cols(q) / self.op.key_heads, values.cols(v) / self.op.value_heads);
+        let row_lens = [q, k, v].map(|operand| values.cols(operand));
         let parts = value_dim.div_ceil(DELTA_COLUMNS);
         pool.run(self.op.value_heads * parts, &|task, _| {
             let (head, first) = (task / parts, task % parts * DELTA_COLUMNS);
@@ -98,14 +100,27 @@ impl Stage for DeltaStage {
                 // SAFETY: earlier stages computed the operands, and this task alone has these columns of the state
                 // and of the result.
                 context.level.delta_rule(unsafe {
+                    let q = &values.row::<f32>(q, token)[key_start..][..key_dim];
+                    let k = &values.row(k, token)[key_start..][..key_dim];
+                    let v = &values.row(v, token)[cols.clone()];
+                    let matrix = state_part(context, state, id, key_dim * cols.start..key_dim * cols.end);
+                    // A sequence's last token fetches the next task's matrix.
+                    let stays = ids.get(token + 1) == Some(&id);
+                    let ahead = if stays { matrix.as_ptr() } else { matrix.as_ptr_range().end };
+                    if token + 1 < ids.len() {
+                        for (part, row_len) in [q, k, v].into_iter().zip(row_lens) {
+                            prefetch_run(part.as_ptr().wrapping_add(row_len).cast(), size_of_val(part));
+                        }
+                    }
                     DeltaTask {
-                        q: &values.row(q, token)[key_start..][..key_dim],
-                        k: &values.row(k, token)[key_start..][..key_dim],
-                        v: &values.row(v, token)[cols.clone()],
+                        q,
+                        k,
+                        v,
                         log_decay: values.row(log_decay, token)[head],
                         beta: values.row(beta, token)[head],
-                        matrix: state_part(context, state, id, key_dim * cols.start..key_dim * cols.end),
+                        matrix,
                         result: values.result(self.result, token, cols.clone()),
+                        ahead: ahead.cast(),
                     }
                 });
             }

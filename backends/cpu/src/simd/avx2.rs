@@ -2,9 +2,9 @@
 
 use std::arch::x86_64::*;
 
-use bytemuck::cast;
+use bytemuck::{cast, cast_ref};
 
-use super::{LANES, Simd, at, gather_one, intrinsics};
+use super::{LANES, Simd, gather_one, in_register, intrinsics, unroll};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -51,11 +51,29 @@ fn digit_8(fractions: __m256i, bases: &[u8]) -> __m256i {
     _mm256_blendv_epi8(_mm256_srli_epi16::<8>(even), odd, _mm256_set1_epi16(-256))
 }
 
+/// One register's part of [`Simd::gather`], by plain loads. The gather instruction is microcoded on AMD's processors,
+/// and on Intel's that are patched against Downfall.
 #[inline(always)]
-fn gather(table: &[[u8; 4]], words: &[u8; 2 * LANES], byte: usize) -> __m256i {
-    let entry = |lane: usize| i32::from_le_bytes(gather_one(table, at(words, 4 * lane), byte));
-    // SAFETY: only a method of `Avx2` calls this.
+fn gather(table: &[[u8; 4]], words: &[[u8; 4]; 8], byte: usize) -> __m256i {
+    let entry = |lane: usize| i32::from_le_bytes(gather_one(table, &words[lane], byte));
+    // SAFETY: only methods of `Avx2` call this.
     unsafe { _mm256_setr_epi32(entry(0), entry(1), entry(2), entry(3), entry(4), entry(5), entry(6), entry(7)) }
+}
+
+/// One register's part of [`Simd::gather_four`]. Loads bound it, so each word is loaded once.
+#[inline(always)]
+fn gather_four(table: &[[u8; 4]; 256], words: &[[u8; 4]; 8]) -> [__m256i; 4] {
+    let mut rests = *words;
+    let mut entries = [bytemuck::Zeroable::zeroed(); 4];
+    unroll!(byte < 4 => {
+        // Shifting in place takes fewer instructions than picking each byte out of the whole word.
+        for rest in &mut rests {
+            *rest = in_register(u32::from_le_bytes(*rest) >> if byte == 0 { 0 } else { 8 }).to_le_bytes();
+        }
+        // SAFETY: only a method of `Avx2` calls this.
+        entries.as_mut_slice()[byte] = unsafe { pin(gather(table, &rests, 0)) }
+    });
+    entries
 }
 
 /// Applies an intrinsic to both registers of each operand, with any further arguments the same for both.
@@ -159,9 +177,12 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 both!(_mm256_unpackhi_ps, high[0], high[1]),
             ]
         }
-        // The gather instruction is microcoded on AMD's processors, and on Intel's that are patched against Downfall.
         fn gather(table: &[[u8; 4]], words: &[u8; 4 * LANES], byte: usize) -> Self::I {
-            both!(gather, [table; 2], [at(words, 0), at(words, 2 * LANES)]; byte)
+            both!(gather, [table; 2], cast_ref::<_, [_; 2]>(words).each_ref(); byte)
+        }
+        fn gather_four(table: &[[u8; 4]; 256], words: &[u8; 4 * LANES]) -> [Self::I; 4] {
+            let [low, high] = both!(gather_four, [table; 2], cast_ref::<_, [_; 2]>(words).each_ref());
+            [[low[0], high[0]], [low[1], high[1]], [low[2], high[2]], [low[3], high[3]]]
         }
 
         fn dot_16(sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {

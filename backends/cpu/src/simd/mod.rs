@@ -174,6 +174,17 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         self.load_bytes(&bytemuck::cast(entries))
     }
 
+    /// [`Simd::gather`] for each of the four bytes.
+    #[inline(always)]
+    fn gather_four(self, table: &[[u8; 4]; 256], words: &[u8; 4 * LANES]) -> [Self::I; 4] {
+        [
+            self.gather(table, words, 0),
+            self.gather(table, words, 1),
+            self.gather(table, words, 2),
+            self.gather(table, words, 3),
+        ]
+    }
+
     #[inline(always)]
     fn splat_8(self, byte: u8) -> Self::I {
         self.splat_32(u32::from(byte) * 0x0101_0101)
@@ -249,6 +260,14 @@ pub(crate) fn prefetch_far(address: *const u8) {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     let _ = address;
+}
+
+/// [`prefetch_far`] for `len` bytes.
+#[inline(always)]
+pub(crate) fn prefetch_run(start: *const u8, len: usize) {
+    for offset in (0..len).step_by(64) {
+        prefetch_far(start.wrapping_add(offset));
+    }
 }
 
 /// Gives `word` back. Otherwise the compiler would load each byte of it apart.

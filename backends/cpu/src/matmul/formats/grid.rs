@@ -118,11 +118,13 @@ fn each_run<S: Simd, const RUNS: usize>(
     mut take: impl FnMut(usize, S::I),
     nibbles: impl Fn(usize) -> S::I,
 ) {
-    unroll!(if S::IS_NATIVE, run < RUNS => {
-        let nibbles = nibbles(run);
-        take(2 * run, s.lookup(codes, s.field_8(nibbles, 0, 4)));
-        take(2 * run + 1, s.lookup(codes, s.field_8(nibbles, 4, 4)))
-    });
+    unroll!(if S::IS_NATIVE, run < RUNS => take_run(s, codes, run, nibbles(run), &mut take));
+}
+
+#[inline(always)]
+fn take_run<S: Simd>(s: S, codes: &[u8; 16], run: usize, nibbles: S::I, take: &mut impl FnMut(usize, S::I)) {
+    take(2 * run, s.lookup(codes, s.field_8(nibbles, 0, 4)));
+    take(2 * run + 1, s.lookup(codes, s.field_8(nibbles, 4, 4)));
 }
 
 #[inline(always)]
@@ -136,7 +138,7 @@ fn step<S: Simd>(s: S, d: S::F, scale: S::I, unit: f32) -> S::F {
     times(s, s.mul(d, s.splat(unit)), scale, 0.5)
 }
 
-/// Implements [`Format`] for a grid. `run` gives the nibbles of one of a group's runs, and the braces hold any more of
+/// Implements [`Format`] for a grid with wide indices. `run` gives the nibbles of one of a group's runs, and the braces hold any more of
 /// the trait's items.
 macro_rules! grid_format {
     ($(#[$doc:meta])* $name:ident: $dtype:expr, words $words:expr, $codes:ty, $table:expr;
@@ -212,18 +214,36 @@ grid_format! {
     }
 }
 
-grid_format! {
-    Iq2Xxs: DType::IQ2_XXS, words 2..66, Small<32, 43>, IQ2_CODES;
-    run(block, s, _, group, run) => {
-        let nibbles = block.gather(&IQ2_XXS_ENTRIES, 2 + 8 * group, run);
-        signed(s, nibbles, with_even_signs(s, block.word(6 + 8 * group)), run)
-    };
-    scale => step(s, block.f16(0), block.field(2 + 8 * group, 4, 28, 4), 0.25);
-    {
-        #[inline(always)]
-        fn arrange(offset: usize, word: u32) -> u32 {
-            if offset % 8 == 6 { spread_seven(word) } else { word }
-        }
+pub(in crate::matmul) struct Iq2Xxs;
+
+impl Format for Iq2Xxs {
+    const DTYPE: DType = DType::IQ2_XXS;
+    const WORDS: Range<usize> = 2..66;
+    type Codes = Small<32, 43>;
+    const STREAMS_TILES: bool = false;
+
+    #[inline(always)]
+    fn arrange(offset: usize, word: u32) -> u32 {
+        if offset % 8 == 6 { spread_seven(word) } else { word }
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, _: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        let runs = s.gather_four(&IQ2_XXS_ENTRIES, block.word_bytes(2 + 8 * group));
+        let signs = with_even_signs(s, block.word(6 + 8 * group));
+        each_run::<S, 4>(
+            s,
+            &IQ2_CODES,
+            take,
+            #[inline(always)]
+            |run| signed(s, runs[run], signs, run),
+        );
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        step(block.s, block.f16(0), block.field(2 + 8 * group, 4, 28, 4), 0.25)
     }
 }
 
@@ -289,20 +309,35 @@ grid_format! {
     }
 }
 
-grid_format! {
-    /// An entry of the IQ3 grids is half a run.
-    Iq3Xxs: DType::IQ3_XXS, words 2..98, Small<32, 62>, IQ3_XXS_CODES;
-    run(block, s, _, group, run) => {
-        let first = block.gather(&IQ3_XXS_ENTRIES, 2 + 8 * group, 2 * run);
-        let second = block.gather(&IQ3_XXS_ENTRIES, 2 + 8 * group, 2 * run + 1);
-        signed(s, join(s, second, 4, first), with_even_signs(s, block.word(66 + 4 * group)), run)
-    };
-    scale => step(s, block.f16(0), block.field(66, 4 * group, 28, 4), 0.5);
-    {
-        #[inline(always)]
-        fn arrange(offset: usize, word: u32) -> u32 {
-            if offset >= 66 { spread_seven(word) } else { word }
-        }
+/// An entry of the IQ3 grids is half a run.
+pub(in crate::matmul) struct Iq3Xxs;
+
+impl Format for Iq3Xxs {
+    const DTYPE: DType = DType::IQ3_XXS;
+    const WORDS: Range<usize> = 2..98;
+    type Codes = Small<32, 62>;
+    const STREAMS_TILES: bool = false;
+
+    #[inline(always)]
+    fn arrange(offset: usize, word: u32) -> u32 {
+        if offset >= 66 { spread_seven(word) } else { word }
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, _: &Indices, group: usize, mut take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        let signs = with_even_signs(s, block.word(66 + 4 * group));
+        unroll!(if S::IS_NATIVE, word < 2 => {
+            let [a, b, c, d] = s.gather_four(&IQ3_XXS_ENTRIES, block.word_bytes(2 + 8 * group + 4 * word));
+            let run = 2 * word;
+            take_run(s, &IQ3_XXS_CODES, run, signed(s, join(s, b, 4, a), signs, run), &mut take);
+            take_run(s, &IQ3_XXS_CODES, run + 1, signed(s, join(s, d, 4, c), signs, run + 1), &mut take)
+        });
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        step(block.s, block.f16(0), block.field(66, 4 * group, 28, 4), 0.5)
     }
 }
 

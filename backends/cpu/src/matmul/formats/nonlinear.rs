@@ -51,5 +51,5 @@ weight_format! {
 weight_format! {
     Nvfp4: DType::NVFP4, words 0..36, Small<16, 12>;
     quad(block, s, quad) => s.lookup(&FP4_CODES, planes::<S, 4, 8>(block, 4, quad));
-    scale(block, s, group) => s.with_bits(block.gather(&NVFP4_SCALES, 0, group));
+    scale(block, s, group) => s.with_bits(s.gather(&NVFP4_SCALES, block.word_bytes(0), group));
 }

@@ -5,13 +5,14 @@ use std::ops::Range;
 use super::{Context, MatMulStage, Product};
 use crate::matmul::{PromptKernel, PromptTask, STRIP_ROWS, Sums};
 use crate::memory::Scratch;
+use crate::simd::prefetch_to_write;
 
 /// The sums of more strips would fall out of a second-level cache of 512 kB.
-const MOST_STRIPS: usize = 24;
+const MOST_STRIPS: usize = 32;
 /// With fewer strips, what a kernel does once for a task would outweigh what more threads gain.
 const FEWEST_STRIPS: usize = 8;
 /// Threads that differ in speed finish together only if each has a few tasks.
-const TASKS_PER_THREAD: usize = 3;
+const TASKS_PER_THREAD: usize = 2;
 
 /// How one product is cut into tasks in one run.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +60,7 @@ impl MatMulStage {
             for (place, sums) in (first..).zip(sums) {
                 // SAFETY: these columns of these rows belong to this task.
                 let result = unsafe { context.values.result(product.result, place, cols.clone()) };
+                prefetch_to_write(result.as_ptr_range().end.cast(), size_of::<Sums>());
                 result.copy_from_slice(&sums.as_flattened()[..cols.len()]);
             }
         };
