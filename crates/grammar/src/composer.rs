@@ -1,13 +1,15 @@
 //! Grammars that are put together from markup, free text and JSON, as a reply with reasoning and tool calls is.
 
+use std::fmt::{self, Display};
+
 use llguidance::regex_to_lark;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::grammar::{Grammar, SCHEMA};
-use crate::schema;
 use crate::token_classes::{Named, TokenSet, rule_name};
 use crate::width::Work;
+use crate::{schema, wide_schema};
 
 /// A schema's definitions may be repeated for each of its parts, so this is well above the limit for one schema.
 const MAX_BYTES: usize = 16 << 20;
@@ -27,6 +29,13 @@ pub struct Composer {
 /// A part of the grammar that one [`Composer`] builds. It may be used many times.
 #[derive(Clone, Copy, Debug)]
 pub struct Rule(usize);
+
+/// Its name in the grammar.
+impl Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "part{}", self.0)
+    }
+}
 
 impl Composer {
     /// Exactly this text.
@@ -68,12 +77,12 @@ impl Composer {
         if !is_strict {
             schema::make_lenient(&mut schema);
         }
-        Ok(self.add(&format!("%json {}", schema::without_unlisted_properties(&schema).unwrap_or(schema))))
+        Ok(self.add_schema(&schema::without_unlisted_properties(&schema).unwrap_or(schema)))
     }
 
     /// What a grammar for JSON allows. `None` for a grammar of another kind.
     pub fn json_of(&mut self, grammar: &Grammar) -> Option<Rule> {
-        grammar.schema().map(|schema| self.add(&format!("%json {schema}")))
+        grammar.schema().map(|schema| self.add_schema(schema))
     }
 
     /// The parts, one after another.
@@ -88,30 +97,90 @@ impl Composer {
 
     /// The part, or nothing.
     pub fn optional(&mut self, part: Rule) -> Rule {
-        self.add(&format!("part{}?", part.0))
+        self.add(&format!("{part}?"))
     }
 
     /// The part, from `least` to `most` times.
     pub fn repeated(&mut self, part: Rule, least: usize, most: Option<usize>) -> Rule {
-        self.add(&format!("part{}{{{least},{}}}", part.0, most.map(|most| most.to_string()).unwrap_or_default()))
+        self.add(&format!("{part}{{{least},{}}}", most.map(|most| most.to_string()).unwrap_or_default()))
+    }
+
+    /// The parts in order, with `separator` between them. Those that are paired with `false` may be left out.
+    pub fn separated(&mut self, parts: &[(Rule, bool)], separator: Rule) -> Rule {
+        if parts.is_empty() {
+            return self.text("");
+        }
+        let some = self.at_least_one(parts, separator);
+        if any_required(parts) { some } else { self.optional(some) }
+    }
+
+    /// The rules form a balanced tree, as llguidance takes quadratic time for a chain of rules that may be empty.
+    fn at_least_one(&mut self, parts: &[(Rule, bool)], separator: Rule) -> Rule {
+        if let [(only, _)] = parts {
+            return *only;
+        }
+        let (front, back) = parts.split_at(parts.len() / 2);
+        let head = self.at_least_one(front, separator);
+        let tail = self.at_least_one(back, separator);
+        let mut body = format!("{head} ({separator} {tail})");
+        if !any_required(back) {
+            body += "?";
+        }
+        if !any_required(front) {
+            body += &format!(" | {tail}");
+        }
+        self.add(&body)
     }
 
     /// The grammar of all that `start` matches. It is checked when a [`Constraint`](crate::Constraint) is made.
     pub fn finish(self, start: Rule) -> Grammar {
-        Grammar::composed(format!("start: part{}\n{}", start.0, self.lark), self.token_sets)
+        Grammar::composed(self.lark(start), self.token_sets)
     }
 
-    fn add(&mut self, body: &str) -> Rule {
-        self.lark += &format!("part{}: {body}\n", self.rules);
+    pub(crate) fn lark(&self, start: Rule) -> String {
+        format!("start: {start}\n{}", self.lark)
+    }
+
+    /// Text that `pattern` matches and that is none of `banned`, of which there must be at least one.
+    pub(crate) fn regex_except(&mut self, pattern: &str, banned: impl Iterator<Item = String>) -> Rule {
+        let banned: Vec<String> = banned.map(|text| Value::from(text).to_string()).collect();
+        let terminal = format!("TEXT{}", self.rules);
+        self.lark += &format!("{terminal}: {} & ~({})\n", lark_regex(pattern), banned.join(" | "));
+        self.add(&terminal)
+    }
+
+    /// A rule that can be used before [`Self::define`] says what it matches.
+    pub(crate) fn declare(&mut self) -> Rule {
         self.rules += 1;
         Rule(self.rules - 1)
     }
+
+    pub(crate) fn define(&mut self, declared: Rule, body: impl Display) {
+        self.lark += &format!("{declared}: {body}\n");
+    }
+
+    pub(crate) fn add(&mut self, body: &str) -> Rule {
+        let rule = self.declare();
+        self.define(rule, body);
+        rule
+    }
+
+    fn add_schema(&mut self, schema: &Value) -> Rule {
+        match wide_schema::to_lark(schema).filter(|lark| Grammar::is_valid_lark(lark)) {
+            Some(lark) => self.add(&format!("%lark {{\n{lark}}}")),
+            None => self.add(&format!("%json {schema}")),
+        }
+    }
+}
+
+fn any_required(parts: &[(Rule, bool)]) -> bool {
+    parts.iter().any(|&(_, is_required)| is_required)
 }
 
 fn names(parts: &[Rule]) -> Vec<String> {
-    parts.iter().map(|part| format!("part{}", part.0)).collect()
+    parts.iter().map(Rule::to_string).collect()
 }
 
-fn lark_regex(pattern: &str) -> String {
+pub(crate) fn lark_regex(pattern: &str) -> String {
     format!("/{}/", regex_to_lark(pattern, "dw"))
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result, cause};
 use crate::token_classes::{TokenClasses, TokenSet};
 use crate::vocabulary::{Token, Vocabulary};
 use crate::width::Work;
-use crate::{gbnf, schema};
+use crate::{gbnf, schema, wide_schema};
 
 const MAX_SOURCE_BYTES: usize = 4 << 20;
 /// Compilers recurse as deep as a grammar nests. Only the pages that they touch take memory.
@@ -91,6 +91,10 @@ impl Grammar {
         Self { kind: SCHEMA, source: Arc::new(Source::Lark(lark, token_sets)) }
     }
 
+    pub(crate) fn is_valid_lark(lark: &str) -> bool {
+        Self::checked(SCHEMA, Source::Lark(lark.to_owned(), Vec::new())).is_ok()
+    }
+
     pub(crate) fn schema(&self) -> Option<&serde_json::Value> {
         if let Source::Schema(schema) = &*self.source { Some(schema) } else { None }
     }
@@ -112,7 +116,15 @@ impl Grammar {
     pub(crate) fn compile(&self, vocabulary: &Vocabulary, classes: &TokenClasses) -> Result<Matcher> {
         with_large_stack(self.kind, || {
             let grammar = match &*self.source {
-                Source::Schema(schema) => TopLevelGrammar::from_json_schema(schema.clone()),
+                Source::Schema(schema) => {
+                    // Only llguidance's own rules can leave out an impossible property, or explain a mistake.
+                    if let Some(lark) = wide_schema::to_lark(schema)
+                        && let Ok(matcher) = vocabulary.matcher(TopLevelGrammar::from_lark(lark))
+                    {
+                        return Ok(matcher);
+                    }
+                    TopLevelGrammar::from_json_schema(schema.clone())
+                }
                 Source::Lark(lark, _) => TopLevelGrammar::from_lark(format!("{lark}{}", classes.lark_rules())),
             };
             vocabulary.matcher(grammar).map_err(|problem| Error::Invalid { kind: self.kind, problem })

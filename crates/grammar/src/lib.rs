@@ -27,6 +27,7 @@ mod schema_mistakes;
 mod schema_wrappers;
 mod token_classes;
 mod vocabulary;
+mod wide_schema;
 mod width;
 
 pub use composer::{Composer, Rule};

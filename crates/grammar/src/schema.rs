@@ -1,6 +1,6 @@
 //! Prepares a JSON schema for llguidance, so that a small model can't ramble within it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
@@ -9,13 +9,13 @@ use crate::grammar::SCHEMA;
 use crate::{schema_mistakes, schema_wrappers};
 
 /// At most one space, or one line break with its indentation, between two of JSON's tokens.
-const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,40}";
+pub(crate) const WHITESPACE: &str = r"\x20|\n[\x20\t]{0,40}";
 /// llguidance follows references by recursion, so their number and depth decide how much stack it may need.
 const MAX_REFERENCE_LEVELS: usize = 10_000;
 /// llguidance takes a bound's whole part as an `i64`, and negates it. This round number is within that range.
 const WIDEST_BOUND: f64 = 9e18;
 /// llguidance's own keyword for its options.
-const OPTIONS: &str = "x-guidance";
+pub(crate) const OPTIONS: &str = "x-guidance";
 
 /// Keywords whose value is a schema or a list of schemas, for a part of the instance or for an alternative.
 const NESTED: [&str; 7] =
@@ -78,6 +78,13 @@ fn simplify(schema: &mut Map<String, Value>) {
         "propertyNames" => *value != json!({ "type": "string" }),
         _ => true,
     });
+    // llguidance would compare each branch with each, only to find that they don't overlap.
+    if !schema.contains_key("anyOf")
+        && schema.get("oneOf").is_some_and(are_different_words)
+        && let Some(branches) = schema.shift_remove("oneOf")
+    {
+        schema.insert("anyOf".to_owned(), branches);
+    }
     // llguidance lowers an integer's upper bound itself.
     let is_integer = schema.get("type").is_some_and(|kind| kind == "integer");
     for (keyword, value) in schema.iter_mut() {
@@ -90,6 +97,15 @@ fn simplify(schema: &mut Map<String, Value>) {
         }
     }
     subschemas(schema).for_each(simplify);
+}
+
+/// Whether there are many branches and each has its own constant string, as in an enum whose values have titles.
+fn are_different_words(branches: &Value) -> bool {
+    // Short lists cost nothing, and stay as they are for any reference that points into them.
+    const FEW: usize = 128;
+    let Some(branches) = branches.as_array().filter(|branches| branches.len() > FEW) else { return false };
+    let words: HashSet<&str> = branches.iter().filter_map(|branch| branch["const"].as_str()).collect();
+    words.len() == branches.len()
 }
 
 /// The schemas that are written directly within this one.

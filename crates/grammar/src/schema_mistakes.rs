@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::schema::subschemas;
 
 /// The keywords that restrict a value, in any draft.
-const RESTRICTING: [&str; 43] = [
+pub(crate) const RESTRICTING: [&str; 43] = [
     "type",
     "enum",
     "const",

@@ -1,5 +1,5 @@
-//! A limit on wide objects. llguidance's time for an object grows with the square of its properties, and it can't be
-//! interrupted, so a schema is weighed before it is compiled.
+//! A limit on wide objects. Part of llguidance's time for an object grows with the square of its properties, and it
+//! can't be interrupted, so a schema is weighed before it is compiled.
 
 use serde_json::{Map, Value};
 

@@ -116,19 +116,8 @@ impl Form<'_> {
 
     /// The fields in order, less any that aren't required.
     fn with_commas(&mut self, fields: &[(Rule, bool)]) -> Rule {
-        let (comma, nothing) = (self.composer.text(","), self.composer.sequence(&[]));
-        // What may follow a field, and what may come if none has been written yet.
-        let (mut later, mut first) = (nothing, nothing);
-        for &(field, is_required) in fields.iter().rev() {
-            let (leading, following) = (self.composer.sequence(&[field, later]), [comma, field, later]);
-            let following = self.composer.sequence(&following);
-            (first, later) = if is_required {
-                (leading, following)
-            } else {
-                (self.composer.choice(&[leading, first]), self.composer.choice(&[following, later]))
-            };
-        }
-        first
+        let comma = self.composer.text(",");
+        self.composer.separated(fields, comma)
     }
 }
 

@@ -7,3 +7,4 @@ mod json;
 mod oracle;
 mod pasted;
 mod support;
+mod wide;
