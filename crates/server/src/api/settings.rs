@@ -9,7 +9,7 @@ use crate::failure::{Failure, Result};
 use crate::limits;
 
 /// Features of llama-server and vLLM that brisq lacks, each with the number that turns it off.
-const LACKING: [(&str, f64); 13] = [
+const LACKING: [(&str, f64); 12] = [
     ("typical_p", 1.0),
     ("tfs_z", 1.0),
     ("top_a", 0.0),
@@ -17,7 +17,6 @@ const LACKING: [(&str, f64); 13] = [
     ("dry_multiplier", 0.0),
     ("dynatemp_range", 0.0),
     ("mirostat", 0.0),
-    ("adaptive_target", -1.0),
     ("n_indent", 0.0),
     ("min_tokens", 0.0),
     ("lora", 0.0),
@@ -45,8 +44,8 @@ const LACKING_OPTIONS: [&str; 17] = [
     "chat_template",
 ];
 /// Samplers that a list may name though brisq lacks them. They do nothing until a field turns them on, which is refused.
-const IDLE_SAMPLERS: [&str; 9] =
-    ["dry", "top_n_sigma", "typ_p", "typ", "typical", "typical_p", "tfs_z", "xtc", "infill"];
+const IDLE_SAMPLERS: [&str; 10] =
+    ["adaptive_p", "dry", "top_n_sigma", "typ_p", "typ", "typical", "typical_p", "tfs_z", "xtc", "infill"];
 /// The order in which brisq applies those of llama.cpp's samplers that it has.
 const SAMPLER_ORDER: [&str; 5] = ["penalties", "top_k", "top_p", "min_p", "temperature"];
 
@@ -102,8 +101,9 @@ pub(super) fn choices_per_prompt(body: &Field<'_>) -> Result<usize> {
     Ok(body.any(&["n", "n_cmpl"]).count(1, limits::CHOICES)?.unwrap_or(1))
 }
 
-/// OpenAI's `response_format`, and the `format` objects of the Responses and Messages APIs.
-fn format(format: &Field<'_>) -> Result<Option<Grammar>> {
+/// The schema in OpenAI's `response_format`, or in a `format` object of the Responses and Messages APIs. It is `null`
+/// if any JSON object will do.
+fn schema_of<'j>(format: &Field<'j>) -> Result<Option<Field<'j>>> {
     if format.object()?.is_none_or(|fields| fields.is_empty()) {
         return Ok(None);
     }
@@ -111,37 +111,40 @@ fn format(format: &Field<'_>) -> Result<Option<Grammar>> {
     let schema = format.get("json_schema").given().unwrap_or_else(|| format.clone()).get("schema");
     match kind.text()? {
         "text" => Ok(None),
-        "json_object" if schema.json.is_null() => Ok(Some(Grammar::json())),
-        "json_object" | "json_schema" => json_schema(&schema).map(Some),
+        "json_object" => Ok(Some(schema)),
+        "json_schema" => schema.required().map(Some),
         _ => Err(kind.unknown("text, json_object or json_schema")),
     }
 }
 
-fn json_schema(schema: &Field<'_>) -> Result<Grammar> {
-    if schema.needed(Field::object)?.is_empty() {
-        return Ok(Grammar::json());
+/// The JSON that the reply is held to. Clients that serve several servers say it in several ways, which must agree.
+fn json_format(body: &Field<'_>) -> Result<Option<Grammar>> {
+    // Some clients use this name for a word such as `markdown`.
+    let older = Some(body.get("output_format")).filter(|format| !format.json.is_string());
+    let anthropic = body.get("output_config").get("format").given().or(older);
+    let mut schemas = Vec::from_iter(body.get("json_schema").given());
+    for format in [Some(body.get("text").get("format")), anthropic, Some(body.get("response_format"))].iter().flatten()
+    {
+        schemas.extend(schema_of(format)?);
     }
-    Grammar::json_schema(&schema.json.to_string()).map_err(|error| schema.invalid(format_args!("is refused: {error}")))
+    if schemas.is_empty() {
+        return Ok(None);
+    }
+    schemas.retain(|schema| !schema.json.is_null() && *schema.json != json!({}));
+    let Some(schema) = schemas.first() else { return Ok(Some(Grammar::json())) };
+    schema.object()?;
+    if let Some(other) = schemas.iter().find(|other| other.json != schema.json) {
+        return Err(other.invalid("can't be given together with another JSON format; leave one of them out"));
+    }
+    let grammar = Grammar::json_schema(&schema.json.to_string());
+    grammar.map(Some).map_err(|error| schema.invalid(format_args!("is refused: {error}")))
 }
 
 fn grammar(body: &Field<'_>) -> Result<Option<Grammar>> {
     let field = body.get("grammar");
     let gbnf = field.str()?.filter(|text| !text.trim().is_empty()).map(Grammar::gbnf).transpose();
     let gbnf = gbnf.map_err(|error| field.invalid(format_args!("is refused: {error}")))?;
-    let schema = body.get("json_schema").given().map(|schema| json_schema(&schema)).transpose()?;
-    let mut formats = Vec::from_iter(schema);
-    let anthropic = body.get("output_config").get("format").given().unwrap_or_else(|| body.get("output_format"));
-    for given in [body.get("text").get("format"), anthropic, body.get("response_format")] {
-        // Beside a schema, asking for any JSON adds nothing.
-        if !formats.is_empty() && *given.json == json!({ "type": "json_object" }) {
-            continue;
-        }
-        formats.extend(format(&given)?);
-        if formats.len() > 1 {
-            return Err(given.invalid("can't be given together with another JSON format; leave one of them out"));
-        }
-    }
-    match (gbnf, formats.pop()) {
+    match (gbnf, json_format(body)?) {
         (Some(_), Some(_)) => Err(field.invalid("can't be given together with a JSON format; leave one of them out")),
         (gbnf, json) => Ok(gbnf.or(json)),
     }
@@ -156,6 +159,10 @@ fn refuse_lacking(body: &Field<'_>) -> Result<()> {
         if body.get(name).number()? > Some(off) {
             body.get(name).refuse_unless(off)?;
         }
+    }
+    // Any negative target is off.
+    if body.get("adaptive_target").number()? >= Some(0.0) {
+        body.get("adaptive_target").refuse_unless(Json::Null)?;
     }
     LACKING_OPTIONS.into_iter().try_for_each(|name| body.get(name).refuse_unless(Json::Null))
 }
@@ -208,11 +215,11 @@ fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
 
 /// A sampler's usual name, from any that llama.cpp takes. A misspelt one would turn its sampler off.
 fn sampler_name(field: &Field<'_>) -> Result<&'static str> {
-    match field.text()?.to_lowercase().replace('-', "_").as_str() {
+    match field.text()?.to_lowercase().replace(['-', '_'], "").as_str() {
         "nucleus" => Ok("top_p"),
         "temp" => Ok("temperature"),
         name => {
-            let known = SAMPLER_ORDER.into_iter().chain(IDLE_SAMPLERS).find(|&known| known == name);
+            let known = SAMPLER_ORDER.into_iter().chain(IDLE_SAMPLERS).find(|known| known.replace('_', "") == name);
             known.ok_or_else(|| field.unknown(&format!("one of {}", SAMPLER_ORDER.join(", "))))
         }
     }

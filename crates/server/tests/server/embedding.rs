@@ -105,3 +105,18 @@ fn another_tokenizers_ids_are_refused() {
     let unframed = start_embedding();
     assert!(is_refused(&unframed, "/v1/embeddings", json!({ "input": [[75]], "model": "text-embedding-ada-002" })));
 }
+
+#[test]
+fn a_cut_that_brisq_lacks_is_refused_only_where_it_would_apply() {
+    let server = start_embedding();
+    for (path, cut, repeats) in [
+        ("/v1/embeddings", json!({ "truncate_prompt_tokens": 50 }), 100),
+        ("/v1/rerank", json!({ "max_tokens_per_doc": 50 }), 100),
+        ("/v1/embeddings", json!({ "truncate": true, "truncation_direction": "Left" }), 2000),
+    ] {
+        let body = |text: &str| with(&json!({ "input": text, "query": "?", "documents": [text] }), cut.clone());
+        assert_eq!(server.post(path, &body("é7")).status, 200, "{cut}");
+        let error = server.post(path, &body(&"é7".repeat(repeats))).error(400);
+        assert!(cut.get(error["param"].as_str().unwrap()).is_some(), "{error}");
+    }
+}

@@ -41,7 +41,8 @@ fn a_wrong_or_unsupported_field_is_named() {
         (json!({ "samplers": ["top_k", "temprature"] }), "samplers[1]"),
         (json!({ "bad_words": ["x"] }), "bad_words"),
         (json!({ "chat_template": "{{ 1 }}" }), "chat_template"),
-        (json!({ "json_schema": tide_schema(), "response_format": other_format }), "response_format"),
+        (json!({ "json_schema": tide_schema(), "response_format": other_format }), "response_format.schema"),
+        (json!({ "adaptive_target": 0.5 }), "adaptive_target"),
         (json!({ "grammar": script("a"), "text": { "format": other_format } }), "grammar"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
         (json!({ "grammar": "root ::= missing" }), "grammar"),
@@ -59,6 +60,21 @@ fn a_wrong_or_unsupported_field_is_named() {
     }
     let harmless = json!({ "mirostat": 0, "typical_p": 1, "user": "u", "tools": [], "stop": null, "unheard_of": {} });
     server.post(CHAT, &with(&chat("?"), harmless)).json();
+}
+
+#[test]
+fn fields_that_change_nothing_are_taken() {
+    let server = start();
+    let format = json!({ "type": "json_schema", "json_schema": { "schema": tide_schema() } });
+    for more in [
+        json!({ "samplers": ["penalties", "topk", "Min-P", "temperature", "adaptive_p"], "adaptive_target": -0.01 }),
+        json!({ "json_schema": tide_schema(), "response_format": format }),
+        json!({ "json_schema": {}, "response_format": format }),
+        json!({ "output_format": "markdown" }),
+    ] {
+        let body = with(&with(&chat("?"), json!({ "max_tokens": 1 })), more);
+        assert_eq!(server.post(CHAT, &body).status, 200, "{body}");
+    }
 }
 
 #[test]

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use brisq::{EmbedOptions, Embedder, EncodeOptions};
-use serde_json::Value as Json;
 use tokio::sync::Mutex;
 
 use super::call::{Context, blocking};
@@ -26,15 +25,26 @@ fn options(context: &Context<'_>, body: &Field<'_>) -> Result<EmbedOptions> {
     context.model.embedder()?;
     let mut options = context.app.options.embedding.clone();
     options.truncate = body.get("truncate").bool()?.unwrap_or(options.truncate);
-    // Text Embeddings Inference can keep a text's end instead.
+    Ok(options)
+}
+
+/// Refuses the ways of cutting that brisq lacks, if they would apply to inputs of these lengths. Some clients always
+/// ask for one.
+fn refuse_other_cuts(context: &Context<'_>, body: &Field<'_>, lengths: &[usize]) -> Result<()> {
+    let longest = lengths.iter().copied().max().unwrap_or(0);
+    for name in ["truncate_prompt_tokens", "max_tokens_per_doc"] {
+        let field = body.get(name);
+        if field.limit()?.is_some_and(|most| most > 0 && longest > most) {
+            return Err(field.invalid("would cut a text, which is not supported; shorten the text, or leave it out"));
+        }
+    }
+    // Text Embeddings Inference can keep a text's end instead of its start.
     let direction = body.any(&["truncation_direction", "truncation_side"]);
-    if direction.str()?.is_some_and(|side| !side.eq_ignore_ascii_case("right")) {
+    let keeps_end = direction.str()?.is_some_and(|side| !side.eq_ignore_ascii_case("right"));
+    if keeps_end && longest >= context.model.context {
         return Err(direction.unknown("right"));
     }
-    for lacking in ["truncate_prompt_tokens", "max_tokens_per_doc"] {
-        body.get(lacking).refuse_unless(Json::Null)?;
-    }
-    Ok(options)
+    Ok(())
 }
 
 /// Counts a text's tokens before the model is taken, so that a huge text keeps nobody else from it.

@@ -48,7 +48,8 @@ fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
         return Err(list.invalid(format_args!("must hold 1 to {} texts", limits::EMBEDDED_TEXTS)));
     }
     let documents = list.items()?.map(|document| read(document).map(|(text, length)| (text, query_length + length)));
-    let (documents, lengths) = documents.collect::<Result<_>>()?;
+    let (documents, lengths): (_, Vec<_>) = documents.collect::<Result<_>>()?;
+    super::refuse_other_cuts(context, body, &lengths)?;
     Ok(Order {
         query,
         documents,

@@ -67,6 +67,7 @@ fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
             inputs.push(Prompt::Text(text));
         }
     }
+    super::refuse_other_cuts(context, body, &lengths)?;
     context.share.grow(inputs.len() * context.model.dimensions * BYTES_PER_NUMBER)?;
     Ok(Order { inputs, lengths, options, is_base64: format.json == "base64" })
 }
