@@ -25,7 +25,7 @@ type PerToken = [[f32; LANES]; 2];
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Running {
-    /// The sum of `2^(score − highest)`, lane by lane.
+    /// The sum of `LARGEST_WEIGHT·2^(score − highest)`, lane by lane.
     total: [f32; LANES],
     /// The highest level.
     highest: f32,
@@ -45,7 +45,7 @@ impl Running {
         running.start = query.span.start as u32;
         running.end = query.span.end as u32;
         if let Some(sink) = query.sink {
-            running.total[0] = 1.0;
+            running.total[0] = LARGEST_WEIGHT;
             running.highest = (sink * LOG2_E).clamp(f32::MIN, f32::MAX);
         }
         running
@@ -124,7 +124,7 @@ pub(super) fn weigh<S: Simd>(
         let mut factors = [0.0; TASK_QUERIES];
         for (((running, sums), &peak), factor) in running.iter_mut().zip(sums).zip(&peaks).zip(&mut factors) {
             if peak > running.highest {
-                let shrink = math::exp2(s, s.splat(running.highest - peak));
+                let shrink = math::times_exp2(s, 1.0, s.splat(running.highest - peak));
                 for sums in sums.iter_mut().chain([&mut running.total]) {
                     *sums = s.to_array(s.mul(s.load(sums), shrink));
                 }
@@ -133,20 +133,18 @@ pub(super) fn weigh<S: Simd>(
             *factor = peak - running.highest;
         }
         for factors in factors.as_chunks_mut().0.iter_mut().take(rows.len().div_ceil(LANES)) {
-            *factors = s.to_array(math::exp2(s, s.load(factors)));
+            *factors = s.to_array(math::times_exp2(s, 1.0, s.load(factors)));
         }
 
         for (((scores, running), &peak), &factor) in scores.iter_mut().zip(running).zip(&peaks).zip(&factors) {
             let levels: PerToken = cast(*scores);
-            let low = math::exp2(s, s.sub(s.load(&levels[0]), s.splat(peak)));
-            let high = math::exp2(s, s.sub(s.load(&levels[1]), s.splat(peak)));
+            let low = math::times_exp2(s, LARGEST_WEIGHT, s.sub(s.load(&levels[0]), s.splat(peak)));
+            let high = math::times_exp2(s, LARGEST_WEIGHT, s.sub(s.load(&levels[1]), s.splat(peak)));
             let total = s.mul(low, s.load(&scales.inverse_of_values[0]));
             let total = s.mul_add(high, s.load(&scales.inverse_of_values[1]), total);
             running.total = s.to_array(s.mul_add(total, s.splat(factor), s.load(&running.total)));
-            running.page_factor = factor * (1.0 / LARGEST_WEIGHT);
-            let low = s.round(s.mul(low, s.splat(LARGEST_WEIGHT)));
-            let high = s.round(s.mul(high, s.splat(LARGEST_WEIGHT)));
-            scores[0] = s.to_bytes(s.or(low, s.shl(high, 16)));
+            running.page_factor = factor;
+            scores[0] = s.to_bytes(s.or(s.round(low), s.shl(s.round(high), 16)));
         }
     });
 }
