@@ -5,12 +5,9 @@ use std::marker::PhantomData;
 
 use tensor_ir::DType;
 
-use super::{
-    Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, load_tile, panel, prefetch_past, store_tile,
-    stream_tile,
-};
+use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, load_tile, panel, store_tile, stream_tile};
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, tiles};
+use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, prefetch_run, tiles};
 
 /// The values in a chunk. A record is just those values.
 const CHUNK: usize = 64;
@@ -102,10 +99,12 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
         for first in (0..PANELS).step_by(panels) {
             let mut tile = load_tile(s, sums, first..first + panels);
             for (index, column) in chunk.chunks_exact(STRIP_ROWS * SIZE).enumerate().take(CHUNK) {
-                // Each pass prefetches its share of the next chunk, in order.
+                // Each pass prefetches its share of the next chunk. It takes both halves side by side, since one core
+                // reads two streams faster than one.
                 let share = panels * LANES * SIZE;
-                let done = first * LANES * SIZE * CHUNK + index * share;
-                prefetch_past(chunk.as_ptr().wrapping_add(done + if panels < PANELS { chunk.len() } else { 0 }), share);
+                let done = first * LANES * SIZE * CHUNK + index / 2 * 2 * share;
+                let half = index % 2 * chunk.len() / 2;
+                prefetch_run(chunk.as_ptr_range().end.wrapping_add(half + done / 2), share);
                 for panel in 0..panels {
                     let weights = E::load(s, column, first + panel);
                     for (tile, record) in tile.iter_mut().zip(records) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use brisq_quant::tables::{IQ1_GRID, IQ2_S_GRID, IQ2_XS_GRID, IQ2_XXS_GRID, IQ3_S_GRID, IQ3_XXS_GRID};
 use tensor_ir::DType;
 
-use super::{Block, Format, Indices, Simd, join, times};
+use super::{Block, Format, Indices, Simd, join};
 use crate::matmul::activations::Small;
 use crate::simd::{at, unroll};
 
@@ -82,20 +82,21 @@ fn spread_signs(word: u32, bits: usize) -> u32 {
     spread
 }
 
-/// [`spread_signs`] for seven signs a run, which leaves the word's top nibble where it is.
+/// [`spread_signs`] for seven signs a run, which leaves the word's top nibble where it is. The eighth sign makes a run's
+/// number of negatives even. So each nibble keeps the parity of the signs up to it, from which one shift gives all eight.
 #[inline(always)]
 fn spread_seven(word: u32) -> u32 {
-    spread_signs(word, 7) | word & TOP_NIBBLE
+    let mut parities = spread_signs(word, 7);
+    for distance in [4, 8, 16] {
+        parities ^= parities << distance;
+    }
+    parities & !TOP_NIBBLE | word & TOP_NIBBLE
 }
 
-/// Completes what [`spread_seven`] made with each run's eighth sign, which makes its number of negatives even.
+/// All eight signs of four runs, from what [`spread_seven`] made.
 #[inline(always)]
 fn with_even_signs<S: Simd>(s: S, word: S::I) -> S::I {
-    let mut parity = s.shl(word, 4);
-    for distance in [16, 8, 4] {
-        parity = s.xor(parity, s.shl(parity, distance));
-    }
-    s.or(s.and(word, s.splat_32(!TOP_NIBBLE)), s.and(parity, s.splat_32(TOP_NIBBLE)))
+    s.xor(s.and(word, s.splat_32(!TOP_NIBBLE)), s.shl(word, 4))
 }
 
 /// Gives a run's nibbles their signs, from those of four runs.
@@ -135,7 +136,7 @@ fn nibble<S: Simd>(block: Block<'_, S>, start: usize, index: usize) -> S::I {
 /// `d·unit·(scale + ½)`.
 #[inline(always)]
 fn step<S: Simd>(s: S, d: S::F, scale: S::I, unit: f32) -> S::F {
-    times(s, s.mul(d, s.splat(unit)), scale, 0.5)
+    s.mul(d, s.mul_add(s.to_float(scale), s.splat(unit), s.splat(unit / 2.0)))
 }
 
 /// Implements [`Format`] for a grid with wide indices. `run` gives the nibbles of one of a group's runs, and the braces hold any more of

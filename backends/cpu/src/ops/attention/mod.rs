@@ -114,16 +114,16 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
 
         let next = pages[last.min(index + 1)];
         let next_heads = [keys.head(next, kv_head), values.head(next, kv_head)];
-        let ahead = Lookahead::start(next_heads, 0, keys.layout.lines());
         let key_page = Page::read(s, keys.layout, keys.head(pages[index], kv_head), key_buffer);
         let value_page = Page::read(s, values.layout, values.head(pages[index], kv_head), value_buffer);
         let scales = Scales::new(s, &key_page, &value_page);
 
+        let ahead = Lookahead::new(next_heads, 0, &key_page);
         tiles!(row, ROWS in rows.len(), S::TILE_QUERIES => {
             products::score::<S, ROWS>(s, &key_page, ahead, first + row, &mut work)
         });
-        let ahead = Lookahead::start(next_heads, 1, values.layout.lines());
         softmax::weigh(s, op.softcap * LOG2_E, index, &scales, rows.clone(), &mut work);
+        let ahead = Lookahead::new(next_heads, 1, &value_page);
         tiles!(row, ROWS in rows.len(), S::TILE_QUERIES => {
             products::add_values::<S, ROWS>(s, &value_page, ahead, first + row, &mut work)
         });

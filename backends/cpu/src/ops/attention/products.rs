@@ -2,10 +2,7 @@
 
 use super::{Pair, Work};
 use crate::ops::cache::{Line, Page};
-use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, prefetch_far, prefetch_run};
-
-/// For two streams, about as many cache lines as a core can wait for at once.
-const HEAD_START: usize = 768;
+use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch_far};
 
 /// Prefetches the next page's keys and values side by side, since one core reads two streams faster than one.
 #[derive(Clone, Copy)]
@@ -15,19 +12,12 @@ pub(super) struct Lookahead {
 }
 
 impl Lookahead {
-    /// Covers one half of both heads while `lines` lines are multiplied. It asks for the first bytes at once, which keeps
-    /// memory busy during the work that comes before the products.
-    #[inline(always)]
-    pub(super) fn start(heads: [&[u8]; 2], half: usize, lines: usize) -> Self {
-        let mut ahead = Self { streams: [std::ptr::null(); 2], step_bytes: [0; 2] };
-        for (index, head) in heads.into_iter().enumerate() {
-            let part = &head[half * head.len() / 2..][..head.len() / 2];
-            let (first, rest) = part.split_at(part.len().min(HEAD_START));
-            prefetch_run(first.as_ptr(), first.len());
-            ahead.streams[index] = rest.as_ptr();
-            ahead.step_bytes[index] = rest.len().div_ceil(lines / 2);
+    /// Covers one half of both heads while the lines of `page` are multiplied.
+    pub(super) fn new(heads: [&[u8]; 2], half: usize, page: &Page<'_>) -> Self {
+        Self {
+            streams: heads.map(|head| head[half * head.len() / 2..].as_ptr()),
+            step_bytes: heads.map(|head| head.len() / page.lines.len()),
         }
-        ahead
     }
 
     /// The share of two lines.
@@ -80,10 +70,6 @@ pub(super) fn add_values<S: Simd, const ROWS: usize>(
         let weights: [&[[Pair; 2]]; ROWS] = std::array::from_fn(|row| weights[row][0].as_chunks().0.as_chunks().0);
         let mut ahead = ahead;
         for (panel, lines) in values.lines.as_chunks::<LANES>().0.iter().enumerate().take(panels) {
-            // A task's sums don't all fit the first-level cache.
-            for row in 0..ROWS {
-                prefetch(sums.as_ptr().wrapping_add(row * panels + panel).cast());
-            }
             let dots = products(s, lines, weights, &mut ahead);
             for (row, dots) in dots.into_iter().enumerate() {
                 let sums = &mut sums[row * panels + panel];
@@ -102,29 +88,14 @@ fn products<S: Simd, const ROWS: usize>(
     ahead: &mut Lookahead,
 ) -> [S::I; ROWS] {
     let mut dots = [s.splat_32(0); ROWS];
-    let steps = lines.as_chunks().0;
-    // The first step stands apart, so that the compiler can drop its adds of zero.
-    add_step(s, &mut dots, &steps[0], factors, 0);
-    ahead.step();
-    for step in 1..steps.len() {
-        add_step(s, &mut dots, &steps[step], factors, step);
+    for (step, lines) in lines.as_chunks::<2>().0.iter().enumerate() {
         ahead.step();
-    }
-    dots
-}
-
-#[inline(always)]
-fn add_step<S: Simd, const ROWS: usize>(
-    s: S,
-    dots: &mut [S::I; ROWS],
-    lines: &[Line; 2],
-    factors: [&[[Pair; 2]]; ROWS],
-    step: usize,
-) {
-    for (index, line) in lines.iter().enumerate() {
-        let pairs = s.load_bytes(line);
-        for (dots, factors) in dots.iter_mut().zip(factors) {
-            *dots = s.in_order(s.dot_16(*dots, pairs, &factors[step][index]));
+        for (index, line) in lines.iter().enumerate() {
+            let pairs = s.load_bytes(line);
+            for (dots, factors) in dots.iter_mut().zip(factors) {
+                *dots = s.in_order(s.dot_16(*dots, pairs, &factors[step][index]));
+            }
         }
     }
+    dots
 }
