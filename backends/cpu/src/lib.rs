@@ -9,7 +9,7 @@
 //! | `level` | One of [`levels`]. The default is `BRISQ_CPU_LEVEL`, or else the best |
 //! | `repack` | `false` keeps matrices where the host has them, such as in a mapped file, at a cost in speed |
 //! | `mlock` | `true` locks the weights in memory. If that fails, there is a warning |
-//! | `prompt_kernel` | `dot` or `tables`: the kernel for many tokens, where a matrix has it. The default is the fastest |
+//! | `prompt_kernel` | `dot`, `tables` or `sme`: the kernel for many tokens, where a matrix has it. The default is the fastest |
 
 mod level;
 mod lock;
@@ -74,7 +74,7 @@ impl Cpu {
         }
         // An expert gets too few of a batch's tokens for a prompt kernel.
         if self.repack && count == 1 {
-            matrices.prompt_kernel = self.tuner.choose(&*self.level, &matrices)?;
+            matrices.prompt_kernel = self.tuner.choose(&*self.level, &mut self.pool, &matrices)?;
         }
         Ok(matrices)
     }

@@ -22,6 +22,12 @@ pub(crate) fn memory() -> (u64, u64) {
     system::memory().unwrap_or_default()
 }
 
+/// Whether programs may use Arm's Scalable Matrix Extension. The standard library can't yet tell.
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn has_sme() -> bool {
+    system::has_sme()
+}
+
 #[cfg(any(target_os = "linux", target_os = "android"))]
 mod system {
     use std::collections::HashSet;
@@ -56,6 +62,13 @@ mod system {
         let limits =
             cgroup_limits(Path::new("/sys/fs/cgroup"), &read_to_string("/proc/self/cgroup").unwrap_or_default());
         Some(limits.into_iter().fold(system, |(total, free), (limit, room)| (total.min(limit), free.min(room))))
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn has_sme() -> bool {
+        const HWCAP2_SME: libc::c_ulong = 1 << 23;
+        // SAFETY: the call takes no pointer, and gives zero for a key that it doesn't know.
+        unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_SME != 0 }
     }
 
     /// The limit and the room left of the process's memory cgroup and of those above it. File pages count as room.
@@ -112,6 +125,11 @@ mod system {
         (status == 0).then_some(value)
     }
 
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn has_sme() -> bool {
+        sysctl(c"hw.optional.arm.FEAT_SME") == Some(1)
+    }
+
     /// The performance cores.
     pub(super) fn physical_cores() -> Option<usize> {
         sysctl(c"hw.perflevel0.physicalcpu").map(|cores| cores as usize)
@@ -127,6 +145,11 @@ mod system {
 mod system {
     pub(super) fn physical_cores() -> Option<usize> {
         None
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    pub(super) fn has_sme() -> bool {
+        false
     }
 
     #[cfg(windows)]

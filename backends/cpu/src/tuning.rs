@@ -8,11 +8,12 @@ use tensor_ir::{DType, Error, Result};
 use crate::level::Level;
 use crate::matmul::{KERNEL_SCRATCH, PromptKernel, PromptTask, Records, Sums};
 use crate::matrices::Matrices;
-use crate::memory::{Region, Scratch};
+use crate::memory::Region;
+use crate::pool::Pool;
 
 /// The integer kernel's sweep, which every matrix has.
 const DOT_PRODUCTS: &str = "dot";
-const NAMES: [&str; 2] = [DOT_PRODUCTS, "tables"];
+const NAMES: [&str; 3] = [DOT_PRODUCTS, "tables", "sme"];
 /// A prompt kernel gains nothing on a smaller matrix.
 const FEWEST_STRIPS: usize = 4;
 const TIMED_STRIPS: usize = 16;
@@ -36,7 +37,12 @@ impl Tuner {
     }
 
     /// The best kernel for a packed matrix, unless that is the one that it has.
-    pub(crate) fn choose(&mut self, level: &dyn Level, matrices: &Matrices) -> Result<Option<Box<dyn PromptKernel>>> {
+    pub(crate) fn choose(
+        &mut self,
+        level: &dyn Level,
+        pool: &mut Pool,
+        matrices: &Matrices,
+    ) -> Result<Option<Box<dyn PromptKernel>>> {
         if matrices.strips() < FEWEST_STRIPS {
             return Ok(None);
         }
@@ -45,7 +51,7 @@ impl Tuner {
         let name = match self.wanted.or(self.chosen.get(&key).copied()) {
             Some(name) => name,
             None => {
-                let name = best(matrices, &kernels)?;
+                let name = best(pool, matrices, &kernels)?;
                 log::debug!("cpu: prompts on {} take the {name} kernel", matrices.dtype);
                 self.chosen.insert(key, name);
                 name
@@ -55,16 +61,17 @@ impl Tuner {
     }
 }
 
-fn best(matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
+fn best(pool: &mut Pool, matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
     match kernels {
         [] => Ok(DOT_PRODUCTS),
         [only] if only.always_wins() => Ok(only.name()),
-        _ => fastest(matrices, kernels),
+        _ => fastest(pool, matrices, kernels),
     }
 }
 
-/// Times each kernel on one thread, with the matrix's first strips and activations of zero.
-fn fastest(matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
+/// Times each kernel with the matrix's first strips and activations of zero. All threads run it at once, since cores
+/// may share what it needs, as they do an SME unit.
+fn fastest(pool: &mut Pool, matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
     let strip_bytes = matrices.strip_bytes();
     let count = matrices.strips().min(TIMED_STRIPS);
     let strips = &matrices.packed()[..count * strip_bytes];
@@ -73,23 +80,26 @@ fn fastest(matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'s
     let mut prepared = Region::sparse(tokens * form.bytes(matrices.cols()))?;
     let records = Records { bytes: prepared.bytes_mut(), stride: tokens * form.record_bytes };
     let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes(count)).max().unwrap_or(0);
-    let mut scratch = Region::sparse(scratch_bytes + KERNEL_SCRATCH)?;
-    let mut sums = vec![Sums::default(); tokens];
+    pool.reserve_scratch(scratch_bytes + tokens * size_of::<Sums>() + KERNEL_SCRATCH)?;
 
     let mut best = (Duration::MAX, DOT_PRODUCTS);
     // The kernels take turns, so that a busy moment can't fall on all of one's rounds.
     for _ in 0..TIMED_ROUNDS {
         let start = Instant::now();
-        for strip in strips.chunks_exact(strip_bytes) {
-            matrices.kernel.multiply(strip, records, &mut sums, Scratch::new(&mut scratch));
-        }
+        pool.run(pool.threads(), &|_, mut scratch| {
+            let sums: &mut [Sums] = scratch.take_slice(tokens);
+            sums.fill(Sums::default());
+            for strip in strips.chunks_exact(strip_bytes) {
+                matrices.kernel.multiply(strip, records, sums, scratch.lend());
+            }
+        });
         best = best.min((start.elapsed(), DOT_PRODUCTS));
         for kernel in kernels {
             let start = Instant::now();
-            for _ in 0..tokens / kernel.tile_tokens() {
+            pool.run(pool.threads() * (tokens / kernel.tile_tokens()), &|_, scratch| {
                 let task = PromptTask { strips, strip_bytes, records, tokens: kernel.tile_tokens(), store: &|_, _| {} };
-                kernel.multiply(task, Scratch::new(&mut scratch));
-            }
+                kernel.multiply(task, scratch);
+            });
             best = best.min((start.elapsed(), kernel.name()));
         }
     }

@@ -45,6 +45,39 @@ fn bits_depend_on_neither_batch_nor_threads_nor_repacking() {
     }
 }
 
+/// An emulator sets `BRISQ_TEST_SME` where the kernel must be found.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn the_sme_kernel_runs_and_gives_the_same_bits() {
+    let is_required = std::env::var_os("BRISQ_TEST_SME").is_some();
+    let packed = open(&[("threads", "1"), ("prompt_kernel", "sme")]);
+    let mapped = open(&[("threads", "1"), ("repack", "false")]);
+    for case in ["Q1_0/prompt", "Q2_0/prompt", "PQ2_0/prompt", "Q4_0/prompt", "Q8_0/prompt", "Q2_0/trained-ternary"] {
+        let filter = format!("matmul/{case}");
+        let has_streamed =
+            enters_streaming_mode(|| assert_all_passed("sme", &check_invariance(&packed, &mapped, &filter)));
+        assert!(has_streamed || !is_required, "{case} didn't take SME");
+    }
+    // Left to itself, the backend times all three kernels for this matrix.
+    assert_all_passed("timed", &check(&open(&[("threads", "3")]), "matmul/Q2_0/trained-ternary"));
+    assert!(!enters_streaming_mode(|| assert_all_passed("dot", &check(&mapped, "matmul/Q4_0/prompt"))));
+}
+
+/// Whether `work` does so on this thread. A change of mode raises all of the floating-point status flags, and nothing
+/// else here raises the one for saturation.
+#[cfg(target_arch = "aarch64")]
+#[allow(unsafe_code)]
+fn enters_streaming_mode(work: impl FnOnce()) -> bool {
+    const SATURATION: u64 = 1 << 27;
+    // SAFETY: no compiled code depends on these flags.
+    unsafe { std::arch::asm!("msr fpsr, xzr") };
+    work();
+    let status: u64;
+    // SAFETY: it only reads them.
+    unsafe { std::arch::asm!("mrs {}, fpsr", out(reg) status) };
+    status & SATURATION != 0
+}
+
 #[test]
 fn wrong_options_are_refused_with_the_choices() {
     let plugin = brisq_cpu::plugin();
@@ -52,7 +85,7 @@ fn wrong_options_are_refused_with_the_choices() {
     assert!(message(("level", "mmx")).contains("portable"));
     assert!(message(("threads", "0")).contains("from 1 to"));
     assert!(message(("repack", "maybe")).contains("true or false"));
-    assert!(message(("prompt_kernel", "fast")).contains("dot, tables"));
+    assert!(message(("prompt_kernel", "fast")).contains("dot, tables, sme"));
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub(super) struct Unpacked<'a> {
 }
 
 impl<'a> Unpacked<'a> {
-    fn new(mut scratch: Scratch<'a>) -> Self {
+    pub(super) fn new(mut scratch: Scratch<'a>) -> Self {
         Self { codes: scratch.take(), scales: scratch.take(), mins: scratch.take(), indices: scratch.take() }
     }
 
@@ -115,7 +115,7 @@ impl<S: Simd, F: Format> Integer<S, F> {
         }
     }
 
-    fn unpack(&self, chunk: &[u8], into: &mut Unpacked<'_>) {
+    pub(super) fn unpack(&self, chunk: &[u8], into: &mut Unpacked<'_>) {
         let s = self.0;
         kernel!(s, {
             for (index, blocks) in chunk.chunks_exact(Self::BLOCK_BYTES).take(Self::BLOCKS).enumerate() {

@@ -23,15 +23,15 @@ use crate::simd::{LANES, Simd, at, at_mut, kernel, unroll};
 const BLOCK_LEN: usize = 128;
 const QUADS: usize = BLOCK_LEN / 4;
 const ROW_BYTES: usize = 18;
-const SCALES_BYTES: usize = 2 * STRIP_ROWS;
-const BLOCK_BYTES: usize = ROW_BYTES * STRIP_ROWS;
+pub(super) const SCALES_BYTES: usize = 2 * STRIP_ROWS;
+pub(super) const BLOCK_BYTES: usize = ROW_BYTES * STRIP_ROWS;
 /// A record is a table for each quad, and their scale.
-const TABLES_BYTES: usize = 16 * QUADS;
-const RECORD_BYTES: usize = TABLES_BYTES + 16;
+pub(super) const TABLES_BYTES: usize = 16 * QUADS;
+pub(super) const RECORD_BYTES: usize = TABLES_BYTES + 16;
 /// Even, so that the sums of four values of one size are exact.
 pub(super) const LARGEST_ENTRY: f32 = 126.0;
 /// What is added to a table's entries to make them unsigned.
-const ENTRY_OFFSET: u32 = 128;
+pub(super) const ENTRY_OFFSET: u32 = 128;
 /// The sign of each of a quad's values in each entry.
 pub(super) const SIGNS: [[f32; LANES]; 4] = {
     let (mut signs, mut index) = ([[-1.0; LANES]; 4], 0);
@@ -141,7 +141,7 @@ impl Indices for [[u8; 64]; QUADS] {
 }
 
 #[inline(always)]
-fn scales<S: Simd>(s: S, block: &[u8; BLOCK_BYTES]) -> Sums {
+pub(super) fn scales<S: Simd>(s: S, block: &[u8; BLOCK_BYTES]) -> Sums {
     let mut scales = [[0.0; LANES]; PANELS];
     for (panel, scales) in scales.iter_mut().enumerate() {
         *scales = s.to_array(s.load_f16(at(block, 32 * panel)));

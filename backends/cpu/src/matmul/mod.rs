@@ -125,6 +125,8 @@ pub(crate) fn prompt_kernels<S: Simd>(s: S, dtype: DType, is_ternary: bool) -> V
     if is_ternary {
         kernels.extend(formats::tables_kernel(s, dtype));
     }
+    #[cfg(target_arch = "aarch64")]
+    kernels.extend(arm::sme_kernel(s, dtype));
     kernels
 }
 

@@ -15,6 +15,8 @@ pub(crate) mod neon;
 pub(crate) mod portable;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod sdot;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod sme;
 
 /// The 32-bit lanes of a vector.
 pub(crate) const LANES: usize = 16;
@@ -137,6 +139,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// AVX-512's permutes of bytes, if this level has them.
     #[cfg(target_arch = "x86_64")]
     fn vbmi(self) -> Option<avx512::Vbmi> {
+        None
+    }
+    /// Arm's 8-bit dot products, if this level has them.
+    #[cfg(target_arch = "aarch64")]
+    fn dotprod(self) -> Option<neon::Neon<true>> {
         None
     }
     /// Arm's matrix products, if this level has them.

@@ -9,7 +9,7 @@ use bytemuck::cast;
 use super::sdot::{self, I8mm};
 use super::{LANES, Simd, at, intrinsics};
 
-/// The matrix instructions are a field rather than a parameter: only one loop has a use for them, and the rest of the
+/// The matrix instructions are a field rather than a parameter: only a few loops have a use for them, and the rest of the
 /// machine code is shared.
 #[derive(Clone, Copy)]
 pub(crate) struct Neon<const DOT: bool> {
@@ -96,6 +96,36 @@ fn add_pairs(sums: Option<[int16x8_t; 4]>, codes: [int8x16_t; 4], activations: &
     result
 }
 
+/// Half of [`Simd::dot_16`]. Given intrinsics, the compiler broadcasts each factor, and moves the high halves down.
+#[target_feature(enable = "neon")]
+#[inline]
+fn add_pairs_16([mut low, mut high]: [int32x4_t; 2], pairs: [int16x8_t; 2], factors: &[u8; 4]) -> [int32x4_t; 2] {
+    // SAFETY: the feature is enabled, and the instructions touch only their operands.
+    unsafe {
+        asm!(
+            "smlal {low:v}.4s, {even:v}.4h, {factors:v}.h[0]",
+            "smlal2 {high:v}.4s, {even:v}.8h, {factors:v}.h[0]",
+            "smlal {low:v}.4s, {odd:v}.4h, {factors:v}.h[1]",
+            "smlal2 {high:v}.4s, {odd:v}.8h, {factors:v}.h[1]",
+            low = inout(vreg) low,
+            high = inout(vreg) high,
+            even = in(vreg) vuzp1q_s16(pairs[0], pairs[1]),
+            odd = in(vreg) vuzp2q_s16(pairs[0], pairs[1]),
+            factors = in(vreg_low16) f32::from_le_bytes(*factors),
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    [low, high]
+}
+
+#[target_feature(enable = "neon")]
+#[inline]
+fn pin(mut a: int32x4_t) -> int32x4_t {
+    // SAFETY: there is no instruction.
+    unsafe { asm!("/* {:v} */", inout(vreg) a, options(nomem, nostack, preserves_flags)) };
+    a
+}
+
 #[target_feature(enable = "neon")]
 #[inline]
 fn digit_8(mut fractions: uint8x16_t, bases: &[u8]) -> uint8x16_t {
@@ -114,7 +144,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
 
     const TILE_PANELS: usize = 1;
     const TILE_TOKENS: usize = if DOT { 3 } else { 2 };
-    const TILE_QUERIES: usize = 6;
+    // With dot products, attention has tiles of its own.
+    const TILE_QUERIES: usize = if DOT { 1 } else { 4 };
     const NARROW_SUMS: bool = !DOT;
     // One token takes under half the instructions this way. Only batches with `smmla` would do better without.
     const PREFERS_LOOKUP: bool = true;
@@ -189,16 +220,10 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         }
 
         fn dot_16(sums: Self::I, pairs: Self::I, factors: &[u8; 4]) -> Self::I {
-            let [even_factor, odd_factor]: [i16; 2] = cast(*factors);
             let pairs: [int16x8_t; 4] = cast(pairs);
-            let mut sums = sums;
-            for ([low, high], &[first, second]) in sums.as_chunks_mut().0.iter_mut().zip(pairs.as_chunks().0) {
-                let even = vuzp1q_s16(first, second);
-                let odd = vuzp2q_s16(first, second);
-                *low = vmlal_n_s16(vmlal_n_s16(*low, vget_low_s16(even), even_factor), vget_low_s16(odd), odd_factor);
-                *high = vmlal_high_n_s16(vmlal_high_n_s16(*high, even, even_factor), odd, odd_factor);
-            }
-            sums
+            let [a, b] = add_pairs_16([sums[0], sums[1]], [pairs[0], pairs[1]], factors);
+            let [c, d] = add_pairs_16([sums[2], sums[3]], [pairs[2], pairs[3]], factors);
+            [a, b, c, d]
         }
         fn dot(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             if const { DOT } {
@@ -207,6 +232,7 @@ impl<const DOT: bool> Simd for Neon<DOT> {
                 cast(add_pairs(Some(cast(sums)), cast(codes), activations))
             }
         }
+        fn in_order(a: Self::I) -> Self::I { each!(pin, a) }
         fn widen(sums: Self::I) -> Self::I { if DOT { sums } else { each_as!(int16x8_t, vpaddlq_s16, sums) } }
         fn dot_signed(sums: Self::I, codes: Self::I, activations: &[u8; 4]) -> Self::I {
             if const { DOT } {
@@ -233,6 +259,11 @@ impl<const DOT: bool> Simd for Neon<DOT> {
     fn enable<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `detect` found these features.
         unsafe { if const { DOT } { with_dotprod(kernel) } else { with_neon(kernel) } }
+    }
+
+    #[inline(always)]
+    fn dotprod(self) -> Option<Neon<true>> {
+        DOT.then_some(Neon { has_i8mm: self.has_i8mm })
     }
 
     #[inline(always)]

@@ -55,6 +55,35 @@ pub(super) unsafe fn by_element(sums: Words, codes: Words, activations: int32x4_
     }
 }
 
+/// Above this, a 16-bit number's high byte would have to be 128.
+pub(crate) const LARGEST_TO_SPLIT: i16 = 127 * 256 + 127;
+
+/// Products of 16-bit numbers that are split into `256·high + low`, both signed bytes.
+impl Neon<true> {
+    super::intrinsics! {
+        /// The low bytes and the high bytes of four lanes of two numbers in each of two registers. A lane then has
+        /// the first number of each, and the second of each.
+        pub(crate) fn split_numbers(first: &[u8; 16], second: &[u8; 16]) -> [int32x4_t; 2] {
+            let first = vld1q_u8(first.as_ptr());
+            let second = vld1q_u8(second.as_ptr());
+            let low = vtrn1q_u8(first, second);
+            cast([low, vsraq_n_u8::<7>(vtrn2q_u8(first, second), low)])
+        }
+
+        /// Two quads of low bytes and two of high bytes, of `gain` times eight numbers, in the order of such a lane.
+        pub(crate) fn split_factors(numbers: [u8; 16], gain: i16) -> [u8; 16] {
+            const ORDER: [u8; 16] = [0, 4, 2, 6, 8, 12, 10, 14, 1, 5, 3, 7, 9, 13, 11, 15];
+            let raised = vmlaq_n_s16(vdupq_n_s16(128), cast(numbers), gain);
+            cast(vqtbl1q_u8(cast(veorq_s16(raised, vdupq_n_s16(128))), cast(ORDER)))
+        }
+
+        /// One register of [`super::Simd::dot_quad`]. `quad` should be a constant.
+        pub(crate) fn dot_register(sums: int32x4_t, codes: int32x4_t, quads: &[u8; 16], quad: usize) -> int32x4_t {
+            by_element([sums; 4], [codes; 4], cast(*quads), quad)[0]
+        }
+    }
+}
+
 /// Proves that the processor has matrix products. They work on *squares*: a register with two rows' values for one
 /// token, and then the same rows' for the next token. A vector of squares covers eight rows.
 #[derive(Clone, Copy)]

@@ -45,6 +45,9 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     for dtype in [DType::Q2_0, DType::PQ2_0, DType::PTQ1_0, DType::TQ1_0, DType::TQ2_0] {
         suite.case(format!("matmul/{dtype}/trained-ternary"), |script| trained_ternary(script, dtype));
     }
+    for dtype in [DType::Q1_0, DType::Q2_0, DType::PQ2_0, DType::Q4_0, DType::Q8_0] {
+        suite.case(format!("matmul/{dtype}/prompt"), |script| prompt(script, dtype));
+    }
     suite.case("matmul/Q6_K/subnormal", subnormal_scales);
     use DType::*;
     for types in [&[Q1_0, Q1_0, Q1_0][..], &[Q1_0, Q2_0, PQ2_0, Q4_0, Q8_0, F16, BF16, F32], &[Q4_K, Q6_K, Q8_0, Q4_K]]
@@ -66,16 +69,26 @@ fn product(
     Ok(())
 }
 
+/// A backend may take other kernels for enough rows and tokens.
+fn prompt(script: &mut Script, dtype: DType) -> Result<()> {
+    product(script, (dtype, 261, 384), &[59], mixed_rows(384))
+}
+
+/// Each kind of extreme row in turn, and ordinary ones between them.
+fn mixed_rows(cols: usize) -> impl FnMut(&mut Random) -> Vec<f32> + 'static {
+    let mut kinds = (0..8).cycle();
+    move |random| match kinds.next() {
+        Some(kind @ 0..6) => extreme_row(random, cols, kind),
+        _ => random.floats(cols, -1.0, 1.0),
+    }
+}
+
 /// A backend may notice weights that were trained ternary, and take other kernels for enough rows and tokens.
 fn trained_ternary(script: &mut Script, dtype: DType) -> Result<()> {
     let (rows, cols) = (261, 384_usize.next_multiple_of(dtype.block_len()));
     let bytes = weights::ternary(&mut script.random, dtype, rows, cols)?;
     let weight = script.weight_of(dtype, rows, cols, &bytes)?;
-    let mut kinds = (0..8).cycle();
-    let input = script.input(DType::F32, cols, move |random| match kinds.next() {
-        Some(kind @ 0..6) => extreme_row(random, cols, kind),
-        _ => random.floats(cols, -1.0, 1.0),
-    })?;
+    let input = script.input(DType::F32, cols, mixed_rows(cols))?;
     script.check(Op::MatMul, &[input, weight])?;
     let ids = script.ids(1, rows)?;
     script.check(Op::Gather, &[weight, ids])?;

@@ -2,8 +2,11 @@
 //!
 //! A tile's integer sums and its float sums take up to 12 registers each. The floats reach memory once in a chunk.
 
+mod one_hot;
+mod outer;
 mod pairs;
 
+pub(super) use self::outer::sme_kernel;
 use super::activations::{CHUNK, Codes, Group};
 use super::integer::{Unpacked, add_group, dot};
 use super::{Lookahead, PANELS, Sums};

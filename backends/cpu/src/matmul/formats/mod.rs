@@ -2,7 +2,7 @@
 
 mod grid;
 mod k_quants;
-mod linear;
+pub(super) mod linear;
 pub(super) mod low_bit;
 mod nonlinear;
 mod trits;

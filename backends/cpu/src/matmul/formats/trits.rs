@@ -95,12 +95,9 @@ impl Format for Ptq1_0 {
     #[inline(always)]
     fn unpack<S: Simd>(block: Block<'_, S>, _: &Indices, _: usize, mut take: impl FnMut(usize, S::I)) {
         let s = block.s;
-        for word in 0..4 {
-            take_word::<S, 5>(s, block.word(4 * word), word, 4, &mut take);
-        }
-        for word in 0..2 {
-            take_word::<S, 5>(s, block.word(16 + 4 * word), 20 + word, 2, &mut take);
-        }
+        // `sdot` takes a quad's place as an immediate.
+        unroll!(if S::HAS_SDOT, word < 4 => take_word::<S, 5>(s, block.word(4 * word), word, 4, &mut take));
+        unroll!(if S::HAS_SDOT, word < 2 => take_word::<S, 5>(s, block.word(16 + 4 * word), 20 + word, 2, &mut take));
         take(30, trits(s, Self::tail(block), 0));
         take(31, trits(s, Self::tail(block), 2));
     }
@@ -148,17 +145,11 @@ impl Format for Tq1_0 {
     fn unpack<S: Simd>(block: Block<'_, S>, _: &Indices, group: usize, mut take: impl FnMut(usize, S::I)) {
         let s = block.s;
         if group == 0 {
-            for word in 0..8 {
-                take_word::<S, 4>(s, block.word(4 * word), word, 8, &mut take);
-            }
+            unroll!(if S::HAS_SDOT, word < 8 => take_word::<S, 4>(s, block.word(4 * word), word, 8, &mut take));
             return;
         }
-        for word in 0..8 {
-            take(word, fifth(block, word));
-        }
-        for word in 0..4 {
-            take_word::<S, 5>(s, block.word(32 + 4 * word), 8 + word, 4, &mut take);
-        }
+        unroll!(if S::HAS_SDOT, word < 8 => take(word, fifth(block, word)));
+        unroll!(if S::HAS_SDOT, word < 4 => take_word::<S, 5>(s, block.word(32 + 4 * word), 8 + word, 4, &mut take));
         take_word::<S, 4>(s, block.word(48), 28, 1, &mut take);
     }
 

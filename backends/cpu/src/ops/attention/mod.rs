@@ -1,12 +1,14 @@
 //! Attention of some queries to one KV head, in 16-bit integers, with a running softmax.
 //!
 //! A query is rounded once. Then, page by page, its scores are exact sums of products with the [cache](super::cache)'s
-//! keys. The softmax turns them into whole weights, whose products with the values are exact too. Floats come in only
-//! between pages.
+//! keys. The softmax turns them into whole weights, whose products with the values are exact too, or nearly so on Arm.
+//! Floats come in only between pages.
 //!
 //! Each query takes its pages in order, and entries outside its span add exact zeros. So its result doesn't depend on
 //! the queries beside it.
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod products;
 mod softmax;
 
@@ -23,8 +25,9 @@ use crate::simd::{LANES, Simd, kernel, tiles};
 
 /// The most queries in a task.
 pub(crate) const TASK_QUERIES: usize = 96;
-/// The length of a rounded query. With a key's, it keeps their product within 31 bits.
-const QUERY_LENGTH: f32 = 32767.0;
+/// The length of a rounded query. With a key's, it keeps their product within 31 bits. The room below 2¹⁵ lets Arm
+/// split a number into signed bytes.
+const QUERY_LENGTH: f32 = 32600.0;
 
 /// Two 16-bit numbers.
 type Pair = [u8; 4];
@@ -64,6 +67,9 @@ struct Work<'a> {
     /// The weighted values, in `panels` parts.
     sums: &'a mut [[f32; LANES]],
     panels: usize,
+    /// Room for a page's keys or values, which all queries share.
+    #[cfg(target_arch = "aarch64")]
+    split_page: &'a mut [Line],
 }
 
 impl<'a> Work<'a> {
@@ -77,6 +83,8 @@ impl<'a> Work<'a> {
             scores: scratch.take_slice(TASK_QUERIES),
             sums: scratch.take_slice(TASK_QUERIES * panels),
             panels,
+            #[cfg(target_arch = "aarch64")]
+            split_page: scratch.take_slice(keys.lines().max(values.lines())),
         }
     }
 }
@@ -84,7 +92,7 @@ impl<'a> Work<'a> {
 pub(crate) fn scratch_bytes(keys: Layout, values: Layout) -> usize {
     let vectors = keys.head_dim.div_ceil(LANES) + values.head_dim.div_ceil(LANES);
     let for_query = vectors * LINE + size_of::<Running>() + size_of::<[Line; 2]>();
-    TASK_QUERIES * for_query + (keys.lines() + values.lines() + 1) * LINE
+    TASK_QUERIES * for_query + (2 * (keys.lines() + values.lines()) + 1) * LINE
 }
 
 pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'_>) {
@@ -95,18 +103,24 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
     let mut results: [&mut [f32]; TASK_QUERIES] = std::array::from_fn(|_| Default::default());
 
     let mut count = 0;
-    let mut entries = usize::MAX..0;
+    let mut first_entry = usize::MAX;
+    let mut last_entry = 0;
     for query in queries {
         let step = round_query(s, query.values, &mut work.queries[count * work.query_pairs..]);
         work.running[count] = Running::new(step * op.scale * LOG2_E, &query);
-        entries = entries.start.min(query.span.start)..entries.end.max(query.span.end);
+        first_entry = first_entry.min(query.span.start);
+        last_entry = last_entry.max(query.span.end - 1);
         results[count] = query.result;
         count += 1;
     }
     work.sums[..count * work.panels].fill([0.0; LANES]);
+    #[cfg(target_arch = "aarch64")]
+    if let Some(s) = s.dotprod() {
+        arm::split_queries(s, &mut work.queries[..count * work.query_pairs]);
+    }
 
-    let last = (entries.end - 1) / PAGE_TOKENS;
-    for index in entries.start / PAGE_TOKENS..=last {
+    let last = last_entry / PAGE_TOKENS;
+    for index in first_entry / PAGE_TOKENS..=last {
         // The queries outside these don't attend to this page.
         let sees_page = |query: &Running| !query.places(index).is_empty();
         let Some(first) = work.running[..count].iter().position(sees_page) else { continue };
@@ -119,6 +133,14 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_>, mut scratch: Scratch<'
         let value_page = Page::read(s, values.layout, values.head(pages[index], kv_head), value_buffer);
         let scales = Scales::new(s, &key_page, &value_page);
 
+        #[cfg(target_arch = "aarch64")]
+        if let Some(s) = s.dotprod() {
+            arm::score(s, &key_page, ahead, rows.clone(), &mut work);
+            let ahead = Lookahead::start(next_heads, 1, values.layout.lines());
+            softmax::weigh(s, op.softcap * LOG2_E, index, &scales, rows.clone(), &mut work);
+            arm::add_values(s, &value_page, ahead, rows, &mut work);
+            continue;
+        }
         tiles!(row, ROWS in rows.len(), S::TILE_QUERIES => {
             products::score::<S, ROWS>(s, &key_page, ahead, first + row, &mut work)
         });

@@ -32,7 +32,7 @@ impl Lookahead {
 
     /// The share of two lines.
     #[inline(always)]
-    fn step(&mut self) {
+    pub(super) fn step(&mut self) {
         for (stream, bytes) in self.streams.iter_mut().zip(self.step_bytes) {
             prefetch_far(*stream);
             *stream = stream.wrapping_add(bytes);

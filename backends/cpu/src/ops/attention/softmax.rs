@@ -15,7 +15,7 @@ use crate::ops::cache::{LARGEST_VALUE, Page};
 use crate::simd::{LANES, Simd, kernel, math};
 
 /// A page of these, times the largest values and the bits of their exponents, must stay within 31 bits.
-const LARGEST_WEIGHT: f32 = 4090.0;
+pub(super) const LARGEST_WEIGHT: f32 = 4090.0;
 const _: () = assert!(PAGE_TOKENS as f32 * LARGEST_WEIGHT * (LARGEST_VALUE + 4.0) < i32::MAX as f32);
 
 /// One number for each of a page's tokens.

@@ -86,11 +86,11 @@ impl Layout {
         page * self.page_bytes + head * self.head_bytes
     }
 
-    /// The lines in a panel, an even number.
+    /// The lines in a panel, a multiple of four.
     #[inline(always)]
     pub(crate) fn panel_lines(&self) -> usize {
         match self.side {
-            Side::Keys => self.head_dim.next_multiple_of(4) / 2,
+            Side::Keys => self.head_dim.next_multiple_of(8) / 2,
             Side::Values => LANES,
         }
     }
