@@ -8,7 +8,7 @@ use tensor_ir::{Bytes, DType, Result, Type};
 
 use crate::level::Level;
 use crate::matmul::{KERNEL_SCRATCH, Kernel, PromptKernel, STRIP_ROWS, two_bit};
-use crate::memory::{LINE, Region, Scratch, Slabs};
+use crate::memory::{Region, Scratch, Slabs};
 use crate::pool::Pool;
 
 /// One matrix or several of equal size.
@@ -63,7 +63,7 @@ impl Matrices {
         let size = self.strip_bytes();
         let strips = slabs.take(count * size)?;
         let is_ternary = AtomicBool::new(true);
-        pool.reserve_scratch(size.next_multiple_of(LINE))?;
+        pool.reserve_scratch(self.joining_bytes())?;
         pool.run(count, &|index, mut scratch| {
             let rows = self.source_rows(source, index / self.strips(), index % self.strips(), &mut scratch);
             if is_ternary.load(Relaxed) && !two_bit::is_ternary(self.dtype, rows) {
@@ -97,7 +97,7 @@ impl Matrices {
     pub(crate) fn scratch_bytes(&self) -> usize {
         match self.form {
             Form::Packed { .. } => KERNEL_SCRATCH,
-            Form::Borrowed(_) => 2 * self.strip_bytes() + KERNEL_SCRATCH,
+            Form::Borrowed(_) => self.strip_bytes() + self.joining_bytes() + KERNEL_SCRATCH,
         }
     }
 
@@ -123,6 +123,11 @@ impl Matrices {
             Form::Packed { strips, .. } => unsafe { strips.part(0, strips.len()) },
             Form::Borrowed(_) => &[],
         }
+    }
+
+    /// The scratch that [`Matrices::source_rows`] takes.
+    fn joining_bytes(&self) -> usize {
+        if self.dtype == self.source.dtype { 0 } else { self.strip_bytes() }
     }
 
     /// The rows of a strip, as blocks of the kernels' type.

@@ -38,19 +38,27 @@ impl Region {
         Ok(region)
     }
 
-    /// For memory that should stay in the second-level cache. Scattered small pages would crowd some of its sets.
-    pub(crate) fn cached(len: usize) -> Result<Self> {
-        if len < HUGE_PAGE / 8 { Self::sparse(len) } else { Self::dense(len.max(HUGE_PAGE)) }
+    /// `count` regions of `len` bytes, which share huge pages unless they are small. Scattered small pages would crowd
+    /// some sets of the second-level cache.
+    pub(crate) fn several(count: usize, len: usize) -> Result<Vec<Self>> {
+        let stride = len.next_multiple_of(LINE);
+        let total = stride.saturating_mul(count);
+        let whole =
+            if len < HUGE_PAGE / 8 { Self::sparse(total)? } else { Self::dense(total.next_multiple_of(HUGE_PAGE))? };
+        let part =
+            |index: usize| Self { mapping: Arc::clone(&whole.mapping), offset: whole.offset + index * stride, len };
+        Ok((0..count).map(part).collect())
     }
 
-    /// For memory that fills from its start, as a KV pool does. Its first pages are ordinary, so that a short
-    /// conversation commits little, and the rest are huge.
+    /// For memory that fills from its start, as a KV pool does. Only its later pages are huge, so that what is committed
+    /// and not yet used stays under a quarter of what is used.
     pub(crate) fn growing(len: usize) -> Result<Self> {
-        if len <= 2 * HUGE_PAGE {
+        const SMALL_PART: usize = 4 * HUGE_PAGE;
+        if len < SMALL_PART + HUGE_PAGE {
             return Self::sparse(len);
         }
         let region = Self::aligned(len)?;
-        region.advise_huge_pages(HUGE_PAGE);
+        region.advise_huge_pages(SMALL_PART);
         Ok(region)
     }
 

@@ -32,6 +32,8 @@ type Job<'a> = &'a (dyn Fn(usize, Scratch<'_>) + Sync);
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// What each thread has.
+    scratch_bytes: usize,
 }
 
 #[repr(align(128))]
@@ -85,7 +87,7 @@ impl Pool {
             closing: false.into(),
             panic: Mutex::new(None),
         });
-        let mut pool = Self { shared, workers: Vec::new() };
+        let mut pool = Self { shared, workers: Vec::new(), scratch_bytes: 0 };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             let worker = thread::Builder::new().name(format!("brisq-cpu-{index}")).spawn(move || shared.serve(index));
@@ -101,13 +103,14 @@ impl Pool {
 
     /// Gives every thread at least this much scratch.
     pub(crate) fn reserve_scratch(&mut self, bytes: usize) -> Result<()> {
-        for Padded(share) in &self.shared.shares {
-            // SAFETY: no job is open, because `run` borrows the pool too.
-            let scratch = unsafe { &mut *share.scratch.get() };
-            if scratch.len() < bytes {
-                *scratch = Region::cached(bytes)?;
-            }
+        if bytes <= self.scratch_bytes {
+            return Ok(());
         }
+        for (Padded(share), region) in self.shared.shares.iter().zip(Region::several(self.threads(), bytes)?) {
+            // SAFETY: no job is open, because `run` borrows the pool too.
+            unsafe { *share.scratch.get() = region };
+        }
+        self.scratch_bytes = bytes;
         Ok(())
     }
 

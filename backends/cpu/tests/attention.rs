@@ -48,7 +48,7 @@ impl Entries {
         results
     }
 
-    fn on(&self, device: &Device) -> Result<Vec<f64>> {
+    fn on(&self, device: &Device, pool: DType) -> Result<Vec<f64>> {
         let page_count = TOKENS.div_ceil(PAGE_TOKENS);
         let mut graph = Graph::new();
         let queries = graph.input(DType::F32, TOKENS, self.dim)?;
@@ -57,8 +57,8 @@ impl Entries {
         let slots = graph.input(DType::I32, TOKENS, 1)?;
         let pages = graph.input(DType::I32, page_count, 1)?;
         let spans = graph.input(DType::I32, TOKENS, 3)?;
-        let key_pool = graph.state(DType::F16, page_count, PAGE_TOKENS * self.dim)?;
-        let value_pool = graph.state(DType::F16, page_count, PAGE_TOKENS * self.dim)?;
+        let key_pool = graph.state(pool, page_count, PAGE_TOKENS * self.dim)?;
+        let value_pool = graph.state(pool, page_count, PAGE_TOKENS * self.dim)?;
         graph.add(op::StoreKv::new(1), &[key_pool, value_pool, keys, values, slots])?;
         let attention = op::Attention::new(1, 1, self.scale(), 0.0);
         let result = graph.add(attention, &[queries, key_pool, value_pool, pages, spans])?;
@@ -84,12 +84,14 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
 }
 
+fn devices() -> Vec<(&'static str, Device)> {
+    let open = |level| (level, brisq_cpu::plugin().open(0, &[("level", level)]).unwrap());
+    brisq_cpu::levels().into_iter().map(open).collect()
+}
+
 /// Holds every level to `times` the error that F16 keys and values would cause.
 fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)) {
-    let devices: Vec<(&str, Device)> = brisq_cpu::levels()
-        .into_iter()
-        .map(|level| (level, brisq_cpu::plugin().open(0, &[("level", level)]).unwrap()))
-        .collect();
+    let devices = devices();
     for (seed, dim) in (0..).zip([40, 64, 128, 256]) {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut entries = Entries::random(&mut random, dim);
@@ -97,7 +99,7 @@ fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)
         let exact = entries.exact();
         let of_f16 = distance(&entries.rounded_to_f16().exact(), &exact);
         for (level, device) in &devices {
-            let error = distance(&entries.on(device).unwrap(), &exact);
+            let error = distance(&entries.on(device, DType::F16).unwrap(), &exact);
             assert!(error <= times * of_f16, "{level}, {dim} dimensions: {error} against {of_f16}");
         }
     }
@@ -127,6 +129,32 @@ fn huge_key_channels_err_no_more_than_f16() {
             let sign = if random.bool() { 1.0 } else { -1.0 };
             entries.keys[channel..].iter_mut().step_by(entries.dim).for_each(|key| *key += 300.0 * sign);
             entries.queries[channel..].iter_mut().step_by(entries.dim).for_each(|query| *query += 20.0);
+        }
+    });
+}
+
+/// Equal scores give every weight its largest size, and these values round to the largest number.
+#[test]
+fn the_largest_sums_do_not_overflow() {
+    for size in [16382.9_f32, -16382.9] {
+        let mut entries = Entries::random(&mut fastrand::Rng::with_seed(1), 64);
+        entries.keys.fill(0.0);
+        entries.values.fill(size);
+        for (level, device) in devices() {
+            for pool in [DType::F16, DType::Q8_0] {
+                let results = entries.on(&device, pool).unwrap();
+                let error = results.iter().map(|result| (result / f64::from(size) - 1.0).abs()).fold(0.0, f64::max);
+                assert!(error < 1.0 / 2048.0, "{level}, {pool}: {error}");
+            }
+        }
+    }
+}
+
+#[test]
+fn values_of_zero_still_take_their_share_of_the_softmax() {
+    assert_near_f16(3.0, |_, entries| {
+        for values in entries.values.chunks_mut(entries.dim).step_by(3) {
+            values.fill(0.0);
         }
     });
 }

@@ -111,6 +111,8 @@ mod arch {
         unsafe {
             if vector_bytes == 64 {
                 in_each_chain!(r"vpdpbusd zmm\sum, zmm12, zmm13");
+            } else if is_x86_feature_detected!("avxvnni") {
+                in_each_chain!(r"{{vex}} vpdpbusd ymm\sum, ymm12, ymm13");
             } else {
                 in_each_chain!("vpmaddubsw ymm14, ymm12, ymm13", r"vpaddw ymm\sum, ymm\sum, ymm14");
             }

@@ -112,7 +112,8 @@ impl<S: Simd, F: Ternary> PromptKernel for Tables<S, F> {
     }
 
     fn fewest_tokens(&self) -> usize {
-        22
+        // Dot products run at about two thirds of the speed.
+        (2 * TOKENS).div_ceil(3)
     }
 
     fn scratch_bytes(&self, strips: usize) -> usize {

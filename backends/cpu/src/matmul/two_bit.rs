@@ -7,6 +7,7 @@ const BLOCK_BYTES: usize = DType::Q2_0.block_bytes();
 /// Two blocks of Q2_0.
 pub(crate) const PAIR_BYTES: usize = 2 * BLOCK_BYTES;
 const JOINED_BYTES: usize = DType::PQ2_0.block_bytes();
+const TQ2_0_BYTES: usize = DType::TQ2_0.block_bytes();
 /// Four codes of weights of zero.
 const ZEROS: u8 = 0x55;
 
@@ -39,7 +40,9 @@ fn is_blank(block: &[u8]) -> bool {
 pub(crate) fn is_ternary(dtype: DType, blocks: &[u8]) -> bool {
     match dtype {
         DType::PQ2_0 => blocks.as_chunks::<JOINED_BYTES>().0.iter().all(|block| lacks_fourth_code(&block[2..])),
-        DType::TQ2_0 => blocks.as_chunks::<66>().0.iter().all(|block| lacks_fourth_code(&block[..64])),
+        DType::TQ2_0 => {
+            blocks.as_chunks::<TQ2_0_BYTES>().0.iter().all(|block| lacks_fourth_code(&block[..TQ2_0_BYTES - 2]))
+        }
         DType::PTQ1_0 | DType::TQ1_0 => true,
         _ => false,
     }

@@ -53,16 +53,22 @@ fn digit_8(fractions: __m256i, bases: &[u8]) -> __m256i {
 
 /// One register's part of [`Simd::gather`], by plain loads. The gather instruction is microcoded on AMD's processors,
 /// and on Intel's that are patched against Downfall.
+///
+/// # Safety
+/// The processor has AVX2.
 #[inline(always)]
-fn gather(table: &[[u8; 4]], words: &[[u8; 4]; 8], byte: usize) -> __m256i {
+unsafe fn gather(table: &[[u8; 4]], words: &[[u8; 4]; 8], byte: usize) -> __m256i {
     let entry = |lane: usize| i32::from_le_bytes(gather_one(table, &words[lane], byte));
-    // SAFETY: only methods of `Avx2` call this.
+    // SAFETY: the caller's promise.
     unsafe { _mm256_setr_epi32(entry(0), entry(1), entry(2), entry(3), entry(4), entry(5), entry(6), entry(7)) }
 }
 
 /// One register's part of [`Simd::gather_four`]. Loads bound it, so each word is loaded once.
+///
+/// # Safety
+/// The processor has AVX2.
 #[inline(always)]
-fn gather_four(table: &[[u8; 4]; 256], words: &[[u8; 4]; 8]) -> [__m256i; 4] {
+unsafe fn gather_four(table: &[[u8; 4]; 256], words: &[[u8; 4]; 8]) -> [__m256i; 4] {
     let mut rests = *words;
     let mut entries = [bytemuck::Zeroable::zeroed(); 4];
     unroll!(byte < 4 => {
@@ -70,7 +76,7 @@ fn gather_four(table: &[[u8; 4]; 256], words: &[[u8; 4]; 8]) -> [__m256i; 4] {
         for rest in &mut rests {
             *rest = in_register(u32::from_le_bytes(*rest) >> if byte == 0 { 0 } else { 8 }).to_le_bytes();
         }
-        // SAFETY: only a method of `Avx2` calls this.
+        // SAFETY: the caller's promise.
         entries.as_mut_slice()[byte] = unsafe { pin(gather(table, &rests, 0)) }
     });
     entries

@@ -68,6 +68,7 @@ const fn signed_codes(levels: &[i8]) -> [u8; 16] {
 }
 
 /// Moves four runs of `bits` signs, seven or eight, such that bit `run` of a weight's nibble is its sign in that run.
+/// The sign of weight 5 of run 2, say, goes to bit 2 of the high nibble of byte 1.
 #[inline(always)]
 fn spread_signs(word: u32, bits: usize) -> u32 {
     let mut spread = 0;

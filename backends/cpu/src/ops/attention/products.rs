@@ -6,12 +6,12 @@ use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch_far};
 
 /// Prefetches the next page's keys and values side by side, since one core reads two streams faster than one.
 #[derive(Clone, Copy)]
-pub(super) struct Lookahead {
+pub(super) struct NextPage {
     streams: [*const u8; 2],
     step_bytes: [usize; 2],
 }
 
-impl Lookahead {
+impl NextPage {
     /// Covers one half of both heads while the lines of `page` are multiplied.
     pub(super) fn new(heads: [&[u8]; 2], half: usize, page: &Page<'_>) -> Self {
         Self {
@@ -22,7 +22,7 @@ impl Lookahead {
 
     /// The share of two lines.
     #[inline(always)]
-    fn step(&mut self) {
+    pub(super) fn step(&mut self) {
         for (stream, bytes) in self.streams.iter_mut().zip(self.step_bytes) {
             prefetch_far(*stream);
             *stream = stream.wrapping_add(bytes);
@@ -34,7 +34,7 @@ impl Lookahead {
 pub(super) fn score<S: Simd, const ROWS: usize>(
     s: S,
     keys: &Page<'_>,
-    ahead: Lookahead,
+    ahead: NextPage,
     first: usize,
     work: &mut Work<'_>,
 ) {
@@ -58,7 +58,7 @@ pub(super) fn score<S: Simd, const ROWS: usize>(
 pub(super) fn add_values<S: Simd, const ROWS: usize>(
     s: S,
     values: &Page<'_>,
-    ahead: Lookahead,
+    ahead: NextPage,
     first: usize,
     work: &mut Work<'_>,
 ) {
@@ -85,7 +85,7 @@ fn products<S: Simd, const ROWS: usize>(
     s: S,
     lines: &[Line],
     factors: [&[[Pair; 2]]; ROWS],
-    ahead: &mut Lookahead,
+    ahead: &mut NextPage,
 ) -> [S::I; ROWS] {
     let mut dots = [s.splat_32(0); ROWS];
     for (step, lines) in lines.as_chunks::<2>().0.iter().enumerate() {

@@ -160,15 +160,7 @@ impl Stage for MatMulStage {
                 self.preparation.prepare(context, place, &context.values.all(input)[part * cols..][..cols]);
             });
         }
-        if self.routing.is_none() {
-            for product in &mut self.products {
-                let matrices = product.weight.matrices();
-                if let Some(kernel) = &matrices.prompt_kernel {
-                    product.tiling = Tiling::new(&**kernel, matrices.strips(), places, pool.threads());
-                }
-            }
-        }
-        let tiles = self.products.iter().map(|product| product.tiling.tasks()).sum();
+        let tiles = self.plan_tiles(places, pool.threads());
         // SAFETY: each task runs once, and the preparation is over.
         pool.run(tiles, &|task, scratch| unsafe { self.multiply_tile(context, task, scratch) });
 

@@ -24,7 +24,7 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    pub(super) fn new(kernel: &dyn PromptKernel, strips: usize, places: usize, threads: usize) -> Self {
+    fn new(kernel: &dyn PromptKernel, strips: usize, places: usize, threads: usize) -> Self {
         let leftover = places % kernel.tile_tokens();
         let places = if leftover < kernel.fewest_tokens() { places - leftover } else { places };
         let tiles = places.div_ceil(kernel.tile_tokens());
@@ -33,7 +33,7 @@ impl Tiling {
         Self { places, tiles, runs }
     }
 
-    pub(super) fn tasks(&self) -> usize {
+    fn tasks(&self) -> usize {
         self.tiles * self.runs
     }
 }
@@ -43,6 +43,28 @@ pub(super) fn scratch_bytes(kernel: &dyn PromptKernel) -> usize {
 }
 
 impl MatMulStage {
+    /// Decides what each product's prompt kernel takes of this run, and gives the number of their tasks.
+    pub(super) fn plan_tiles(&mut self, places: usize, threads: usize) -> usize {
+        if self.routing.is_some() {
+            return 0;
+        }
+        for product in &mut self.products {
+            let matrices = product.weight.matrices();
+            if let Some(kernel) = &matrices.prompt_kernel {
+                product.tiling = Tiling::new(&**kernel, matrices.strips(), places, threads);
+            }
+        }
+        let tasks = self.products.iter().map(|product| product.tiling.tasks()).sum();
+        // With more threads idle than this, the ordinary kernel's small tasks finish sooner.
+        if 3 * tasks >= 2 * threads {
+            return tasks;
+        }
+        for product in &mut self.products {
+            product.tiling = Tiling::default();
+        }
+        0
+    }
+
     /// Runs one of the tasks of all products' tilings.
     ///
     /// # Safety
@@ -52,7 +74,7 @@ impl MatMulStage {
         let matrices = product.weight.matrices();
         let kernel = matrices.prompt_kernel.as_deref().expect("only a prompt kernel has tasks");
         // Neighbouring tasks have the same strips, which are then in the last-level cache.
-        let strips = product.run(task / product.tiling.tiles);
+        let strips = product.strips_of_run(task / product.tiling.tiles);
         let first = task % product.tiling.tiles * kernel.tile_tokens();
         let store = |strip: usize, sums: &[Sums]| {
             let start = (strips.start + strip) * STRIP_ROWS;
@@ -79,7 +101,7 @@ impl MatMulStage {
 
 impl Product {
     /// The strips of one of its tiling's runs.
-    fn run(&self, index: usize) -> Range<usize> {
+    fn strips_of_run(&self, index: usize) -> Range<usize> {
         let strips = self.weight.matrices().strips();
         strips * index / self.tiling.runs..strips * (index + 1) / self.tiling.runs
     }
