@@ -45,10 +45,15 @@ impl Stage for ConvolutionStage {
         pool.run(all_cols.div_ceil(CONVOLUTION_COLUMNS), &|task, mut scratch| {
             let cols = task * CONVOLUTION_COLUMNS..all_cols.min((task + 1) * CONVOLUTION_COLUMNS);
             let taps: &mut [f32] = scratch.take_slice(self.taps * cols.len());
-            for (tap, taps) in taps.chunks_exact_mut(cols.len()).enumerate() {
-                let columns = kernel[cols.start * self.taps..].chunks_exact(self.taps);
-                taps.iter_mut().zip(columns).for_each(|(slot, column)| *slot = column[tap]);
+            let columns = &kernel[cols.start * self.taps..cols.end * self.taps];
+            // The next task's kernel and history come from memory, in runs too short for the processor to foresee.
+            prefetch_run(columns.as_ptr_range().end.cast(), size_of_val(columns));
+            if let Some(&id) = ids.first() {
+                // SAFETY: this task alone has these columns of the state.
+                let history = unsafe { state_part(context, state, id, earlier * cols.start..earlier * cols.end) };
+                prefetch_run(history.as_ptr_range().end.cast(), size_of_val(history));
             }
+            transpose(columns, self.taps, taps);
             for (token, &id) in ids.iter().enumerate() {
                 // SAFETY: this task alone has these columns of the state and of the result.
                 context.level.convolve(unsafe {
@@ -66,6 +71,18 @@ impl Stage for ConvolutionStage {
 
     fn scratch_bytes(&self) -> usize {
         self.taps * CONVOLUTION_COLUMNS * size_of::<f32>()
+    }
+}
+
+/// Lays a kernel out tap by tap. With the usual four taps, a constant lets the compiler unroll the loop.
+fn transpose(columns: &[f32], count: usize, taps: &mut [f32]) {
+    let width = columns.len() / count;
+    for (tap, taps) in taps.chunks_exact_mut(width).enumerate() {
+        if count == 4 {
+            taps.iter_mut().zip(columns.as_chunks::<4>().0).for_each(|(slot, column)| *slot = column[tap % 4]);
+        } else {
+            taps.iter_mut().zip(columns.chunks_exact(count)).for_each(|(slot, column)| *slot = column[tap]);
+        }
     }
 }
 
