@@ -1,6 +1,7 @@
 //! Holds one instruction-set level to the interpreter, in a program that is easy to carry to another machine.
 //!
-//! `check_level LEVEL [FILTER]` runs the cases whose names contain `FILTER`. With no level, it lists this processor's.
+//! `check_level LEVEL [FILTER,...]` runs the cases whose names contain a filter. With no level, it lists this
+//! processor's.
 
 use std::process::ExitCode;
 
@@ -13,14 +14,21 @@ fn main() -> Result<ExitCode> {
         println!("{}", brisq_cpu::levels().join("\n"));
         return Ok(ExitCode::SUCCESS);
     };
-    let filter = arguments.next().unwrap_or_default();
+    let filters = arguments.next().unwrap_or_default();
     let plugin = brisq_cpu::plugin();
-    let open = |repack| plugin.open(0, &[("level", &level), ("threads", "1"), ("repack", repack)]);
+    // The timing that would choose a prompt kernel may pass it over.
+    let open = |repack| {
+        plugin.open(0, &[("level", &level), ("threads", "1"), ("repack", repack), ("prompt_kernel", "tables")])
+    };
     let (packed, mapped) = (open("true")?, open("false")?);
 
-    let accuracy = check(&packed, &filter);
-    println!("{level}, against the interpreter: {accuracy}");
-    let invariance = check_invariance(&packed, &mapped, &filter);
-    println!("{level}, across batches: {invariance}");
-    Ok(if accuracy.passed_in_full() && invariance.passed_in_full() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let mut has_passed = true;
+    for filter in filters.split(',') {
+        let accuracy = check(&packed, filter);
+        println!("{level}, against the interpreter: {accuracy}");
+        let invariance = check_invariance(&packed, &mapped, filter);
+        println!("{level}, across batches: {invariance}");
+        has_passed &= accuracy.passed_in_full() && invariance.passed_in_full();
+    }
+    Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

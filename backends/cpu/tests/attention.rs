@@ -92,7 +92,7 @@ fn devices() -> Vec<(&'static str, Device)> {
 /// Holds every level to `times` the error that F16 keys and values would cause.
 fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)) {
     let devices = devices();
-    for (seed, dim) in (0..).zip([40, 64, 128, 256]) {
+    for (seed, dim) in (0..).zip([16, 40, 64, 128, 256]) {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut entries = Entries::random(&mut random, dim);
         change(&mut random, &mut entries);
@@ -108,12 +108,12 @@ fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)
 /// Queries and weights are rounded too, so four roundings stand against two.
 #[test]
 fn ordinary_entries_err_about_as_much_as_f16() {
-    assert_near_f16(3.0, |_, _| {});
+    assert_near_f16(1.5, |_, _| {});
 }
 
 #[test]
 fn values_of_any_size_err_about_as_much_as_f16() {
-    assert_near_f16(3.0, |random, entries| {
+    assert_near_f16(1.5, |random, entries| {
         for values in entries.values.chunks_mut(entries.dim) {
             let size = 10_f32.powi(random.i32(-4..4));
             values.iter_mut().for_each(|value| *value *= size);
@@ -152,7 +152,7 @@ fn the_largest_sums_do_not_overflow() {
 
 #[test]
 fn values_of_zero_still_take_their_share_of_the_softmax() {
-    assert_near_f16(3.0, |_, entries| {
+    assert_near_f16(1.5, |_, entries| {
         for values in entries.values.chunks_mut(entries.dim).step_by(3) {
             values.fill(0.0);
         }

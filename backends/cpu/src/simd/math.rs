@@ -27,17 +27,16 @@ pub(crate) fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     s.mul(series, powers_of_two(s, exponent))
 }
 
-/// `factor·2ˣ` for `x` up to 127, to within 4·10⁻⁶ of the result. It is exact at zero, and exactly zero from -127 down.
+/// `2ˣ` for `x` up to 127, to within 4·10⁻⁶ of the result. It is exact at zero, and exactly zero from -127 down.
 /// Masked attention relies on both.
 #[inline(always)]
-pub(crate) fn times_exp2<S: Simd>(s: S, factor: f32, x: S::F) -> S::F {
+pub(crate) fn exp2<S: Simd>(s: S, x: S::F) -> S::F {
     // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
     const SHIFT: f32 = ((3 << 22) + 127) as f32;
     let x = s.max(s.splat(-127.0), x);
     let shifted = s.add(x, s.splat(SHIFT));
     let rest = s.sub(x, s.sub(shifted, s.splat(SHIFT)));
-    let coefficients = [0.009_582_854, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0];
-    let series = polynomial(s, rest, coefficients.map(|coefficient| coefficient * factor));
+    let series = polynomial(s, rest, [0.009_582_854, 0.055_906_426, 0.240_240_99, 0.693_124_2, 1.0]);
     s.mul(series, s.with_bits(s.shl(s.to_bits(shifted), 23)))
 }
 

@@ -70,10 +70,10 @@ impl Neon<true> {
             cast([low, vsraq_n_u8::<7>(vtrn2q_u8(first, second), low)])
         }
 
-        /// Two quads of low bytes and two of high bytes, of `gain` times eight numbers, in the order of such a lane.
-        pub(crate) fn split_factors(numbers: [u8; 16], gain: i16) -> [u8; 16] {
+        /// Two quads of low bytes and two of high bytes, of eight numbers, in the order of such a lane.
+        pub(crate) fn split_factors(numbers: [u8; 16]) -> [u8; 16] {
             const ORDER: [u8; 16] = [0, 4, 2, 6, 8, 12, 10, 14, 1, 5, 3, 7, 9, 13, 11, 15];
-            let raised = vmlaq_n_s16(vdupq_n_s16(128), cast(numbers), gain);
+            let raised = vaddq_s16(cast(numbers), vdupq_n_s16(128));
             cast(vqtbl1q_u8(cast(veorq_s16(raised, vdupq_n_s16(128))), cast(ORDER)))
         }
 

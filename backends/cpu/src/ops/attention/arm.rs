@@ -22,9 +22,7 @@ use crate::simd::{LANES, Simd, at, kernel, tiles, unroll};
 /// With fewer queries, splitting a page to memory costs more than it saves.
 const FEWEST_FOR_SDOT: usize = 8;
 const FEWEST_FOR_SMMLA: usize = 4;
-/// Weights are multiplied by this before they are split, which makes the term that is left out count for less.
-const WEIGHT_GAIN: i16 = LARGEST_TO_SPLIT / LARGEST_WEIGHT as i16;
-const _: () = assert!(QUERY_LENGTH < LARGEST_TO_SPLIT as f32);
+const _: () = assert!(QUERY_LENGTH.max(LARGEST_WEIGHT) < LARGEST_TO_SPLIT as f32);
 
 /// A query's numbers for four lines, as [`Neon::split_factors`] gives them.
 type Factors = [u8; 16];
@@ -34,7 +32,7 @@ type Terms = [Words; 3];
 /// Splits rounded queries in place.
 pub(super) fn split_queries(s: Neon<true>, pairs: &mut [Pair]) {
     for factors in cast_slice_mut::<_, Factors>(pairs) {
-        *factors = s.split_factors(*factors, 1);
+        *factors = s.split_factors(*factors);
     }
 }
 
@@ -47,11 +45,11 @@ pub(super) fn score(s: Neon<true>, keys: &Page<'_>, ahead: NextPage, rows: Range
 pub(super) fn add_values(s: Neon<true>, values: &Page<'_>, ahead: NextPage, rows: Range<usize>, work: &mut Work<'_>) {
     for [weights, _] in &mut work.scores[rows.clone()] {
         for factors in weights.as_chunks_mut().0 {
-            *factors = s.split_factors(*factors, WEIGHT_GAIN);
+            *factors = s.split_factors(*factors);
         }
     }
     for running in &mut work.running[rows.clone()] {
-        running.page_factor *= 256.0 / f32::from(WEIGHT_GAIN);
+        running.page_factor *= 256.0;
     }
     multiply::<WeightedValues>(s, values.lines, ahead, rows, work);
 }

@@ -1,8 +1,7 @@
 //! The running softmax, in powers of two.
 //!
 //! An entry's *level* is its score plus its value's exponent, so `2^level` is what its value's whole numbers count for.
-//! A page's weights are scaled such that its highest level gets [`LARGEST_WEIGHT`]. That keeps a faint page as precise
-//! as any other.
+//! A page's weights are scaled to be as large as the integer sums allow. That keeps a faint page as precise as any other.
 
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
@@ -14,9 +13,11 @@ use super::{Query, TASK_QUERIES, Work};
 use crate::ops::cache::{LARGEST_VALUE, Page};
 use crate::simd::{LANES, Simd, kernel, math};
 
-/// A page of these, times the largest values and the bits of their exponents, must stay within 31 bits.
-pub(super) const LARGEST_WEIGHT: f32 = 4090.0;
-const _: () = assert!(PAGE_TOKENS as f32 * LARGEST_WEIGHT * (LARGEST_VALUE + 4.0) < i32::MAX as f32);
+/// Leaves room within 16 bits for splitting a weight into two signed bytes.
+pub(super) const LARGEST_WEIGHT: f32 = 32000.0;
+/// What a page's weights may add up to, before they are rounded.
+const LARGEST_SUM: f32 = 130_000.0;
+const _: () = assert!((LARGEST_SUM + PAGE_TOKENS as f32) * (LARGEST_VALUE + 2.0) < i32::MAX as f32);
 
 /// One number for each of a page's tokens.
 type PerToken = [[f32; LANES]; 2];
@@ -25,7 +26,7 @@ type PerToken = [[f32; LANES]; 2];
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Running {
-    /// The sum of `LARGEST_WEIGHT·2^(score − highest)`, lane by lane.
+    /// The sum of `2^(score − highest)`, lane by lane.
     total: [f32; LANES],
     /// The highest level.
     highest: f32,
@@ -45,7 +46,7 @@ impl Running {
         running.start = query.span.start as u32;
         running.end = query.span.end as u32;
         if let Some(sink) = query.sink {
-            running.total[0] = LARGEST_WEIGHT;
+            running.total[0] = 1.0;
             running.highest = (sink * LOG2_E).clamp(f32::MIN, f32::MAX);
         }
         running
@@ -124,7 +125,7 @@ pub(super) fn weigh<S: Simd>(
         let mut factors = [0.0; TASK_QUERIES];
         for (((running, sums), &peak), factor) in running.iter_mut().zip(sums).zip(&peaks).zip(&mut factors) {
             if peak > running.highest {
-                let shrink = math::times_exp2(s, 1.0, s.splat(running.highest - peak));
+                let shrink = math::exp2(s, s.splat(running.highest - peak));
                 for sums in sums.iter_mut().chain([&mut running.total]) {
                     *sums = s.to_array(s.mul(s.load(sums), shrink));
                 }
@@ -133,18 +134,29 @@ pub(super) fn weigh<S: Simd>(
             *factor = peak - running.highest;
         }
         for factors in factors.as_chunks_mut().0.iter_mut().take(rows.len().div_ceil(LANES)) {
-            *factors = s.to_array(math::times_exp2(s, 1.0, s.load(factors)));
+            *factors = s.to_array(math::exp2(s, s.load(factors)));
         }
 
-        for (((scores, running), &peak), &factor) in scores.iter_mut().zip(running).zip(&peaks).zip(&factors) {
+        let mut page_sums = [0.0; TASK_QUERIES];
+        for (row, (scores, running)) in scores.iter_mut().zip(&mut *running).enumerate() {
             let levels: PerToken = cast(*scores);
-            let low = math::times_exp2(s, LARGEST_WEIGHT, s.sub(s.load(&levels[0]), s.splat(peak)));
-            let high = math::times_exp2(s, LARGEST_WEIGHT, s.sub(s.load(&levels[1]), s.splat(peak)));
+            let low = math::exp2(s, s.sub(s.load(&levels[0]), s.splat(peaks[row])));
+            let high = math::exp2(s, s.sub(s.load(&levels[1]), s.splat(peaks[row])));
             let total = s.mul(low, s.load(&scales.inverse_of_values[0]));
             let total = s.mul_add(high, s.load(&scales.inverse_of_values[1]), total);
-            running.total = s.to_array(s.mul_add(total, s.splat(factor), s.load(&running.total)));
-            running.page_factor = factor;
-            scores[0] = s.to_bytes(s.or(s.round(low), s.shl(s.round(high), 16)));
+            running.total = s.to_array(s.mul_add(total, s.splat(factors[row]), s.load(&running.total)));
+            *scores = cast([s.to_array(low), s.to_array(high)]);
+            page_sums[row] = s.sum(s.add(low, high));
+        }
+
+        for (row, (scores, running)) in scores.iter_mut().zip(running).enumerate() {
+            // Sums of split bytes can't overflow.
+            let scale = if S::HAS_SDOT { LARGEST_WEIGHT } else { LARGEST_WEIGHT.min(LARGEST_SUM / page_sums[row]) };
+            running.page_factor = factors[row] / scale;
+            let weights: PerToken = cast(*scores);
+            let low = s.round(s.mul(s.load(&weights[0]), s.splat(scale)));
+            let high = s.round(s.mul(s.load(&weights[1]), s.splat(scale)));
+            scores[0] = s.to_bytes(s.or(low, s.shl(high, 16)));
         }
     });
 }

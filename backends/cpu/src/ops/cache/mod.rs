@@ -5,7 +5,7 @@
 //! [`LARGEST_VALUE`], so that no sum of products passes 32 bits.
 //!
 //! - An F16 pool has 16 bits for each number, which is about as precise as F16, and more so beside a huge channel. The
-//!   exponent takes the three lowest bits of each of the first two numbers.
+//!   exponent takes the two lowest bits of each of the first three numbers.
 //! - A Q8_0 pool has a byte for each number, and a multiplier for each block of 32. The multipliers follow a head's
 //!   bytes, block by block and within that token by token, each with the exponent beside it.
 //!
@@ -37,6 +37,8 @@ pub(crate) const LARGEST_VALUE: f32 = 16383.0;
 const BLOCK: usize = 32;
 /// What is added to an exponent to store it in six bits.
 const EXPONENT_BIAS: i32 = 55;
+/// How many of an F16 entry's numbers hold two bits of that each.
+const EXPONENT_CARRIERS: usize = 3;
 /// The stored exponent of a key whose scores are NaN.
 const BROKEN: u8 = 63;
 
@@ -62,8 +64,8 @@ pub(crate) struct Layout {
 
 /// Says why a pool of this many heads can't be laid out, if it can't.
 pub(crate) fn check(pool: Type, heads: usize) -> Result<()> {
-    if pool.cols / PAGE_TOKENS / heads < 2 {
-        return Err(Error::unsupported("a cached head needs at least two dimensions"));
+    if pool.cols / PAGE_TOKENS / heads < EXPONENT_CARRIERS {
+        return Err(Error::unsupported("a cached head needs at least three dimensions"));
     }
     Ok(())
 }

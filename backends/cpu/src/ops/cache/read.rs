@@ -1,6 +1,6 @@
 //! Reading one head of one page as panels of 16-bit numbers.
 
-use super::{BLOCK, BROKEN, EXPONENT_BIAS, Layout, Line, Side};
+use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, Layout, Line, Side};
 use crate::simd::{LANES, Simd, at, kernel, math};
 
 /// One head of one page, as attention takes it.
@@ -22,9 +22,11 @@ impl<'a> Page<'a> {
                 return Self { lines: buffer, exponents: s.to_bytes(s.or(low, s.shl(high, 16))) };
             }
             let lines = if layout.has_panels() { head.as_chunks().0 } else { pad(layout, head, buffer) };
-            let [first, second] = first_two_numbers(s, layout, lines);
-            let low_bits = s.splat_32(0x0007_0007);
-            let exponents = s.or(s.and(first, low_bits), s.shl(s.and(second, low_bits), 3));
+            let mut exponents = s.splat_32(0);
+            for dim in 0..EXPONENT_CARRIERS {
+                let bits = s.and(numbers(s, layout, lines, dim), s.splat_32(0x0003_0003));
+                exponents = s.or(exponents, s.shl(bits, 2 * dim));
+            }
             Self { lines, exponents: s.to_bytes(exponents) }
         })
     }
@@ -49,22 +51,19 @@ impl<'a> Page<'a> {
     }
 }
 
-/// Each token's first number and its second, in the order of [`Page::exponents`].
+/// Each token's number for one of the first 16 dimensions, in the order of [`Page::exponents`].
 #[inline(always)]
-fn first_two_numbers<S: Simd>(s: S, layout: Layout, lines: &[Line]) -> [S::I; 2] {
+fn numbers<S: Simd>(s: S, layout: Layout, lines: &[Line], dim: usize) -> S::I {
     if layout.side == Side::Keys {
-        let low = s.load_bytes(&lines[0]);
-        let high = s.load_bytes(&lines[layout.panel_lines()]);
-        let first = s.or(s.and(low, s.splat_32(0xffff)), s.shl(high, 16));
-        let second = s.or(s.shr(low, 16), s.and(high, s.splat_32(0xffff_0000)));
-        return [first, second];
+        let low = s.shr(s.load_bytes(&lines[dim / 2]), dim % 2 * 16);
+        let high = s.shr(s.load_bytes(&lines[layout.panel_lines() + dim / 2]), dim % 2 * 16);
+        return s.or(s.and(low, s.splat_32(0xffff)), s.shl(high, 16));
     }
-    let mut numbers = [[[0; 4]; LANES]; 2];
-    for (token, line) in at::<Line, LANES>(lines, 0).iter().enumerate() {
-        numbers[0][token] = *at(line, 0);
-        numbers[1][token] = *at(line, 4);
+    let mut pairs = [[0; 4]; LANES];
+    for (pair, line) in pairs.iter_mut().zip(at::<Line, LANES>(lines, 0)) {
+        *pair = *at(line, 4 * dim);
     }
-    [s.load_bytes(&bytemuck::cast(numbers[0])), s.load_bytes(&bytemuck::cast(numbers[1]))]
+    s.load_bytes(&bytemuck::cast(pairs))
 }
 
 /// Multiplies a Q8_0 head's bytes out.

@@ -1,6 +1,6 @@
 //! Rounding an entry, and putting it in its page.
 
-use super::{BLOCK, BROKEN, EXPONENT_BIAS, KEY_LENGTH, LARGEST_VALUE, Layout, Side};
+use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, KEY_LENGTH, LARGEST_VALUE, Layout, Side};
 use crate::memory::{LINE, Scratch};
 use crate::simd::{LANES, Simd, at, kernel, math};
 
@@ -36,8 +36,9 @@ impl<'a> Encoded<'a> {
                 for (numbers, values) in self.numbers.iter_mut().zip(values.chunks(LANES)) {
                     *numbers = rounded(s, finite(s, s.load_some(values)), factor);
                 }
-                for (dim, bits) in [self.exponent & 7, self.exponent >> 3].into_iter().enumerate() {
-                    self.numbers[0][dim] = nearest_with_low_bits(self.numbers[0][dim], bits);
+                for (dim, number) in self.numbers[0].iter_mut().enumerate().take(EXPONENT_CARRIERS) {
+                    let exact = s.to_array(finite(s, s.splat(values[dim])))[0] * factor;
+                    *number = nearest_with_low_bits(exact, self.exponent >> (2 * dim) & 3);
                 }
             }
         });
@@ -59,7 +60,7 @@ impl<'a> Encoded<'a> {
     /// Makes a key's scores NaN, so that a broken token shows in the queries that attend to it, and in no others.
     pub(crate) fn spoil(&mut self) {
         self.exponent = BROKEN;
-        self.numbers[0][..2].fill(7);
+        self.numbers[0][..EXPONENT_CARRIERS].fill(3);
     }
 
     /// Calls `write` with the offset within the head, and the bytes, of each piece of the entry.
@@ -116,8 +117,8 @@ fn rounded<S: Simd>(s: S, values: S::F, factor: f32) -> [i32; LANES] {
     words.map(i32::from_le)
 }
 
-/// The number nearest to `number` whose three lowest bits are `bits`.
-fn nearest_with_low_bits(number: i32, bits: u8) -> i32 {
-    let bits = i32::from(bits);
-    ((number - bits + 4) & !7) + bits
+/// The whole number nearest to `exact` whose two lowest bits are `bits`.
+#[inline(always)]
+fn nearest_with_low_bits(exact: f32, bits: u8) -> i32 {
+    4 * ((exact - f32::from(bits)) / 4.0).round_ties_even() as i32 + i32::from(bits)
 }
