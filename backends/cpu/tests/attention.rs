@@ -89,8 +89,8 @@ fn devices() -> Vec<(&'static str, Device)> {
     brisq_cpu::levels().into_iter().map(open).collect()
 }
 
-/// Holds every level to `times` the error that F16 keys and values would cause.
-fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)) {
+/// Holds every level to the error that F16 keys and values would cause.
+fn assert_beats_f16(change: impl Fn(&mut fastrand::Rng, &mut Entries)) {
     let devices = devices();
     for (seed, dim) in (0..).zip([16, 40, 64, 128, 256]) {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -100,20 +100,19 @@ fn assert_near_f16(times: f64, change: impl Fn(&mut fastrand::Rng, &mut Entries)
         let of_f16 = distance(&entries.rounded_to_f16().exact(), &exact);
         for (level, device) in &devices {
             let error = distance(&entries.on(device, DType::F16).unwrap(), &exact);
-            assert!(error <= times * of_f16, "{level}, {dim} dimensions: {error} against {of_f16}");
+            assert!(error <= of_f16, "{level}, {dim} dimensions: {error} against {of_f16}");
         }
     }
 }
 
-/// Queries and weights are rounded too, so four roundings stand against two.
 #[test]
-fn ordinary_entries_err_about_as_much_as_f16() {
-    assert_near_f16(1.5, |_, _| {});
+fn ordinary_entries_err_no_more_than_f16() {
+    assert_beats_f16(|_, _| {});
 }
 
 #[test]
-fn values_of_any_size_err_about_as_much_as_f16() {
-    assert_near_f16(1.5, |random, entries| {
+fn values_of_any_size_err_no_more_than_f16() {
+    assert_beats_f16(|random, entries| {
         for values in entries.values.chunks_mut(entries.dim) {
             let size = 10_f32.powi(random.i32(-4..4));
             values.iter_mut().for_each(|value| *value *= size);
@@ -124,7 +123,7 @@ fn values_of_any_size_err_about_as_much_as_f16() {
 /// Qwen2's biases add hundreds to a few channels of every key, and tens to those of every query.
 #[test]
 fn huge_key_channels_err_no_more_than_f16() {
-    assert_near_f16(1.0, |random, entries| {
+    assert_beats_f16(|random, entries| {
         for channel in [0, entries.dim / 2 - 1, entries.dim - 1] {
             let sign = if random.bool() { 1.0 } else { -1.0 };
             entries.keys[channel..].iter_mut().step_by(entries.dim).for_each(|key| *key += 300.0 * sign);
@@ -136,7 +135,7 @@ fn huge_key_channels_err_no_more_than_f16() {
 /// Equal scores give every weight its largest size, and these values round to the largest number.
 #[test]
 fn the_largest_sums_do_not_overflow() {
-    for size in [16382.9_f32, -16382.9] {
+    for size in [31999.9_f32, -31999.9] {
         let mut entries = Entries::random(&mut fastrand::Rng::with_seed(1), 64);
         entries.keys.fill(0.0);
         entries.values.fill(size);
@@ -152,7 +151,7 @@ fn the_largest_sums_do_not_overflow() {
 
 #[test]
 fn values_of_zero_still_take_their_share_of_the_softmax() {
-    assert_near_f16(1.5, |_, entries| {
+    assert_beats_f16(|_, entries| {
         for values in entries.values.chunks_mut(entries.dim).step_by(3) {
             values.fill(0.0);
         }

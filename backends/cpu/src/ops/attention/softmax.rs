@@ -10,14 +10,14 @@ use bytemuck::{Pod, Zeroable, cast};
 use tensor_ir::PAGE_TOKENS;
 
 use super::{Query, TASK_QUERIES, Work};
-use crate::ops::cache::{LARGEST_VALUE, Page};
+use crate::ops::cache::{LARGEST_NUMBER, Page};
 use crate::simd::{LANES, Simd, kernel, math};
 
 /// Leaves room within 16 bits for splitting a weight into two signed bytes.
 pub(super) const LARGEST_WEIGHT: f32 = 32000.0;
 /// What a page's weights may add up to, before they are rounded.
-const LARGEST_SUM: f32 = 130_000.0;
-const _: () = assert!((LARGEST_SUM + PAGE_TOKENS as f32) * (LARGEST_VALUE + 2.0) < i32::MAX as f32);
+const LARGEST_SUM: f32 = 67000.0;
+const _: () = assert!((LARGEST_SUM + PAGE_TOKENS as f32) * (LARGEST_NUMBER + 4.0) < i32::MAX as f32);
 
 /// One number for each of a page's tokens.
 type PerToken = [[f32; LANES]; 2];

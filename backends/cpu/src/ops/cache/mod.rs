@@ -1,10 +1,10 @@
 //! The layout of KV pages.
 //!
 //! Attention multiplies integers, so that is what pools hold. One head of one token, its *entry*, is whole numbers
-//! times a power of two. A key's numbers have a length of up to [`KEY_LENGTH`], and a value's are each up to
-//! [`LARGEST_VALUE`], so that no sum of products passes 32 bits.
+//! times a power of two. No number is above [`LARGEST_NUMBER`], and a key's have a length of up to [`KEY_LENGTH`],
+//! so that no sum of products passes 32 bits.
 //!
-//! - An F16 pool has 16 bits for each number, which is about as precise as F16, and more so beside a huge channel. The
+//! - An F16 pool has 16 bits for each number, which is more precise than F16. The
 //!   exponent takes the two lowest bits of each of the first three numbers.
 //! - A Q8_0 pool has a byte for each number, and a multiplier for each block of 32. The multipliers follow a head's
 //!   bytes, block by block and within that token by token, each with the exponent beside it.
@@ -30,9 +30,10 @@ use crate::simd::LANES;
 
 const _: () = assert!(PAGE_TOKENS == 2 * LANES);
 
-/// Short enough that a Q8_0 block's multiplier fits a byte.
-const KEY_LENGTH: f32 = 32000.0;
-pub(crate) const LARGEST_VALUE: f32 = 16383.0;
+/// Times a query's length, and with what rounding to Q8_0 can add, it stays within 31 bits.
+const KEY_LENGTH: f32 = 64000.0;
+/// Small enough that a Q8_0 block's multiplier fits a byte.
+pub(crate) const LARGEST_NUMBER: f32 = 32000.0;
 /// The numbers that share a multiplier in Q8_0.
 const BLOCK: usize = 32;
 /// What is added to an exponent to store it in six bits.

@@ -1,6 +1,6 @@
 //! Rounding an entry, and putting it in its page.
 
-use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, KEY_LENGTH, LARGEST_VALUE, Layout, Side};
+use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, KEY_LENGTH, LARGEST_NUMBER, Layout, Side};
 use crate::memory::{LINE, Scratch};
 use crate::simd::{LANES, Simd, at, kernel, math};
 
@@ -86,7 +86,7 @@ impl<'a> Encoded<'a> {
     }
 }
 
-/// The smallest exponent with which an entry's numbers stay within their side's limit.
+/// The smallest exponent with which an entry's numbers stay within their limits.
 #[inline(always)]
 fn exponent<S: Simd>(s: S, side: Side, values: &[f32]) -> i32 {
     let mut squares = s.splat(0.0);
@@ -96,10 +96,10 @@ fn exponent<S: Simd>(s: S, side: Side, values: &[f32]) -> i32 {
         squares = s.mul_add(values, values, squares);
         largest = s.max(largest, s.abs(values));
     }
-    let ratio = match side {
-        Side::Keys => s.sum(squares).sqrt() / KEY_LENGTH,
-        Side::Values => s.greatest(largest) / LARGEST_VALUE,
-    };
+    let mut ratio = s.greatest(largest) / LARGEST_NUMBER;
+    if side == Side::Keys {
+        ratio = ratio.max(s.sum(squares).sqrt() / KEY_LENGTH);
+    }
     let exponent = (ratio.to_bits() >> 23) as i32 - 126;
     exponent.clamp(-EXPONENT_BIAS, i32::from(BROKEN) - 1 - EXPONENT_BIAS)
 }
