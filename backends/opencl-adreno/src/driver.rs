@@ -36,7 +36,7 @@ fn name_phone_libraries() {
     const VARIABLE: &str = "OPENCL_DYLIB_PATH";
     if std::env::var_os(VARIABLE).is_none() {
         // SAFETY: Rust's own readers of the environment take a lock. An app in which C code may read it meanwhile is
-        // told by docs/backends.md to set the variable itself.
+        // told by docs/opencl.md to set the variable itself.
         unsafe { std::env::set_var(VARIABLE, phone_libraries()) };
     }
 }
