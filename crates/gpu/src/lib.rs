@@ -26,9 +26,11 @@ mod plan;
 mod run;
 mod self_check;
 mod tensor;
+mod tuning;
 
 pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::launches;
 pub use self_check::check_once;
+pub use tuning::{Tunable, Tuning};
