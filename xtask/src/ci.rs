@@ -12,6 +12,19 @@ pub(crate) enum Tier {
     Full,
 }
 
+/// The start of the name of a test that only the full tier runs.
+pub(crate) const SLOW_TESTS: &str = "slow_";
+
+impl Tier {
+    /// The test harness's arguments that run this tier's tests, the ignored ones included.
+    pub(crate) fn test_filter(self) -> &'static [&'static str] {
+        match self {
+            Self::Quick => &["--include-ignored", "--skip", SLOW_TESTS],
+            Self::Full => &["--include-ignored"],
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Host {
     Any,

@@ -13,7 +13,7 @@ pub(crate) const DEVICE_TESTS: &str = "on_opencl::";
 
 pub(crate) fn run(tier: Tier) -> Result<()> {
     let mut tests = cargo("test --workspace --test opencl --");
-    tests.args((tier == Tier::Full).then_some("--include-ignored")).env("BRISQ_TEST_STRICT", "1");
+    tests.args(tier.test_filter());
     give_driver(&mut tests)?;
     tests.run()
 }

@@ -10,12 +10,16 @@ use crate::shell::{Run, cargo, step};
 pub(crate) const DEVICE_TESTS: &str = "on_openvino::";
 
 pub(crate) fn run(tier: Tier) -> Result<()> {
-    let runs = [("openvino", "--include-ignored"), ("openvino-oldest", "")];
-    for &(package, arguments) in if tier == Tier::Full { &runs[..] } else { &[("openvino", "")] } {
-        let cache = tempfile::tempdir()?;
-        let mut tests = cargo(&format!("test --workspace --test openvino -- {arguments}"));
-        tests.env("BRISQ_OPENVINO", wheels(package)?).env("BRISQ_KERNEL_CACHE", cache.path());
-        step(package, || tests.env("BRISQ_TEST_STRICT", "1").run())?;
+    run_on("openvino", tier)?;
+    if tier == Tier::Full {
+        run_on("openvino-oldest", Tier::Quick)?;
     }
     Ok(())
+}
+
+fn run_on(package: &str, tier: Tier) -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let mut tests = cargo("test --workspace --test openvino --");
+    tests.args(tier.test_filter()).env("BRISQ_OPENVINO", wheels(package)?).env("BRISQ_KERNEL_CACHE", cache.path());
+    step(package, || tests.run())
 }

@@ -36,8 +36,8 @@ const FLAGS: &[&str] = &[
 pub(crate) fn run(tier: Tier) -> Result<()> {
     let plugin = plugin::build("sycl", "dev")?;
     let mut tests = cargo("test --workspace --test sycl --");
-    tests.args((tier == Tier::Full).then_some("--include-ignored"));
-    tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_SYCL", &plugin);
+    tests.args(tier.test_filter());
+    tests.env("BRISQ_TEST_SYCL", &plugin);
     // Unlike a GPU's driver, the CPU runtime keeps nothing that it compiles.
     tests.env("SYCL_CACHE_PERSISTENT", "1").env("SYCL_CACHE_DIR", plugin.with_file_name("sycl-cache"));
     if std::env::var_os("ONEAPI_DEVICE_SELECTOR").is_none() {

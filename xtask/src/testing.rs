@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::ci::{SLOW_TESTS, Tier};
 use crate::downloads::{cached, llama_cpp_data, python};
 use crate::shell::{Run, cargo, root};
 use crate::{opencl, openvino, simt, sycl, vulkan};
@@ -17,22 +18,22 @@ const DEVICE_TESTS: [&str; 4] =
     [opencl::DEVICE_TESTS, openvino::DEVICE_TESTS, vulkan::DEVICE_TESTS, sycl::DEVICE_TESTS];
 
 pub(crate) fn quick() -> Result<()> {
-    strict("--")?.run()
+    with_data("--")?.args(Tier::Quick.test_filter()).run()
 }
 
-/// Those that are marked `#[ignore]`.
+/// The tests that the quick tier leaves out.
 pub(crate) fn slow() -> Result<()> {
-    let mut tests = strict("--tests -- --ignored")?;
+    let mut tests = with_data(&format!("--tests -- --ignored {SLOW_TESTS}"))?;
     tests.env("BRISQ_TEST_HIPRTC", simt::hiprtc()?);
     tests.env("BRISQ_TEST_VARIANTS", generated("model-variants", VARIANTS_SCRIPT)?);
     tests.env("BRISQ_TEST_VISION", generated("vision-models", VISION_SCRIPT)?).run()
 }
 
-/// The README's test command, with no test allowed to skip. `arguments` include `--`.
-fn strict(arguments: &str) -> Result<Command> {
+/// The README's test command, with the data that ignored tests need. `arguments` include `--`.
+fn with_data(arguments: &str) -> Result<Command> {
     let mut tests = cargo(&format!("test --workspace --no-fail-fast {arguments}"));
     tests.args(DEVICE_TESTS.iter().flat_map(|tests| ["--skip", tests]));
-    tests.env("BRISQ_TEST_STRICT", "1").env("BRISQ_TEST_DOWNLOADS", "1").env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
+    tests.env("BRISQ_TEST_LLAMA_CPP", llama_cpp_data()?);
     simt::give_nvrtc(&mut tests)?;
     Ok(tests)
 }

@@ -21,14 +21,14 @@ pub(crate) fn run(tier: Tier) -> Result<()> {
         // Only the tests get the libraries, which the compiler shouldn't find.
         let libraries = serde_json::to_string(&format!("LD_LIBRARY_PATH={}", lavapipe.join("lib").display()))?;
         tests.arg(format!("target.'cfg(unix)'.runner=['env', {libraries}]")).arg("--");
-        tests.args((tier == Tier::Full).then_some("--include-ignored"));
+        tests.args(tier.test_filter());
         tests.args((subgroup != 8).then_some(["a_sample_of_every_kernel", "attention_and_recurrent"]).iter().flatten());
         // A subgroup has a thread for each 32 bits of lavapipe's vectors.
         tests.env("LP_NATIVE_VECTOR_WIDTH", (32 * subgroup).to_string());
         // Without its debug flag, wgpu passes on none of the layer's messages.
         tests.env("WGPU_VALIDATION", "1").env("WGPU_DEBUG", "1");
         tests.env("VK_LAYER_PATH", lavapipe.join("share/vulkan/explicit_layer.d"));
-        tests.env("BRISQ_TEST_LAVAPIPE", lavapipe.join("lib/libvulkan_lvp.so")).env("BRISQ_TEST_STRICT", "1");
+        tests.env("BRISQ_TEST_LAVAPIPE", lavapipe.join("lib/libvulkan_lvp.so"));
         step(&format!("subgroups of {subgroup}"), || tests.run())?;
     }
     Ok(())

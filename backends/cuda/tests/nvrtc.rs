@@ -1,12 +1,12 @@
 //! The kernels through the real NVRTC, which needs no GPU.
 
 use brisq_simt::{Compiler, Dialect, Library, Source};
-use brisq_stand_in::{library_or_skip, samples};
+use brisq_stand_in::{library_in, samples};
 
 const DIALECTS: [Dialect; 2] = [Dialect::Cuda, Dialect::CudaTensorCores];
 
 fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
-    let Some(file) = library_or_skip("BRISQ_TEST_NVRTC") else { return };
+    let file = library_in("BRISQ_TEST_NVRTC");
     let compiler = Compiler::new(Library::load(&file).unwrap(), "nvrtc").unwrap();
     let mut faults = Vec::new();
     for (source, capability) in builds {
@@ -22,6 +22,7 @@ fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
 }
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn some_kernels_build_without_spills() {
     let chosen = Source::all(&DIALECTS).into_iter().filter(|source| samples(&source.name));
     builds_without_spills(chosen.zip(CAPABILITIES.iter().copied().cycle()));
@@ -39,4 +40,6 @@ macro_rules! every_kernel_builds_without_spills {
     };
 }
 
-every_kernel_builds_without_spills!(sm_75: 75, sm_80: 80, sm_86: 86, sm_89: 89, sm_90: 90, sm_100: 100, sm_120: 120);
+every_kernel_builds_without_spills! {
+    slow_sm_75: 75, slow_sm_80: 80, slow_sm_86: 86, slow_sm_89: 89, slow_sm_90: 90, slow_sm_100: 100, slow_sm_120: 120
+}

@@ -1,7 +1,7 @@
 //! The kernels through the real hiprtc, which needs no GPU.
 
 use brisq_simt::{Compiled, Compiler, Dialect, Library, Source};
-use brisq_stand_in::{library_or_skip, samples};
+use brisq_stand_in::{library_in, samples};
 
 /// A code object describes its kernel in MessagePack, where a number below 128 is the byte after its key.
 fn described(code: &[u8], key: &str) -> Option<u8> {
@@ -9,7 +9,7 @@ fn described(code: &[u8], key: &str) -> Option<u8> {
 }
 
 fn builds_without_spills((target, wave): (&str, u8), is_chosen: fn(&str) -> bool) {
-    let Some(file) = library_or_skip("BRISQ_TEST_HIPRTC") else { return };
+    let file = library_in("BRISQ_TEST_HIPRTC");
     let compiler = Compiler::new(Library::load(&file).unwrap(), "hiprtc").unwrap();
     let mut faults = Vec::new();
     for source in Source::all(&[Dialect::Hip]).into_iter().filter(|source| is_chosen(&source.name)) {
@@ -31,13 +31,13 @@ macro_rules! gpus {
 
             #[test]
             #[ignore = "hiprtc takes 450 MB"]
-            fn some_kernels_build_without_spills() {
+            fn slow_some_kernels_build_without_spills() {
                 builds_without_spills($target, samples);
             }
 
             #[test]
             #[ignore = "makes over a hundred builds"]
-            fn the_others_do_too() {
+            fn slow_the_others_do_too() {
                 builds_without_spills($target, |kernel| !samples(kernel));
             }
         }

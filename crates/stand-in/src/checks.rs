@@ -48,10 +48,10 @@ macro_rules! driver_tests {
     };
     ($plugin:path: $($check:ident)*) => {$(
         #[test]
+        #[ignore = "needs g++ 12"]
         fn $check() {
-            if let Some(stand_in) = $crate::StandIn::get(env!("CARGO_TARGET_TMPDIR")) {
-                $crate::checks::$check(&stand_in, $plugin());
-            }
+            let stand_in = $crate::StandIn::get(env!("CARGO_TARGET_TMPDIR"));
+            $crate::checks::$check(&stand_in, $plugin());
         }
     )*};
 }

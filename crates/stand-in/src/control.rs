@@ -40,17 +40,17 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Builds and loads the driver in `stand-in` under `CARGO_TARGET_TMPDIR`, or says that the test was skipped.
+    /// Builds and loads the driver in `stand-in` under `CARGO_TARGET_TMPDIR`, or panics if it can't be built.
     /// A test must call it before it does anything else.
-    pub fn get(target_tmpdir: &str) -> Option<Self> {
+    pub fn get(target_tmpdir: &str) -> Self {
         static LOADED: OnceLock<Result<[Library; 5], String>> = OnceLock::new();
         static TURN: Mutex<()> = Mutex::new(());
         let loaded =
             LOADED.get_or_init(|| obstacle().map_or_else(|| Ok(load(&Path::new(target_tmpdir).join("stand-in"))), Err));
-        let [core, ..] = loaded.as_ref().inspect_err(|reason| crate::skip(reason)).ok()?;
+        let [core, ..] = loaded.as_ref().unwrap();
         let stand_in = Self { core, _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
         stand_in.fail(None);
-        Some(stand_in)
+        stand_in
     }
 
     /// Plans a fault, or with `None` mends the device.

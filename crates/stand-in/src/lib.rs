@@ -13,13 +13,9 @@ use std::path::PathBuf;
 
 pub use control::StandIn;
 
-/// The file that a variable names. Without one, the test says that it was skipped.
-pub fn library_or_skip(variable: &str) -> Option<PathBuf> {
-    let file = std::env::var_os(variable).map(PathBuf::from);
-    if file.is_none() {
-        skip(&format!("{variable} names no library"));
-    }
-    file
+/// The library file that an environment variable names.
+pub fn library_in(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} must name a library")).into()
 }
 
 /// Whether a kernel is among the few, of every sort, that quick tests give to a real compiler.
@@ -37,9 +33,4 @@ pub fn samples(kernel: &str) -> bool {
         "attend_512_4_1_1",
     ];
     kernel.strip_prefix("brisq_").is_some_and(|kernel| chosen.contains(&kernel))
-}
-
-fn skip(reason: &str) {
-    assert!(std::env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "{reason}");
-    eprintln!("skipped: {reason}");
 }

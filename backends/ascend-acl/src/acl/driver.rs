@@ -74,9 +74,10 @@ mod tests {
         assert_eq!(fault(), None);
 
         npu.set_permissions(fs::Permissions::from_mode(0o000)).unwrap();
-        if File::open(folder.path().join("davinci3")).is_ok() {
-            return eprintln!("skipped: permissions don't bind this user");
+        match File::open(folder.path().join("davinci3")) {
+            // Permissions don't bind root.
+            Ok(_) => assert_eq!(fault(), None),
+            Err(_) => assert!(fault().unwrap().contains("no permission to open")),
         }
-        assert!(fault().unwrap().contains("no permission to open"));
     }
 }

@@ -17,16 +17,19 @@ fn conforms(options: &[(&str, &str)], filter: &str) {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn the_910b_conforms() {
     on_chip(CHIP_910B, || conforms(&[], ""));
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn the_310p_conforms() {
     on_chip(CHIP_310P, || conforms(&[], ""));
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn decoders_conform_with_each_option_off() {
     on_chip(CHIP_910B, || {
         ["graphs", "fused", "quantized"].iter().for_each(|name| conforms(&[(name, "false")], "dense/Q4_0"))

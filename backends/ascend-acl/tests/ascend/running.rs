@@ -20,6 +20,7 @@ fn counted<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [usize; N] 
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_token_is_one_upload_one_replay_and_one_download() {
     on_both_chips(|_| {
         let mut twins = Twins::new(&open(&[]), 2).unwrap();
@@ -32,6 +33,7 @@ fn a_token_is_one_upload_one_replay_and_one_download() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_layer_takes_as_many_operators_as_the_manual_says() {
     on_both_chips(|chip| {
         let [one, two] = [1, 2].map(|layers| {
@@ -43,6 +45,7 @@ fn a_layer_takes_as_many_operators_as_the_manual_says() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn operators_are_launched_where_capture_fails() {
     on_chip(CHIP_910B, || {
         for function in ["aclmdlRICaptureBegin", "aclnnSiluGetWorkspaceSize", "aclnnSilu", "aclmdlRICaptureEnd"] {
@@ -57,6 +60,7 @@ fn operators_are_launched_where_capture_fails() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn each_allocation_may_fail() {
     on_both_chips(|_| {
         let work = || {
@@ -75,6 +79,7 @@ fn each_allocation_may_fail() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_failed_run_says_why_and_can_be_run_again() {
     on_chip(CHIP_310P, || {
         let mut twins = Twins::new(&open(&[]), 2).unwrap();
@@ -89,6 +94,7 @@ fn a_failed_run_says_why_and_can_be_run_again() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn programs_and_devices_take_turns_on_any_thread() {
     on_both_chips(|_| {
         let second = brisq_ascend::plugin().open(1, &[("self-check", "false")]).unwrap();
@@ -106,7 +112,7 @@ fn programs_and_devices_take_turns_on_any_thread() {
 
 #[test]
 #[ignore = "has seventeen million scores"]
-fn a_long_prompt_attends_in_parts() {
+fn slow_a_long_prompt_attends_in_parts() {
     on_chip(CHIP_310P, || {
         let device = open(&[]);
         let mut twins = Twins::new(&device, 32).unwrap();

@@ -18,18 +18,14 @@ const CHIP: &str = "ASCEND_STAND_IN_CHIP";
 /// In a test's own process, which of its parts to run.
 const PART: &str = "BRISQ_TEST_ASCEND_PART";
 
-/// The toolkit's folder. Without a compiler, the test says that it was skipped.
-pub(crate) fn home() -> Option<&'static Path> {
-    static HOME: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let home = HOME.get_or_init(|| {
+/// The toolkit's folder.
+pub(crate) fn home() -> &'static Path {
+    static HOME: OnceLock<PathBuf> = OnceLock::new();
+    HOME.get_or_init(|| {
         let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ascend");
-        Command::new("g++").arg("--version").output().ok().map(|_| build(&home).map(|()| home).unwrap())
-    });
-    if home.is_none() {
-        assert!(env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "the stand-in needs g++");
-        eprintln!("skipped: the stand-in for CANN needs g++");
-    }
-    home.as_deref()
+        build(&home).expect("the stand-in for CANN needs g++");
+        home
+    })
 }
 
 fn build(home: &Path) -> std::io::Result<()> {
@@ -76,7 +72,7 @@ pub(crate) fn spawn(part: &str, prepare: impl FnOnce(&mut Command), body: impl F
     }
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
-    command.env(PART, part).env("ASCEND_HOME_PATH", home()?).env("BRISQ_KERNEL_CACHE", "").env(CHIP, CHIP_910B);
+    command.env(PART, part).env("ASCEND_HOME_PATH", home()).env("BRISQ_KERNEL_CACHE", "").env(CHIP, CHIP_910B);
     command.env_remove("ASCEND_OPP_PATH").env_remove("ASCEND_TOOLKIT_HOME");
     prepare(&mut command);
     Some(command.output().unwrap())

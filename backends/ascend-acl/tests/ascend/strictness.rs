@@ -46,6 +46,7 @@ fn start() -> (usize, usize) {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn each_chip_refuses_its_own_types_and_shapes() {
     on_both_chips(|chip| {
         start();
@@ -64,6 +65,7 @@ fn each_chip_refuses_its_own_types_and_shapes() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn tiled_codes_need_the_descriptor_that_tiled_them() {
     on_chip(CHIP_310P, || {
         start();
@@ -81,6 +83,7 @@ fn tiled_codes_need_the_descriptor_that_tiled_them() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn misuse_ends_the_process() {
     let dies = |rule: &str, misuse: &dyn Fn(usize, usize)| {
         let body = || {

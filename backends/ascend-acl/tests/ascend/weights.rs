@@ -31,6 +31,7 @@ fn assert_lossless(matrix: (DType, usize, usize), ids: &[u32]) {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn repacking_changes_no_value() {
     on_both_chips(|_| {
         for dtype in [DType::Q1_0, DType::Q2_0, DType::PTQ1_0, DType::Q4_0, DType::Q8_0] {
@@ -40,11 +41,13 @@ fn repacking_changes_no_value() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_matrix_past_the_limit_is_split() {
     on_both_chips(|_| assert_lossless((DType::Q4_0, 65_541, 64), &[0, 65_279, 65_280, 65_535, 65_540]));
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn rows_past_the_limit_are_held_as_f16() {
     on_both_chips(|_| {
         let [actual, expected] =
@@ -58,6 +61,7 @@ fn rows_past_the_limit_are_held_as_f16() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn the_footprint_is_what_an_upload_takes() {
     use DType::*;
     on_both_chips(|chip| {
@@ -82,6 +86,7 @@ fn the_footprint_is_what_an_upload_takes() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_weight_past_f16_is_refused() {
     on_chip(CHIP_910B, || {
         let error = use_matrix(&open(&[]), (DType::BF16, 4, 32), &[0], 1e6).unwrap_err();
@@ -90,6 +95,7 @@ fn a_weight_past_f16_is_refused() {
 }
 
 #[test]
+#[ignore = "needs g++"]
 fn a_matrix_serves_as_a_plain_weight_too() {
     on_chip(CHIP_310P, || {
         let mut graph = Graph::new();

@@ -13,12 +13,12 @@ use std::fs;
 
 use brisq::{Embedder, Model};
 
-use crate::downloads::downloaded;
 use crate::support::options;
 
 #[test]
+#[ignore = "needs a download"]
 fn notes_are_found_by_meaning() {
-    let Some(model) = downloaded("sentence-transformers/all-MiniLM-L6-v2") else { return };
+    let model = brisq::download("sentence-transformers/all-MiniLM-L6-v2").unwrap();
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("trips")).unwrap();
     for (name, text) in [
@@ -34,8 +34,9 @@ fn notes_are_found_by_meaning() {
 }
 
 #[test]
+#[ignore = "needs a download"]
 fn notifications_are_summarised_and_words_are_suggested() {
-    let Some(model) = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct") else { return };
+    let model = brisq::download("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
     let mut model = Model::load_with(model, &options(|_| {})).unwrap();
     let notifications = ["Post: your parcel arrives today", "Anna: dinner is at seven"].map(String::from);
     let summary = summarise_notifications::summarise(&mut model, &notifications).unwrap().to_lowercase();

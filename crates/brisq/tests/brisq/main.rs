@@ -4,7 +4,6 @@ mod batching;
 mod changed_files;
 mod device;
 mod disk;
-mod downloads;
 mod embedding;
 #[cfg(feature = "hub")]
 mod examples;

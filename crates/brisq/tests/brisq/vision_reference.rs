@@ -53,11 +53,9 @@ fn error(model: &mut Model, folder: &Path, recorded: &Json) -> f32 {
 /// A projector's file that is named `NAME.ANYTHING.gguf` is tried with the model `NAME` too.
 #[test]
 #[ignore = "needs the output of ci/make_vision_models.py"]
-fn images_match_transformers() {
-    let Some(folder) = env::var_os("BRISQ_TEST_VISION").map(PathBuf::from) else {
-        assert!(env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "BRISQ_TEST_VISION is not set");
-        return eprintln!("skipped: BRISQ_TEST_VISION names no output of ci/make_vision_models.py");
-    };
+fn slow_images_match_transformers() {
+    let folder =
+        PathBuf::from(env::var_os("BRISQ_TEST_VISION").expect("BRISQ_TEST_VISION must name the script's output"));
     let mut paths: Vec<_> = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.is_dir() || path.extension().is_some_and(|extension| extension == "gguf"));
     paths.sort();

@@ -1,6 +1,5 @@
 //! `brisq embed`
 
-use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
@@ -155,11 +154,8 @@ fn a_json_document_is_not_taken_for_lines_of_text() {
 
 /// The expected values are from `make_embedders.py`, beside them.
 #[test]
+#[ignore = "needs a download"]
 fn real_models_match_sentence_transformers_as_folders_and_in_f16() {
-    if env::var_os("BRISQ_TEST_DOWNLOADS").is_none() {
-        assert!(env::var("BRISQ_TEST_STRICT").as_deref() != Ok("1"), "BRISQ_TEST_DOWNLOADS is not set");
-        return eprintln!("skipped: set BRISQ_TEST_DOWNLOADS=1 to download two models of 90 MB");
-    }
     let recorded: Json = include_str!("../../../brisq/tests/fixtures/real.json").parse().unwrap();
     let (query, texts) = (recorded["query"].as_str().unwrap(), recorded["texts"].as_array().unwrap());
     let documents: String = texts.iter().map(|text| format!("{}\n", text.as_str().unwrap())).collect();

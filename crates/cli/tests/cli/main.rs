@@ -1,8 +1,6 @@
 //! The real binary, on the tiny reference models.
 
 mod adapters;
-#[path = "../../../brisq/tests/brisq/downloads.rs"]
-mod downloads;
 mod embedding;
 mod files;
 mod flags;

@@ -94,7 +94,7 @@ fn an_answer_takes_the_form_that_is_asked_for() {
 }
 
 #[test]
-fn a_slow_pipe_is_waited_for_with_a_notice() {
+fn a_late_pipe_is_waited_for_with_a_notice() {
     let mut child = run("-p Sum:").with("--chat-template", telling(1)).command.stdin(Stdio::piped()).spawn().unwrap();
     let mut messages = BufReader::new(child.stderr.take().unwrap());
     let mut notice = String::new();

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use crate::downloads::downloaded;
 use crate::support::{Brisq, brisq, written};
 use crate::tools::floats;
 
@@ -44,8 +43,9 @@ fn prompts_that_are_no_pairs_of_opposites_are_refused() {
 }
 
 #[test]
+#[ignore = "needs a download"]
 fn a_real_model_is_steered_both_ways() {
-    let Some(model) = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct") else { return };
+    let model = brisq::download("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
     let folder = tempfile::tempdir().unwrap();
     let happy = "I am so happy today, and life is wonderful.\nThe trip was great, and I loved every minute.\n\
                  My town is lovely, and the people are kind.\nWork is going well, and I am full of joy.";

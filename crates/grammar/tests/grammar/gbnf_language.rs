@@ -116,11 +116,9 @@ fn a_rule_that_calls_itself_last_runs_for_long() {
 }
 
 #[test]
+#[ignore = "needs llama.cpp's source folder"]
 fn the_grammars_of_llama_cpp() {
-    let Some(source) = env::var_os("BRISQ_TEST_LLAMA_CPP") else {
-        assert!(env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "BRISQ_TEST_LLAMA_CPP is not set");
-        return eprintln!("skipped: set BRISQ_TEST_LLAMA_CPP to llama.cpp's source folder");
-    };
+    let source = env::var_os("BRISQ_TEST_LLAMA_CPP").expect("BRISQ_TEST_LLAMA_CPP must name llama.cpp's source folder");
     let files = fs::read_dir(Path::new(&source).join("grammars")).unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "gbnf")).collect();
     assert!(!files.is_empty());

@@ -22,11 +22,9 @@ fn cases(folder: &Path) -> Vec<(PathBuf, String, Answer)> {
 
 #[test]
 #[ignore = "needs the output of ci/make_model_variants.py"]
-fn variants_match_transformers() {
-    let Some(folder) = env::var_os("BRISQ_TEST_VARIANTS").map(PathBuf::from) else {
-        assert!(env::var_os("BRISQ_TEST_STRICT").is_none_or(|strict| strict != "1"), "BRISQ_TEST_VARIANTS is not set");
-        return eprintln!("skipped: BRISQ_TEST_VARIANTS names no output of ci/make_model_variants.py");
-    };
+fn slow_variants_match_transformers() {
+    let folder =
+        PathBuf::from(env::var_os("BRISQ_TEST_VARIANTS").expect("BRISQ_TEST_VARIANTS must name the script's output"));
     let cases = cases(&folder);
     assert!(!cases.is_empty(), "{} has no models", folder.display());
     let mut failures = Vec::new();

@@ -108,7 +108,7 @@ fn mixed_and_cancelled_requests_get_their_own_answers() {
 /// It is the only ignored test here, so the process's memory is its own.
 #[test]
 #[ignore = "takes a minute"]
-fn two_thousand_requests_leave_memory_flat() {
+fn slow_two_thousand_requests_leave_memory_flat() {
     let memory = soak(2000);
     println!("resident KiB after each 500 requests: {memory:?}");
     match memory[..] {

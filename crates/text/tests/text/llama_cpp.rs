@@ -8,13 +8,9 @@ use serde_json::{Value, json};
 
 use crate::support::{load, with_controls, with_tools};
 
-fn models_folder() -> Option<PathBuf> {
+fn models_folder() -> PathBuf {
     let root = std::env::var_os("BRISQ_TEST_LLAMA_CPP");
-    if root.is_none() {
-        assert!(std::env::var("BRISQ_TEST_STRICT").as_deref() != Ok("1"), "BRISQ_TEST_LLAMA_CPP is not set");
-        eprintln!("skipped: set BRISQ_TEST_LLAMA_CPP to llama.cpp's source folder");
-    }
-    root.map(|root| Path::new(&root).join("models"))
+    Path::new(&root.expect("BRISQ_TEST_LLAMA_CPP must name llama.cpp's source folder")).join("models")
 }
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
@@ -25,8 +21,9 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
 }
 
 #[test]
+#[ignore = "needs llama.cpp's source folder"]
 fn every_vocabulary_gives_the_expected_ids() {
-    let Some(models) = models_folder() else { return };
+    let models = models_folder();
     for inputs in files(&models, "inp") {
         let tokenizer = load(&open_gguf(inputs.with_extension("")).unwrap().metadata);
         let [texts, answers] =
@@ -39,8 +36,9 @@ fn every_vocabulary_gives_the_expected_ids() {
 }
 
 #[test]
+#[ignore = "needs llama.cpp's source folder"]
 fn every_text_template_shows_the_question() {
-    let Some(models) = models_folder() else { return };
+    let models = models_folder();
     let tokenizer = load(&with_controls("qwen2", &[]));
     let mut options = with_tools();
     options.kwargs = json!({"datetime": "today", "functions": "[]"}).as_object().unwrap().clone();
@@ -56,8 +54,9 @@ fn every_text_template_shows_the_question() {
 }
 
 #[test]
+#[ignore = "needs llama.cpp's source folder"]
 fn a_call_that_a_template_writes_is_parsed_back() {
-    let Some(models) = models_folder() else { return };
+    let models = models_folder();
     let tokenizer = load(&with_controls("qwen2", &[]));
     let arguments = json!({"city": "Zürich \"old\"\ntown", "days": 3});
     let mut calling = Message::assistant("");
@@ -90,8 +89,9 @@ fn a_call_that_a_template_writes_is_parsed_back() {
 }
 
 #[test]
+#[ignore = "needs llama.cpp's source folder"]
 fn templates_that_search_the_messages_take_thousands_of_them() {
-    let Some(models) = models_folder() else { return };
+    let models = models_folder();
     let tokenizer = load(&with_controls("qwen2", &[]));
     let mut calling = Message::assistant("");
     calling.tool_calls.push(ToolCall::new("abc123def", "weather", "{}"));

@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use super::{conform, open, skip};
+use super::{conform, open};
 
 const LIBRARY: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 /// Set in the process that has Oclgrind as its only driver.
@@ -12,12 +12,10 @@ const LOG: &str = "OCLGRIND_LOG";
 /// Runs the test of this name again in a process of its own, since a process chooses its drivers once.
 fn simulate(test: &str, cases: impl FnOnce()) {
     if std::env::var_os(LOG).is_some() {
-        assert!(open(&[]).is_some_and(|device| device.to_string().contains("Oclgrind")));
+        assert!(open(&[]).to_string().contains("Oclgrind"));
         return cases();
     }
-    if !std::fs::exists(LIBRARY).unwrap_or(false) {
-        return skip(format!("there is no {LIBRARY}; install Debian's oclgrind"));
-    }
+    assert!(std::fs::exists(LIBRARY).unwrap(), "there is no {LIBRARY}; install Debian's oclgrind");
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("oclgrind.icd"), LIBRARY).unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
@@ -32,6 +30,7 @@ fn simulate(test: &str, cases: impl FnOnce()) {
 }
 
 #[test]
+#[ignore = "needs Oclgrind"]
 fn small_products_are_clean() {
     simulate("small_products_are_clean", || {
         conform(&[], &["matmul/Q1_0/1x", "matmul/F16/1x", "graph/selected-rows", "experts/mix"]);
@@ -42,8 +41,8 @@ fn small_products_are_clean() {
 
 #[test]
 #[ignore = "takes half a minute"]
-fn attention_rope_and_hadamard_are_clean() {
-    simulate("attention_rope_and_hadamard_are_clean", || {
+fn slow_attention_rope_and_hadamard_are_clean() {
+    simulate("slow_attention_rope_and_hadamard_are_clean", || {
         conform(&[], &["attention/F16/2-over-2-of-7", "rope/Adjacent", "hadamard"]);
     });
 }

@@ -13,7 +13,7 @@ const FOLDER: &str = "BRISQ_TEST_OWN_CACHE";
 
 /// Opens the device anew, and multiplies by a matrix that is full of `weight`.
 fn multiply(weight: f32, cache_bytes: &str) {
-    let device = open(&[("cache-bytes", cache_bytes)]).unwrap();
+    let device = open(&[("cache-bytes", cache_bytes)]);
     let mut graph = Graph::new();
     let operands = [graph.input(DType::F32, 1, 64).unwrap(), graph.weight(DType::F32, 32, 64).unwrap()];
     let product = graph.add(Op::MatMul, &operands).unwrap();
@@ -31,11 +31,11 @@ fn files(folder: &Path) -> Vec<(PathBuf, SystemTime)> {
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn a_model_is_compiled_once_for_its_weights() {
-    let Some(_device) = open(&[]) else { return };
     let Some(folder) = std::env::var_os(FOLDER).map(PathBuf::from) else {
         let (folder, mut again) = (tempfile::tempdir().unwrap(), Command::new(std::env::current_exe().unwrap()));
-        again.arg("compiled_once").env(FOLDER, folder.path()).env("BRISQ_KERNEL_CACHE", folder.path());
+        again.args(["--ignored", "compiled_once"]).env(FOLDER, folder.path()).env("BRISQ_KERNEL_CACHE", folder.path());
         let output = again.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
         return assert!(folder.path().join("openvino/models").exists());

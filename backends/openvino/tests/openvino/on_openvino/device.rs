@@ -5,28 +5,31 @@ use tensor_ir::{DType, DeviceKind, ErrorKind, Graph, Op, PAGE_TOKENS, op};
 use super::open;
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn the_processor_is_a_software_device_so_it_is_never_the_default() {
-    let Some(device) = open(&[]) else { return };
+    let device = open(&[]);
     assert!(device.info().name.ends_with("OpenVINO's CPU"), "{device}");
     assert_eq!(device.info().kind, DeviceKind::Software);
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn the_check_of_an_accelerator_passes_with_an_npus_settings() {
     open(&[("self-check", "true"), super::STATIC, ("precision", "f16"), ("weight-bits", "4")]);
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn a_property_that_openvino_refuses_is_named() {
-    let Some(_device) = open(&[]) else { return };
     let error = brisq_openvino::plugin().open(0, &[("openvino.PERFORMANCE_HINT", "haste")]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
     assert!(error.to_string().contains("PERFORMANCE_HINT=haste"), "{error}");
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn in_f16_a_result_that_is_no_number_fails_the_run() {
-    let Some(device) = open(&[("precision", "f16")]) else { return };
+    let device = open(&[("precision", "f16")]);
     let mut graph = Graph::new();
     let [a, b] = [(); 2].map(|()| graph.input(DType::F32, 1, 8).unwrap());
     let sum = graph.add(Op::Add, &[a, b]).unwrap();
@@ -38,8 +41,9 @@ fn in_f16_a_result_that_is_no_number_fails_the_run() {
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn in_f32_a_key_that_is_no_number_fails_the_run() {
-    let Some(device) = open(&[]) else { return };
+    let device = open(&[]);
     let mut graph = Graph::new();
     let tokens = graph.symbol(4).unwrap();
     let [x, slots, spans] = [(DType::F32, 32), (DType::I32, 1), (DType::I32, 3)]
@@ -59,13 +63,14 @@ fn in_f32_a_key_that_is_no_number_fails_the_run() {
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn the_footprint_counts_widened_codes_and_each_static_model() {
     let mut graph = Graph::new();
     let operands = [graph.input(DType::F32, 1, 128).unwrap(), graph.weight(DType::Q1_0, 10, 128).unwrap()];
     graph.add(Op::MatMul, &operands).unwrap();
     let (_, spec) = graph.tensors().next().unwrap();
     for (shapes, bytes) in [("dynamic", 10 * (64 + 2)), ("static", 3 * 10 * (64 + 2))] {
-        let Some(device) = open(&[("shapes", shapes), ("weight-bits", "4")]) else { return };
+        let device = open(&[("shapes", shapes), ("weight-bits", "4")]);
         assert_eq!(device.footprint(&spec).unwrap(), bytes);
     }
 }

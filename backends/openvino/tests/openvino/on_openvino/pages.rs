@@ -47,7 +47,7 @@ fn attend(device: &Device, (dtype, pool_pages): Pool, list: &[u32], chunks: &[us
 }
 
 fn agrees(options: &[(&str, &str)], (dtype, pool_pages): Pool, list: &[u32], chunks: &[usize], window: usize) {
-    let Some(device) = open(options) else { return };
+    let device = open(options);
     let interpreter = Plugin::linked::<Interpreter>().open(0, &[]).unwrap();
     let [got, wanted] = [&device, &interpreter].map(|device| attend(device, (dtype, pool_pages), list, chunks, window));
     for (index, (got, wanted)) in got.iter().zip(wanted).enumerate() {
@@ -60,6 +60,7 @@ fn agrees(options: &[(&str, &str)], (dtype, pool_pages): Pool, list: &[u32], chu
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn runs_cross_more_classes_of_sizes_than_there_are_models() {
     // The window moves to the pool's end, grows to all of the pool, and shrinks again.
     let list = [170, 171, 199, 198, 100, 3, 4, 5, 6, 7, 8, 9];
@@ -69,12 +70,14 @@ fn runs_cross_more_classes_of_sizes_than_there_are_models() {
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn a_page_that_is_listed_twice_counts_twice() {
     agrees(&[], (DType::F16, 3), &[2, 0, 2], &[64, 5, 1], usize::MAX);
 }
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "needs OpenVINO"]
 fn a_pool_is_read_in_place() {
     // Between the sequence's pages lies a gibibyte or more that is never touched.
     let pool_pages = (1 << 30) / (PAGE_TOKENS * DIM);

@@ -9,7 +9,7 @@ const DECLINED: [&str; 4] = ["expert", "recurrent", "bad-ids/conv", "bad-ids/del
 
 /// Runs the cases whose names contain one of the filters.
 fn conform(options: &[(&str, &str)], filters: &[&str]) {
-    let Some(device) = open(options) else { return };
+    let device = open(options);
     let mut faults = Vec::new();
     for filter in filters {
         let report = brisq_conformance::check(&device, filter);
@@ -25,11 +25,13 @@ fn conform(options: &[(&str, &str)], filters: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn the_whole_suite_passes() {
     conform(&[], &[""]);
 }
 
 #[test]
+#[ignore = "needs OpenVINO"]
 fn static_shapes_run_decoders() {
     let filters =
         ["model/dense/Q2_0", "model/dense/F16", "graph/", "bad-ids/", "Q8_0/long-window", "sinks-and", "shared-prefix"];
@@ -38,12 +40,12 @@ fn static_shapes_run_decoders() {
 
 #[test]
 #[ignore = "compiles each case several times"]
-fn the_whole_suite_passes_as_on_an_npu() {
+fn slow_the_whole_suite_passes_as_on_an_npu() {
     conform(&[STATIC, ("weight-bits", "4")], &[""]);
 }
 
 #[test]
 #[ignore = "repeats every matmul"]
-fn every_type_can_be_widened_to_bytes() {
+fn slow_every_type_can_be_widened_to_bytes() {
     conform(&[("weight-bits", "8")], &["/each-weight", "gather/"]);
 }

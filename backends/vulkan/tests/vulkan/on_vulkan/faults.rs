@@ -6,8 +6,6 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 use tensor_ir::{Bytes, DType, Graph, Op, Result};
 
-use super::skip;
-
 /// Long enough for each buffer to be an allocation of its own.
 const COLS: usize = 1_100_000;
 
@@ -43,8 +41,7 @@ impl Driver {
             eprintln!("outcome: {:?}", session().map_err(|error| (error.kind(), error.to_string())));
             return None;
         }
-        let real =
-            std::env::var("BRISQ_TEST_LAVAPIPE").map_err(|_| skip("BRISQ_TEST_LAVAPIPE names no library")).ok()?;
+        let real = std::env::var("BRISQ_TEST_LAVAPIPE").expect("BRISQ_TEST_LAVAPIPE must name lavapipe's library");
         let folder = tempfile::tempdir().unwrap();
         let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vulkan/on_vulkan/faulty_driver.c");
         let mut cc = Command::new("cc");
@@ -59,7 +56,9 @@ impl Driver {
     /// Whether the process ended well, and its messages.
     fn run(&self, fault: &str) -> (bool, String) {
         let mut child = Command::new(std::env::current_exe().unwrap());
-        child.args(["--nocapture", "--exact", &format!("on_vulkan::faults::{}", self.test)]).current_dir(&self.folder);
+        child
+            .args(["--ignored", "--nocapture", "--exact", &format!("on_vulkan::faults::{}", self.test)])
+            .current_dir(&self.folder);
         child.env("VK_DRIVER_FILES", self.folder.path().join("faulty.json")).env("REAL_DRIVER", &self.real);
         child.env("BRISQ_KERNEL_CACHE", self.folder.path()).env("WGPU_VALIDATION", "0").env("RUST_BACKTRACE", "0");
         let Output { status, stderr, .. } = child.env("FAULT", fault).output().unwrap();
@@ -84,16 +83,19 @@ impl Driver {
 }
 
 #[test]
+#[ignore = "needs lavapipe"]
 fn any_allocation_may_fail() {
     Driver::new("any_allocation_may_fail").inspect(|driver| driver.always_gives("memory", "Err((OutOfMemory"));
 }
 
 #[test]
+#[ignore = "needs lavapipe"]
 fn the_device_may_be_lost_at_any_call() {
     Driver::new("the_device_may_be_lost_at_any_call").inspect(|driver| driver.always_gives("loss", "GPU was lost"));
 }
 
 #[test]
+#[ignore = "needs lavapipe"]
 fn a_driver_that_crashes_is_not_loaded_again() {
     let Some(driver) = Driver::new("a_driver_that_crashes_is_not_loaded_again") else { return };
     assert!(!driver.run("crash").0);

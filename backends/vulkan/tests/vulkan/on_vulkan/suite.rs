@@ -4,8 +4,6 @@ use std::sync::Mutex;
 
 use tensor_ir::Device;
 
-use super::skip;
-
 const PLAIN: [(&str, &str); 2] = [("subgroups", "false"), ("f16", "false")];
 /// Between them these use every kernel, in few variants, since lavapipe takes seconds to compile each.
 const SAMPLE: &[&str] = &[
@@ -45,17 +43,16 @@ impl log::Log for Listener {
     fn flush(&self) {}
 }
 
-fn open(options: &[(&str, &str)]) -> Option<Device> {
+fn open(options: &[(&str, &str)]) -> Device {
     if log::set_logger(&Listener).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
-    brisq_vulkan::plugin().devices().map_err(skip).ok()?;
-    Some(brisq_vulkan::plugin().open(0, options).unwrap())
+    brisq_vulkan::plugin().open(0, options).unwrap()
 }
 
 /// Runs the cases whose names contain any of `filters`.
 fn passes(options: &[(&str, &str)], filters: &[&str]) {
-    let Some(device) = open(options) else { return };
+    let device = open(options);
     for filter in filters {
         let report = brisq_conformance::check(&device, filter);
         assert!(report.passed_in_full(), "{filter:?} with {options:?}: {report}");
@@ -65,38 +62,39 @@ fn passes(options: &[(&str, &str)], filters: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs a Vulkan driver"]
 fn a_sample_of_every_kernel() {
     passes(&[], SAMPLE);
 }
 
 #[test]
 #[ignore = "compiles every kernel"]
-fn every_case_as_offered() {
+fn slow_every_case_as_offered() {
     passes(&[], &[""]);
 }
 
 #[test]
 #[ignore = "compiles every kernel"]
-fn every_case_without_subgroups_or_f16() {
+fn slow_every_case_without_subgroups_or_f16() {
     passes(&PLAIN, &[""]);
 }
 
 /// The kernels whose threads work together in more ways than the sample's.
 #[test]
 #[ignore = "compiles many kernels"]
-fn attention_and_recurrent_layers() {
+fn slow_attention_and_recurrent_layers() {
     passes(&[], &["attention/", "recurrent/"]);
 }
 
 #[test]
 #[ignore = "compiles many kernels"]
-fn with_split_tensors_and_values() {
+fn slow_with_split_tensors_and_values() {
     passes(&[("tensor-bytes", "1")], &["model/experts/Q1_0", "model/recurrent/F32", "Q8_0/shared-prefix"]);
     passes(&[("buffer-bytes", "12000")], &["graph/", "gather/F32", "matmul/Q1_0/333"]);
 }
 
 #[test]
 #[ignore = "compiles many kernels"]
-fn the_self_check_passes() {
+fn slow_the_self_check_passes() {
     passes(&[("self-check", "true")], &[]);
 }
