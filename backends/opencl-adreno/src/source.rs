@@ -57,6 +57,7 @@ impl Variant {
             Kernel::Gemv { format, rows } => [if format.low_bits <= 2 { 32 } else { 16 }, rows as u32, 1],
             Kernel::Gemm(_) => [64, threads / 4, 1],
             Kernel::DeltaNet { dim } => [threads * 16 / dim as u32, 1, 1],
+            Kernel::Fused(_) => unreachable!("this backend's limits offer no fused kernels"),
             Kernel::Norm | Kernel::Hadamard | Kernel::TopK | Kernel::Route | Kernel::Heads | Kernel::Attend { .. } => {
                 [1; 3]
             }
@@ -97,6 +98,7 @@ impl Variant {
             Kernel::Merge => files!(common, rounding, merge),
             Kernel::Conv => files!(common, stage, conv),
             Kernel::DeltaNet { .. } => files!(common, delta_net),
+            Kernel::Fused(_) => unreachable!("this backend's limits offer no fused kernels"),
         }
     }
 }

@@ -44,6 +44,7 @@ fn recipe(kernel: Kernel) -> (&'static str, Shape) {
         Kernel::Merge => (files!("results", "merge"), 64, 256, 1),
         Kernel::Conv => (files!("stages", "last_stage", "conv"), 64, 64, 1),
         Kernel::DeltaNet { dim } => (files!("delta_net"), 128, 128 * 16 / dim as u32, 1),
+        Kernel::Fused(_) => unreachable!("this backend's limits offer no fused kernels"),
     };
     (text, Shape { threads, covered: [width, height, 1] })
 }

@@ -95,6 +95,8 @@ pub struct Limits {
     pub prompt_queries: usize,
     /// The size of the blocks of memory that smaller buffers share. A larger buffer takes whole pages of 2 MiB.
     pub block_bytes: usize,
+    /// Whether the device has the [fused](crate::kernel::Fused) kernels, with which a token needs fewer launches.
+    pub fuses: bool,
 }
 
 /// What the drivers of graphics cards map their memory in.
@@ -119,6 +121,7 @@ impl Default for Limits {
             gemv_rows: 8,
             prompt_queries: 32,
             block_bytes: PAGE_BYTES,
+            fuses: false,
         }
     }
 }

@@ -31,6 +31,6 @@ mod tuning;
 pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
-pub use plan::launches;
+pub use plan::{launches, launches_within};
 pub use self_check::check_once;
 pub use tuning::{Tunable, Tuning};

@@ -29,6 +29,7 @@ impl Shape {
             Gemv { rows, .. } => (256, TILE_ROWS, rows),
             Gemm(_) => (256, 64, 64),
             DeltaNet { dim } => (128, 128 / (dim / 16), 1),
+            Fused(_) => unreachable!("this backend's limits offer no fused kernels"),
         };
         Self { threads, covered: [x as u32, y as u32, 1] }
     }
@@ -41,7 +42,7 @@ pub(crate) fn lockstep(kernel: Kernel) -> u32 {
     match kernel {
         Shuffle | Select | Angles | Lookup(_) | Gemm(_) | TopK | Route | Attend { .. } | Conv => 1,
         Gemv { .. } | DeltaNet { dim: ..=256 } => 16,
-        Map | Norm | Hadamard | Mix | Heads | Merge | DeltaNet { .. } => 32,
+        Map | Norm | Hadamard | Mix | Heads | Merge | DeltaNet { .. } | Fused(_) => 32,
     }
 }
 

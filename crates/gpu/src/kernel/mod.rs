@@ -26,12 +26,14 @@
 //! `rounded` is only present if each of the kernel's runs of values is a multiple of 32 long.
 
 mod attention;
+mod fused;
 mod matmul;
 mod recurrent;
 mod rows;
 mod signature;
 
 pub use self::attention::*;
+pub use self::fused::*;
 pub use self::matmul::*;
 pub use self::recurrent::*;
 pub use self::rows::*;
@@ -109,6 +111,8 @@ pub enum Kernel {
         /// The first of [`HEAD_DIMS`] that holds a key's head.
         dim: usize,
     },
+    /// The work of several kernels. Only a device whose [`Limits::fuses`] is set is asked for one.
+    Fused(Fused),
 }
 
 impl Kernel {
@@ -126,6 +130,9 @@ impl Kernel {
                 all.extend(pools.map(|(q8_keys, q8_values)| Attend { dim, queries, q8_keys, q8_values }));
             }
         }
+        if limits.fuses {
+            all.extend(self::Fused::all().into_iter().map(Fused));
+        }
         all
     }
 
@@ -134,7 +141,12 @@ impl Kernel {
         self.describe().0
     }
 
-    /// Its bindings and parameters.
+    /// The kernel that it extends if it is fused, and else itself.
+    pub fn base(&self) -> Self {
+        if let Self::Fused(fused) = self { fused.base() } else { *self }
+    }
+
+    /// Its bindings and parameters. Those of a fused kernel's base come first in a launch, and aren't listed.
     pub fn signature(&self) -> Signature {
         self.describe().1
     }
@@ -142,7 +154,7 @@ impl Kernel {
     /// Its variant as named constants: a format's [own](Format::constants), `ROWS`, `DIM`, `QUERIES`, `Q8_KEYS` and
     /// `Q8_VALUES`.
     pub fn constants(&self) -> Vec<(&'static str, u32)> {
-        match *self {
+        match self.base() {
             Self::Lookup(format) | Self::Gemm(format) => format.constants().into(),
             Self::Gemv { format, rows } => format.constants().into_iter().chain([("ROWS", rows as u32)]).collect(),
             Self::Attend { dim, queries, q8_keys, q8_values } => vec![
@@ -175,6 +187,7 @@ impl Kernel {
             Self::Merge => ("merge", Merge::SIGNATURE),
             Self::Conv => ("conv", Conv::SIGNATURE),
             Self::DeltaNet { .. } => ("delta_net", DeltaNet::SIGNATURE),
+            Self::Fused(fused) => fused.describe(),
         }
     }
 }
@@ -183,7 +196,7 @@ impl Kernel {
 impl std::fmt::Display for Kernel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name())?;
-        match self {
+        match self.base() {
             Self::Lookup(format) | Self::Gemm(format) => write!(f, "_{}", format.name),
             Self::Gemv { format, rows } => write!(f, "_{}_{rows}", format.name),
             _ => self.constants().iter().try_for_each(|(_, value)| write!(f, "_{value}")),

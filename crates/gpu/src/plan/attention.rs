@@ -7,7 +7,7 @@ use tensor_ir::{Node, PAGE_TOKENS, Result, Value, op};
 use super::planner::Planner;
 use super::window::Window;
 use super::{Place, Source, head_class, operands};
-use crate::kernel::{Attend, Kernel, LONE_QUERIES, Merge, Pool, prompt_queries};
+use crate::kernel::{Attend, Fused, Kernel, LONE_QUERIES, Merge, Pool, prompt_queries};
 use crate::run::{Check, Table, shares_tiles};
 
 /// The most splits of a context, for each part of the pools.
@@ -61,7 +61,11 @@ impl Planner<'_> {
             if shares_tiles(tiles, self.rows(rows)) { (many, tile_rows) } else { (LONE_QUERIES, 1) };
         let chunks = (tile_rows * group).div_ceil(per_group);
         let [q8_keys, q8_values] = pools.map(|pool| pool.dtype.is_quantized());
-        let kernel = Kernel::Attend { dim, queries: per_group, q8_keys, q8_values };
+        let heads = self.pending_heads(value).filter(|_| self.rows(rows) == 1);
+        let kernel = match heads {
+            Some(_) => Kernel::Fused(Fused::StoreAttend { dim, q8_keys, q8_values }),
+            None => Kernel::Attend { dim, queries: per_group, q8_keys, q8_values },
+        };
 
         // Few rows get many splits and many rows get one, so they all fit in the same room.
         let parts = self.pool_parts([key_pool, value_pool]);
@@ -73,11 +77,15 @@ impl Planner<'_> {
 
         let (queries, pages, spans) = (self.read(queries)?, self.read_whole(pages)?, self.read(spans)?);
         let sinks = node.operands.get(5).map(|&sinks| self.read_repeated(sinks)).transpose()?;
-        let results = self.results(value, node.ty.cols)?;
+        let (last, rotation) = self.follow_rotation(value, node.ty.cols)?;
+        let results = self.results(last, node.ty.cols)?;
         self.need_one_window()?;
         for (index, part) in parts.iter().enumerate() {
             self.launch(kernel, rows, |w| {
                 let [key_pool, value_pool] = part.bind(w);
+                if let Some(heads) = &heads {
+                    w.store(heads, part);
+                }
                 let attend = Attend {
                     tiles_at,
                     kv_heads: op.kv_heads,
@@ -92,7 +100,7 @@ impl Planner<'_> {
                     all_splits,
                     first_page: part.pages.start,
                     page_count: part.pages.len(),
-                    queries: w.view("queries", queries),
+                    queries: w.view("queries", heads.is_none().then_some(queries)),
                     key_pool,
                     value_pool,
                     pages: w.view("pages", pages),
@@ -102,7 +110,9 @@ impl Planner<'_> {
                 (attend, [splits, op.kv_heads * chunks, tiles])
             });
         }
-        self.launch(Kernel::Merge, rows, |w| {
+        let kernel = if rotation.is_some() { Kernel::Fused(Fused::RotatedMerge) } else { Kernel::Merge };
+        self.launch(kernel, rows, |w| {
+            w.rotate(rotation);
             let merge = Merge {
                 rows_at: w.rows_at,
                 cols: node.ty.cols,

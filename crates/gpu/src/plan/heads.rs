@@ -5,8 +5,9 @@ use tensor_ir::{Dim, Node, Op, PAGE_TOKENS, Result, Value};
 
 use super::attention::PoolPart;
 use super::planner::Planner;
+use super::window::Window;
 use super::{Place, operands};
-use crate::kernel::{Heads, Kernel, Pool, Segment};
+use crate::kernel::{Heads, Kernel, Pool, Segment, StoreAttend};
 use crate::run::Check;
 
 const NAMES: [(&str, &str); 3] = [("queries", "query_scale"), ("keys", "key_scale"), ("values", "")];
@@ -19,6 +20,42 @@ struct Strand {
     scale: Option<Place>,
     /// The angles, and which values they turn.
     turn: Option<(Place, Pairing)>,
+}
+
+/// The work of a `StoreKv` that the attention after it can do.
+#[derive(Clone, Copy)]
+pub(super) struct PendingHeads {
+    strands: [Strand; 3],
+    slots: Place,
+}
+
+impl Window<'_> {
+    /// Adds the parameters of [`StoreAttend`].
+    pub(super) fn store(&mut self, pending: &PendingHeads, part: &PoolPart) {
+        let heads = self.heads(pending.strands, None, Some((pending.slots, part)));
+        self.extend(&StoreAttend { heads });
+    }
+
+    fn heads(&mut self, strands: [Strand; 3], y: Option<Place>, store: Option<(Place, &PoolPart)>) -> Heads {
+        let turn = strands.iter().find_map(|strand| strand.turn);
+        let segments: [Segment; 3] = std::array::from_fn(|index| {
+            let (Strand { segment, x, scale, .. }, names) = (strands[index], NAMES[index]);
+            Segment { x: self.view(names.0, x), scale: self.view(names.1, scale), ..segment }
+        });
+        let [key_pool, value_pool] = store.map_or([Pool::default(); 2], |(_, part)| part.bind(self));
+        Heads {
+            rows_at: self.rows_at,
+            adjacent: matches!(turn, Some((_, Pairing::Adjacent))).into(),
+            first_page: store.map_or(0, |(_, part)| part.pages.start),
+            page_count: store.map_or(0, |(_, part)| part.pages.len()),
+            segments,
+            angles: self.view("angles", turn.map(|turn| turn.0)),
+            slots: self.view("slots", store.map(|store| store.0)),
+            y: self.view("y", y),
+            key_pool,
+            value_pool,
+        }
+    }
 }
 
 impl Planner<'_> {
@@ -59,7 +96,7 @@ impl Planner<'_> {
     pub(super) fn rope(&mut self, value: Value) -> Result<()> {
         let strands = [self.turned(value)?, Strand::default(), Strand::default()];
         let y = self.write(value)?;
-        self.heads(self.graph.ty(value).rows, strands, Some(y), None);
+        self.heads(self.graph.ty(value).rows, strands, Some(y), None, false);
         Ok(())
     }
 
@@ -75,11 +112,26 @@ impl Planner<'_> {
             self.plain(values, op.kv_heads)?,
         ];
         let (y, slots) = (queries.map(|queries| self.write(queries)).transpose()?, self.read(slots)?);
+        let attention = queries.and_then(|queries| self.attention_that_stores(value, queries));
+        if let Some(attention) = attention {
+            self.known[attention.index()].heads = Some(PendingHeads { strands, slots });
+        }
+        let is_left = attention.is_some() && self.rows(node.ty.rows) == 1;
         for part in self.pool_parts([key_pool, value_pool]) {
-            self.heads(node.ty.rows, strands, y, Some((slots, &part)));
+            self.heads(node.ty.rows, strands, y, Some((slots, &part)), is_left);
             strands[0] = Strand::default();
         }
         Ok(())
+    }
+
+    /// The heads that were left to an `Attention`. Their operands are kept until this step.
+    pub(super) fn pending_heads(&mut self, attention: Value) -> Option<PendingHeads> {
+        let pending = self.known[attention.index()].heads?;
+        let operands = pending.strands.map(|strand| [strand.x, strand.scale, strand.turn.map(|turn| turn.0)]);
+        for place in operands.into_iter().flatten().flatten().chain([pending.slots]) {
+            self.used(place);
+        }
+        Some(pending)
     }
 
     /// Whether a value was left for this launch to compute.
@@ -111,27 +163,16 @@ impl Planner<'_> {
         Ok(strand)
     }
 
-    fn heads(&mut self, rows: Dim, strands: [Strand; 3], y: Option<Place>, store: Option<(Place, &PoolPart)>) {
-        let turn = strands.iter().find_map(|strand| strand.turn);
-        self.launch(Kernel::Heads, rows, |w| {
-            let segments: [Segment; 3] = std::array::from_fn(|index| {
-                let (Strand { segment, x, scale, .. }, names) = (strands[index], NAMES[index]);
-                Segment { x: w.view(names.0, x), scale: w.view(names.1, scale), ..segment }
-            });
-            let [key_pool, value_pool] = store.map_or([Pool::default(); 2], |(_, part)| part.bind(w));
-            let heads = Heads {
-                rows_at: w.rows_at,
-                adjacent: matches!(turn, Some((_, Pairing::Adjacent))).into(),
-                first_page: store.map_or(0, |(_, part)| part.pages.start),
-                page_count: store.map_or(0, |(_, part)| part.pages.len()),
-                segments,
-                angles: w.view("angles", turn.map(|turn| turn.0)),
-                slots: w.view("slots", store.map(|store| store.0)),
-                y: w.view("y", y),
-                key_pool,
-                value_pool,
-            };
-            (heads, [segments.iter().map(|segment| segment.heads).sum(), w.rows, 1])
-        });
+    /// Launches [`Heads`], unless in this class that `is_left` to attention.
+    fn heads(
+        &mut self,
+        rows: Dim,
+        strands: [Strand; 3],
+        y: Option<Place>,
+        store: Option<(Place, &PoolPart)>,
+        is_left: bool,
+    ) {
+        let count = if is_left { 0 } else { strands.iter().map(|strand| strand.segment.heads).sum() };
+        self.launch(Kernel::Heads, rows, |w| (w.heads(strands, y, store), [count, w.rows, 1]));
     }
 }

@@ -2,10 +2,11 @@
 
 use tensor_ir::{Dim, Node, Result, Value, op};
 
+use super::fused::PendingNorm;
 use super::planner::{Planner, Results};
 use super::{Place, Source, operands};
 use crate::format::Planes;
-use crate::kernel::{GEMV_ROWS, Kernel, MatMul, Matrix, Mix, ROUNDED_WORDS, Route, Shuffle, Tiling, TopK};
+use crate::kernel::{Fused, GEMV_ROWS, Kernel, MatMul, Matrix, Mix, ROUNDED_WORDS, Route, Shuffle, Tiling, TopK};
 
 const WEIGHTS: [&str; 3] = ["weights0", "weights1", "weights2"];
 const ADDENDS: [&str; 3] = ["addend0", "addend1", "addend2"];
@@ -41,7 +42,12 @@ impl Planner<'_> {
         let choices = node.operands.get(2).map_or(0, |&ids| self.graph.ty(ids).cols);
         let is_tiled = rows > self.limits.gemv_rows && (choices == 0 || rows * choices >= ROUTED_PAIRS * experts);
         let ids = node.operands.get(2).map(|&ids| self.chosen_experts(ids, experts, is_tiled)).transpose()?;
-        let gemv = Kernel::Gemv { format: planes.format, rows: if rows > 1 && choices == 0 { GEMV_ROWS } else { 1 } };
+        let norm = self.pending_norm(node.operands[0]).filter(|_| rows == 1);
+        let kernel = match norm {
+            Some(_) => Kernel::Fused(Fused::NormGemv(planes.format)),
+            None if is_tiled => Kernel::Gemm(planes.format),
+            None => Kernel::Gemv { format: planes.format, rows: if rows > 1 && choices == 0 { GEMV_ROWS } else { 1 } },
+        };
 
         for (part, part_rows) in layout.parts().enumerate() {
             // A lone matrix is split between its rows, and experts between one another.
@@ -52,7 +58,10 @@ impl Planner<'_> {
             if is_cut && choices > 0 {
                 return Err(self.too_large());
             }
-            self.launch(if is_tiled { Kernel::Gemm(planes.format) } else { gemv }, node.ty.rows, |w| {
+            self.launch(kernel, node.ty.rows, |w| {
+                if let Some(norm) = &norm {
+                    w.normalise(norm);
+                }
                 let addend = |product: &Product, index: usize| Some(product.addends.get(index)?.starting_at(first_col));
                 let matrices: [Matrix; 3] = std::array::from_fn(|index| {
                     let addend = w.view(ADDENDS[index], products.get(index).and_then(|product| addend(product, 0)));
@@ -68,7 +77,7 @@ impl Planner<'_> {
                     first_expert,
                     experts: part_experts,
                     tiling: planes.into(),
-                    x: w.view("x", x),
+                    x: w.view("x", norm.map_or(x, |norm| norm.x)),
                     matrices,
                     residual: w.view("residual", addend(&products[0], 1)),
                     ids: w.view("ids", ids),
@@ -85,6 +94,15 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// The norm that was left to the products of `x`. Its operands are kept until this step.
+    fn pending_norm(&mut self, x: Value) -> Option<PendingNorm> {
+        let norm = self.known[x.index()].norm?;
+        for place in norm.operands() {
+            self.used(place);
+        }
+        Some(norm)
+    }
+
     /// `x` as a matrix with rows of `cols` takes it, and the words between the parts of a row for different experts.
     fn activations(&mut self, x: Value, cols: usize, planes: &Planes) -> Result<(Place, usize)> {
         let ty = self.graph.ty(x);
@@ -94,7 +112,7 @@ impl Planner<'_> {
                 Some(rounded) => self.used(rounded),
                 None => {
                     let (plain, rounded) = (self.read(x)?, self.write_rounded(x)?);
-                    self.map(ty, plain, &[], Results { y: None, rounded: Some(rounded) });
+                    self.map(ty, plain, &[], None, Results { y: None, rounded: Some(rounded) });
                     rounded
                 }
             };

@@ -4,6 +4,7 @@
 //! must come out the same, since a program's buffers are made once.
 
 mod attention;
+mod fused;
 mod gather;
 mod heads;
 mod matmul;
@@ -65,10 +66,14 @@ pub(crate) fn class_of(count: usize, rows: Dim) -> usize {
 
 /// The kernels that a desktop GPU launches in a run in which each symbol is `rows`, in order.
 pub fn launches(graph: &Graph, rows: usize) -> Result<Vec<Kernel>> {
-    let limits = Limits::default();
+    launches_within(&Limits::default(), graph, rows)
+}
+
+/// The same, for a device with these limits.
+pub fn launches_within(limits: &Limits, graph: &Graph, rows: usize) -> Result<Vec<Kernel>> {
     let splitting = Splitting { must: limits.buffer_bytes, should: usize::MAX };
     let layouts = graph.tensors().map(|(_, spec)| Layout::new(&spec, splitting, |_| TILE_ROWS));
-    let plan = Plan::new(graph, &layouts.collect::<Result<Vec<_>>>()?, &limits, &uniform_class(graph, rows))?;
+    let plan = Plan::new(graph, &layouts.collect::<Result<Vec<_>>>()?, limits, &uniform_class(graph, rows))?;
     Ok(plan.calls.iter().map(|call| call.kernel).collect())
 }
 

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use tensor_ir::{DType, Dim, Error, Graph, Node, Op, Result, Value};
 
+use super::fused::PendingNorm;
+use super::heads::PendingHeads;
 use super::memory::Slot;
 use super::{Class, Home, Place, Plan};
 use crate::Limits;
@@ -23,6 +25,10 @@ pub(super) struct Known {
     pub(super) fused: bool,
     pub(super) place: Option<Place>,
     pub(super) rounded: Option<Place>,
+    /// The norm that makes it, if in a run of one row the products that take it compute that.
+    pub(super) norm: Option<PendingNorm>,
+    /// For an `Attention`, the heads that it computes and stores in a run of one row.
+    pub(super) heads: Option<PendingHeads>,
     /// For ids, each expert's pairs, by the number of experts.
     pub(super) routes: Vec<(usize, Place)>,
     /// Its number among the inputs, or among the tensors.
@@ -89,7 +95,7 @@ impl<'a> Planner<'a> {
             let (ty, mut place) = (graph.ty(output), self.read(output)?);
             if !matches!(place.home, Home::Slot(_)) || place.stride != ty.cols {
                 let copy = self.slot(ty.rows.bound(), ty.cols)?;
-                self.map(ty, place, &[], Results { y: Some(copy), rounded: None });
+                self.map(ty, place, &[], None, Results { y: Some(copy), rounded: None });
                 place = copy;
             }
             self.keep_until(place, usize::MAX);

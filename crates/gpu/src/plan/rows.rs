@@ -3,10 +3,11 @@
 use tensor_ir::op::{self, NormKind};
 use tensor_ir::{Node, Op, Result, Type, Value};
 
+use super::fused::{PendingNorm, PendingRotation};
 use super::planner::{Planner, Results};
 use super::window::Window;
 use super::{Place, operands};
-use crate::kernel::{Angles, Hadamard, Kernel, Map, Norm, Shuffle, Stage};
+use crate::kernel::{Angles, Fused, Hadamard, Kernel, Map, Norm, Shuffle, Stage};
 
 const SCALE: usize = 6;
 const ADD: usize = 7;
@@ -89,13 +90,23 @@ impl Planner<'_> {
         let mut chain = self.read_links(self.stages(node, node.operands[0]).expect("the op is elementwise"))?;
         let (last, more) = self.follow(value, MAP_OPERANDS.len() - chain.len(), |_| true)?;
         chain.extend(more);
+        let (last, rotation) = self.follow_rotation(last, node.ty.cols)?;
         let results = self.results(last, node.ty.cols)?;
-        self.map(node.ty, x, &chain, results);
+        self.map(node.ty, x, &chain, rotation, results);
         Ok(())
     }
 
-    pub(super) fn map(&mut self, Type { rows, cols, .. }: Type, x: Place, chain: &[Link], results: Results) {
-        self.launch(Kernel::Map, rows, |w| {
+    pub(super) fn map(
+        &mut self,
+        Type { rows, cols, .. }: Type,
+        x: Place,
+        chain: &[Link],
+        rotation: Option<PendingRotation>,
+        results: Results,
+    ) {
+        let kernel = if rotation.is_some() { Kernel::Fused(Fused::RotatedMap) } else { Kernel::Map };
+        self.launch(kernel, rows, |w| {
+            w.rotate(rotation);
             let stages = std::array::from_fn(|index| w.stage(MAP_OPERANDS[index], chain.get(index)));
             let (x, y, rounded) = (w.view("x", x), w.view("y", results.y), w.view("rounded", results.rounded));
             (Map { rows_at: w.rows_at, cols, x, stages, y, rounded }, [cols, w.rows, 1])
@@ -105,14 +116,25 @@ impl Planner<'_> {
     pub(super) fn norm(&mut self, value: Value, node: &Node, op: op::Norm) -> Result<()> {
         let x = self.read(node.operands[0])?;
         let scale = node.operands.get(1).map(|&scale| self.read_repeated(scale)).transpose()?;
-        let (last, link) = self.follow_once(value)?;
+        let (rotated, rotation) = self.follow_rotation(value, op.width)?;
+        let (last, link) = if rotation.is_some() { (rotated, None) } else { self.follow_once(value)? };
         let results = self.results(last, op.width)?;
-        self.launch(Kernel::Norm, node.ty.rows, |w| {
+
+        let factor = if op.kind == NormKind::L2 { 1.0 } else { (op.width as f32).recip() };
+        let pending = PendingNorm { x, scale, factor, eps: op.eps, rotation };
+        let is_simple = link.is_none() && op.kind != NormKind::Layer && op.width == node.ty.cols;
+        let can_leave = is_simple && self.can_leave_norm(last, &pending);
+        self.known[last.index()].norm = can_leave.then_some(pending);
+        let runs = if can_leave && self.rows(node.ty.rows) == 1 { 0 } else { node.ty.cols / op.width };
+
+        let kernel = if rotation.is_some() { Kernel::Fused(Fused::RotatedNorm) } else { Kernel::Norm };
+        self.launch(kernel, node.ty.rows, |w| {
+            w.rotate(rotation);
             let norm = Norm {
                 rows_at: w.rows_at,
                 width: op.width,
                 centred: (op.kind == NormKind::Layer).into(),
-                factor: if op.kind == NormKind::L2 { 1.0 } else { (op.width as f32).recip() },
+                factor,
                 eps: op.eps,
                 x: w.view("x", x),
                 scale: w.view("scale", scale),
@@ -120,7 +142,7 @@ impl Planner<'_> {
                 y: w.view("y", results.y),
                 rounded: w.view("rounded", results.rounded),
             };
-            (norm, [node.ty.cols / op.width, w.rows, 1])
+            (norm, [runs, w.rows, 1])
         });
         Ok(())
     }

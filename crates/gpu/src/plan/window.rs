@@ -12,6 +12,8 @@ pub(super) struct Window<'a> {
     planner: &'a Planner<'a>,
     kernel: Kernel,
     sources: Vec<Source>,
+    /// A fused kernel's own parameters.
+    extension: Vec<u32>,
     first_row: usize,
     /// Where the `run` buffer has the window's number of rows.
     pub(super) rows_at: usize,
@@ -26,6 +28,11 @@ impl Window<'_> {
         let (row, part_rows) = (if place.per_row { self.first_row } else { 0 }, self.planner.part_rows(place));
         self.bind(name, place.home.part(row / part_rows));
         View { at: place.at + row % part_rows * place.stride, stride: place.stride }
+    }
+
+    /// Adds parameters that follow those of a fused kernel's base.
+    pub(super) fn extend(&mut self, parameters: &impl Parameter) {
+        parameters.append_to(&mut self.extension);
     }
 
     pub(super) fn bind(&mut self, name: &str, source: Source) {
@@ -48,10 +55,11 @@ impl Planner<'_> {
             let mut sources = vec![Source::Run; signature.reads.len()];
             sources.extend(signature.writes.iter().map(|_| Source::Sink));
             let rows = self.rows(rows).saturating_sub(first_row).min(most);
-            let mut window = Window { planner: self, kernel, sources, first_row, rows_at, rows };
+            let mut window = Window { planner: self, kernel, sources, extension: Vec::new(), first_row, rows_at, rows };
             let (described, extent) = describe(&mut window);
             let (sources, mut parameters) = (window.sources, Vec::new());
             described.append_to(&mut parameters);
+            parameters.extend(window.extension);
             if rows > 0 && !extent.contains(&0) {
                 self.plan.calls.push(Call { kernel, sources, parameters, extent: extent.map(|size| size as u32) });
             }
