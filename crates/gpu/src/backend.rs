@@ -8,16 +8,19 @@ use std::sync::Arc;
 use tensor_ir::backend::{Backend, Frame};
 use tensor_ir::{Bytes, DType, DeviceInfo, Error, Graph, Node, Result, TensorSpec};
 
+use crate::built::Kernels;
 use crate::format::Format;
-use crate::run::{Kernels, Program};
+use crate::run::Program;
+use crate::self_check::{SelfCheck, Subject, Verdict};
 use crate::tensor::{Layout, SPARE_BYTES, Splitting, Tensor};
-use crate::{Device, Limits, Purpose, libraries, plan, self_check};
+use crate::{Device, Limits, Purpose, libraries, plan};
 
 /// A [`Backend`] on a GPU: `tensor_ir::export_backend!(brisq_gpu::Gpu<MyDevice>)`.
 pub struct Gpu<D: Device> {
     // Dropped before the device.
     kernels: Kernels<D>,
     device: D,
+    self_check: SelfCheck,
     /// The device's, less each buffer's spare bytes.
     limits: Limits,
     splitting: Splitting,
@@ -42,24 +45,26 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
-        let checks = option(options, "self-check", "true or false")?;
+        let kernels = Kernels::new(option(options, "plain-kernels", "true or false")?.unwrap_or(false));
         let bytes = |name| option(options, name, "a number of bytes").map(|bytes| bytes.unwrap_or(usize::MAX));
         let (buffer_bytes, should) = (bytes("buffer-bytes")?, bytes("tensor-bytes")?);
         libraries::leave_out_current_folder();
-        let device = D::open(index, options)?;
-        self_check::on_first_use(&device, index, options, checks)?;
+        let (device, self_check) = SelfCheck::open::<D>(index, options)?;
 
         let mut limits = device.limits();
         let most = limits.buffer_bytes.min(buffer_bytes).min(u32::MAX as usize);
         limits.buffer_bytes = (most / 16 * 16).saturating_sub(SPARE_BYTES);
         let splitting = Splitting { must: limits.buffer_bytes, should };
-        Ok(Self { kernels: Kernels::<D>::new(), device, limits, splitting, announced: HashSet::new() })
+        Ok(Self { kernels, device, self_check, limits, splitting, announced: HashSet::new() })
     }
 
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()> {
         plan::supports(graph, node)?;
-        let mut operands = graph.tensors().filter(|(value, _)| node.operands.contains(value));
-        operands.try_for_each(|(_, spec)| self.layout(&spec).map(drop))
+        for (_, spec) in graph.tensors().filter(|(value, _)| node.operands.contains(value)) {
+            self.layout(&spec)?;
+            self.self_check.verdict(&spec)?;
+        }
+        Ok(())
     }
 
     fn footprint(&self, spec: &TensorSpec) -> u64 {
@@ -92,6 +97,11 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor<D>>]) -> Result<Program<D>> {
+        for (_, spec) in graph.tensors() {
+            if let (Verdict::Plain, Some(subject)) = (self.self_check.verdict(&spec)?, Subject::of(&spec)) {
+                self.kernels.keep_plain(subject);
+            }
+        }
         Program::new(&mut self.device, &mut self.kernels, graph, tensors, self.limits)
     }
 

@@ -65,6 +65,13 @@ impl KernelCache {
         }
     }
 
+    /// Forgets what was stored for `key`.
+    pub(crate) fn remove(&self, key: &[&str]) {
+        if let Some(path) = self.path(key) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+
     /// What was stored for `key`, or else what `build` makes, which is then stored.
     pub fn get_or_build(&self, key: &[&str], build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         self.get(key).map_or_else(|| build().inspect(|content| self.put(key, content)), Ok)

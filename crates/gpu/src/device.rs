@@ -32,6 +32,12 @@ pub trait Device: Sized + Send + 'static {
     /// Text that changes with whatever could change the results: the product, the driver's version and the settings.
     fn identity(&self) -> String;
 
+    /// An option that gives up what a driver is likeliest to get wrong, such as `("tensor-cores", "false")`, unless this
+    /// device already does without. A device that fails its check is opened again with it, and is then asked again.
+    fn plainer_option(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
     /// What plans must keep to.
     fn limits(&self) -> Limits;
 
@@ -59,6 +65,12 @@ pub trait Device: Sized + Send + 'static {
 
     /// Compiles a kernel. It is asked for each only once, and keeps it until the device closes.
     fn build(&mut self, kernel: Kernel) -> Result<Self::Built>;
+
+    /// Compiles a kernel without what [`Device::plainer_option`] gives up, but for this device's limits and tiles. It
+    /// takes the place of [`Device::build`] for a type whose own kernels fail their check.
+    fn build_plain(&mut self, kernel: Kernel) -> Result<Self::Built> {
+        self.build(kernel)
+    }
 
     /// Prepares launches, at least one. Each must see what the earlier ones wrote.
     fn record(&mut self, launches: &[Launch<'_, Self>]) -> Result<Self::Recording>;

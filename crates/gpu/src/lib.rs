@@ -12,11 +12,13 @@
 //!
 //! | Option | Meaning |
 //! | --- | --- |
-//! | `self-check` | `true` or `false` overrides whether the device's results are checked when it is first opened |
+//! | `self-check` | `true` or `false` overrides whether the device's results are checked on first use |
+//! | `plain-kernels` | `true` builds every kernel with [`Device::build_plain`] |
 //! | `buffer-bytes` | A lower limit than the device's on the size of a buffer |
 //! | `tensor-bytes` | The size past which matrices and states are split, as far as they can be |
 
 mod backend;
+mod built;
 mod cache;
 mod device;
 pub mod format;
@@ -32,5 +34,5 @@ pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::{launches, launches_within};
-pub use self_check::check_once;
+pub use self_check::{check_once, weight_cases};
 pub use tuning::{Tunable, Tuning};

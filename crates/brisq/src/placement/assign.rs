@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use brisq_models::Weight;
-use tensor_ir::{Graph, Op, Type, Value};
+use tensor_ir::{DType, Graph, Op, Type, Value};
 
 use super::Devices;
 use super::cut::Assignment;
@@ -25,7 +25,7 @@ pub(super) struct Layers<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Verdicts {
     known: HashMap<Question, Result<()>>,
-    /// In the latest assignment, each device's reason for the first node of each op that it declined.
+    /// In the latest assignment, each device's reason for the first node of each [topic] that it declined.
     refusals: BTreeMap<(usize, &'static str), Error>,
 }
 
@@ -40,13 +40,20 @@ impl Verdicts {
         let verdict = self.known.entry((device, format!("{:?}", node.op), operands));
         let verdict = verdict.or_insert_with(|| Ok(devices.open(device)?.supports(graph, value)?));
         verdict.clone().inspect_err(|error| {
-            self.refusals.entry((device, node.op.name())).or_insert_with(|| error.clone());
+            self.refusals.entry((device, topic(graph, value))).or_insert_with(|| error.clone());
         })
     }
 
     pub(super) fn refusals(&self) -> impl Iterator<Item = &Error> {
         self.refusals.values()
     }
+}
+
+/// What the user gets one notice about: the type of a node's packed weight or state, or else its op.
+fn topic(graph: &Graph, value: Value) -> &'static str {
+    let node = graph.node(value);
+    let mut types = node.operands.iter().map(|&operand| graph.ty(operand).dtype);
+    types.find(|dtype| !matches!(dtype, DType::F32 | DType::I32)).map_or(node.op.name(), DType::name)
 }
 
 impl<'a> Layers<'a> {

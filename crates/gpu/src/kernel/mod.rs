@@ -146,6 +146,14 @@ impl Kernel {
         if let Self::Fused(fused) = self { fused.base() } else { *self }
     }
 
+    /// The format of the weights that it unpacks, if any.
+    pub fn format(&self) -> Option<Format> {
+        match self.base() {
+            Self::Lookup(format) | Self::Gemv { format, .. } | Self::Gemm(format) => Some(format),
+            _ => None,
+        }
+    }
+
     /// Its bindings and parameters. Those of a fused kernel's base come first in a launch, and aren't listed.
     pub fn signature(&self) -> Signature {
         self.describe().1

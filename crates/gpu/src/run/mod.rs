@@ -2,7 +2,6 @@
 
 mod host;
 
-use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use tensor_ir::backend::Frame;
@@ -10,16 +9,14 @@ use tensor_ir::{Dim, Graph, Result};
 
 use self::host::Host;
 pub(crate) use self::host::{Check, Ids, Table, shares_tiles};
-use crate::kernel::{GEMV_ROWS, Kernel};
+use crate::built::Kernels;
+use crate::kernel::GEMV_ROWS;
 use crate::plan::{Call, Class, Home, Place, Plan, Source, class_of, uniform_class};
 use crate::tensor::{Layout, Tensor, allocate};
 use crate::{Device, Launch, Limits, Purpose};
 
 /// How many recordings a program keeps. A server meets about a dozen classes often.
 const MAX_RECORDINGS: usize = 32;
-
-/// The kernels that a device has built.
-pub(crate) type Kernels<D> = HashMap<Kernel, <D as Device>::Built>;
 
 /// A graph compiled for a GPU.
 pub struct Program<D: Device> {
@@ -165,7 +162,7 @@ impl<D: Device> Program<D> {
         log::debug!("{} launches for sizes up to {:?}", calls.len(), &class[..self.counts_rows.len()]);
         let launches = calls.iter().map(|call| Launch {
             kernel: call.kernel,
-            built: &kernels[&call.kernel],
+            built: kernels.get(call.kernel),
             buffers: call.sources.iter().map(|&source| self.buffers.get(source)).collect(),
             parameters: &call.parameters,
             extent: call.extent,
@@ -175,12 +172,7 @@ impl<D: Device> Program<D> {
 }
 
 fn build<D: Device>(device: &mut D, kernels: &mut Kernels<D>, calls: &[Call]) -> Result<()> {
-    for call in calls {
-        if let Entry::Vacant(entry) = kernels.entry(call.kernel) {
-            entry.insert(device.build(call.kernel)?);
-        }
-    }
-    Ok(())
+    calls.iter().try_for_each(|call| kernels.build(device, call.kernel))
 }
 
 /// The bound on a row count in this run's class.

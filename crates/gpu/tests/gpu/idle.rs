@@ -13,11 +13,15 @@ type Memory = Arc<Mutex<Vec<u8>>>;
 thread_local! {
     /// The names of the calls on this thread.
     pub(crate) static CALLS: RefCell<Vec<&'static str>> = const { RefCell::new(Vec::new()) };
+    /// The kernels that were recorded on this thread.
+    pub(crate) static RECORDED: RefCell<Vec<Kernel>> = const { RefCell::new(Vec::new()) };
     /// The buffers made on this thread.
     pub(crate) static BUFFERS: RefCell<Vec<Memory>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(crate) struct Idle;
+pub(crate) struct Idle {
+    fuses: bool,
+}
 
 pub(crate) fn open(options: &[(&str, &str)]) -> tensor_ir::Device {
     Plugin::linked::<Gpu<Idle>>().open(0, &[&[("self-check", "false")], options].concat()).unwrap()
@@ -49,8 +53,8 @@ impl Device for Idle {
         Ok(vec![DeviceInfo::new("nothing", DeviceKind::Gpu), full])
     }
 
-    fn open(_: usize, _: &[(&str, &str)]) -> Result<Self> {
-        Ok(Self)
+    fn open(_: usize, options: &[(&str, &str)]) -> Result<Self> {
+        Ok(Self { fuses: options.contains(&("fuses", "true")) })
     }
 
     fn identity(&self) -> String {
@@ -58,7 +62,9 @@ impl Device for Idle {
     }
 
     fn limits(&self) -> Limits {
-        Limits::default()
+        let mut limits = Limits::default();
+        limits.fuses = self.fuses;
+        limits
     }
 
     fn allocate(&mut self, bytes: usize, _: Purpose) -> Result<Memory> {
@@ -90,6 +96,7 @@ impl Device for Idle {
         for Launch { kernel, buffers, .. } in launches {
             let (reads, writes) = buffers.split_at(kernel.signature().reads.len());
             assert!(!reads.iter().any(|read| writes.iter().any(|write| Arc::ptr_eq(read, write))), "{kernel} aliases");
+            RECORDED.with_borrow_mut(|recorded| recorded.push(*kernel));
         }
         note("record")
     }

@@ -1,9 +1,11 @@
 //! What a run asks of its device.
 
-use brisq_gpu::Gpu;
+use brisq_gpu::format::Format;
+use brisq_gpu::kernel::Kernel;
+use brisq_gpu::{Gpu, Limits};
 use tensor_ir::{DType, ErrorKind, Graph, Plugin, Result};
 
-use crate::idle::{CALLS, Idle, compile, open};
+use crate::idle::{CALLS, Idle, RECORDED, compile, open};
 use crate::plans::layer;
 
 #[test]
@@ -39,6 +41,24 @@ fn a_device_with_wrong_results_steps_aside() {
     let error = Plugin::linked::<Gpu<Idle>>().open(0, &[("self-check", "true")]).unwrap_err();
     assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("failed its self-check"), "{error}");
     assert!(error.to_string().contains("wrong, the worst being"), "{error}");
+}
+
+#[test]
+fn the_check_of_a_type_launches_each_of_its_kernels() {
+    for dtype in [DType::F16, DType::Q1_0, DType::Q6_K] {
+        RECORDED.take();
+        for case in brisq_gpu::weight_cases(dtype) {
+            assert_eq!(brisq_conformance::check(&open(&[("fuses", "true")]), &case).cases().count(), 1, "{case}");
+        }
+        let launched = RECORDED.take();
+        let mut limits = Limits::default();
+        limits.fuses = true;
+        let mut kernels = Kernel::all(&limits);
+        kernels.retain(|kernel| kernel.format() == Format::of(dtype));
+        assert!(kernels.len() >= 4);
+        kernels.retain(|kernel| !launched.contains(kernel));
+        assert!(kernels.is_empty(), "no case of `weight_cases` launches {kernels:?}");
+    }
 }
 
 #[test]

@@ -1,0 +1,128 @@
+//! The check of a device's results on first use, for backends that have never run on real hardware.
+//!
+//! It has two parts, which both run conformance cases on a second opening of the device:
+//! - When a device is opened, small decoders check what every model needs. If they fail, the device is opened again
+//!   with each [`Device::plainer_option`] in turn, and is refused when none is left.
+//! - When a type of weight or of KV pool is first asked about, its own kernels are checked. If they fail, those of
+//!   [`Device::build_plain`] are tried, and if they fail too, only that type is refused.
+
+mod record;
+mod subject;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use tensor_ir::{DeviceKind, Error, ErrorKind, Plugin, Result, TensorSpec};
+
+pub use self::record::check_once;
+use self::record::{Twin, compare};
+pub(crate) use self::subject::Subject;
+pub use self::subject::weight_cases;
+use crate::{Device, Gpu, option};
+
+/// Decoders that between them use nearly every kernel but those of one type, and heads as wide as a real model's.
+const DECODERS: [&str; 5] =
+    ["model/dense/F32", "model/experts/F32", "model/recurrent/F32", "attention/F16/4-over-2-of-128", "hadamard"];
+/// Only a quantized decoder has its norms and attention round their results. One is enough, so that a fault in a
+/// single type doesn't count against the device.
+const ROUNDING_DECODERS: [&str; 3] = ["model/dense/Q8_0", "model/dense/Q4_0", "model/dense/Q1_0"];
+
+/// Which of a device's kernels give right results for a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Usual,
+    Plain,
+}
+
+/// The checks of one open device.
+pub(crate) struct SelfCheck {
+    /// Nothing if the device is trusted.
+    twin: Option<Twin>,
+    /// Whether the device has plain kernels beside its usual ones.
+    has_plain: bool,
+    verdicts: RefCell<HashMap<Subject, Result<Verdict>>>,
+}
+
+impl SelfCheck {
+    /// Opens a device with the first options with which its results are right.
+    pub(crate) fn open<D: Device>(index: usize, options: &[(&str, &str)]) -> Result<(D, Self)> {
+        let asked = option::<bool>(options, "self-check", "true or false")?;
+        let mut options = options.to_vec();
+        let mut device = D::open(index, &options)?;
+        if !asked.unwrap_or_else(|| !D::PROVEN && !is_software::<D>(index)) {
+            return Ok((device, Self { twin: None, has_plain: false, verdicts: RefCell::default() }));
+        }
+        let mut notice = None;
+        loop {
+            let twin = Twin::new(Plugin::linked::<Gpu<D>>(), index, &options, &device.identity(), asked.is_some());
+            let plainer = device.plainer_option().filter(|plainer| !options.ends_with(&[*plainer]));
+            let Err(error) = twin.check("the device", check_decoders) else {
+                notice.inspect(|notice| log::warn!("{}: {notice}", D::NAME.to_string_lossy()));
+                return Ok((
+                    device,
+                    Self { twin: Some(twin), has_plain: plainer.is_some(), verdicts: RefCell::default() },
+                ));
+            };
+            let Some((name, value)) = plainer.filter(|_| error.kind() != ErrorKind::OutOfMemory) else {
+                return Err(error);
+            };
+            log::info!("trying {name}={value}, after this: {error}");
+            notice =
+                Some(format!("the fastest kernels failed the self-check, so {name}={value} is in use; `-v` says more"));
+            options.push((name, value));
+            drop(device);
+            device = D::open(index, &options)?;
+        }
+    }
+
+    /// Which kernels a tensor is to have. Fails if none of the device's are right for its type.
+    pub(crate) fn verdict(&self, spec: &TensorSpec) -> Result<Verdict> {
+        let (Some(twin), Some(subject)) = (&self.twin, Subject::of(spec)) else { return Ok(Verdict::Usual) };
+        let known = self.verdicts.borrow().get(&subject).cloned();
+        let verdict = known.unwrap_or_else(|| self.check(twin, subject, spec));
+        // Lack of memory passes, so the next question checks again.
+        if verdict.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            return verdict;
+        }
+        self.verdicts.borrow_mut().insert(subject, verdict.clone());
+        verdict.map_err(|fault| {
+            let (name, advice) = (subject.name(spec), "update the driver, or let the CPU take them");
+            Error::unsupported(format!("{name} failed its self-check; {advice} ({fault})"))
+        })
+    }
+
+    fn check(&self, twin: &Twin, subject: Subject, spec: &TensorSpec) -> Result<Verdict> {
+        let (name, cases) = (subject.name(spec), subject.cases(spec));
+        let check = |twin: &Twin| twin.check(&name, |device| compare(device, &cases));
+        match check(twin) {
+            Ok(()) => Ok(Verdict::Usual),
+            Err(fault) if self.has_plain && fault.kind() != ErrorKind::OutOfMemory => {
+                log::info!("trying plain kernels for {name}, after this: {fault}");
+                check(&twin.with_plain_kernels())?;
+                log::warn!(
+                    "{}: {name} failed the self-check with the fastest kernels, and get plain ones",
+                    twin.backend()
+                );
+                Ok(Verdict::Plain)
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+fn is_software<D: Device>(index: usize) -> bool {
+    D::devices().is_ok_and(|all| all.get(index).is_some_and(|info| info.kind == DeviceKind::Software))
+}
+
+fn check_decoders(device: &tensor_ir::Device) -> Result<()> {
+    let check = || {
+        compare(device, &DECODERS)?;
+        let [first, others @ ..] = ROUNDING_DECODERS;
+        let outcome = compare(device, &[first]);
+        if outcome.is_err() && others.iter().any(|other| compare(device, &[other]).is_ok()) {
+            return Ok(());
+        }
+        outcome
+    };
+    check().map_err(|fault| record::refusal(device, &fault))
+}
