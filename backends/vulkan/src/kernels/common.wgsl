@@ -10,6 +10,7 @@ var<private> grid: vec3u;
 
 const ABSENT = 0xFFFFFFFFu;
 const LOWEST = -3.0e38f;
+const LEAST_HALF = 0x1p-24f;
 const QUAD = vec4(0u, 1u, 2u, 3u);
 
 fn at(view: View, row: u32, col: u32) -> u32 {
@@ -33,6 +34,15 @@ fn ceil_div(count: u32, size: u32) -> u32 {
     return (count + size - 1u) / size;
 }
 
+// The two halves in a word. A Vulkan driver may unpack subnormal ones as zero, so those are worked out as integers.
+fn exact_halves(word: u32) -> vec2f {
+    let bits = vec2(word << 16u, word);
+    let size = vec2f((bits >> vec2(16u)) & vec2(0x3FFu)) * LEAST_HALF;
+    let subnormal = bitcast<vec2f>(bitcast<vec2u>(size) | (bits & vec2(0x80000000u)));
+    return select(unpack2x16float(word), subnormal, (bits & vec2(0x7C000000u)) == vec2(0u));
+}
+
+// Four halves, for where it does no harm if subnormal ones become zero.
 fn halves(words: vec2u) -> vec4f {
     return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
 }

@@ -75,10 +75,15 @@ fn turned(head: Head, cols: vec4u, factor: f32) -> vec4f {
     return select(v, v * angles_quad(places) + select(-across, across, is_second), cols == within);
 }
 
-// Some GPUs cut the last bits off when they pack halves, so those are rounded away first.
+// Some GPUs cut the last bits off when they pack halves, so those are rounded away first. Some make subnormal halves
+// zero, so those are rounded as integers.
 fn nearest_halves(v: vec2f) -> u32 {
     let bits = bitcast<vec2u>(clamp(v, vec2(-LARGEST_HALF), vec2(LARGEST_HALF)));
-    return pack2x16float(bitcast<vec2f>((bits + 0xFFFu + ((bits >> vec2(13u)) & vec2(1u))) & vec2(0xFFFFE000u)));
+    let normal = pack2x16float(bitcast<vec2f>((bits + 0xFFFu + ((bits >> vec2(13u)) & vec2(1u))) & vec2(0xFFFFE000u)));
+    let steps = min(abs(v) / LEAST_HALF, vec2(1024.0));
+    let subnormal = vec2u(round(steps)) | ((bits >> vec2(16u)) & vec2(0x8000u));
+    let both = select(vec2(normal & 0xFFFFu, normal >> 16u), subnormal, steps < vec2(1024.0));
+    return both.x | (both.y << 16u);
 }
 
 fn store_word(kind: u32, place: u32, word: u32) {

@@ -19,7 +19,7 @@ fn pool_cell(is_key: bool, index: u32) -> vec4u {
 
 fn pool_half(is_key: bool, start: u32, index: u32) -> f32 {
     let word = start + index / 2u;
-    return unpack2x16float(pool_cell(is_key, word / 4u)[word % 4u])[index % 2u];
+    return exact_halves(pool_cell(is_key, word / 4u)[word % 4u])[index % 2u];
 }
 
 // Eight values from `index` in the page at `start`. Only `left` of them are in the head, and the others are zeros.

@@ -81,9 +81,12 @@ fn unpack_scale(cell: u32) -> vec2f {
         return vec2(bitcast<f32>(cell), 0.0);
     }
     if SCALE == 4u {
-        return vec2(bitcast<f32>((max(cell & 0xFFu, 1u) - 1u) << 23u), 0.0);
+        // The two smallest powers are subnormal.
+        let exponent = cell & 0xFFu;
+        return vec2(bitcast<f32>(select((exponent - 1u) << 23u, 0x00200000u << (exponent & 1u), exponent < 2u)), 0.0);
     }
-    return unpack2x16float(select(cell & 0xFFFFu, cell, HAS_MINS));
+    let both = exact_halves(cell);
+    return vec2(both.x, select(0.0, both.y, HAS_MINS));
 }
 
 fn unpack_group(cells: Step, group: u32) -> Group {
@@ -123,7 +126,7 @@ fn unpack_floats(cells: Step, half: u32) -> vec4f {
     }
     let words = select(cells.low.xy, cells.low.zw, half == 1u);
     if LEVELS == 1u {
-        return halves(words);
+        return vec4(exact_halves(words.x), exact_halves(words.y));
     }
     return bitcast<vec4f>((words.xxyy << vec4(16u, 0u, 16u, 0u)) & vec4(0xFFFF0000u));
 }
