@@ -56,8 +56,13 @@ pub(crate) fn module(kernel: Kernel, abilities: Abilities) -> (String, Shape) {
     text += if abilities.lanes > 1 { files!("with_subgroups") } else { files!("without_subgroups") };
     text += files!("common", "team", "entry");
     text += own;
+    let mut fetch = files!("fetch");
+    if kernel.format().is_some_and(|format| format.grid.is_some()) {
+        text += files!("grids");
+        fetch = files!("fetch_grid");
+    }
     for weights in signature.bindings().filter(|name| name.starts_with("weights")) {
-        text += &files!("fetch").replace("WEIGHTS", weights);
+        text += &fetch.replace("WEIGHTS", weights);
     }
     for (binding, name) in (1..).zip(signature.bindings()) {
         let access = if signature.writes.contains(&name) { ", read_write" } else { "" };

@@ -50,12 +50,14 @@ impl Layout {
         let mut layout = Self { ty, planes, expert_rows: ty.rows.bound() / experts, part_rows: 0 };
 
         let unit = if experts > 1 { layout.expert_rows } else { planes.map_or(1, |planes| planes.tile_rows) };
-        let unit_bytes = layout.bytes(unit);
-        if unit_bytes > splitting.must {
+        let codebook_bytes = layout.bytes(0);
+        let unit_bytes = layout.bytes(unit) - codebook_bytes;
+        if codebook_bytes + unit_bytes > splitting.must {
             let message = format!("{ty} can't be split into the device's buffers of {} bytes", splitting.must);
             return Err(Error::unsupported(message));
         }
-        let units = (if is_words { splitting.must } else { splitting.should.min(splitting.must) } / unit_bytes).max(1);
+        let most = if is_words { splitting.must } else { splitting.should.min(splitting.must) };
+        let units = (most.saturating_sub(codebook_bytes) / unit_bytes).max(1);
         layout.part_rows = (unit * units).min(ty.rows.bound());
         Ok(layout)
     }
@@ -66,11 +68,12 @@ impl Layout {
         (0..rows).step_by(part_rows).map(move |first| first..rows.min(first + part_rows))
     }
 
-    /// The size of so many rows, from the start of a part.
+    /// The size of a part with so many rows.
     pub(crate) fn bytes(&self, rows: usize) -> usize {
         let Some(planes) = self.planes else { return rows * self.ty.row_bytes() };
         let tiles = |rows: usize| rows.div_ceil(planes.tile_rows);
-        (rows / self.expert_rows * tiles(self.expert_rows) + tiles(rows % self.expert_rows)) * planes.tile_bytes
+        let tiles = rows / self.expert_rows * tiles(self.expert_rows) + tiles(rows % self.expert_rows);
+        planes.first_tile() + tiles * planes.tile_bytes
     }
 }
 
@@ -132,7 +135,12 @@ fn write_tiles<D: Device>(
     let row_bytes = layout.ty.row_bytes();
     let matrices = part.chunks(layout.expert_rows * row_bytes);
     let sources: Vec<&[u8]> = matrices.flat_map(|matrix| matrix.chunks(planes.tile_rows * row_bytes)).collect();
-    let (rearrange, mut tiles, mut offset) = (device.rearrangement(planes.format), Vec::new(), 0);
+    if let Some(grid) = planes.format.grid {
+        device.write(buffer, 0, &grid.codebook())?;
+    }
+    let rearrange = device.rearrangement(planes.format);
+    let mut tiles = Vec::new();
+    let mut offset = planes.first_tile();
     for batch in sources.chunks(BATCH_BYTES.div_ceil(planes.tile_bytes)) {
         tiles.clear();
         tiles.resize(batch.len() * planes.tile_bytes, 0);

@@ -4,10 +4,12 @@
 struct WeightRow {
     const u32* tile;
     u32 place;
+    // Only a format with a grid has one.
+    const u32* codebook;
 };
 
 DEVICE WeightRow weight_row(const u32* weights, Tiling tiling, u32 row) {
-    return {weights + row / TILE_ROWS * tiling.tile_words, row % TILE_ROWS};
+    return {weights + GRID_WORDS + row / TILE_ROWS * tiling.tile_words, row % TILE_ROWS, weights};
 }
 
 template <class Cell> DEVICE const Cell* cell_of(WeightRow row, u32 plane_at, u32 index) {

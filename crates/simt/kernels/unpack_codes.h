@@ -21,6 +21,18 @@ DEVICE u32 load_scale(WeightRow row, u32 plane_at, u32 group) {
     return SCALE == 4 ? *cell_of<u8>(row, plane_at, index) : *cell_of<u32>(row, plane_at, index);
 }
 
+#if GRID_SIGNS
+#include "unpack_grids.h"
+
+template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling tiling, u32 first) {
+    Packed<GROUPS> packed = {};
+    packed.scale = load_scale(row, tiling.scales_at, first);
+    UNROLL for (u32 i = 0; i < GROUPS; i++) {
+        packed.subscales[i] = load_grid_group(packed.low + 8 * i, row, tiling, first + i);
+    }
+    return packed;
+}
+#else
 template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling tiling, u32 first) {
     static_assert(GROUPS == 1 || GROUPS * 32 <= SCALE_LEN, "the groups share a scale");
     constexpr u32 WORDS = GROUPS * LOW_BITS, AT_ONCE = WORDS < 4 ? WORDS : 4;
@@ -42,6 +54,7 @@ template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling ti
     }
     return packed;
 }
+#endif
 
 struct Scale { float scale, min; };
 

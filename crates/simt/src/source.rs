@@ -17,7 +17,7 @@ const FILES: &[(&str, &str)] = files![
     "angles.cu" "attend.cu" "common.h" "conv.cu" "delta_net.cu" "gemm.cu" "gemm_codes.h" "gemm_floats.h" "gemv.cu"
     "hadamard.cu" "heads.cu" "lookup.cu" "map.cu" "matmul.h" "merge.cu" "mix.cu" "norm.cu" "page.h" "platform.h"
     "platform_sycl.h" "results.h" "route.cu" "select.cu" "shuffle.cu" "stage.h" "top_k.cu" "unpack.h"
-    "unpack_codes.h"
+    "unpack_codes.h" "unpack_grids.h"
 ];
 
 const CONSTANTS: [(&str, usize); 7] = [

@@ -22,6 +22,7 @@ pub const SAMPLE_CASES: &[&str] = &[
     "/Q5_K/17x",
     "/Q6_K/17x",
     "/MXFP4/17x",
+    "/IQ2_XS/17x",
     "experts/top-k",
     "experts/matmul/Q8_0",
     "attention/F16/4-over-2-of-128",

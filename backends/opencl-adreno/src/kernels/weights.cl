@@ -15,7 +15,7 @@ typedef struct {
 } Row;
 
 INLINE Row row_in(global const uint *buffer, Tiling tiling, uint index) {
-    const Row row = {buffer, index / TILE_ROWS * tiling.tile_words, index % TILE_ROWS};
+    const Row row = {buffer, GRID_WORDS + index / TILE_ROWS * tiling.tile_words, index % TILE_ROWS};
     return row;
 }
 
@@ -41,6 +41,17 @@ typedef struct {
     uint8 codes;     // A byte for each value.
     float4 factors;  // Each half's scale, and then what is taken off each half's values.
 } Group;
+
+// For a format with a grid, grids.cl defines these two.
+INLINE uint8 load_low(Row row, uint index);
+INLINE Group unpack(Row row, Tiling tiling, uint8 low, uint index, uint part);
+
+INLINE Group load_group(Row row, Tiling tiling, uint group) {
+    return unpack(row, tiling, load_low(row, group / CELL_GROUPS), group / CELL_GROUPS, group % CELL_GROUPS);
+}
+
+#endif
+#if QUANTIZED && !GRID_SIGNS
 
 // The low bits of CELL_GROUPS groups.
 INLINE uint8 load_low(Row row, uint index) {
@@ -76,8 +87,6 @@ INLINE float4 load_factors(Row row, Tiling tiling, uint group) {
     if (SCALE_LEN == 16) factors.y = vload_half(cell + TILE_ROWS, PLANE(half, row, tiling.scales_at));
 #elif SCALE == 2
     float4 factors = vloada_half2(cell, PLANE(half, row, tiling.scales_at)).xxyy;
-#elif SCALE == 3
-    float4 factors = PLANE(float, row, tiling.scales_at)[cell];
 #else
     const uint exponent = PLANE(uchar, row, tiling.scales_at)[cell];
     float4 factors = as_float(exponent < 2 ? 0x00200000u << exponent : (exponent - 1) << 23);
@@ -113,10 +122,6 @@ INLINE Group unpack(Row row, Tiling tiling, uint8 low, uint index, uint part) {
 #endif
     const Group unpacked = {codes, load_factors(row, tiling, group)};
     return unpacked;
-}
-
-INLINE Group load_group(Row row, Tiling tiling, uint group) {
-    return unpack(row, tiling, load_low(row, group / CELL_GROUPS), group / CELL_GROUPS, group % CELL_GROUPS);
 }
 
 #endif

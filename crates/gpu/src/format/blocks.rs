@@ -4,7 +4,6 @@ use brisq_quant::tables::nvfp4_half_scale;
 use half::f16;
 use tensor_ir::DType;
 
-use super::grids;
 use super::pack::Row;
 
 /// Appends a row of whole blocks.
@@ -30,7 +29,7 @@ pub(super) fn unpack(dtype: DType, bytes: &[u8], row: &mut Row) {
         DType::PTQ1_0 => each(bytes, row, ptq1_0),
         DType::TQ1_0 => each(bytes, row, tq1_0),
         DType::TQ2_0 => each(bytes, row, tq2_0),
-        _ => grids::unpack(dtype, bytes, row),
+        _ => unreachable!("{dtype} has a grid, or no format"),
     }
 }
 

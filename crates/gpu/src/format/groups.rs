@@ -34,7 +34,10 @@ impl Groups {
     /// Takes whole blocks in GGUF's layout apart, unless their type isn't quantized.
     pub fn new(dtype: DType, bytes: &[u8]) -> Option<Self> {
         let (format, mut row) = (Format::of(dtype).filter(Format::is_quantized)?, Row::default());
-        blocks::unpack(dtype, bytes, &mut row);
+        match format.grid {
+            Some(grid) => grid.expand(bytes, format.subscales, &mut row),
+            None => blocks::unpack(dtype, bytes, &mut row),
+        }
         let mut codes = spread(&row.low, format.low_bits);
         codes
             .iter_mut()

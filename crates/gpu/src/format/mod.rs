@@ -24,6 +24,11 @@
 //! a signed byte. `d` and `d_min` come from the scale cell, and `s` and `m` from the subscale cell.
 //!
 //! Floats are simply in order in the `low` plane, and their rows are padded with zeros to a multiple of 32.
+//!
+//! # Grids
+//! The IQ1, IQ2 and IQ3 types have 8-bit codes and subscales of a byte, but written out those would take several times
+//! the file's size. So their planes hold indices into a codebook, as [`Grid`] says, and a kernel looks the codes up as it
+//! loads them.
 
 mod blocks;
 mod grids;
@@ -33,6 +38,7 @@ mod pack;
 use brisq_quant::tables::{FP4_DOUBLED, IQ4_VALUES};
 use tensor_ir::DType;
 
+pub use self::grids::{Grid, Signs};
 pub use self::groups::Groups;
 pub use self::pack::Planes;
 pub(crate) use self::pack::pack;
@@ -58,6 +64,8 @@ pub struct Format {
     pub scale_len: usize,
     /// What a cell of the `subscales` plane holds.
     pub subscales: Subscales,
+    /// How the codes and subscales are stored, if not as the other fields say.
+    pub grid: Option<Grid>,
 }
 
 /// What a code stands for. The numbers are those of the constant `LEVELS`.
@@ -138,12 +146,9 @@ impl Format {
             D::IQ4_XS => (own, iq4, 4, 0, Half, 256, Sub::Byte),
             D::MXFP4 => (own, fp4, 4, 0, Exponent, 32, Sub::None),
             D::NVFP4 => (own, fp4, 4, 0, Half, 16, Sub::None),
-            _ => {
-                let (name, levels) = grids::levels(dtype)?;
-                (name, Levels::Table(levels), 4, 0, Float, 256, Sub::Halves)
-            }
+            _ => return grids::format(dtype),
         };
-        Some(Self { name, levels, low_bits, high_bits, scale, scale_len, subscales })
+        Some(Self { name, levels, low_bits, high_bits, scale, scale_len, subscales, grid: Option::None })
     }
 
     /// Every format, once.
@@ -165,8 +170,9 @@ impl Format {
     }
 
     /// The fields as a kernel's constants: `LEVELS`, `STEP`, `ZERO`, `LOW_BITS`, `HIGH_BITS`, `SCALE`, `SCALE_LEN`,
-    /// `SUBSCALES`, and the table as signed bytes in the words `TABLE0` to `TABLE3`.
-    pub fn constants(&self) -> [(&'static str, u32); 12] {
+    /// `SUBSCALES`, and the table as signed bytes in the words `TABLE0` to `TABLE3`. A grid has `GRID_SIGNS`,
+    /// `GRID_ENTRIES`, `GRID_TOP_BITS`, `GRID_EXTRA_BYTES` and its codebook's `GRID_WORDS`, which are all zero without one.
+    pub fn constants(&self) -> [(&'static str, u32); 17] {
         let (levels, step, zero, table) = match self.levels {
             Levels::F32 => (0, 1, 0, [0; 16]),
             Levels::F16 => (1, 1, 0, [0; 16]),
@@ -175,6 +181,7 @@ impl Format {
             Levels::Table(table) => (4, 1, 0, table),
         };
         let word = |index: usize| u32::from_le_bytes(std::array::from_fn(|i| table[4 * index + i].cast_unsigned()));
+        let of_grid = |field: fn(Grid) -> usize| self.grid.map_or(0, field) as u32;
         [
             ("LEVELS", levels),
             ("STEP", step.into()),
@@ -188,12 +195,17 @@ impl Format {
             ("TABLE1", word(1)),
             ("TABLE2", word(2)),
             ("TABLE3", word(3)),
+            ("GRID_SIGNS", of_grid(|grid| grid.signs as usize)),
+            ("GRID_ENTRIES", of_grid(|grid| grid.entries)),
+            ("GRID_TOP_BITS", of_grid(|grid| grid.top_bits)),
+            ("GRID_EXTRA_BYTES", of_grid(|grid| grid.extra_bytes)),
+            ("GRID_WORDS", of_grid(|grid| grid.codebook_bytes() / 4)),
         ]
     }
 
     /// Whether `dtype` has no layout of its own size, and is converted to a wider one with the same values.
     pub fn widens(dtype: DType) -> bool {
         let own_bits = (8 * dtype.block_bytes()) as f64 / dtype.block_len() as f64;
-        Self::of(dtype).is_some_and(|format| format.bits_per_weight() > 1.05 * own_bits)
+        Self::of(dtype).is_some_and(|format| format.bits_per_weight() > 1.1 * own_bits)
     }
 }

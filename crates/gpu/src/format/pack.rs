@@ -27,11 +27,19 @@ pub struct Planes {
 impl Planes {
     pub(crate) fn new(format: Format, cols: usize, tile_rows: usize) -> Self {
         let cols = cols.next_multiple_of(32);
-        let (values, [_, _, scale_bytes, subscale_bytes]) = (cols * tile_rows, cell_bytes(format));
-        let high = values / 8 * format.low_bits;
-        let scales = high + values / 8 * format.high_bits;
+        let values = cols * tile_rows;
+        let [_, _, scale_bytes, subscale_bytes] = cell_bytes(format);
+        let codes = [4 * format.low_bits, 4 * format.high_bits, subscale_bytes];
+        let [low_bytes, high_bytes, subscale_bytes] = format.grid.map_or(codes, |grid| grid.group_bytes());
+        let high = values / 32 * low_bytes;
+        let scales = high + values / 32 * high_bytes;
         let subscales = scales + values / format.scale_len * scale_bytes;
         Self { format, cols, tile_rows, high, scales, subscales, tile_bytes: subscales + values / 32 * subscale_bytes }
+    }
+
+    /// Where a buffer's first tile starts: after the codebook, if there is one.
+    pub fn first_tile(&self) -> usize {
+        self.format.grid.map_or(0, |grid| grid.codebook_bytes())
     }
 }
 
@@ -42,6 +50,10 @@ fn cell_bytes(format: Format) -> [usize; 4] {
         Scale::Half => 2,
         Scale::HalfWithMin | Scale::Float => 4,
     };
+    if let Some(grid) = format.grid {
+        let [_, high, extra] = grid.group_bytes();
+        return [4, high, scale, extra];
+    }
     let subscales = match format.subscales {
         Subscales::None => 0,
         Subscales::Byte => 1,
@@ -89,7 +101,10 @@ pub(crate) fn pack(dtype: DType, planes: &Planes, row_bytes: usize, rows: &[u8],
     let mut row = Row::default();
     let (starts, cells) = ([0, planes.high, planes.scales, planes.subscales], cell_bytes(planes.format));
     for (index, bytes) in rows.chunks(row_bytes).enumerate() {
-        blocks::unpack(dtype, bytes, &mut row);
+        match planes.format.grid {
+            Some(grid) => grid.pack(bytes, &mut row),
+            None => blocks::unpack(dtype, bytes, &mut row),
+        }
         row.low.resize(planes.high / planes.tile_rows, 0);
         let tile = &mut tiles[index / planes.tile_rows * planes.tile_bytes..][..planes.tile_bytes];
         let sources = [&mut row.low, &mut row.high, &mut row.scales, &mut row.subscales];

@@ -18,6 +18,7 @@ const SAMPLE: &[&str] = &[
     "experts/top-k",
     "experts/mix",
     "experts/matmul/Q1_0",
+    "gather/IQ2_XS/table",
     "bad-ids/conv",
     "bad-ids/delta",
     "model/dense/Q1_0",
