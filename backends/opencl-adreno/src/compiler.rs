@@ -2,7 +2,7 @@
 
 use brisq_gpu::KernelCache;
 use opencl3::program::Program;
-use tensor_ir::{Error, Result};
+use tensor_ir::{Error, ErrorKind, Result};
 
 use crate::discovery::Found;
 use crate::driver::{Queue, Status, kernel_of};
@@ -66,7 +66,8 @@ impl Compiler {
         program.build(queue.context.devices(), &self.options).or_fail(&action).map_err(|error| {
             let log = program.get_build_log(queue.device.id()).unwrap_or_default();
             let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).take(LOG_LINES).collect();
-            Error::new(error.kind(), format!("{error}\n{}", lines.join("\n")))
+            // Adreno's compiler reports its own faults as a lack of memory.
+            Error::new(ErrorKind::Failed, format!("{error}\n{}", lines.join("\n")))
         })?;
         Ok(program)
     }

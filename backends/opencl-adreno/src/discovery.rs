@@ -11,6 +11,8 @@ use crate::driver::{self, Status, TEXEL_BYTES};
 
 /// Devices that a processor serves, though their drivers may call them GPUs.
 const SOFTWARE: [&str; 2] = ["llvmpipe", "Basic Render"];
+/// Makers whose GPUs always share the system's memory.
+const INTEGRATED_MAKERS: [&str; 4] = ["qualcomm", "arm", "imagination", "apple"];
 const OPENCL_C_3: &str = "-cl-std=CL3.0";
 
 /// A device that can run the kernels.
@@ -77,6 +79,12 @@ fn is_software(sorts: cl_device_type, name: &str) -> bool {
         || SOFTWARE.iter().any(|software| name.contains(software))
 }
 
+/// OpenCL 2 deprecated the question of unified memory, so a driver may refuse it.
+fn is_integrated(has_unified_memory: bool, vendor: &str) -> bool {
+    let maker = vendor.split_whitespace().next().unwrap_or_default();
+    has_unified_memory || INTEGRATED_MAKERS.iter().any(|known| maker.eq_ignore_ascii_case(known))
+}
+
 fn describe(device: Device, platform: &str) -> Result<Found> {
     const ASK: &str = "describe a device";
     let (name, version) = (device.name().or_fail(ASK)?.trim().to_owned(), device.version().or_fail(ASK)?);
@@ -94,9 +102,12 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
         holds.or_fail(ASK)?.then_some(()).ok_or_else(|| unusable(reason))?;
     }
 
+    // NVIDIA's own question is refused by other drivers.
+    let has_unified_memory =
+        device.host_unified_memory().unwrap_or(false) || device.integrated_memory_nv().is_ok_and(|answer| answer != 0);
     let kind = if is_software(device.dev_type().or_fail(ASK)?, &name) {
         DeviceKind::Software
-    } else if device.host_unified_memory().unwrap_or(false) {
+    } else if is_integrated(has_unified_memory, &device.vendor().unwrap_or_default()) {
         DeviceKind::IntegratedGpu
     } else {
         DeviceKind::Gpu
@@ -115,8 +126,8 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
     let texels = if has_images { device.image_max_buffer_size().unwrap_or(0) } else { 0 };
     Ok(Found {
         identity: format!("{name}, {version}, driver {}", device.driver_version().or_fail(ASK)?),
-        is_adreno: (name.contains("Adreno") || version.contains("Adreno"))
-            && extensions.iter().any(|extension| extension.starts_with("cl_qcom_")),
+        // Some of Qualcomm's drivers for Linux leave "Adreno" out of the name.
+        is_adreno: extensions.iter().any(|extension| extension.starts_with("cl_qcom_")),
         compute_units: device.max_compute_units().or_fail(ASK)? as usize,
         // Some compilers hold byte offsets in signed words.
         buffer_bytes: device.max_mem_alloc_size().or_fail(ASK)?.min(i32::MAX as u64) as usize,
@@ -169,6 +180,16 @@ mod tests {
             (4, "llvmpipe (LLVM 15.0.6, 256 bits)", true),
         ] {
             assert_eq!(is_software(sorts, name), expected, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_phones_gpu_is_integrated_whatever_its_driver_says() {
+        for vendor in ["QUALCOMM", "ARM", "Imagination Technologies", "Apple"] {
+            assert!(is_integrated(false, vendor), "{vendor}");
+        }
+        for vendor in ["NVIDIA Corporation", "Advanced Micro Devices, Inc.", "Intel(R) Corporation", ""] {
+            assert!(!is_integrated(false, vendor) && is_integrated(true, vendor), "{vendor}");
         }
     }
 

@@ -13,7 +13,7 @@ use opencl3::event::Event;
 use opencl3::kernel::{Kernel, set_kernel_arg};
 use opencl3::memory::{self, ClMem, Image};
 use opencl3::program::Program;
-use opencl3::types::{CL_BLOCKING, cl_image_desc, cl_image_format};
+use opencl3::types::{CL_BLOCKING, cl_event, cl_image_desc, cl_image_format};
 use tensor_ir::{Error, ErrorKind, Result};
 
 /// The bytes in an image's texel: four words.
@@ -123,6 +123,10 @@ pub(crate) struct Queue {
     pub(crate) context: Context,
     pub(crate) device: Device,
     library: &'static OpenClRuntime,
+    /// The last launch of each batch that hasn't been waited for.
+    started: Vec<Event>,
+    /// Set once kernels have failed on the device, after which no buffer can be trusted.
+    lost: Option<Error>,
 }
 
 impl Queue {
@@ -130,7 +134,7 @@ impl Queue {
         let context = Context::from_device(&device).or_fail("open the device")?;
         // The newer function for this is missing from OpenCL 1.2.
         let commands = CommandQueue::create_default(&context, 0).or_fail("make a queue")?;
-        Ok(Self { commands, context, device, library: library()? })
+        Ok(Self { commands, context, device, library: library()?, started: Vec::new(), lost: None })
     }
 
     /// A buffer that kernels may write starts as zeros. That also makes drivers commit its memory now, not in a run.
@@ -179,34 +183,63 @@ impl Queue {
         write.map(|event| drop(Event::new(event))).or_fail("write to the device")
     }
 
-    pub(crate) fn read(&self, buffer: &Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn read(&mut self, buffer: &Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
         if bytes.is_empty() {
             return self.finish();
         }
         // SAFETY: the call blocks until it has filled `bytes`, and the driver checks the range.
         let read = unsafe { self.commands.enqueue_read_buffer(&buffer.bytes, CL_BLOCKING, offset, bytes, &[]) };
         // Some drivers tell of a lost device only in the event.
-        read.and_then(|event| event.wait()).or_fail("read from the device")
+        let read = read.and_then(|event| event.wait());
+        self.settle(read)
+    }
+
+    /// Hands a batch of launches to the device.
+    pub(crate) fn start(&mut self, calls: &[Call]) -> Result<()> {
+        if let Some(error) = &self.lost {
+            return Err(error.clone());
+        }
+        let Some((last, others)) = calls.split_last() else { return Ok(()) };
+        others.iter().try_for_each(|call| self.launch(call, None))?;
+        let mut event = null_mut();
+        self.launch(last, Some(&mut event))?;
+        self.started.push(Event::new(event));
+        self.commands.flush().or_fail("start its kernels")
     }
 
     /// opencl3's own function would have the driver allocate an event for each of a token's hundreds of launches.
-    pub(crate) fn launch(&self, call: &Call) -> Result<()> {
+    fn launch(&self, call: &Call, event: Option<&mut cl_event>) -> Result<()> {
         let (queue, kernel) = (self.commands.get(), call.kernel.get());
         let (threads, workgroup) = (call.threads.as_ptr(), call.workgroup.as_ptr());
-        match self.library.clEnqueueNDRangeKernel(queue, kernel, 3, null(), threads, workgroup, 0, null(), null_mut()) {
+        let event = event.map_or(null_mut(), std::ptr::from_mut);
+        match self.library.clEnqueueNDRangeKernel(queue, kernel, 3, null(), threads, workgroup, 0, null(), event) {
             Some(codes::CL_SUCCESS) => Ok(()),
             status => Err(status.unwrap_or(codes::DLOPEN_FUNCTION_NOT_AVAILABLE))
                 .or_fail(&format!("launch {}", call.kernel.function_name().unwrap_or_default())),
         }
     }
 
-    /// Hands what is queued to the device.
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.commands.flush().or_fail("start its kernels")
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        let finished = self.commands.finish();
+        self.settle(finished)
     }
 
-    pub(crate) fn finish(&self) -> Result<()> {
-        self.commands.finish().or_fail("finish its kernels")
+    /// Ends a wait for the queue. After a reset of the GPU, the wait and a read may succeed, and only the launches' own
+    /// events then tell that they never finished.
+    fn settle(&mut self, waited: Result<(), ClError>) -> Result<()> {
+        let ended = |event: &Event| match event.command_execution_status()?.0 {
+            status if status < 0 => Err(ClError(status)),
+            _ => Ok(()),
+        };
+        let outcome = waited.and_then(|()| self.started.iter().try_for_each(ended));
+        self.started.clear();
+        match outcome.or_fail("finish its kernels") {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => {
+                let advice = "the device is lost, perhaps because its driver reset it; load the model again";
+                Err(self.lost.get_or_insert(Error::new(ErrorKind::Failed, format!("{error}; {advice}"))).clone())
+            }
+            outcome => self.lost.clone().map_or(outcome, Err),
+        }
     }
 }
 

@@ -1,5 +1,5 @@
-//! The OpenCL backend, for any device with OpenCL 1.2 or later. On Qualcomm's Adreno, Q1_0, Q2_0 and Q4_0 get kernels
-//! of their own. The driver's library is loaded at run time.
+//! The OpenCL backend, for any device with OpenCL 1.2 or later. On Qualcomm's Adreno, Q1_0, Q2_0, Q4_0, Q4_K and Q6_K
+//! get kernels of their own. The driver's library is loaded at run time.
 //!
 //! It takes [`brisq_gpu`]'s options, and these:
 //!
@@ -15,7 +15,9 @@ mod discovery;
 mod driver;
 mod features;
 mod settings;
+mod sizes;
 mod source;
+mod tiles;
 
 use tensor_ir::Plugin;
 

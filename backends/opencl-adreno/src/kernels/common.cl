@@ -44,6 +44,10 @@ INLINE uint div_up(uint a, uint b) {
     return (a + b - 1) / b;
 }
 
+INLINE float signed_byte(uint word, uint index) {
+    return (float)(as_int(word << (24 - 8 * index)) >> 24);
+}
+
 // Up to four values, and zeros after the first `count`. Every buffer has room for the read.
 INLINE float4 load_quad(global const float *at, uint count) {
     return select((float4)0, vload4(0, at), (uint4)(0, 1, 2, 3) < (uint4)count);

@@ -26,12 +26,20 @@ INLINE Dots dot4(uint codes, uint x, Dots sum) {
     return arm_dot_acc(as_char4(codes), as_char4(x), sum);
 }
 
+#elif defined(NVIDIA_DOTS)
+typedef int Dots;
+INLINE Dots dot4(uint codes, uint x, Dots sum) {
+    int result;
+    __asm__("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(result) : "r"(codes), "r"(x), "r"(sum));
+    return result;
+}
+
 #else
 // GPUs multiply floats faster than integers, and these sums are small enough to be exact.
 typedef float Dots;
 INLINE Dots dot4(uint codes, uint x, Dots sum) {
-    const float4 a = convert_float4(as_char4(codes)), b = convert_float4(as_char4(x));
-    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+    UNROLL for (uint i = 0; i < 4; i++) sum += signed_byte(codes, i) * signed_byte(x, i);
+    return sum;
 }
 #endif
 

@@ -1,7 +1,7 @@
 // A workgroup covers 64 rows of weights and PAIRS rows of activations. At each step it unpacks a stretch of both into
-// local memory, where a row takes VECTORS vectors: two groups of three, or 32 floats. That is at most 17 KiB.
+// local memory, where a row takes VECTORS vectors: three for each of STAGED_GROUPS groups, or 32 floats.
 
-#define VECTORS (QUANTIZED ? 6 : 8)
+#define VECTORS (QUANTIZED ? 3 * STAGED_GROUPS : 8)
 
 typedef struct {
     uint4 w[VECTORS][SPAN];

@@ -5,7 +5,11 @@ INLINE float8 load_values(Row row, Tiling tiling, uint octet) {
     const Group group = load_group(row, tiling, octet / 4);
     const uint4 codes = octet & 2 ? group.codes.hi : group.codes.lo;
     const float2 factors = octet & 2 ? group.factors.yw : group.factors.xz;
-    const float8 levels = (float)STEP * convert_float8(as_char8(octet & 1 ? codes.hi : codes.lo)) - (float)ZERO;
+    const uint a = octet & 1 ? codes.z : codes.x, b = octet & 1 ? codes.w : codes.y;
+    // Scalars, for the compilers that k_blocks.cl tells of.
+    const float8 bytes = (float8)(signed_byte(a, 0), signed_byte(a, 1), signed_byte(a, 2), signed_byte(a, 3),
+                                  signed_byte(b, 0), signed_byte(b, 1), signed_byte(b, 2), signed_byte(b, 3));
+    const float8 levels = (float)STEP * bytes - (float)ZERO;
     return factors.x * levels - (HAS_MINS ? factors.y : 0.0f);
 #else
     return load_floats(row, octet);

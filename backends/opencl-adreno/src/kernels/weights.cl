@@ -42,7 +42,7 @@ typedef struct {
     float4 factors;  // Each half's scale, and then what is taken off each half's values.
 } Group;
 
-// For a format with a grid, grids.cl defines these two.
+// These two are defined below, or for other layouts in grids.cl and k_blocks.cl.
 INLINE uint8 load_low(Row row, uint index);
 INLINE Group unpack(Row row, Tiling tiling, uint8 low, uint index, uint part);
 
@@ -51,7 +51,7 @@ INLINE Group load_group(Row row, Tiling tiling, uint group) {
 }
 
 #endif
-#if QUANTIZED && !GRID_SIGNS
+#if QUANTIZED && !GRID_SIGNS && !WIDE_CELLS
 
 // The low bits of CELL_GROUPS groups.
 INLINE uint8 load_low(Row row, uint index) {

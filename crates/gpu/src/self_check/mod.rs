@@ -87,7 +87,7 @@ impl SelfCheck {
         self.verdicts.borrow_mut().insert(subject, verdict.clone());
         verdict.map_err(|fault| {
             let (name, advice) = (subject.name(spec), "update the driver, or let the CPU take them");
-            Error::unsupported(format!("{name} failed its self-check; {advice} ({fault})"))
+            Error::unsupported(format!("{name} failed the self-check; {advice} ({fault})"))
         })
     }
 
