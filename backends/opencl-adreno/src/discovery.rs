@@ -102,9 +102,11 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
         holds.or_fail(ASK)?.then_some(()).ok_or_else(|| unusable(reason))?;
     }
 
-    // NVIDIA's own question is refused by other drivers.
-    let has_unified_memory =
-        device.host_unified_memory().unwrap_or(false) || device.integrated_memory_nv().is_ok_and(|answer| answer != 0);
+    let mut extensions: Vec<String> = device.extensions().or_fail(ASK)?.split_whitespace().map(Into::into).collect();
+    let is_adreno = extensions.iter().any(|extension| extension.starts_with("cl_qcom_"));
+    let is_nvidia = extensions.iter().any(|extension| extension == "cl_nv_device_attribute_query");
+    let has_unified_memory = device.host_unified_memory().unwrap_or(false)
+        || (is_nvidia && device.integrated_memory_nv().is_ok_and(|answer| answer != 0));
     let kind = if is_software(device.dev_type().or_fail(ASK)?, &name) {
         DeviceKind::Software
     } else if is_integrated(has_unified_memory, &device.vendor().unwrap_or_default()) {
@@ -112,12 +114,13 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
     } else {
         DeviceKind::Gpu
     };
-    let mut info = DeviceInfo::new(&name, kind);
+    // Some of Qualcomm's drivers for Linux give only the maker's name, and apps rank devices by the product's.
+    let product = if is_adreno && !name.contains("Adreno") { format!("{name} Adreno") } else { name.clone() };
+    let mut info = DeviceInfo::new(product, kind);
     info.memory = device.global_mem_size().or_fail(ASK)?;
     // OpenCL doesn't say what is in use, so the desktop gets a share.
     info.free_memory = info.memory - info.memory / 8;
 
-    let mut extensions: Vec<String> = device.extensions().or_fail(ASK)?.split_whitespace().map(Into::into).collect();
     // In OpenCL 3 subgroups are a feature, which needn't be listed.
     if standard == OPENCL_C_3 && device.max_num_sub_groups().is_ok_and(|count| count > 0) {
         extensions.push("cl_khr_subgroups".into());
@@ -126,8 +129,7 @@ fn describe(device: Device, platform: &str) -> Result<Found> {
     let texels = if has_images { device.image_max_buffer_size().unwrap_or(0) } else { 0 };
     Ok(Found {
         identity: format!("{name}, {version}, driver {}", device.driver_version().or_fail(ASK)?),
-        // Some of Qualcomm's drivers for Linux leave "Adreno" out of the name.
-        is_adreno: extensions.iter().any(|extension| extension.starts_with("cl_qcom_")),
+        is_adreno,
         compute_units: device.max_compute_units().or_fail(ASK)? as usize,
         // Some compilers hold byte offsets in signed words.
         buffer_bytes: device.max_mem_alloc_size().or_fail(ASK)?.min(i32::MAX as u64) as usize,

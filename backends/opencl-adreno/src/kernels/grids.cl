@@ -55,7 +55,7 @@ INLINE Group unpack(Row row, Tiling tiling, uint8 low, uint group, uint part) {
     if (GRID_SIGNS == SHIFTS) extras = (extras << 16) | PLANE(ushort, row, tiling.high_at)[cell];
     else signs = PLANE(uint, row, tiling.high_at)[cell];
     if (GRID_SIGNS == EVEN_SIGNS) {
-        extras = (extras << 4) | (signs >> 28);
+        extras = rotate(extras | (signs & 0xf0000000u), 4u);
         signs = with_parities(signs);
     }
 

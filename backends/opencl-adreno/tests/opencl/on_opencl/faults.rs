@@ -136,7 +136,8 @@ fn slow_each_kernel_of_a_type_is_checked_and_plain_ones_step_in() -> Result<()> 
 #[ignore = "compiles many kernels"]
 fn slow_a_phones_limits_are_kept() -> Result<()> {
     let Some(_phone) = Phone::in_child("slow_a_phones_limits_are_kept", |_, _| ()) else { return Ok(()) };
-    assert_eq!(brisq_opencl::plugin().devices()?[0].kind, DeviceKind::IntegratedGpu);
+    let info = brisq_opencl::plugin().devices()?.remove(0);
+    assert_eq!((info.name.as_str(), info.kind), ("QUALCOMM Adreno", DeviceKind::IntegratedGpu));
     conform(&[UNCHECKED], &["model/dense/Q4_0", "/Q4_K/67x", "attention/F16/2-over-1-of-256", "angles", "norm/"]);
     // A large model's output matrix is more than one image can cover.
     let (graph, result) = product(DType::Q4_K, 60_000, 4096)?;
