@@ -8,11 +8,13 @@ use brisq_gpu::KernelCache;
 use tensor_ir::{DeviceInfo, DeviceKind, Error, Result};
 use wgpu::{Adapter, DeviceType};
 
+use crate::platform;
+
 /// What the kernels need of a workgroup.
 pub(crate) const SHARED_BYTES: u32 = 32 << 10;
 const THREADS: u32 = 256;
 /// The most buffers that a kernel binds.
-const BUFFERS: u32 = 11;
+pub(crate) const BUFFERS: u32 = 11;
 const DRIVER_VARIABLES: [&str; 3] = ["VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES"];
 
 /// The adapters that can run the kernels. Drivers are loaded on the first call, and stay.
@@ -43,7 +45,7 @@ fn find() -> Result<Vec<Adapter>> {
             "{} lacks workgroups of {THREADS} threads with {SHARED_BYTES} bytes and {BUFFERS} buffers",
             adapter.get_info().name
         ),
-        None => "no Vulkan driver with a device was found; install the GPU's driver and the Vulkan loader".into(),
+        None => platform::NO_DEVICE.into(),
     }))
 }
 
@@ -85,44 +87,8 @@ pub(crate) fn describe(adapter: &Adapter) -> DeviceInfo {
         DeviceType::Cpu | DeviceType::Other => DeviceKind::Software,
     };
     let mut device = DeviceInfo::new(info.name, kind);
-    (device.memory, device.free_memory) = memory(adapter, kind).unwrap_or_default();
+    (device.memory, device.free_memory) = platform::memory(adapter, kind).unwrap_or_default();
     device
-}
-
-/// Metal's largest buffer is about the share of the machine's memory that the GPU may take.
-#[cfg(target_vendor = "apple")]
-fn memory(adapter: &Adapter, _: DeviceKind) -> Option<(u64, u64)> {
-    Some((adapter.limits().max_buffer_size, adapter.limits().max_buffer_size))
-}
-
-/// The size of the device's own memory, and what is left of this process's budget there. wgpu tells neither.
-#[cfg(not(target_vendor = "apple"))]
-#[allow(unsafe_code)]
-fn memory(adapter: &Adapter, kind: DeviceKind) -> Option<(u64, u64)> {
-    use ash::vk;
-    // SAFETY: the handles are only used for queries, while `adapter` keeps them alive.
-    let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
-    let (instance, device, about) =
-        (hal.shared_instance(), hal.raw_physical_device(), hal.physical_device_capabilities());
-    let has_budget = about.supports_extension(ash::ext::memory_budget::NAME)
-        && instance.instance_api_version().min(about.properties().api_version) >= vk::API_VERSION_1_1;
-    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-    if has_budget {
-        let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-        // SAFETY: the device is this instance's, and both have the version and the extension that the query needs.
-        unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
-    }
-    // SAFETY: the device is this instance's.
-    let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
-    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
-    let own = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-    let (index, heap) = own.max_by_key(|(_, heap)| heap.size)?;
-    // Without a budget, leave room for the desktop, or for the host whose memory it is.
-    let guess = if kind == DeviceKind::Gpu { heap.size / 8 * 7 } else { heap.size / 2 };
-    Some((
-        heap.size,
-        if has_budget { budget.heap_budget[index].saturating_sub(budget.heap_usage[index]) } else { guess },
-    ))
 }
 
 /// The result of one of wgpu's futures, which outside a browser are complete from the start.

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensor_ir::{Error, ErrorKind, Result};
 
+use crate::platform;
+
 #[derive(Clone, Default)]
 pub(crate) struct Faults(Arc<Mutex<Reported>>);
 
@@ -33,7 +35,7 @@ impl Faults {
         self.reported().error.get_or_insert(error);
     }
 
-    fn lose(&self, reason: &str) {
+    pub(crate) fn lose(&self, reason: &str) {
         // wgpu gives a device up if it has no memory for objects of its own.
         let error = if reason == wgpu::hal::DeviceError::OutOfMemory.to_string() {
             out_of_memory()
@@ -46,8 +48,7 @@ impl Faults {
 
     /// Waits for what has been submitted, and checks.
     pub(crate) fn wait(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<()> {
-        // wgpu panics if a device turns out to be lost in `poll`, so the long wait is the driver's.
-        if let Err(error) = wait_in_driver(queue) {
+        if let Err(error) = platform::wait_in_driver(queue) {
             self.lose(&error.to_string());
         }
         if self.reported().loss.is_none() {
@@ -70,19 +71,6 @@ impl Faults {
     fn reported(&self) -> MutexGuard<'_, Reported> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-#[cfg(not(target_vendor = "apple"))]
-#[allow(unsafe_code)]
-fn wait_in_driver(queue: &wgpu::Queue) -> Result<(), wgpu::hal::DeviceError> {
-    use wgpu::hal::Queue;
-    // SAFETY: nothing is destroyed, and nothing else uses the queue meanwhile, since calls on a device never overlap.
-    unsafe { queue.as_hal::<wgpu::hal::api::Vulkan>().map_or(Ok(()), |queue| queue.wait_for_idle()) }
-}
-
-#[cfg(target_vendor = "apple")]
-fn wait_in_driver(_: &wgpu::Queue) -> Result<(), wgpu::hal::DeviceError> {
-    Ok(())
 }
 
 fn out_of_memory() -> Error {

@@ -1,46 +1,51 @@
 //! The backend for Vulkan GPUs, and for Metal on Apple's devices, through wgpu. It needs no SDK, and loads the system's
-//! driver when its devices are first listed.
+//! driver when its devices are first listed. Its name is `metal` on Apple's devices, and `vulkan` elsewhere.
 //!
-//! It takes the options of [`brisq_gpu`], and these:
+//! It takes the options of [`brisq_gpu`], and these, each `true` or `false`:
 //!
 //! | Option | Meaning |
 //! | --- | --- |
+//! | `matrices` | Whether prompts use cooperative matrices, where the device has them |
+//! | `packed-dots` | `false` multiplies quantized weights as floats, as on Metal |
+//! | `subnormals` | Whether the device is trusted to unpack subnormal halves, as Apple's GPUs are |
 //! | `subgroups` | `false` reduces through shared memory, even where the device has subgroups |
 //! | `f16` | `false` packs halves in words, even where the device has 16-bit floats |
 
 mod adapters;
 mod faults;
+mod parameters;
 mod pipeline;
+mod platform;
+mod queue;
+mod recipe;
 mod recording;
+mod settings;
 mod source;
+mod staging;
+mod unroll;
+mod work;
 
 use std::ffi::CStr;
+use std::sync::Arc;
 
 use brisq_gpu::kernel::Kernel;
 use brisq_gpu::{Device, Gpu, Launch, Limits, Purpose};
 use tensor_ir::{DeviceInfo, Error, Plugin, Result};
-use wgpu::{BufferUsages, Features};
+use wgpu::{Adapter, AdapterInfo, BufferUsages, Features};
 
-use crate::faults::{Faults, failure};
+use crate::faults::failure;
 use crate::pipeline::Pipeline;
+use crate::queue::Queue;
 use crate::recording::Recording;
-use crate::source::Abilities;
+use crate::settings::Settings;
+use crate::work::Bounds;
 
-/// wgpu keeps a copy of what is written until the queue has run. It is made to run after this much.
-const MAX_PENDING_BYTES: usize = 32 << 20;
-/// Larger reads are done in pieces.
-const MAX_READ_BYTES: usize = 32 << 20;
 /// The smallest that wgpu takes. In its usual blocks of 64 MiB, a matrix of 33 would waste as much again.
 const BLOCK_BYTES: usize = 4 << 20;
 
 struct Vulkan {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
-    faults: Faults,
-    abilities: Abilities,
-    pending_bytes: usize,
-    /// What the host can map. It grows to the largest read.
-    read_back: wgpu::Buffer,
+    queue: Queue,
+    settings: Settings,
 }
 
 tensor_ir::export_backend!(Gpu<Vulkan>);
@@ -55,131 +60,132 @@ fn buffer(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> wgpu::Buf
     device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
 }
 
-impl Vulkan {
-    fn read_piece(&mut self, source: &wgpu::Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let len = bytes.len() as u64;
-        if self.read_back.size() < len {
-            let larger = buffer(&self.device, bytes.len().next_power_of_two(), BufferUsages::MAP_READ);
-            self.faults.check()?;
-            self.read_back = larger;
-        }
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(source, offset as u64, &self.read_back, 0, len);
-        self.queue.submit([encoder.finish()]);
-        let faults = self.faults.clone();
-        self.read_back.map_async(wgpu::MapMode::Read, ..len, move |outcome| {
-            outcome.unwrap_or_else(|error| faults.note(failure(error)));
-        });
-        let copied = self.finish().and_then(|()| {
-            bytes.copy_from_slice(&self.read_back.get_mapped_range(..len).map_err(failure)?);
-            Ok(())
-        });
-        self.read_back.unmap();
-        copied.and(self.faults.check())
-    }
+fn identity(info: &AdapterInfo, settings: &Settings) -> String {
+    format!("{}, driver {} {}, {settings}", info.name, info.driver, info.driver_info)
+}
 
-    /// Waits for what has been submitted.
-    fn finish(&mut self) -> Result<()> {
-        self.pending_bytes = 0;
-        self.faults.wait(&self.device, &self.queue)
+#[allow(unsafe_code)]
+fn request_device(adapter: &Adapter, settings: &Settings) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let block = BLOCK_BYTES as u64;
+    let descriptor = wgpu::DeviceDescriptor {
+        required_features: settings.features() | (adapter.features() & Features::PIPELINE_CACHE),
+        required_limits: adapter.limits(),
+        // SAFETY: the one such feature is cooperative matrices, whose loads and stores wgpu doesn't check. The kernels
+        // keep them within their arrays, in a shape that the device has listed.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: block..block },
+        ..Default::default()
+    };
+    adapters::ready(adapter.request_device(&descriptor)).map_err(failure)
+}
+
+/// At the debug level, wgpu's compiler logs thousands of lines for each kernel. Only the thread that lowered the level
+/// puts it back, or two that compile at once could leave it low.
+fn quietly<T>(compile: impl FnOnce() -> T) -> T {
+    let lowered = Some(log::max_level()).filter(|&level| level > log::LevelFilter::Info);
+    if lowered.is_some() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+    let compiled = compile();
+    if let Some(level) = lowered {
+        log::set_max_level(level);
+    }
+    compiled
+}
+
+impl Vulkan {
+    fn build_with(&self, kernel: Kernel, settings: &Settings) -> Result<Pipeline> {
+        let pipeline = quietly(|| Pipeline::new(self.queue.device(), &self.identity(), kernel, settings));
+        self.queue.check().map(|()| pipeline)
     }
 }
 
 impl Device for Vulkan {
-    const NAME: &'static CStr = c"vulkan";
+    const NAME: &'static CStr = platform::NAME;
     type Buffer = wgpu::Buffer;
     type Built = Pipeline;
-    type Recording = Recording;
+    type Recording = Arc<Recording>;
 
     fn devices() -> Result<Vec<DeviceInfo>> {
         Ok(adapters::all()?.iter().map(adapters::describe).collect())
     }
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
+        let name = Self::NAME.to_string_lossy();
         let adapter =
-            adapters::all()?.get(index).ok_or_else(|| Error::invalid(format!("there is no vulkan{index}")))?;
-        let mut features = adapter.features() & (Features::PIPELINE_CACHE | Features::SUBGROUP | Features::SHADER_F16);
-        for (name, feature) in [("subgroups", Features::SUBGROUP), ("f16", Features::SHADER_F16)] {
-            if brisq_gpu::option(options, name, "true or false")? == Some(false) {
-                features.remove(feature);
-            }
-        }
-        let block = BLOCK_BYTES as u64;
-        let descriptor = wgpu::DeviceDescriptor {
-            required_features: features,
-            required_limits: adapter.limits(),
-            memory_hints: wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: block..block },
-            ..Default::default()
-        };
-        let (device, queue) = adapters::ready(adapter.request_device(&descriptor)).map_err(failure)?;
-        let lanes = if features.contains(Features::SUBGROUP) { adapter.get_info().subgroup_min_size } else { 1 };
-        let abilities = Abilities { lanes: lanes.clamp(1, 32), f16: features.contains(Features::SHADER_F16) };
-        let (faults, read_back) = (Faults::watch(&device), buffer(&device, 16, BufferUsages::MAP_READ));
-        let opened = Self { device, queue, faults, abilities, pending_bytes: 0, read_back };
-        log::info!("vulkan: {}", opened.identity());
-        opened.faults.check().map(|()| opened)
+            adapters::all()?.get(index).ok_or_else(|| Error::invalid(format!("there is no {name}{index}")))?;
+        let settings = Settings::new(adapter, options)?;
+        log::info!("{name}: {}", identity(&adapter.get_info(), &settings));
+        let (device, queue) = request_device(adapter, &settings)?;
+        let queue = quietly(|| Queue::new(device, queue));
+        queue.check().map(|()| Self { queue, settings })
     }
 
     fn identity(&self) -> String {
-        let wgpu::AdapterInfo { name, driver, driver_info, .. } = self.device.adapter_info();
-        let Abilities { lanes, f16 } = self.abilities;
-        format!("{name}, driver {driver} {driver_info}, {lanes} lanes, {} f16", if f16 { "with" } else { "without" })
+        identity(&self.queue.device().adapter_info(), &self.settings)
+    }
+
+    fn plainer_option(&self) -> Option<(&'static str, &'static str)> {
+        let abilities = self.settings.abilities;
+        if abilities.matrices.is_some() {
+            return Some(("matrices", "false"));
+        }
+        abilities.subnormals.then_some(("subnormals", "false"))
     }
 
     fn limits(&self) -> Limits {
-        let (own, mut limits) = (self.device.limits(), Limits::default());
+        let own = self.queue.device().limits();
         let most = own.max_storage_buffer_binding_size.min(own.max_buffer_size);
+        let mut limits = Limits::default();
         limits.buffer_bytes = limits.buffer_bytes.min(most.try_into().unwrap_or(usize::MAX));
         limits.block_bytes = BLOCK_BYTES;
-        if self.device.adapter_info().device_type != wgpu::DeviceType::DiscreteGpu {
-            limits.workgroups /= 4;
-        }
+        limits.workgroups = self.settings.workgroups() as usize;
+        limits.gemv_rows = self.settings.tuned("gemv-rows", limits.gemv_rows as u32) as usize;
         limits
     }
 
     /// wgpu zeroes every buffer before its first use.
     fn allocate(&mut self, bytes: usize, _: Purpose) -> Result<wgpu::Buffer> {
-        let made = buffer(&self.device, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
-        self.faults.check().map(|()| made)
+        let made = buffer(self.queue.device(), bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
+        self.queue.check().map(|()| made)
     }
 
     fn write(&mut self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.queue.write_buffer(buffer, offset as u64, bytes);
-        self.pending_bytes += bytes.len();
-        if self.pending_bytes > MAX_PENDING_BYTES { self.wait() } else { self.faults.check() }
+        self.queue.write(buffer, offset, bytes);
+        self.queue.check()
     }
 
     fn read(&mut self, buffer: &wgpu::Buffer, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let mut pieces = (offset..).step_by(MAX_READ_BYTES).zip(bytes.chunks_mut(MAX_READ_BYTES));
-        pieces.try_for_each(|(offset, piece)| self.read_piece(buffer, offset, piece))
+        self.queue.read(buffer, offset, bytes)
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.queue.submit([]);
-        self.finish()
+        self.queue.wait()
     }
 
     fn build(&mut self, kernel: Kernel) -> Result<Pipeline> {
-        // At the debug level, wgpu's compiler logs thousands of lines for each kernel. Only the thread that lowered the
-        // level puts it back, or two that compile at once could leave it low.
-        let lowered = Some(log::max_level()).filter(|&level| level > log::LevelFilter::Info);
-        if lowered.is_some() {
-            log::set_max_level(log::LevelFilter::Info);
-        }
-        let pipeline = Pipeline::new(&self.device, &self.identity(), kernel, self.abilities);
-        if let Some(level) = lowered {
-            log::set_max_level(level);
-        }
-        self.faults.check().map(|()| pipeline)
+        self.build_with(kernel, &self.settings)
     }
 
-    fn record(&mut self, launches: &[Launch<'_, Self>]) -> Result<Recording> {
-        let recording = Recording::new(&self.device, &self.queue, launches);
-        self.faults.check().and(recording)
+    fn build_plain(&mut self, kernel: Kernel) -> Result<Pipeline> {
+        let mut settings = self.settings.clone();
+        settings.abilities.matrices = None;
+        settings.abilities.subnormals = false;
+        self.build_with(kernel, &settings)
     }
 
-    fn replay(&mut self, recording: &mut Recording) -> Result<()> {
-        recording.submit(&self.device, &self.queue);
-        self.faults.check()
+    fn record(&mut self, launches: &[Launch<'_, Self>]) -> Result<Arc<Recording>> {
+        let bounds = Bounds {
+            flop: self.settings.submission_flop(),
+            groups_in_a_row: self.queue.device().limits().max_compute_workgroups_per_dimension,
+            least_groups: 4 * self.settings.workgroups(),
+        };
+        let recording = Recording::new(&mut self.queue, launches, bounds);
+        self.queue.check().map(|()| Arc::new(recording))
+    }
+
+    fn replay(&mut self, recording: &mut Arc<Recording>) -> Result<()> {
+        self.queue.replay(recording);
+        self.queue.check()
     }
 }

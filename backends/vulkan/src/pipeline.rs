@@ -4,26 +4,35 @@ use brisq_gpu::KernelCache;
 use brisq_gpu::kernel::Kernel;
 use wgpu::{BindGroupLayoutEntry, BindingType, BufferBindingType};
 
-use crate::source::{self, Abilities, Shape};
+use crate::recipe::Recipe;
+use crate::settings::Settings;
+use crate::source;
 
 pub(crate) struct Pipeline {
     pub(crate) compiled: wgpu::ComputePipeline,
     pub(crate) layout: wgpu::BindGroupLayout,
-    pub(crate) shape: Shape,
+    /// How much of a launch's extent a workgroup covers.
+    pub(crate) covered: [u32; 3],
 }
 
 impl Pipeline {
     /// A failure goes to the device's error handler.
     #[allow(unsafe_code)]
-    pub(crate) fn new(device: &wgpu::Device, identity: &str, kernel: Kernel, abilities: Abilities) -> Self {
-        let (name, (text, shape)) = (kernel.to_string(), source::module(kernel, abilities));
+    pub(crate) fn new(device: &wgpu::Device, identity: &str, kernel: Kernel, settings: &Settings) -> Self {
+        let name = kernel.to_string();
+        let recipe = Recipe::new(kernel, settings);
+        let text = source::module(kernel, &recipe, settings.abilities);
         let label = Some(name.as_str());
         // A guard on every loop would keep drivers from unrolling any.
         let mut checks = wgpu::ShaderRuntimeChecks::checked();
-        (checks.force_loop_bounding, checks.int_div_checks) = (false, false);
+        checks.force_loop_bounding = false;
+        checks.int_div_checks = false;
+        // These kernels are nearly all of the work, and a clamp costs as much as the load that it guards.
+        checks.bounds_checks = !matches!(kernel, Kernel::Gemv { .. } | Kernel::Gemm(_) | Kernel::Attend { .. });
         let module = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(text.as_str().into()) };
         // SAFETY: loops run to sizes or along chains that the host has checked, and the divisors are sizes of a valid
-        // graph, which are never zero. Indices are still checked.
+        // graph, which are never zero. The kernels without clamps take their indices from those sizes and from ids and
+        // pages that the host has checked, and repeat the last row or column where a tile reaches past it.
         let module = unsafe { device.create_shader_module_trusted(module, checks) };
 
         let (disk, key) = (KernelCache::new("vulkan"), [identity, &text]);
@@ -50,7 +59,7 @@ impl Pipeline {
         if let Some(data) = cache.filter(|_| stored.is_none()).and_then(|cache| cache.get_data()) {
             disk.put(&key, &data);
         }
-        Self { compiled, layout, shape }
+        Self { compiled, layout, covered: recipe.covered }
     }
 }
 

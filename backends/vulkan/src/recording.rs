@@ -1,85 +1,113 @@
 //! A list of launches, ready to submit.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use brisq_gpu::Launch;
-use brisq_gpu::kernel::Kernel;
-use tensor_ir::{Error, Result};
 use wgpu::{BindGroupEntry, BindingResource, BufferUsages};
 
-use crate::Vulkan;
-use crate::source::append_padded;
+use crate::work::{self, Bounds, Slice};
+use crate::{Vulkan, parameters};
 
-/// A prompt is submitted in pieces of this many launches, since systems reset a GPU that one piece keeps for seconds.
-const PROMPT_LAUNCHES: usize = 20;
+/// The most submissions that a recording keeps encoded. Metal limits the command buffers that a queue has open.
+const MAX_ENCODED: usize = 4;
 
-struct Dispatch {
-    pipeline: wgpu::ComputePipeline,
-    bindings: wgpu::BindGroup,
-    grid: [u32; 3],
+#[derive(Clone)]
+pub(crate) struct Dispatch {
+    pub(crate) pipeline: wgpu::ComputePipeline,
+    pub(crate) bindings: wgpu::BindGroup,
+    pub(crate) groups: [u32; 3],
 }
 
 pub(crate) struct Recording {
-    dispatches: Vec<Dispatch>,
-    is_prompt: bool,
-    /// wgpu submits a command buffer only once. So the next is encoded while the GPU works on this one.
-    next: Option<wgpu::CommandBuffer>,
+    /// Each ends with the queue's receipt.
+    submissions: Vec<Vec<Dispatch>>,
+    /// wgpu submits a command buffer only once. So the first submissions are encoded again while the GPU works.
+    encoded: Mutex<Vec<wgpu::CommandBuffer>>,
+}
+
+/// A slice of a launch, and where its parameters are in their buffer.
+struct Part<'a> {
+    launch: &'a Launch<'a, Vulkan>,
+    slice: Slice,
+    offset: u64,
+    size: u64,
 }
 
 impl Recording {
-    pub(crate) fn new(device: &wgpu::Device, queue: &wgpu::Queue, launches: &[Launch<'_, Vulkan>]) -> Result<Self> {
-        let limits = device.limits();
-        let (mut words, mut ranges) = (Vec::new(), Vec::new());
+    pub(crate) fn new(queue: &mut crate::Queue, launches: &[Launch<'_, Vulkan>], bounds: Bounds) -> Self {
+        let alignment = queue.device().limits().min_uniform_buffer_offset_alignment.div_ceil(4) as usize;
+        let mut words = Vec::new();
+        let mut parts = Vec::new();
         for launch in launches {
-            let start = words.len().next_multiple_of(limits.min_uniform_buffer_offset_alignment.div_ceil(4) as usize);
-            words.resize(start, 0);
-            append_padded(launch.kernel.signature().parameters, &mut launch.parameters.iter().copied(), &mut words);
-            ranges.push((4 * start as u64, 4 * (words.len() - start) as u64));
-        }
-        let parameters = crate::buffer(device, 4 * words.len(), BufferUsages::UNIFORM);
-        queue.write_buffer(&parameters, 0, bytemuck::cast_slice(&words));
-
-        let dispatch = |(launch, (offset, size)): (&Launch<'_, Vulkan>, (u64, u64))| {
-            let (grid, most) = (launch.grid(launch.built.shape.covered), limits.max_compute_workgroups_per_dimension);
-            if grid.iter().any(|&groups| groups > most) {
-                let message = format!("{} needs over {most} workgroups in a row; use smaller batches", launch.kernel);
-                return Err(Error::unsupported(message));
+            let grid = launch.grid(launch.built.covered);
+            let flop = work::flop(launch.kernel, launch.parameters, launch.extent);
+            for slice in bounds.slices(Slice { first: [0; 3], groups: grid, flop }) {
+                let start = words.len().next_multiple_of(alignment);
+                words.resize(start, 0);
+                let declared = launch.kernel.signature().parameters;
+                parameters::append(declared, launch.parameters, slice.first, grid, &mut words);
+                parts.push(Part { launch, slice, offset: 4 * start as u64, size: 4 * (words.len() - start) as u64 });
             }
-            let own = wgpu::BufferBinding { buffer: &parameters, offset, size: size.try_into().ok() };
-            let buffers = launch.buffers.iter().map(|buffer| buffer.as_entire_binding());
-            let resources = [BindingResource::Buffer(own)].into_iter().chain(buffers);
-            let entries: Vec<_> =
-                (0..).zip(resources).map(|(binding, resource)| BindGroupEntry { binding, resource }).collect();
-            let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &launch.built.layout, entries: &entries };
-            Ok(Dispatch {
-                pipeline: launch.built.compiled.clone(),
-                bindings: device.create_bind_group(&descriptor),
-                grid,
-            })
+        }
+        let uniforms = crate::buffer(queue.device(), 4 * words.len(), BufferUsages::UNIFORM);
+        queue.write(&uniforms, 0, bytemuck::cast_slice(&words));
+
+        let submission = |parts: Vec<Part<'_>>| {
+            let dispatches = parts.iter().map(|part| part.dispatch(queue.device(), &uniforms));
+            dispatches.chain([queue.receipt()]).collect()
         };
-        let dispatches = launches.iter().zip(ranges).map(dispatch).collect::<Result<_>>()?;
-        let is_prompt = launches.iter().any(|launch| matches!(launch.kernel, Kernel::Gemm(_)));
-        Ok(Self { dispatches, is_prompt, next: None })
+        let submissions = bounds.submissions(parts, |part| part.slice.flop).into_iter().map(submission).collect();
+        Self { submissions, encoded: Mutex::default() }
     }
 
-    pub(crate) fn submit(&mut self, device: &wgpu::Device, queue: &wgpu::Queue) {
-        if self.is_prompt {
-            for piece in self.dispatches.chunks(PROMPT_LAUNCHES) {
-                queue.submit([encode(device, piece)]);
-            }
-        } else {
-            queue.submit([self.next.take().unwrap_or_else(|| encode(device, &self.dispatches))]);
-            self.next = Some(encode(device, &self.dispatches));
+    /// Gives each submission's commands to `submit` as soon as they are ready.
+    pub(crate) fn for_each(&self, device: &wgpu::Device, mut submit: impl FnMut(wgpu::CommandBuffer)) {
+        let mut encoded = self.encoded();
+        let mut ready = encoded.drain(..);
+        for dispatches in &self.submissions {
+            submit(ready.next().unwrap_or_else(|| encode(device, dispatches).finish()));
+        }
+    }
+
+    /// Encodes the start of the next replay.
+    pub(crate) fn prepare(&self, device: &wgpu::Device) {
+        let mut encoded = self.encoded();
+        let missing = self.submissions.iter().take(MAX_ENCODED).skip(encoded.len());
+        encoded.extend(missing.map(|dispatches| encode(device, dispatches).finish()));
+    }
+
+    fn encoded(&self) -> MutexGuard<'_, Vec<wgpu::CommandBuffer>> {
+        self.encoded.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Part<'_> {
+    fn dispatch(&self, device: &wgpu::Device, uniforms: &wgpu::Buffer) -> Dispatch {
+        let own = wgpu::BufferBinding { buffer: uniforms, offset: self.offset, size: self.size.try_into().ok() };
+        let buffers = self.launch.buffers.iter().map(|buffer| buffer.as_entire_binding());
+        let resources = [BindingResource::Buffer(own)].into_iter().chain(buffers);
+        let entries: Vec<_> =
+            (0..).zip(resources).map(|(binding, resource)| BindGroupEntry { binding, resource }).collect();
+        let built = self.launch.built;
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &built.layout, entries: &entries };
+        Dispatch {
+            pipeline: built.compiled.clone(),
+            bindings: device.create_bind_group(&descriptor),
+            groups: self.slice.groups,
         }
     }
 }
 
-fn encode(device: &wgpu::Device, dispatches: &[Dispatch]) -> wgpu::CommandBuffer {
+/// An encoder that holds the dispatches, in one pass.
+pub(crate) fn encode(device: &wgpu::Device, dispatches: &[Dispatch]) -> wgpu::CommandEncoder {
     let mut encoder = device.create_command_encoder(&Default::default());
     let mut pass = encoder.begin_compute_pass(&Default::default());
-    for Dispatch { pipeline, bindings, grid: [x, y, z] } in dispatches {
-        pass.set_pipeline(pipeline);
-        pass.set_bind_group(0, bindings, &[]);
-        pass.dispatch_workgroups(*x, *y, *z);
+    for dispatch in dispatches {
+        let [x, y, z] = dispatch.groups;
+        pass.set_pipeline(&dispatch.pipeline);
+        pass.set_bind_group(0, &dispatch.bindings, &[]);
+        pass.dispatch_workgroups(x, y, z);
     }
     drop(pass);
-    encoder.finish()
+    encoder
 }

@@ -1,16 +1,16 @@
 // What every kernel starts with. `brisq_gpu::kernel` says what each computes; these files only say how.
 // A kernel's parameters are `p`, and `main` gets its workgroup's place. Its buffers get their bindings by name, and each
-// one of floats, such as `x`, gets a function `x_quad` that reads four places.
+// one of floats, such as `x`, gets a function `x_quad` that reads four places. `unroll.rs` expands `#for` and `#if`.
 
 var<storage> run: array<u32>;
 
-// The thread's number in its workgroup, and the workgroups in each dimension.
+// The thread's number in its workgroup.
 var<private> thread: u32;
-var<private> grid: vec3u;
 
 const ABSENT = 0xFFFFFFFFu;
 const LOWEST = -3.0e38f;
 const LEAST_HALF = 0x1p-24f;
+const LARGEST_HALF = 65504.0;
 const QUAD = vec4(0u, 1u, 2u, 3u);
 
 fn at(view: View, row: u32, col: u32) -> u32 {
@@ -36,6 +36,9 @@ fn ceil_div(count: u32, size: u32) -> u32 {
 
 // The two halves in a word. A Vulkan driver may unpack subnormal ones as zero, so those are worked out as integers.
 fn exact_halves(word: u32) -> vec2f {
+    if KEEPS_SUBNORMALS == 1u {
+        return unpack2x16float(word);
+    }
     let bits = vec2(word << 16u, word);
     let size = vec2f((bits >> vec2(16u)) & vec2(0x3FFu)) * LEAST_HALF;
     let subnormal = bitcast<vec2f>(bitcast<vec2u>(size) | (bits & vec2(0x80000000u)));

@@ -1,11 +1,12 @@
 // A workgroup makes 64 × 64 results. It brings a slab of four units of each matrix row and each row of activations into
 // shared memory, a unit to a thread. Then each thread multiplies four matrix rows by four rows, each 16 apart.
-// A unit is a group of 32 codes, or eight floats.
+// A unit is a group of 32 codes, or eight floats. Without packed dot products, codes become floats on their way.
 
 const SIDE = 64u;
 const SLAB = THREADS / SIDE;
-const UNIT_LEN = select(32u, 8u, IS_FLOAT);
-const UNIT_CELLS = select(3u, 2u, IS_FLOAT);
+const IN_FLOATS = IS_FLOAT || PACKED_DOTS == 0u;
+const UNIT_LEN = select(32u, 8u, IN_FLOATS);
+const UNIT_CELLS = select(3u, 2u, IN_FLOATS);
 
 // Two cells of levels or floats. With levels, the third has the scales and mins, or the activations' scale and sums.
 var<workgroup> slab_weights: array<array<vec4u, THREADS>, UNIT_CELLS>;
@@ -18,19 +19,34 @@ struct Unit {
 }
 
 fn load_weights(share: Share, matrix_row: u32, unit: u32) {
-    let cells = fetch(share, matrix_row, unit / GROUPS);
+    let cells = fetch(share, matrix_row, unit * UNIT_LEN / STEP_LEN);
     if IS_FLOAT {
         slab_weights[0][thread] = bitcast<vec4u>(unpack_floats(cells, 0u));
         slab_weights[1][thread] = bitcast<vec4u>(unpack_floats(cells, 1u));
         return;
     }
-    let group = unpack_group(cells, unit % GROUPS);
+    let group = unpack_group(cells, unit * UNIT_LEN / 32u % GROUPS);
+    if IN_FLOATS {
+        slab_weights[0][thread] = bitcast<vec4u>(weights_quad(group, unit % 4u * 2u));
+        slab_weights[1][thread] = bitcast<vec4u>(weights_quad(group, unit % 4u * 2u + 1u));
+        return;
+    }
     slab_weights[0][thread] = levels(group.first);
     slab_weights[1][thread] = levels(group.second);
     slab_weights[UNIT_CELLS - 1u][thread] = bitcast<vec4u>(vec4(group.scale, group.least));
 }
 
-fn load_x(start: u32) {
+fn load_x(row_start: u32, unit: u32) {
+    if IN_FLOATS && !IS_FLOAT {
+        let group = row_start + unit / 4u * 3u;
+        let cell = x[group + unit % 4u / 2u];
+        let words = select(cell.xy, cell.zw, unit % 2u == 1u);
+        let scale = bitcast<f32>(x[group + 2u].x);
+        slab_x[0][thread] = bitcast<vec4u>(signed_bytes(words.x, 1.0) * scale);
+        slab_x[1][thread] = bitcast<vec4u>(signed_bytes(words.y, 1.0) * scale);
+        return;
+    }
+    let start = row_start + unit * UNIT_CELLS;
     slab_x[0][thread] = x[start];
     slab_x[1][thread] = x[start + 1u];
     if !IS_FLOAT {
@@ -44,29 +60,22 @@ fn weights_unit(place: u32) -> Unit {
 }
 
 fn unit_product(w: Unit, a: Unit) -> f32 {
-    if IS_FLOAT {
-        return dot(bitcast<vec4f>(w.first), bitcast<vec4f>(a.first)) + dot(bitcast<vec4f>(w.second), bitcast<vec4f>(a.second));
+#if PACKED_DOTS
+    if !IS_FLOAT {
+        let dots = vec2(dot16(w.first, a.first), dot16(w.second, a.second));
+        var product = select(w.about.x * f32(dots.x + dots.y), dot(w.about.xy, vec2f(dots)), HAS_HALVES);
+        if HAS_MINS {
+            product -= select(w.about.z * a.about.w, dot(w.about.zw, a.about.yz), HAS_HALVES);
+        }
+        return product * a.about.x;
     }
-    let dots = vec2(dot16(w.first, a.first), dot16(w.second, a.second));
-    var product = select(w.about.x * f32(dots.x + dots.y), dot(w.about.xy, vec2f(dots)), HAS_HALVES);
-    if HAS_MINS {
-        product -= select(w.about.z * a.about.w, dot(w.about.zw, a.about.yz), HAS_HALVES);
-    }
-    return product * a.about.x;
+#end
+    return dot(bitcast<vec4f>(w.first), bitcast<vec4f>(a.first)) + dot(bitcast<vec4f>(w.second), bitcast<vec4f>(a.second));
 }
 
 fn unit_products(w: array<Unit, 4>, place: u32) -> vec4f {
     let a = Unit(slab_x[0][place], slab_x[1][place], bitcast<vec4f>(slab_x[UNIT_CELLS - 1u][place]));
     return vec4(unit_product(w[0], a), unit_product(w[1], a), unit_product(w[2], a), unit_product(w[3], a));
-}
-
-// The row and the choice of the item with this number: a row, or one of an expert's pairs.
-fn item(expert: u32, index: u32) -> vec2u {
-    if p.choices == 0u {
-        return vec2(index, 0u);
-    }
-    let pair = ids[at(p.ids, p.first_expert + expert, 1u + index)];
-    return vec2(pair / p.choices, pair % p.choices);
 }
 
 // This thread's sums for `count` items from `first`, at most 64: a column for each of its items.
@@ -80,7 +89,7 @@ fn multiply(share: Share, expert: u32, first: u32, count: u32) -> mat4x4f {
         let unit = min(done + thread / SIDE, units - 1u);
         workgroupBarrier();
         load_weights(share, matrix_row, unit);
-        load_x(x_start + unit * UNIT_CELLS);
+        load_x(x_start, unit);
         workgroupBarrier();
         for (var start = 0u; start < SIDE * min(units - done, SLAB); start += SIDE) {
             let row = start + thread % 16u;
@@ -101,12 +110,9 @@ fn multiply(share: Share, expert: u32, first: u32, count: u32) -> mat4x4f {
 }
 
 fn main(group: vec3u) {
-    var count = run[p.rows_at];
-    if p.choices > 0u {
-        count = ids[at(p.ids, p.first_expert + group.z, 0u)];
-    }
+    let count = item_count(group.z);
     let share = share_at(group.x * SIDE);
-    for (var first = group.y * SIDE; first < count; first += grid.y * SIDE) {
+    for (var first = group.y * SIDE; first < count; first += p.whole_grid.y * SIDE) {
         let sums = multiply(share, group.z, first, min(count - first, SIDE));
         for (var j = 0u; j < 4u && first + thread / 16u + 16u * j < count; j++) {
             let stored = item(group.z, first + thread / 16u + 16u * j);

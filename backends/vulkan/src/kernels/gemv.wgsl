@@ -1,62 +1,97 @@
-// A workgroup reads one tile from front to back. Each thread stays in one matrix row, so sixteen neighbours read
-// 256 bytes in a row and share every load of activations.
+// A workgroup reads one tile from front to back. A thread takes four matrix rows, each four apart, so that their loads
+// are in flight together and share every load of activations. Four neighbours cover the tile's rows for one step.
+// Throughout, a vector's components are a thread's four matrix rows. `group_dots` comes from another file.
 
-const SLICES = THREADS / TILE_ROWS;
+const SPREAD = TILE_ROWS / 4u;
+const SLICES = THREADS / SPREAD;
+// The threads whose sums are added up before they reach shared memory.
+const SPAN = max(LANES, SPREAD);
 
-var<workgroup> slice_sums: array<array<f32, THREADS>, ROWS>;
+var<private> sums: array<vec4f, ROWS>;
+var<workgroup> span_sums: array<array<array<f32, TILE_ROWS>, THREADS / SPAN>, ROWS>;
 
-// The product of a group with the rounded activations at `start`. The codes' offset is taken off once, as an integer.
-fn group_product(group: Group, start: u32) -> f32 {
-    let dots = i32(STEP) * vec2(dot16(group.first, x[start]), dot16(group.second, x[start + 1u]));
-    let about = x[start + 2u];
-    let sums = bitcast<vec3i>(about.yzw);
-    var product: f32;
-    if HAS_HALVES {
-        product = dot(group.scale, vec2f(dots - i32(ZERO) * sums.xy));
-        if HAS_MINS {
-            product -= dot(group.least, vec2f(sums.xy));
-        }
-    } else {
-        product = group.scale.x * f32(dots.x + dots.y - i32(ZERO) * sums.z);
-        if HAS_MINS {
-            product -= group.least.x * f32(sums.z);
-        }
+// For each row of activations, the dot products of codes in each half of a group. Where the halves have one scale, the
+// first has both.
+alias Dots = array<array<vec4f, 2>, ROWS>;
+const LATER_HALF = u32(HAS_HALVES);
+
+fn fetch_rows(share: Share, row: u32, step: u32) -> array<Step, 4> {
+    var cells: array<Step, 4>;
+#for matrix in 3
+    if share.index == $matrix {
+    #for own in 4
+        cells[$own] = weights$matrix_step(row + $own * SPREAD, step);
+    #end
     }
-    return product * bitcast<f32>(about.x);
+#end
+    return cells;
 }
 
-// The products of a group with each row of activations. `starts` says where those have it.
-fn group_products(cells: Step, index: u32, starts: vec4u) -> vec4f {
-    let group = unpack_group(cells, index);
-    let own = starts + 3u * index;
-    if ROWS == 1u {
-        return vec4(group_product(group, own.x));
+// The products in half of a group, or in all of it, whose activations' codes add up to `sum`.
+fn scaled(groups: array<Group, 4>, half: u32, dots: vec4f, sum: f32) -> vec4f {
+    let scales = vec4(groups[0].scale[half], groups[1].scale[half], groups[2].scale[half], groups[3].scale[half]);
+    var products = f32(STEP) * dots;
+    if ZERO > 0u {
+        products -= f32(ZERO) * sum;
     }
-    return vec4(group_product(group, own.x), group_product(group, own.y), group_product(group, own.z), group_product(group, own.w));
-}
-
-fn float_products(weights: vec4f, starts: vec4u) -> vec4f {
-    let first = bitcast<vec4f>(x[starts.x]);
-    if ROWS == 1u {
-        return vec4(dot(weights, first));
-    }
-    return weights * mat4x4(first, bitcast<vec4f>(x[starts.y]), bitcast<vec4f>(x[starts.z]), bitcast<vec4f>(x[starts.w]));
-}
-
-fn step_products(cells: Step, step: u32, rows: vec4u) -> vec4f {
-    if IS_FLOAT {
-        let starts = rows + 2u * step;
-        return float_products(unpack_floats(cells, 0u), starts) + float_products(unpack_floats(cells, 1u), starts + 1u);
-    }
-    let starts = rows + 3u * GROUPS * step;
-    var products = group_products(cells, 0u, starts);
-    if GROUPS > 1u {
-        products += group_products(cells, 1u, starts);
-    }
-    if GROUPS > 2u {
-        products += group_products(cells, 2u, starts) + group_products(cells, 3u, starts);
+    products *= scales;
+    if HAS_MINS {
+        products -= sum * vec4(groups[0].least[half], groups[1].least[half], groups[2].least[half], groups[3].least[half]);
     }
     return products;
+}
+
+// `starts` says where each row of activations has the group.
+fn add_group(cells: array<Step, 4>, index: u32, starts: vec4u) {
+    var groups: array<Group, 4>;
+#for own in 4
+    groups[$own] = unpack_group(cells[$own], index);
+#end
+    let dots = group_dots(cells, groups, index, starts);
+#for row in ROWS
+    {
+        let about = x[starts[$row] + 2u];
+        let code_sums = vec3f(bitcast<vec3i>(about.yzw));
+        var products = scaled(groups, 0u, dots[$row][0], select(code_sums.z, code_sums.x, HAS_HALVES));
+        if HAS_HALVES {
+            products += scaled(groups, 1u, dots[$row][1], code_sums.y);
+        }
+        sums[$row] += products * bitcast<f32>(about.x);
+    }
+#end
+}
+
+fn add_floats(cells: array<Step, 4>, half: u32, starts: vec4u) {
+    var weights: mat4x4f;
+#for own in 4
+    weights[$own] = unpack_floats(cells[$own], half);
+#end
+#for row in ROWS
+    sums[$row] += bitcast<vec4f>(x[starts[$row] + half]) * weights;
+#end
+}
+
+fn add_step(cells: array<Step, 4>, step: u32, rows: vec4u) {
+    if IS_FLOAT {
+        add_floats(cells, 0u, rows + 2u * step);
+        add_floats(cells, 1u, rows + 2u * step);
+        return;
+    }
+    for (var index = 0u; index < GROUPS; index++) {
+        add_group(cells, index, rows + 3u * (GROUPS * step + index));
+    }
+}
+
+fn share_sums(row: u32, own: vec4f) {
+    var v = own;
+    for (var mask = SPREAD; mask < LANES; mask *= 2u) {
+        v += partner(v, mask);
+    }
+    if thread % SPAN < SPREAD {
+#for own in 4
+        span_sums[row][thread / SPAN][thread % SPREAD + $own * SPREAD] = v[$own];
+#end
+    }
 }
 
 fn main(group: vec3u) {
@@ -66,9 +101,7 @@ fn main(group: vec3u) {
         return;
     }
     let share = share_at(group.x * TILE_ROWS);
-    let lane = thread % TILE_ROWS;
-    let slice = thread / TILE_ROWS;
-    var matrix_row = share.first + lane;
+    var matrix_row = share.first + thread % SPREAD;
     if p.choices > 0u {
         let expert = ids[at(p.ids, first_row, group.z)] - p.first_expert;
         if expert >= p.experts {
@@ -76,29 +109,23 @@ fn main(group: vec3u) {
         }
         matrix_row += expert * padded_rows(share);
     }
+    // This changes nothing, but shows the compiler that the four rows are in one tile, at fixed distances.
+    matrix_row = matrix_row / TILE_ROWS * TILE_ROWS + thread % SPREAD;
 
     let rows = activations_at(0u, group.z) + quad_cols(first_row, row_count) * (p.x.stride / 4u);
-    let steps = p.tiling.cols / STEP_LEN;
-    var sums = vec4(0.0);
-    var cells = fetch(share, matrix_row, min(slice, steps - 1u));
-    for (var step = slice; step < steps; step += SLICES) {
-        // The next step is on its way while this one is multiplied.
-        let current = cells;
-        if step + SLICES < steps {
-            cells = fetch(share, matrix_row, step + SLICES);
-        }
-        sums += step_products(current, step, rows);
+    for (var step = thread / SPREAD; step < p.tiling.cols / STEP_LEN; step += SLICES) {
+        add_step(fetch_rows(share, matrix_row, step), step, rows);
     }
 
-    for (var row = 0u; row < ROWS; row++) {
-        slice_sums[row][thread] = sums[row];
-    }
+#for row in ROWS
+    share_sums($row, sums[$row]);
+#end
     workgroupBarrier();
-    for (var row = slice; row < min(ROWS, row_count - first_row); row += SLICES) {
+    for (var index = thread; index < min(ROWS, row_count - first_row) * TILE_ROWS; index += THREADS) {
         var sum = 0.0;
-        for (var other = 0u; other < SLICES; other++) {
-            sum += slice_sums[row][other * TILE_ROWS + lane];
+        for (var span = 0u; span < THREADS / SPAN; span++) {
+            sum += span_sums[index / TILE_ROWS][span][index % TILE_ROWS];
         }
-        store(share, first_row + row, group.z, share.first + lane, sum);
+        store(share, first_row + index / TILE_ROWS, group.z, share.first + index % TILE_ROWS, sum);
     }
 }

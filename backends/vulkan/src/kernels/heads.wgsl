@@ -12,7 +12,6 @@ var<storage, read_write> value_pool: array<atomic<u32>>;
 const QUERIES = 0u;
 const KEYS = 1u;
 const VALUES = 2u;
-const LARGEST_HALF = 65504.0;
 
 struct Head {
     kind: u32,

@@ -1,0 +1,78 @@
+//! Vulkan's answers.
+
+use std::ffi::CStr;
+
+use ash::vk;
+use tensor_ir::DeviceKind;
+use wgpu::hal::{DeviceError, Queue};
+use wgpu::{Adapter, DeviceType};
+
+use crate::settings::Traits;
+
+pub(crate) const NAME: &CStr = c"vulkan";
+pub(crate) const NO_DEVICE: &str =
+    "no Vulkan driver with a device was found; install the GPU's driver and the Vulkan loader";
+
+pub(crate) fn traits(adapter: &Adapter) -> Traits {
+    let info = adapter.get_info();
+    Traits {
+        narrowest_subgroup: info.subgroup_min_size,
+        widest_subgroup: info.subgroup_max_size,
+        packed_dots: has_packed_dots(adapter).unwrap_or(false),
+        // A kernel would have to ask for `DenormPreserve`, and naga never does.
+        subnormals: false,
+        matrices: true,
+        is_large: info.device_type == DeviceType::DiscreteGpu,
+    }
+}
+
+/// Every driver takes packed dot products, but on a GPU without the instruction they are slower than floats.
+fn has_packed_dots(adapter: &Adapter) -> Option<bool> {
+    // SAFETY: the handles are only used for queries, while `adapter` keeps them alive.
+    let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let instance = hal.shared_instance();
+    let about = hal.physical_device_capabilities();
+    let version = instance.instance_api_version().min(about.properties().api_version);
+    let has_extension = about.supports_extension(ash::khr::shader_integer_dot_product::NAME);
+    if version < if has_extension { vk::API_VERSION_1_1 } else { vk::API_VERSION_1_3 } {
+        return None;
+    }
+    let mut dots = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+    let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut dots);
+    // SAFETY: the device is this instance's, and both have the version or the extension that the query needs.
+    unsafe { instance.raw_instance().get_physical_device_properties2(hal.raw_physical_device(), &mut properties) };
+    Some(dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE)
+}
+
+/// The size of the device's own memory, and what is left of this process's budget there.
+pub(crate) fn memory(adapter: &Adapter, kind: DeviceKind) -> Option<(u64, u64)> {
+    // SAFETY: the handles are only used for queries, while `adapter` keeps them alive.
+    let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
+    let (instance, device, about) =
+        (hal.shared_instance(), hal.raw_physical_device(), hal.physical_device_capabilities());
+    let has_budget = about.supports_extension(ash::ext::memory_budget::NAME)
+        && instance.instance_api_version().min(about.properties().api_version) >= vk::API_VERSION_1_1;
+    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+    if has_budget {
+        let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
+        // SAFETY: the device is this instance's, and both have the version and the extension that the query needs.
+        unsafe { instance.raw_instance().get_physical_device_memory_properties2(device, &mut properties) };
+    }
+    // SAFETY: the device is this instance's.
+    let properties = unsafe { instance.raw_instance().get_physical_device_memory_properties(device) };
+    let heaps = properties.memory_heaps_as_slice().iter().enumerate();
+    let own = heaps.filter(|(_, heap)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    let (index, heap) = own.max_by_key(|(_, heap)| heap.size)?;
+    // Without a budget, leave room for the desktop, or for the host whose memory it is.
+    let guess = if kind == DeviceKind::Gpu { heap.size / 8 * 7 } else { heap.size / 2 };
+    Some((
+        heap.size,
+        if has_budget { budget.heap_budget[index].saturating_sub(budget.heap_usage[index]) } else { guess },
+    ))
+}
+
+/// wgpu panics if a device turns out to be lost while it waits, so the long wait is the driver's.
+pub(crate) fn wait_in_driver(queue: &wgpu::Queue) -> Result<(), DeviceError> {
+    // SAFETY: nothing is destroyed, and nothing else uses the queue meanwhile, since calls on a device never overlap.
+    unsafe { queue.as_hal::<wgpu::hal::api::Vulkan>().map_or(Ok(()), |queue| queue.wait_for_idle()) }
+}
