@@ -9,6 +9,11 @@ fn quad_of_row(row: u32, col: u32) -> vec4f {
     let group = unpack_group(cells, col % STEP_LEN / 32u);
     let half = col / 16u % 2u;
     let quad = levels(select(group.first, group.second, half == 1u))[col / 4u % 4u];
+    // A GPU reads MXFP4's two subnormal scales as zero, though most of their multiples are normal.
+    let bits = bitcast<u32>(group.scale.x);
+    if SCALE == 4u && bits < 0x00800000u {
+        return ldexp(vec4f(unpack4xI8(quad)) * f32(bits >> 21u) / 4.0, vec4(-126));
+    }
     return group.scale[half] * vec4f(unpack4xI8(quad)) - group.least[half];
 }
 

@@ -11,7 +11,13 @@ const COLS: usize = 1_100_000;
 
 /// Opens the device, and adds a weight to an input, twice.
 fn session() -> Result<()> {
-    let (device, mut graph) = (brisq_vulkan::plugin().open(0, &[])?, Graph::new());
+    let has_matrices = std::env::var("FAULT").is_ok_and(|fault| fault == "matrices");
+    let options = if has_matrices { &[("matrices", "true"), ("self-check", "true")][..] } else { &[] };
+    let device = brisq_vulkan::plugin().open(0, options)?;
+    if has_matrices {
+        assert!(brisq_conformance::check(&device, "attention/F16/4-over-2-of-128").passed_in_full());
+    }
+    let mut graph = Graph::new();
     let operands = [graph.input(DType::F32, 1, COLS)?, graph.weight(DType::F32, 1, COLS)?];
     let sum = graph.add(Op::Add, &operands)?;
     graph.output(sum)?;
@@ -92,6 +98,21 @@ fn any_allocation_may_fail() {
 #[ignore = "needs lavapipe"]
 fn the_device_may_be_lost_at_any_call() {
     Driver::new("the_device_may_be_lost_at_any_call").inspect(|driver| driver.always_gives("loss", "GPU was lost"));
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn work_that_is_silently_dropped_is_noticed() {
+    Driver::new("work_that_is_silently_dropped_is_noticed")
+        .inspect(|driver| driver.always_gives("drop", "work undone"));
+}
+
+#[test]
+#[ignore = "compiles many kernels"]
+fn slow_faulty_matrices_give_way_to_the_plain_kernels() {
+    let Some(driver) = Driver::new("slow_faulty_matrices_give_way_to_the_plain_kernels") else { return };
+    let (has_ended_well, messages) = driver.run("matrices");
+    assert!(has_ended_well && messages.contains("the fault struck") && messages.contains("outcome: Ok"), "{messages}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The tests that need a driver.
 
+mod extremes;
 #[cfg(target_os = "linux")]
 mod faults;
 mod suite;

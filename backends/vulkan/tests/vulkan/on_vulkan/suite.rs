@@ -4,7 +4,9 @@ use std::sync::Mutex;
 
 use tensor_ir::Device;
 
-const PLAIN: [(&str, &str); 2] = [("subgroups", "false"), ("f16", "false")];
+const PLAIN: [(&str, &str); 3] = [("subgroups", "false"), ("f16", "false"), ("packed-dots", "false")];
+/// The kernels that Apple's GPUs get.
+const METAL: [(&str, &str); 3] = [("matrices", "true"), ("packed-dots", "false"), ("subnormals", "true")];
 /// Between them these use every kernel, in few variants, since lavapipe takes seconds to compile each.
 const SAMPLE: &[&str] = &[
     "activate/",
@@ -69,6 +71,25 @@ fn a_sample_of_every_kernel() {
 }
 
 #[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_sample_of_metals_kernels() {
+    passes(&METAL, &["experts/matmul/Q1_0", "attention/F16/huge-scores"]);
+}
+
+#[test]
+#[ignore = "compiles every kernel"]
+fn slow_every_case_with_metals_kernels() {
+    passes(&METAL, &[""]);
+}
+
+/// `cargo xtask vulkan --full` also runs this with the tiles that graphics cards get.
+#[test]
+#[ignore = "compiles many kernels"]
+fn slow_products_on_matrices() {
+    passes(&[("matrices", "true")], &["matmul/Q4_K/", "matmul/F16/", "experts/matmul/Q4_K"]);
+}
+
+#[test]
 #[ignore = "compiles every kernel"]
 fn slow_every_case_as_offered() {
     passes(&[], &[""]);
@@ -76,7 +97,7 @@ fn slow_every_case_as_offered() {
 
 #[test]
 #[ignore = "compiles every kernel"]
-fn slow_every_case_without_subgroups_or_f16() {
+fn slow_every_case_without_subgroups_f16_or_packed_dots() {
     passes(&PLAIN, &[""]);
 }
 
