@@ -11,11 +11,13 @@
 //! ```
 
 mod bits;
+mod codec;
 mod codecs;
 mod grid;
 pub mod tables;
 pub mod ternary;
 
+pub use codec::ScaleFields;
 pub use grid::Grid;
 use tensor_ir::DType;
 
@@ -55,6 +57,9 @@ pub enum Error {
         /// How many importances there were.
         importances: usize,
     },
+    /// The type exists only in little-endian files.
+    #[error("{0} has no big-endian form")]
+    LittleEndianOnly(DType),
     /// The type is none of the [ternary containers](ternary::is_container).
     #[error("{0} is not a ternary container")]
     NotTernary(DType),
@@ -65,9 +70,9 @@ pub enum Error {
 
 /// Decodes whole blocks, to the same bits as llama.cpp does. Any bytes are valid, at any alignment.
 pub fn decode(dtype: DType, bytes: &[u8], values: &mut [f32]) -> Result<(), Error> {
-    let decode = codecs::decoder(dtype).ok_or(Error::NoDecoder(dtype))?;
+    let codec = codecs::of(dtype).ok_or(Error::NoDecoder(dtype))?;
     check_lengths(dtype, values.len(), bytes.len())?;
-    decode(bytes, values);
+    (codec.decoder)(bytes, values);
     Ok(())
 }
 
@@ -80,7 +85,7 @@ pub fn decode_to_vec(dtype: DType, bytes: &[u8]) -> Result<Vec<f32>, Error> {
 
 /// Whether [`encode`] can write this type.
 pub fn can_encode(dtype: DType) -> bool {
-    codecs::plain_encoder(dtype).is_some() || codecs::format(dtype).is_some()
+    codecs::of(dtype).is_some_and(|codec| codec.encoder.is_some() || codec.format.is_some())
 }
 
 /// Rounds whole blocks of values to `dtype`. Floats, Q1_0, Q2_0, Q4_0 and Q8_0 get the same bytes as from llama.cpp,
@@ -90,7 +95,7 @@ pub fn can_encode(dtype: DType) -> bool {
 /// A block whose scale overflows an f16, or that holds a NaN, is written all the same and decodes to nonsense.
 pub fn encode(dtype: DType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
     check_encodable(dtype, values, bytes)?;
-    match codecs::plain_encoder(dtype) {
+    match codecs::of(dtype).and_then(|codec| codec.encoder) {
         Some(encode) => encode(values, bytes),
         None => grid::encode(dtype, values, None, bytes)?,
     }
@@ -113,6 +118,26 @@ pub fn encode_to_vec(dtype: DType, values: &[f32]) -> Result<Vec<u8>, Error> {
     let mut bytes = vec![0; values.len() / dtype.block_len() * dtype.block_bytes()];
     encode(dtype, values, &mut bytes)?;
     Ok(bytes)
+}
+
+/// Where each block of this type keeps its scales.
+pub fn scale_fields(dtype: DType) -> Result<ScaleFields, Error> {
+    codecs::of(dtype).map(|codec| codec.scales).ok_or(Error::NoDecoder(dtype))
+}
+
+/// Whether [`swap_byte_order`] takes this type.
+pub fn has_big_endian_form(dtype: DType) -> bool {
+    codecs::of(dtype).is_some_and(|codec| codec.has_big_endian_form)
+}
+
+/// Turns whole blocks from a big-endian file into little-endian ones, or the other way round.
+pub fn swap_byte_order(dtype: DType, bytes: &mut [u8]) -> Result<(), Error> {
+    let codec = codecs::of(dtype).filter(|codec| codec.has_big_endian_form).ok_or(Error::LittleEndianOnly(dtype))?;
+    check_lengths(dtype, bytes.len() / dtype.block_bytes() * dtype.block_len(), bytes.len())?;
+    for block in bytes.chunks_exact_mut(dtype.block_bytes()) {
+        codec.swap_byte_order(block);
+    }
+    Ok(())
 }
 
 /// Rewrites PQ2_0 blocks as Q2_0 blocks of exactly the same values.

@@ -47,7 +47,7 @@ impl fmt::Display for Mismatch {
 
 /// Whether a value of this type is `(code - 1) * d`: Q2_0, PQ2_0, PTQ1_0, TQ1_0 or TQ2_0.
 pub fn is_container(dtype: DType) -> bool {
-    codecs::unpacker(dtype).is_some()
+    codecs::of(dtype).and_then(|codec| codec.unpacker).is_some()
 }
 
 /// Rewrites `input`, which may be of any type, as blocks of the container `to` that have exactly the same values.
@@ -55,7 +55,7 @@ pub fn is_container(dtype: DType) -> bool {
 ///
 /// Fails with [`Error::Inexact`] if there are no such blocks, and `output` is then partly written.
 pub fn convert(from: DType, input: &[u8], to: DType, output: &mut [u8]) -> Result<(), Error> {
-    let format = codecs::format(to).ok_or(Error::NotTernary(to))?;
+    let format = codecs::of(to).and_then(|codec| codec.format).ok_or(Error::NotTernary(to))?;
     check_lengths(to, value_count(from, input), output.len())?;
     let mut blocks = output.chunks_exact_mut(to.block_bytes());
     for_each_block(from, input, to, |d, codes| {
@@ -75,7 +75,7 @@ fn for_each_block(from: DType, input: &[u8], to: DType, mut visit: impl FnMut(f3
     if !is_container(to) {
         return Err(Error::NotTernary(to));
     }
-    let decode = codecs::decoder(from).ok_or(Error::NoDecoder(from))?;
+    let decode = codecs::of(from).ok_or(Error::NoDecoder(from))?.decoder;
     let value_count = value_count(from, input);
     check_lengths(from, value_count, input.len())?;
     check_lengths(to, value_count, value_count / to.block_len() * to.block_bytes())?;
@@ -103,7 +103,7 @@ fn for_each_block(from: DType, input: &[u8], to: DType, mut visit: impl FnMut(f3
 
 /// The scale of a run, if its blocks are of a container and all have the same finite one.
 fn unpack_with_one_scale(dtype: DType, run: &[u8], codes: &mut [u8]) -> Option<f32> {
-    let unpack = codecs::unpacker(dtype)?;
+    let unpack = codecs::of(dtype).and_then(|codec| codec.unpacker)?;
     let blocks = run.chunks_exact(dtype.block_bytes()).zip(codes.chunks_exact_mut(dtype.block_len()));
     let mut scales = blocks.map(|(block, codes)| unpack(block, codes));
     let first = scales.next()?;

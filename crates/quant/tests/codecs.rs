@@ -1,7 +1,8 @@
 //! The codecs against blocks that llama.cpp wrote and decoded, and against the formats' definitions.
 
 use brisq_quant::{
-    Error, can_encode, decode, decode_to_vec, encode, encode_to_vec, encode_weighted, pq2_0_to_q2_0, tables,
+    Error, ScaleFields, can_encode, decode, decode_to_vec, encode, encode_to_vec, encode_weighted, pq2_0_to_q2_0,
+    scale_fields, swap_byte_order, tables,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -188,4 +189,55 @@ proptest! {
         let (wide, narrow) = (decode_to_vec(PQ2_0, &bytes).unwrap(), pq2_0_to_q2_0(&bytes).unwrap());
         prop_assert_eq!(bits(&decode_to_vec(Q2_0, &narrow).unwrap()), bits(&wide));
     }
+}
+
+/// Sets a block's scales to zero, or to small numbers that differ from one another.
+fn set_scales(dtype: DType, block: &mut [u8], is_zero: bool) {
+    match scale_fields(dtype).unwrap() {
+        ScaleFields::None => panic!("{dtype} has no scales"),
+        ScaleFields::F16(offsets) => {
+            for &offset in offsets {
+                block[offset..offset + 2].copy_from_slice(if is_zero { &[0, 0] } else { &[0x11, 0x22] });
+            }
+        }
+        ScaleFields::F16InHighNibbles(offsets) => {
+            for offset in offsets {
+                block[offset] = block[offset] & 0x0F | if is_zero { 0 } else { 0x20 };
+            }
+        }
+        ScaleFields::E8M0(offsets) | ScaleFields::E4M3(offsets) => {
+            for &offset in offsets {
+                block[offset] = if is_zero { 0 } else { 0x70 };
+            }
+        }
+    }
+}
+
+#[test]
+fn the_scale_fields_are_all_of_a_blocks_scales() {
+    for &dtype in DType::ALL.iter().filter(|dtype| dtype.is_quantized()) {
+        // Two bytes of ones are an F16 NaN, so a scale that is left out shows.
+        let mut block = vec![0xFF; dtype.block_bytes()];
+        set_scales(dtype, &mut block, false);
+        let values = decode_to_vec(dtype, &block).unwrap();
+        assert!(values.iter().all(|value| value.is_finite()), "{dtype}");
+        assert!(values.iter().any(|value| value.abs() > 1e-6), "{dtype}");
+        set_scales(dtype, &mut block, true);
+        assert!(decode_to_vec(dtype, &block).unwrap().iter().all(|value| value.abs() < 1e-30), "{dtype}");
+    }
+}
+
+#[test]
+fn big_endian_blocks_have_their_wide_numbers_reversed() {
+    let swapped = |dtype: DType| {
+        let mut block: Vec<u8> = (0..dtype.block_bytes() as u8).collect();
+        swap_byte_order(dtype, &mut block).map(|()| block)
+    };
+    assert_eq!(swapped(F32).unwrap(), [3, 2, 1, 0]);
+    assert_eq!(swapped(BF16).unwrap(), [1, 0]);
+    assert_eq!(swapped(Q5_1).unwrap()[..10], [1, 0, 3, 2, 7, 6, 5, 4, 8, 9]);
+    assert_eq!(swapped(IQ4_XS).unwrap()[..6], [1, 0, 3, 2, 4, 5]);
+    assert_eq!(swapped(Q6_K).unwrap()[206..], [206, 207, 209, 208]);
+    assert_eq!(swapped(MXFP4).unwrap()[..3], [0, 1, 2]);
+    assert_eq!(swapped(IQ2_S), Err(Error::LittleEndianOnly(IQ2_S)));
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brisq_formats::Tensor;
-use brisq_quant::{can_encode, decode_to_vec, encode_to_vec, ternary};
+use brisq_quant::{ScaleFields, can_encode, decode_to_vec, encode_to_vec, scale_fields, ternary};
 use fastrand::Rng;
 use tensor_ir::DType;
 
@@ -80,10 +80,10 @@ fn arbitrary_block(random: &mut Rng, dtype: DType) -> Result<Vec<u8>> {
     let mut block = vec![0; dtype.block_bytes()];
     loop {
         random.fill(&mut block);
-        // The scales of these two would seldom be right by chance. Both bytes mean 1/128.
-        match dtype {
-            DType::MXFP4 => block[0] = 120,
-            DType::NVFP4 => block[..4].fill(4),
+        // Scales of one byte would seldom be right by chance. Both of these mean 1/128.
+        match scale_fields(dtype)? {
+            ScaleFields::E8M0(offsets) => offsets.iter().for_each(|&offset| block[offset] = 120),
+            ScaleFields::E4M3(offsets) => offsets.iter().for_each(|&offset| block[offset] = 4),
             _ => {}
         }
         let size = root_mean_square(&decode_to_vec(dtype, &block)?);

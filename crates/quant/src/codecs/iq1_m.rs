@@ -4,9 +4,14 @@
 use half::f16;
 
 use super::iq1_s::fill_run;
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, u16_at};
 
-pub(super) fn decode(block: &[u8; 56], values: &mut [f32; 256]) {
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16InHighNibbles([49, 51, 53, 55]))
+        .little_endian_only();
+
+fn decode(block: &[u8; 56], values: &mut [f32; 256]) {
     let words: [u16; 4] = std::array::from_fn(|i| u16_at(block, 48 + 2 * i));
     let d = f16::from_bits(words.iter().rev().fold(0, |bits, word| bits << 4 | word >> 12)).to_f32();
     for (run, values) in values.chunks_exact_mut(8).enumerate() {

@@ -1,10 +1,14 @@
 //! IQ1_S: `d`, the low bytes of 32 indices into [`IQ1_GRID`], then a `u16` for each group of 32: three top bits for
 //! each of its indices, a 3-bit `scale`, and the sign of its shift. A value is `d * (2 * scale + 1) * (entry ± 1/8)`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{f16_at, fill, u16_at};
 use crate::tables::{IQ1_GRID, IQ1_SHIFT};
 
-pub(super) fn decode(block: &[u8; 50], values: &mut [f32; 256]) {
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0])).little_endian_only();
+
+fn decode(block: &[u8; 50], values: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     for (run, values) in values.chunks_exact_mut(8).enumerate() {
         let word = u16_at(block, 34 + run / 4 * 2);

@@ -3,10 +3,14 @@
 //! A value is `±d * (0.5 + scale) / 4 * entry`.
 
 use super::iq2_xxs::step;
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill_signed};
 use crate::tables::IQ2_S_GRID;
 
-pub(super) fn decode(block: &[u8; 82], values: &mut [f32; 256]) {
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0])).little_endian_only();
+
+fn decode(block: &[u8; 82], values: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     let (lows, signs, tops, scales) = (&block[2..34], &block[34..66], &block[66..74], &block[74..]);
     for (run, values) in values.chunks_exact_mut(8).enumerate() {

@@ -2,10 +2,14 @@
 //! `scale` for each group of 16 as `Packed<4, 1>`. A value is `±d * (0.5 + scale) / 4 * entry`.
 
 use super::iq2_xxs::step;
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill_signed, u16_at};
 use crate::tables::{IQ2_XS_GRID, even_signs};
 
-pub(super) fn decode(block: &[u8; 74], values: &mut [f32; 256]) {
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0])).little_endian_only();
+
+fn decode(block: &[u8; 74], values: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     for (run, values) in values.chunks_exact_mut(8).enumerate() {
         let word = u16_at(block, 2 + 2 * run);

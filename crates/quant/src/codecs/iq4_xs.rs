@@ -2,13 +2,17 @@
 //! then 256 indices as in IQ4_NL. A value is `d * (scale - 32) * entry`.
 
 use super::iq4_nl::entry;
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
 
-pub(super) const FORMAT: Format =
-    Format { levels: Levels::Iq4, scaling: Scaling::GroupScales { len: 32, limit: 32.0 }, pack };
+pub(super) const CODEC: Codec = Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0]))
+    .with_wide_field(2, 2)
+    .with_format(&FORMAT);
 
-pub(super) fn decode(block: &[u8; 136], values: &mut [f32; 256]) {
+const FORMAT: Format = Format { levels: Levels::Iq4, scaling: Scaling::GroupScales { len: 32, limit: 32.0 }, pack };
+
+fn decode(block: &[u8; 136], values: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     let (scale_tops, scale_lows, indices) = (&block[2..4], &block[4..8], &block[8..]);
     fill(values, |i| {

@@ -1,13 +1,19 @@
 //! Q2_0: `d`, then 64 codes as `Packed<2, 1>`. A value is `(code - 1) * d`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, first_extreme, inverse, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
+
+pub(super) const CODEC: Codec = Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0]))
+    .with_format(&FORMAT)
+    .with_encoder(|values, bytes| each_block(values, bytes, encode))
+    .with_unpacker(unpack);
 
 type Codes = Packed<2, 1>;
 
 pub(super) const FORMAT: Format = Format { levels: Levels::Integers(-1.0, 2.0), scaling: Scaling::Scale, pack };
 
-pub(super) fn decode(block: &[u8; 18], values: &mut [f32; 64]) {
+fn decode(block: &[u8; 18], values: &mut [f32; 64]) {
     decode_any_width(block, values);
 }
 
@@ -19,7 +25,7 @@ pub(super) fn decode_any_width(block: &[u8], values: &mut [f32]) {
 
 /// The largest magnitude is the scale: exact for ternary weights, and ruinous for others. Values that came from
 /// a block with all four codes get that block back.
-pub(super) fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
+fn encode(values: &[f32; 64], block: &mut [u8; 18]) {
     let extreme = first_extreme(values);
     let is_exact = |d: f32| values.iter().all(|value| [-d, 0.0, d, 2.0 * d].contains(value));
     let d = if !is_exact(extreme.abs()) && is_exact(extreme / 2.0) { extreme / 2.0 } else { extreme.abs() };

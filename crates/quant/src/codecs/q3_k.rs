@@ -2,13 +2,17 @@
 //! group of 16 (low bits as `Packed<4, 8>`, then top bits as `Packed<2, 4>`), then `d`.
 //! A value is `d * (scale - 32) * (code - 4)`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
 
-pub(super) const FORMAT: Format =
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[108])).with_format(&FORMAT);
+
+const FORMAT: Format =
     Format { levels: Levels::Integers(-4.0, 3.0), scaling: Scaling::GroupScales { len: 16, limit: 32.0 }, pack };
 
-pub(super) fn decode(block: &[u8; 110], values: &mut [f32; 256]) {
+fn decode(block: &[u8; 110], values: &mut [f32; 256]) {
     let (code_tops, code_lows) = (&block[..32], &block[32..96]);
     let (scale_lows, scale_tops) = (&block[96..104], &block[104..108]);
     let d = f16_at(block, 108);

@@ -1,11 +1,15 @@
 //! Q4_1: `d`, an f16 `min`, then 32 codes as `Packed<4, 16>`. A value is `code * d + min`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
 
-pub(super) const FORMAT: Format = Format { levels: Levels::Integers(0.0, 15.0), scaling: Scaling::ScaleAndMin, pack };
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0, 2])).with_format(&FORMAT);
 
-pub(super) fn decode(block: &[u8; 20], values: &mut [f32; 32]) {
+const FORMAT: Format = Format { levels: Levels::Integers(0.0, 15.0), scaling: Scaling::ScaleAndMin, pack };
+
+fn decode(block: &[u8; 20], values: &mut [f32; 32]) {
     let (d, min) = (f16_at(block, 0), f16_at(block, 2));
     fill(values, |i| f32::from(Packed::<4, 16>::get(&block[4..], i)) * d + min);
 }

@@ -1,13 +1,17 @@
 //! Q4_K: `d`, an f16 `d_min`, 12 bytes with a 6-bit `scale` and `min` for each group of 32, then 256 codes as
 //! `Packed<4, 32>`. A value is `d * scale * code - d_min * min`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
 
-pub(super) const FORMAT: Format =
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[0, 2])).with_format(&FORMAT);
+
+const FORMAT: Format =
     Format { levels: Levels::Integers(0.0, 15.0), scaling: Scaling::GroupScalesAndMins { len: 32, most: 63.0 }, pack };
 
-pub(super) fn decode(block: &[u8; 144], values: &mut [f32; 256]) {
+fn decode(block: &[u8; 144], values: &mut [f32; 256]) {
     scale_codes(block, values, |i| Packed::<4, 32>::get(&block[16..], i));
 }
 

@@ -1,13 +1,17 @@
 //! Q6_K: the low bits of 256 codes as `Packed<4, 64>`, their top bits as `Packed<2, 32>`, a signed byte `scale` for
 //! each group of 16, then `d`. A value is `d * scale * (code - 32)`.
 
+use super::{Codec, ScaleFields, each_block};
 use crate::bits::{Packed, f16_at, fill, write_scale};
 use crate::grid::{Format, Levels, Scales, Scaling};
 
-pub(super) const FORMAT: Format =
+pub(super) const CODEC: Codec =
+    Codec::new(|bytes, values| each_block(bytes, values, decode), ScaleFields::F16(&[208])).with_format(&FORMAT);
+
+const FORMAT: Format =
     Format { levels: Levels::Integers(-32.0, 31.0), scaling: Scaling::GroupScales { len: 16, limit: 128.0 }, pack };
 
-pub(super) fn decode(block: &[u8; 210], values: &mut [f32; 256]) {
+fn decode(block: &[u8; 210], values: &mut [f32; 256]) {
     let (lows, tops, scales) = (&block[..128], &block[128..192], &block[192..208]);
     let d = f16_at(block, 208);
     fill(values, |i| {

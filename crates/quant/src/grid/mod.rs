@@ -86,7 +86,7 @@ impl Grid {
     /// Searches for the scales that round exactly one block of `values` with the least squared error, each error
     /// weighted by the value's `importance`. Only the ratios of the importances matter.
     pub fn fit(dtype: DType, values: &[f32], importance: Option<&[f32]>) -> Result<Self, Error> {
-        let format = codecs::format(dtype).ok_or(Error::NoGrid(dtype))?;
+        let format = codecs::of(dtype).and_then(|codec| codec.format).ok_or(Error::NoGrid(dtype))?;
         if values.len() != dtype.block_len() {
             return Err(Error::Length { dtype, values: values.len(), bytes: dtype.block_bytes() });
         }
@@ -110,7 +110,7 @@ impl Grid {
     /// The grid whose scale is `d`, rounded to an f16, for a type whose block has one scale and nothing else: Q1_0,
     /// a [ternary container](crate::ternary::is_container), Q4_0, IQ4_NL, Q5_0 or Q8_0.
     pub fn with_scale(dtype: DType, d: f32) -> Result<Self, Error> {
-        let format = codecs::format(dtype).ok_or(Error::NoGrid(dtype))?;
+        let format = codecs::of(dtype).and_then(|codec| codec.format).ok_or(Error::NoGrid(dtype))?;
         match format.scaling {
             Scaling::Scale => Ok(Self::new(dtype, format, Scales::of_one_group(Line { step: d, offset: 0.0 }))),
             _ => Err(Error::SeveralScales(dtype)),
