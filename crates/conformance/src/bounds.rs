@@ -33,7 +33,9 @@ impl Reference<'_> {
         match node.op {
             Op::MatMul => self.product(output, 1),
             Op::ExpertMatMul(op) => self.product(output, op.experts),
-            Op::TopK(_) | Op::Slice(_) | Op::Transpose(_) => self.elementwise(output, 0.0, 0.0, 0.0),
+            Op::TopK(_) | Op::Slice(_) | Op::Concat | Op::Transpose(_) | Op::Clamp(_) => {
+                self.elementwise(output, 0.0, 0.0, 0.0)
+            }
             Op::Gather if self.has_f16_products => self.elementwise(output, F16_ROUNDING, 1e-6, 0.0),
             Op::Gather => self.elementwise(output, 0.0, 1e-6, 0.0),
             Op::Add | Op::Mul | Op::Scale(_) => self.elementwise(output, 1e-6, 0.0, 0.0),

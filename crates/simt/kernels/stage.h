@@ -17,6 +17,7 @@ DEVICE float apply(Stage stage, float v, float u) {
         const float gate = fminf(v, stage.b);
         return gate * sigmoid(stage.a * gate) * (fminf(fmaxf(u, -stage.b), stage.b) + 1.0f);
     }
+    case 10: return fminf(fmaxf(v, stage.a), stage.b);
     default: return v;
     }
 }

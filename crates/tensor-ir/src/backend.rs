@@ -25,7 +25,8 @@ pub trait Backend: Sized + Send + 'static {
     /// Opens one of [`Backend::devices`]. Options are `(name, value)` pairs, and unknown names are ignored.
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self>;
 
-    /// Says why this device can't run a node, if it can't. What it accepts must compile and run.
+    /// Says why this device can't run a node, if it can't. What it accepts must compile and run, so decline every
+    /// op that you don't know. The host rewrites a declined [composite](crate::op#composite-ops) op into simpler ones.
     fn supports(&self, graph: &Graph, node: &Node) -> Result<()>;
 
     /// The memory that a weight would take here, if that isn't its size in the file: after a conversion, say.

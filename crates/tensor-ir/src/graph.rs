@@ -38,6 +38,8 @@ pub struct Graph {
     /// For each node that is a weight or a state, its usage so far.
     usages: Vec<Option<Usage>>,
     outputs: Vec<Value>,
+    /// The names of outputs, which only the host knows.
+    names: Vec<(String, Value)>,
 }
 
 impl Graph {
@@ -74,7 +76,7 @@ impl Graph {
     pub fn add(&mut self, op: impl Into<Op>, operands: &[Value]) -> Result<Value> {
         let op = op.into();
         let nodes = operands.iter().map(|&value| self.checked(value)).collect::<Result<Vec<_>>>()?;
-        let ty = infer::result_type(&op, &nodes).map_err(|error| {
+        let ty = infer::result_type(self, op, operands).map_err(|error| {
             let types: Vec<String> = nodes.iter().map(|node| node.ty.to_string()).collect();
             Error::invalid(format!("{} of {}: {error}", op.name(), types.join(", ")))
         })?;
@@ -95,6 +97,24 @@ impl Graph {
             self.outputs.push(value);
         }
         Ok(())
+    }
+
+    /// Like [`Graph::output`], but [`Graph::find_output`] also finds the value by this name. A value may have several.
+    pub fn named_output(&mut self, name: &str, value: Value) -> Result<()> {
+        ensure!(self.find_output(name).is_none(), "there is already an output named {name}");
+        self.output(value)?;
+        self.names.push((name.to_owned(), value));
+        Ok(())
+    }
+
+    /// The output with this name.
+    pub fn find_output(&self, name: &str) -> Option<Value> {
+        self.named_outputs().find(|&(other, _)| other == name).map(|(_, value)| value)
+    }
+
+    /// Each name with its output, in the order in which they were given.
+    pub fn named_outputs(&self) -> impl Iterator<Item = (&str, Value)> {
+        self.names.iter().map(|(name, value)| (name.as_str(), *value))
     }
 
     /// A value's node.
@@ -139,6 +159,28 @@ impl Graph {
             Some((value, TensorSpec { ty: node.ty, usage: (*usage)? }))
         };
         self.nodes().zip(&self.usages).filter_map(spec)
+    }
+
+    /// A graph with no nodes, in which the other graph's symbols are valid.
+    pub(crate) fn with_symbols_of(other: &Self) -> Self {
+        Self { symbols: other.symbols.clone(), ..Self::default() }
+    }
+
+    /// Adds a leaf with the type of another graph's node: a weight or a state if the node is one, or else an input.
+    pub(crate) fn stand_in(&mut self, node: &Node) -> Result<Value> {
+        let Type { dtype, rows, cols } = node.ty;
+        match node.op {
+            Op::Weight => self.weight(dtype, rows.bound(), cols),
+            Op::State => self.state(dtype, rows.bound(), cols),
+            _ => self.input(dtype, rows, cols),
+        }
+    }
+
+    /// A graph of nothing but a stand-in for each of these values, on which an op can be tried out.
+    pub(crate) fn isolate(&self, values: &[Value]) -> Result<(Self, Vec<Value>)> {
+        let mut graph = Self::with_symbols_of(self);
+        let stand_ins = values.iter().map(|&value| graph.stand_in(self.node(value))).collect::<Result<_>>()?;
+        Ok((graph, stand_ins))
     }
 
     fn checked(&self, value: Value) -> Result<&Node> {

@@ -1,11 +1,14 @@
 //! Each op's rules for its operands, and its result's type. Backends rely on these checks for memory safety.
+//!
+//! A composite op needs no entry here, since its rewrite implies both.
 
 use crate::error::ensure;
-use crate::{DType, Dim, Error, Node, Op, PAGE_TOKENS, Result, Type, op};
+use crate::{DType, Dim, Graph, Node, Op, PAGE_TOKENS, Result, Type, Value, op, rewrite};
 
-pub(crate) fn result_type(op: &Op, operands: &[&Node]) -> Result<Type> {
+pub(crate) fn result_type(graph: &Graph, op: Op, operands: &[Value]) -> Result<Type> {
+    let nodes: Vec<&Node> = operands.iter().map(|&operand| graph.node(operand)).collect();
     let floats_like = |x: Type, cols: usize| Ok(Type::new(DType::F32, x.rows, cols));
-    match (*op, operands) {
+    match (op, nodes.as_slice()) {
         (Op::Gather, &[table, chosen]) => {
             let table = if table.op == Op::Weight { matrix(table)? } else { floats(table)? };
             let chosen = ids(chosen)?;
@@ -95,7 +98,16 @@ pub(crate) fn result_type(op: &Op, operands: &[&Node]) -> Result<Type> {
             ensure!(op.block.is_power_of_two(), "{} is no power of two", op.block);
             split(x.ty.cols, op.block).and(floats(x))
         }
-        _ => Err(Error::invalid(format!("it can't be added with {} operands", operands.len()))),
+        (Op::Clamp(op), &[x]) => {
+            ensure!(op.min <= op.max, "there is no number from {} to {}", op.min, op.max);
+            floats(x)
+        }
+        (Op::Concat, &[a, b]) => {
+            let a = floats(a)?;
+            let b = shaped(floats(b)?, a.rows, b.ty.cols)?;
+            floats_like(a, a.cols.saturating_add(b.cols))
+        }
+        _ => rewrite::result_type(graph, op, operands),
     }
 }
 

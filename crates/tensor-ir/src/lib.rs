@@ -6,6 +6,9 @@
 //!
 //! Every value is a matrix. Its row count is fixed or a bounded [`Symbol`], its row length is fixed, and heads or
 //! experts are runs of columns that an op's attributes describe.
+//!
+//! A backend needn't have every op. The host rewrites a [composite](op#composite-ops) one into simpler ones where a
+//! device lacks it.
 
 pub mod abi;
 pub mod backend;
@@ -17,7 +20,9 @@ mod host;
 mod infer;
 pub mod op;
 mod plan;
+mod rewrite;
 mod shape;
+mod subgraph;
 
 pub use backend::{DeviceInfo, DeviceKind};
 pub use bytes::Bytes;
@@ -28,6 +33,7 @@ pub use host::{Device, Element, Plugin, Program, Tensor};
 pub use op::Op;
 pub use plan::MemoryPlan;
 pub use shape::{Dim, Symbol, TensorSpec, Type, Usage};
+pub use subgraph::Subgraph;
 
 /// Tokens in one page of a key or value pool.
 pub const PAGE_TOKENS: usize = 32;

@@ -2,6 +2,12 @@
 //!
 //! Operands are listed in order, with shapes as `[rows, cols]`. They are F32 unless they are called ids (I32), or a
 //! matrix, a table or a pool. An id that is out of range makes the run fail. Each op's number is its code in the ABI.
+//!
+//! # Composite ops
+//!
+//! An op that is called *composite* below can be written in terms of other ops. If a backend declines it,
+//! [`Device::compile`](crate::Device::compile) hands that backend the other ops instead, so a kernel for it only adds
+//! speed. All the other ops are *primitive*.
 
 use crate::abi::MAX_ATTRIBUTES;
 use crate::abi::word::{Word, word_enums};
@@ -39,6 +45,14 @@ word_enums! {
         Halves = 0,
         /// `2i` and `2i + 1`.
         Adjacent = 1,
+    }
+
+    /// How [`RoutingWeights`] turns a router's scores into probabilities.
+    Gating {
+        /// The softmax of all the scores.
+        Softmax = 0,
+        /// The sigmoid of each score.
+        Sigmoid = 1,
     }
 }
 
@@ -136,6 +150,10 @@ ops! {
         /// is convolved with the `K−1` values that came before it in state row `id`, which then moves on. The
         /// kernel's last tap meets the token itself.
         CausalConv = 7;
+        /// `a [T, A]`, `b [T, B]` → `[T, A + B]`: each row of `a`, followed by that row of `b`.
+        Concat = 24;
+        /// `y [T, k·N]`, `weights [T, k]` → `[T, N]`: the sum of a row's `k` parts, each times its weight. Composite.
+        WeightedSum = 25;
     }
 
     /// `x [T, K or k·K]`, `matrices [experts·N, K]`, `ids [T, k]` → `[T, k·N]`: a matmul with each chosen expert.
@@ -153,7 +171,7 @@ ops! {
     }
 
     /// `y [T, k·N]`, `scores [T, E]`, `ids [T, k]` → `[T, N]`: the sum of the chosen experts' outputs, each times
-    /// the softmax of its score.
+    /// the softmax of its score. Composite: it fuses [`RoutingWeights`] and [`Op::WeightedSum`].
     MixExperts = 10 {
         /// Whether the softmax is over the `k` chosen scores alone, or over all `E`.
         among_chosen: bool,
@@ -181,14 +199,14 @@ ops! {
         function: Function,
     }
 
-    /// `gate [T, C]`, `up [T, C]` → `function(gate)·up`.
+    /// `gate [T, C]`, `up [T, C]` → `function(gate)·up`. Composite.
     Gated = 14 {
         /// The function.
         function: Function,
     }
 
     /// `gate [T, C]`, `up [T, C]` → `g·sigmoid(alpha·g)·(u + 1)`, where `g = min(gate, limit)` and `u` is `up`
-    /// clamped to `±limit`.
+    /// clamped to `±limit`. Composite.
     ClampedSwiglu = 15 {
         /// The sigmoid's steepness.
         alpha: f32,
@@ -204,7 +222,7 @@ ops! {
     }
 
     /// `x [T, C]`, `angles [T, 2F]` from [`Angles`] → `[T, C]`. In the first `2F` values of each head, pair `(a, b)`
-    /// becomes `(a·cos − b·sin, a·sin + b·cos)`. The rest stay.
+    /// becomes `(a·cos − b·sin, a·sin + b·cos)`. The rest stay. Composite.
     Rope = 17 {
         /// The values in a head.
         head_dim: usize,
@@ -272,5 +290,22 @@ ops! {
     Hadamard = 23 {
         /// A power of two that divides `C`.
         block: usize,
+    }
+
+    /// `x [T, C]` → `[T, C]`: each value, limited to a range.
+    Clamp = 26 {
+        /// The least result.
+        min: f32,
+        /// The greatest result, which isn't below `min`.
+        max: f32,
+    }
+
+    /// `scores [T, E]`, `ids [T, k]` → `[T, k]`: the probabilities of the chosen experts. The ids needn't be those of
+    /// the highest scores. Composite, on a device that has [`MixExperts`]: a device needs one of the two.
+    RoutingWeights = 27 {
+        /// What makes probabilities of the scores.
+        gating: Gating,
+        /// Whether each row is then divided by its sum.
+        normalise: bool,
     }
 }

@@ -9,8 +9,9 @@ fn conforms(options: &[(&str, &str)], filter: &str) {
     let report = check(&open(options), filter);
     assert!(report.passed(), "{report}");
     for (name, outcome) in report.cases() {
-        let is_declined =
-            ["expert", "recurrent", "conv", "delta-net", "attention/Q8_0"].iter().any(|op| name.contains(op));
+        let is_declined = ["clamp/", "concat", "expert", "recurrent", "conv", "delta-net", "attention/Q8_0"]
+            .iter()
+            .any(|op| name.contains(op));
         assert_eq!(*outcome != Outcome::Passed, is_declined, "{name}: {outcome:?}");
     }
     println!("{}", report.to_string().lines().last().unwrap());

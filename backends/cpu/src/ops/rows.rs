@@ -39,6 +39,7 @@ pub(crate) fn run<S: Simd>(s: S, RowTask { op, operands: [a, b, c], result }: Ro
         Op::Add => kernel!(s, broadcast(a, b, result, |a, b| a + b)),
         Op::Mul => kernel!(s, broadcast(a, b, result, |a, b| a * b)),
         Op::Scale(op) => kernel!(s, map!(s, result, |a| s.mul(a, s.splat(op.factor)))),
+        Op::Clamp(op) => kernel!(s, map!(s, result, |a| s.min(s.splat(op.max), s.max(s.splat(op.min), a)))),
         Op::Norm(op) => kernel!(s, norm(s, op, a, b, result)),
         Op::Activate(op) => activate(s, op.function, a, result),
         Op::Gated(op) => {
@@ -54,6 +55,10 @@ pub(crate) fn run<S: Simd>(s: S, RowTask { op, operands: [a, b, c], result }: Ro
             for (kept, run) in result.chunks_exact_mut(op.width).zip(a.chunks_exact(op.period)) {
                 kept.copy_from_slice(&run[op.offset..][..op.width]);
             }
+        }
+        Op::Concat => {
+            result[..a.len()].copy_from_slice(a);
+            result[a.len()..].copy_from_slice(b);
         }
         Op::Transpose(op) => {
             let inner = a.len() / op.outer / op.width;

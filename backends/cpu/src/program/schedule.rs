@@ -42,6 +42,7 @@ pub(crate) fn kind_of(op: &Op) -> Result<Kind> {
             Kind::Rows
         }
         Op::TopK(_) | Op::MixExperts(_) | Op::Slice(_) | Op::Transpose(_) | Op::Hadamard(_) => Kind::Rows,
+        Op::Clamp(_) | Op::Concat => Kind::Rows,
         _ => return Err(Error::unsupported(format!("there is no kernel for {op:?}"))),
     })
 }

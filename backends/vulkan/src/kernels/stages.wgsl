@@ -39,6 +39,7 @@ fn apply(stage: Stage, v: vec4f, u: vec4f) -> vec4f {
             let gate = min(v, vec4(stage.b));
             return gate * sigmoid(stage.a * gate) * (clamp(u, vec4(-stage.b), vec4(stage.b)) + 1.0);
         }
+        case 10u { return min(max(v, vec4(stage.a)), vec4(stage.b)); }
         default { return v; }
     }
 }

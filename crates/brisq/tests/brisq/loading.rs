@@ -91,8 +91,8 @@ const TIGHT: u64 = 450_000;
 
 #[test]
 fn an_unsupported_op_is_refused_by_name() {
-    let message = load_on::<PLENTY>(&[("refuse", "Rope")], None).unwrap_err().to_string();
-    assert!(["llama.gguf", "Rope", "F32", "test device bench"].iter().all(|part| message.contains(part)), "{message}");
+    let message = load_on::<PLENTY>(&[("refuse", "Norm")], None).unwrap_err().to_string();
+    assert!(["llama.gguf", "Norm", "F32", "test device bench"].iter().all(|part| message.contains(part)), "{message}");
 }
 
 #[test]

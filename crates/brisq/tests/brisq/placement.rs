@@ -86,10 +86,10 @@ fn an_op_that_a_card_lacks_runs_on_the_cpu_or_is_refused() {
     }
     let alone = load::<PLENTY>("llama", |options| {
         (options.device, options.fallback) = (Some("card0".into()), false);
-        refuse("Rope", options);
+        refuse("Norm", options);
     });
     let message = alone.unwrap_err().to_string();
-    assert!(message.contains("card device bench can't run Rope of F32"), "{message}");
+    assert!(message.contains("card device bench can't run Norm of F32"), "{message}");
 }
 
 #[test]

@@ -12,6 +12,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     }
     suite.case("experts/top-k", top_k);
     suite.case("experts/mix", mix);
+    suite.case("experts/routing-weights", routing_weights);
 }
 
 /// `k` different experts for each token.
@@ -41,6 +42,20 @@ fn top_k(script: &mut Script) -> Result<()> {
         })?;
         for scores in [script.floats(experts, 5.0)?, ties] {
             script.check(op::TopK::new(k), &[scores])?;
+        }
+    }
+    script.run_each(&[1, 0, 13]);
+    Ok(())
+}
+
+fn routing_weights(script: &mut Script) -> Result<()> {
+    for (experts, k, offset) in [(1, 1, 0.0), (7, 3, 20.0), (128, 8, -3.0), (33, 2, -12.0)] {
+        let scores = script.input(DType::F32, experts, move |random| random.floats(experts, offset, offset + 6.0))?;
+        let operands = [scores, choices(script, k, experts)?];
+        for gating in [op::Gating::Softmax, op::Gating::Sigmoid] {
+            for normalise in [false, true] {
+                script.check(op::RoutingWeights::new(gating, normalise), &operands)?;
+            }
         }
     }
     script.run_each(&[1, 0, 13]);

@@ -33,6 +33,12 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     }
     case("angles", &angles);
     case("scale", &|script| unary(script, &[(77, op::Scale::new(-0.37).into()), (1, op::Scale::new(0.0).into())]));
+    case("clamp/ranges", &|script| {
+        let clamp = |min, max| op::Clamp::new(min, max).into();
+        unary(script, &[(77, clamp(-0.5, 1.25)), (64, clamp(0.0, f32::MAX)), (3, clamp(1.0, 1.0))])
+    });
+    case("concat", &concat);
+    case("weighted-sum", &weighted_sum);
     case("slice", &|script| {
         let slice = |period, offset, width| op::Slice::new(period, offset, width).into();
         unary(script, &[(77, slice(77, 5, 41)), (120, slice(40, 21, 19)), (6, slice(2, 0, 1)), (33, slice(33, 0, 33))])
@@ -53,6 +59,22 @@ fn unary(script: &mut Script, ops: &[(usize, Op)]) -> Result<()> {
         let x = script.floats(cols, 2.0)?;
         script.check(op, &[x]).map(drop)
     })
+}
+
+fn concat(script: &mut Script) -> Result<()> {
+    for (left, right) in [(1, 1), (5, 77), (128, 64)] {
+        let operands = [script.floats(left, 2.0)?, script.floats(right, 2.0)?];
+        script.check(Op::Concat, &operands)?;
+    }
+    Ok(())
+}
+
+fn weighted_sum(script: &mut Script) -> Result<()> {
+    for (parts, width) in [(1, 9), (2, 77), (7, 33), (10, 64)] {
+        let operands = [script.floats(parts * width, 1.0)?, script.floats(parts, 1.0)?];
+        script.check(Op::WeightedSum, &operands)?;
+    }
+    Ok(())
 }
 
 fn broadcast(script: &mut Script, op: Op) -> Result<()> {

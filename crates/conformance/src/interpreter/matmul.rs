@@ -1,10 +1,12 @@
 //! Lookups, matrix products and experts.
 
-use tensor_ir::{Result, op};
+use tensor_ir::Result;
+use tensor_ir::op::{self, Gating};
 
 use super::matrix::{Floats, Ids, Matrix, part};
+use super::rowwise::sigmoid;
 use super::tensor::Tensor;
-use super::{checked, dot, softmax};
+use super::{checked, dot, softmax, unknown};
 
 pub(super) fn gather(rows: usize, cols: usize, row: impl Fn(usize) -> Vec<f32>, ids: &Ids) -> Result<Floats> {
     let mut values = Vec::new();
@@ -50,19 +52,30 @@ pub(super) fn top_k(op: op::TopK, scores: &Floats) -> Ids {
     Matrix::new(op.k, (0..scores.rows()).flat_map(highest).collect())
 }
 
-pub(super) fn mix_experts(op: op::MixExperts, y: &Floats, scores: &Floats, ids: &Ids) -> Result<Floats> {
-    let width = y.cols() / ids.cols();
+pub(super) fn routing_weights(op: op::RoutingWeights, scores: &Floats, ids: &Ids) -> Result<Floats> {
     let mut values = Vec::new();
-    for token in 0..y.rows() {
+    for token in 0..scores.rows() {
         let chosen: Vec<usize> =
             ids.row(token).iter().map(|&id| checked(id, scores.cols(), "expert")).collect::<Result<_>>()?;
         let pick = |all: &[f64]| chosen.iter().map(|&id| all[id]).collect::<Vec<f64>>();
         let scores: Vec<f64> = scores.row(token).iter().map(|&score| score.into()).collect();
-        let weights = if op.among_chosen { softmax(&pick(&scores)) } else { pick(&softmax(&scores)) };
-        values.extend((0..width).map(|col| {
-            let term = |(choice, weight): (usize, &f64)| weight * f64::from(y[(token, choice * width + col)]);
-            weights.iter().enumerate().map(term).sum::<f64>() as f32
-        }));
+        let weights = match op.gating {
+            // Leaving the others out from the start keeps scores that are far below the best from becoming 0/0.
+            Gating::Softmax if op.normalise => softmax(&pick(&scores)),
+            Gating::Softmax => pick(&softmax(&scores)),
+            Gating::Sigmoid => pick(&scores).into_iter().map(sigmoid).collect(),
+            gating => return Err(unknown(gating)),
+        };
+        let divisor = if op.normalise { weights.iter().sum() } else { 1.0 };
+        values.extend(weights.iter().map(|weight| (weight / divisor) as f32));
     }
-    Ok(Matrix::new(width, values))
+    Ok(Matrix::new(ids.cols(), values))
+}
+
+pub(super) fn weighted_sum(y: &Floats, weights: &Floats) -> Floats {
+    let width = y.cols() / weights.cols();
+    Matrix::from_fn(y.rows(), width, |row, col| {
+        let term = |part| f64::from(weights[(row, part)]) * f64::from(y[(row, part * width + col)]);
+        (0..weights.cols()).map(term).sum::<f64>() as f32
+    })
 }

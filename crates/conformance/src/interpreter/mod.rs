@@ -11,6 +11,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use tensor_ir::backend::{Backend, Frame};
+use tensor_ir::op::{Gating, RoutingWeights};
 use tensor_ir::{Bytes, DType, DeviceInfo, DeviceKind, Error, Graph, Node, Op, Result, TensorSpec};
 
 use matrix::{Floats, Ids, Matrix};
@@ -37,8 +38,17 @@ impl Backend for Interpreter {
         Ok(Self)
     }
 
-    fn supports(&self, _graph: &Graph, _node: &Node) -> Result<()> {
-        Ok(())
+    fn supports(&self, _graph: &Graph, node: &Node) -> Result<()> {
+        match node.op {
+            Op::Input | Op::Weight | Op::State | Op::Gather | Op::MatMul | Op::ExpertMatMul(_) => Ok(()),
+            Op::TopK(_) | Op::MixExperts(_) | Op::RoutingWeights(_) | Op::WeightedSum => Ok(()),
+            Op::Add | Op::Mul | Op::Scale(_) | Op::Clamp(_) | Op::Activate(_) | Op::Gated(_) => Ok(()),
+            Op::ClampedSwiglu(_) | Op::Norm(_) | Op::Angles(_) | Op::Rope(_) => Ok(()),
+            Op::Slice(_) | Op::Concat | Op::Transpose(_) | Op::Hadamard(_) => Ok(()),
+            Op::StoreKv(_) | Op::Attention(_) | Op::CausalConv | Op::DeltaNet(_) => Ok(()),
+            // A composite op that isn't written out here is defined by its rewrite.
+            op => Err(unknown(op)),
+        }
     }
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
@@ -137,10 +147,16 @@ fn evaluate<'a>(op: Op, operands: &[&Computed<'_>]) -> Result<Computed<'a>> {
         Op::MatMul => matmul::matmul(&floats(0), tensor(1)),
         Op::ExpertMatMul(op) => matmul::expert_matmul(op, &floats(0), tensor(1), &ids(2))?,
         Op::TopK(op) => return Ok(Computed::Ids(matmul::top_k(op, &floats(0)))),
-        Op::MixExperts(op) => matmul::mix_experts(op, &floats(0), &floats(1), &ids(2))?,
+        Op::RoutingWeights(op) => matmul::routing_weights(op, &floats(0), &ids(1))?,
+        Op::WeightedSum => matmul::weighted_sum(&floats(0), &floats(1)),
+        Op::MixExperts(op) => {
+            let routing = RoutingWeights::new(Gating::Softmax, op.among_chosen);
+            matmul::weighted_sum(&floats(0), &matmul::routing_weights(routing, &floats(1), &ids(2))?)
+        }
         Op::Add => rowwise::combine(&floats(0), &floats(1), |a, b| a + b),
         Op::Mul => rowwise::combine(&floats(0), &floats(1), |a, b| a * b),
         Op::Scale(op) => rowwise::map(&floats(0), |x| f64::from(op.factor) * x),
+        Op::Clamp(op) => rowwise::map(&floats(0), |x| x.clamp(op.min.into(), op.max.into())),
         Op::Activate(op) => {
             let function = rowwise::function(op.function)?;
             rowwise::map(&floats(0), function)
@@ -154,6 +170,7 @@ fn evaluate<'a>(op: Op, operands: &[&Computed<'_>]) -> Result<Computed<'a>> {
         Op::Angles(op) => rowwise::angles(op, &ids(0), &floats(1)),
         Op::Rope(op) => rowwise::rope(op, &floats(0), &floats(1))?,
         Op::Slice(op) => rowwise::slice(op, &floats(0)),
+        Op::Concat => rowwise::concat(&floats(0), &floats(1)),
         Op::Transpose(op) => rowwise::transpose(op, &floats(0)),
         Op::Hadamard(op) => rowwise::hadamard(op, &floats(0)),
         Op::StoreKv(_) => {

@@ -20,7 +20,7 @@ pub(super) fn combine(a: &Floats, b: &Floats, function: impl Fn(f64, f64) -> f64
     })
 }
 
-fn sigmoid(x: f64) -> f64 {
+pub(super) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
@@ -94,6 +94,12 @@ pub(super) fn rope(op: op::Rope, x: &Floats, angles: &Floats) -> Result<Floats> 
 pub(super) fn slice(op: op::Slice, x: &Floats) -> Floats {
     Matrix::from_fn(x.rows(), x.cols() / op.period * op.width, |row, col| {
         x[(row, col / op.width * op.period + op.offset + col % op.width)]
+    })
+}
+
+pub(super) fn concat(a: &Floats, b: &Floats) -> Floats {
+    Matrix::from_fn(a.rows(), a.cols() + b.cols(), |row, col| {
+        if col < a.cols() { a[(row, col)] } else { b[(row, col - a.cols())] }
     })
 }
 

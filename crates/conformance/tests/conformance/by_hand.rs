@@ -3,7 +3,7 @@
 use std::f32::consts::{E, FRAC_PI_2, LN_2};
 
 use brisq_conformance::Interpreter;
-use tensor_ir::op::{self, Function, NormKind, Pairing};
+use tensor_ir::op::{self, Function, Gating, NormKind, Pairing};
 use tensor_ir::{Bytes, DType, Graph, Op, PAGE_TOKENS, Plugin, Value};
 
 /// A graph whose operands are all constants.
@@ -73,6 +73,21 @@ fn experts() {
     let (y, scores) = (s.floats(4, &[8., 0., 16., 8.]), s.floats(3, &[0., 2. * LN_2, 3_f32.ln()]));
     s.gives(op::MixExperts::new(true), &[y, scores, ids], &[10., 2.]);
     s.gives(op::MixExperts::new(false), &[y, scores, ids], &[5., 1.]);
+
+    // The sigmoids are 1/2, 4/5 and 3/4.
+    s.gives(op::RoutingWeights::new(Gating::Softmax, true), &[scores, ids], &[0.75, 0.25]);
+    s.gives(op::RoutingWeights::new(Gating::Softmax, false), &[scores, ids], &[0.375, 0.125]);
+    s.gives(op::RoutingWeights::new(Gating::Sigmoid, true), &[scores, ids], &[0.6, 0.4]);
+    s.gives(op::RoutingWeights::new(Gating::Sigmoid, false), &[scores, ids], &[0.75, 0.5]);
+    s.gives(Op::WeightedSum, &[y, shared], &[64., -8.]);
+}
+
+#[test]
+fn clamping_and_joining() {
+    let mut s = Sheet::default();
+    let (a, b) = (s.floats(2, &[1., -2., 3., 0.5]), s.floats(1, &[7., 8.]));
+    s.gives(op::Clamp::new(-1., 2.), &[a], &[1., -1., 2., 0.5]);
+    s.gives(Op::Concat, &[a, b], &[1., -2., 7., 3., 0.5, 8.]);
 }
 
 #[test]

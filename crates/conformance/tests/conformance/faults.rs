@@ -24,7 +24,8 @@ pub(crate) struct Fault {
     pub(crate) rounding: Option<(usize, f32)>,
     pub(crate) is_npu: bool,
     pub(crate) drops_written_rows: bool,
-    pub(crate) declines: Option<&'static str>,
+    /// The names of the ops that it lacks.
+    pub(crate) declines: &'static [&'static str],
 }
 
 thread_local! {
@@ -58,7 +59,7 @@ impl Backend for Faulty {
     }
 
     fn supports(&self, _: &Graph, node: &Node) -> Result<()> {
-        if self.fault.declines == Some(node.op.name()) { Err(Error::unsupported("no such kernel")) } else { Ok(()) }
+        if self.fault.declines.contains(&node.op.name()) { Err(Error::unsupported("no such kernel")) } else { Ok(()) }
     }
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
@@ -81,6 +82,7 @@ impl Backend for Faulty {
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self::Program> {
+        graph.nodes().try_for_each(|(_, node)| self.supports(graph, node))?;
         let graph = rewrite(graph, self.fault.op.unwrap_or(|op| op))?;
         Ok((self.inner.compile(&graph, tensors)?, graph))
     }

@@ -147,10 +147,42 @@ fn a_last_bit_that_depends_on_the_batch_is_right_but_not_invariant() {
 
 #[test]
 fn a_declined_op_is_no_failure() {
-    let report = check(&Fault { declines: Some("DeltaNet"), ..Fault::default() }.device(), "bad-ids");
+    let report = check(&Fault { declines: &["DeltaNet"], ..Fault::default() }.device(), "bad-ids");
     assert!(report.passed() && !report.passed_in_full());
     assert!(
         report.to_string().contains("unsupported bad-ids/delta-net: the faulty device reference can't run DeltaNet")
     );
     assert!(!check(&Fault::default().device(), "no such case").passed());
+}
+
+#[test]
+fn a_device_without_the_composite_ops_passes_their_cases() {
+    let declines = &["Gated", "ClampedSwiglu", "Rope", "MixExperts", "WeightedSum"];
+    let device = Fault { declines, ..Fault::default() }.device();
+    for filter in ["gated/", "rope/", "experts/mix", "weighted-sum", "mix-experts", "graph/", "model/experts/Q1_0"] {
+        let report = check(&device, filter);
+        assert!(report.passed_in_full(), "{filter}: {report}");
+    }
+}
+
+#[test]
+fn a_device_with_only_the_first_releases_ops_runs_the_later_composite_ones() {
+    let device = Fault { declines: &["Concat", "WeightedSum", "Clamp", "RoutingWeights"], ..Fault::default() }.device();
+    for filter in ["routing-weights", "weighted-sum"] {
+        let report = check(&device, filter);
+        assert!(report.passed_in_full(), "{filter}: {report}");
+    }
+}
+
+#[test]
+fn an_op_whose_rewrite_is_declined_too_is_refused_under_its_own_name() {
+    for (declines, filter, op) in
+        [(&["MixExperts", "RoutingWeights"], "experts/mix", "MixExperts"), (&["Rope", "Concat"], "rope/Halves", "Rope")]
+    {
+        let report = check(&Fault { declines, ..Fault::default() }.device(), filter).to_string();
+        assert!(
+            report.contains(&format!("unsupported {filter}: the faulty device reference can't run {op}")),
+            "{report}"
+        );
+    }
 }

@@ -20,6 +20,7 @@ parameters! {
     /// | 7 | `v + u` |
     /// | 8 | `v·u` |
     /// | 9 | `g·sigmoid(a·g)·(clamp(u, −b, b) + 1)`, where `g = min(v, b)` |
+    /// | 10 | `clamp(v, a, b)` |
     /// | [`ABSENT`](super::ABSENT) | `v` |
     Stage {
         /// What it does.

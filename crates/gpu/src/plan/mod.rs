@@ -86,7 +86,11 @@ pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<()> {
         Op::DeltaNet(op) => (cols(0) / op.key_heads, widest_head, "values in a head"),
         Op::Hadamard(op) => (op.block, MAX_HADAMARD, "values in a block"),
         Op::CausalConv => (cols(1), MAX_TAPS, "taps"),
-        _ => return Ok(()),
+        Op::Input | Op::Weight | Op::State | Op::Gather | Op::MatMul | Op::ExpertMatMul(_) => return Ok(()),
+        Op::Add | Op::Mul | Op::Scale(_) | Op::Clamp(_) | Op::Activate(_) | Op::Gated(_) => return Ok(()),
+        Op::ClampedSwiglu(_) | Op::Norm(_) | Op::Slice(_) | Op::Concat | Op::Transpose(_) => return Ok(()),
+        Op::TopK(_) | Op::MixExperts(_) | Op::Angles(_) | Op::Rope(_) | Op::StoreKv(_) => return Ok(()),
+        _ => return Err(Error::unsupported("there is no GPU kernel for it")),
     };
     if size > most {
         Err(Error::unsupported(format!("{size} {what} are more than the {most} it takes")))

@@ -109,6 +109,8 @@ impl<'a> Planner<'a> {
             Op::Add | Op::Mul | Op::Scale(_) | Op::Activate(_) | Op::Gated(_) | Op::ClampedSwiglu(_) => {
                 self.elementwise(value, node)
             }
+            Op::Clamp(_) => self.elementwise(value, node),
+            Op::Concat => self.concat(value, node),
             Op::Norm(op) => self.norm(value, node, op),
             Op::Hadamard(op) => self.hadamard(value, node, op),
             Op::Slice(op) => self.slice(value, node, op),

@@ -13,6 +13,7 @@ const SCALE: usize = 6;
 const ADD: usize = 7;
 const MUL: usize = 8;
 const CLAMPED_SWIGLU: usize = 9;
+const CLAMP: usize = 10;
 const MAP_OPERANDS: [&str; 4] = ["operand0", "operand1", "operand2", "operand3"];
 
 /// A [`Stage`] whose operand has no view yet.
@@ -49,6 +50,7 @@ impl Planner<'_> {
             Op::Activate(op) => vec![link(op.function as usize, None, 0.0, 0.0)],
             Op::Gated(op) => vec![link(op.function as usize, None, 0.0, 0.0), link(MUL, other, 0.0, 0.0)],
             Op::ClampedSwiglu(op) => vec![link(CLAMPED_SWIGLU, other, op.alpha, op.limit)],
+            Op::Clamp(op) => vec![link(CLAMP, None, op.min, op.max)],
             _ => return None,
         })
     }
@@ -177,6 +179,20 @@ impl Planner<'_> {
         let moves =
             Shuffle { count: op.outer, inner_step: node.ty.cols / op.outer, ..Shuffle::runs(op.width, op.width) };
         self.shuffle(node.ty, x, y, moves);
+        Ok(())
+    }
+
+    pub(super) fn concat(&mut self, value: Value, node: &Node) -> Result<()> {
+        let [a, b] = operands(node);
+        let (left, right) = (self.read(a)?, self.read(b)?);
+        let y = self.write(value)?;
+        let left_cols = self.graph.ty(a).cols;
+        for (x, y, cols) in [(left, y, left_cols), (right, y.starting_at(left_cols), node.ty.cols - left_cols)] {
+            self.launch(Kernel::Shuffle, node.ty.rows, |w| {
+                let (x, y) = (w.view("x", x), w.view("y", y));
+                (Shuffle { rows_at: w.rows_at, cols, x, y, ..Shuffle::runs(cols, cols) }, [cols, w.rows, 1])
+            });
+        }
         Ok(())
     }
 

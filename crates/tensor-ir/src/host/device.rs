@@ -1,5 +1,6 @@
 //! An open device and its tensors.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -7,6 +8,7 @@ use super::{Object, Plugin, Program};
 use crate::abi::wire::{EncodedGraph, encode_spec};
 use crate::abi::{self, Handle, Loan, Sink, Span, Table};
 use crate::error::ensure;
+use crate::rewrite::{self, Rewritten};
 use crate::{Bytes, DeviceInfo, Error, Graph, Op, Result, TensorSpec, Usage, Value};
 
 /// An open device. Clones share it, calls on it take turns, and it closes after its last tensor and program.
@@ -44,15 +46,14 @@ impl Device {
         &self.0.info
     }
 
-    /// Fails unless the device can run this node, with a message that names the op, the types and the device.
+    /// Fails unless the device can run this node, either with a kernel of its own or rewritten into simpler ops. The
+    /// message names the op, the types and the device.
     pub fn supports(&self, graph: &Graph, value: Value) -> Result<()> {
         let node = graph.node(value);
         if node.operands.is_empty() {
             return Ok(());
         }
-        let encoded = EncodedGraph::new(&isolate(graph, value)?);
-        // SAFETY: the encoded graph outlives the call.
-        let verdict = self.call(|table, device, error| unsafe { (table.supports)(device, &encoded.view(), error) });
+        let verdict = rewrite::check(graph, value, &|graph, op, operands| self.ask_plugin(graph, op, operands));
         verdict.map_err(|reason| {
             let types: Vec<String> = node.operands.iter().map(|&operand| graph.ty(operand).to_string()).collect();
             Error::new(reason.kind(), format!("{self} can't run {} of {}: {reason}", node.op.name(), types.join(", ")))
@@ -94,10 +95,61 @@ impl Device {
 
     /// Compiles a graph, with one of this device's tensors for each of [`Graph::tensors`]. A weight that was
     /// uploaded as matrices also serves a graph that makes only plain use of it.
+    ///
+    /// A composite op that the device lacks is rewritten into simpler ones. The program takes `graph`'s values all the
+    /// same.
     pub fn compile(&self, graph: &Graph, tensors: &[Tensor]) -> Result<Program> {
         let wanted = graph.tensors().count();
         ensure!(tensors.len() == wanted, "the graph takes {wanted} tensors, not {}", tensors.len());
-        let mut states = std::collections::HashSet::new();
+        let rewritten = rewrite::rewrite(graph, &|graph, op, operands| self.ask_plugin(graph, op, operands))?;
+        let tensors = self.with_constants(&rewritten, tensors)?;
+        self.check_tensors(&rewritten.graph, &tensors)?;
+        let handles: Vec<Handle> = tensors.iter().map(|tensor| tensor.0.object.0).collect();
+        let encoded = EncodedGraph::new(&rewritten.graph);
+        Program::new(self.clone(), graph, &tensors, || {
+            // SAFETY: the tensors are this device's and fit the graph, and the program keeps them alive.
+            self.create(|table, device, program, error| unsafe {
+                (table.compile)(device, &encoded.view(), Span::of(&handles), program, error)
+            })
+        })
+    }
+
+    /// Fails unless the plugin itself has this op. It is shown a graph of one node, so that it can judge the op without
+    /// knowing those around it.
+    fn ask_plugin(&self, graph: &Graph, op: Op, operands: &[Value]) -> Result<()> {
+        let (mut single, operands) = graph.isolate(operands)?;
+        single.add(op, &operands)?;
+        let encoded = EncodedGraph::new(&single);
+        // SAFETY: the encoded graph outlives the call.
+        self.call(|table, device, error| unsafe { (table.supports)(device, &encoded.view(), error) })
+    }
+
+    /// All the tensors of a rewritten graph: the original's, and among them its constants, which are uploaded here.
+    fn with_constants(&self, rewritten: &Rewritten, originals: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut originals = originals.iter().cloned();
+        let mut constants = rewritten.constants.iter().peekable();
+        // Each layer of a model asks for the same constants, and one copy serves them all.
+        let mut uploaded: HashMap<(TensorSpec, Vec<u8>), Tensor> = HashMap::new();
+        let mut tensors = Vec::new();
+        for (value, spec) in rewritten.graph.tensors() {
+            let Some(constant) = constants.next_if(|constant| constant.value == value) else {
+                tensors.extend(originals.next());
+                continue;
+            };
+            let bytes = constant.bytes(spec.ty);
+            let key = (spec, bytes.to_vec());
+            let tensor = match uploaded.get(&key) {
+                Some(tensor) => tensor.clone(),
+                None => self.upload(&spec, bytes)?,
+            };
+            uploaded.insert(key, tensor.clone());
+            tensors.push(tensor);
+        }
+        Ok(tensors)
+    }
+
+    fn check_tensors(&self, graph: &Graph, tensors: &[Tensor]) -> Result<()> {
+        let mut states = HashSet::new();
         for (index, ((_, spec), Tensor(tensor))) in graph.tensors().zip(tensors).enumerate() {
             ensure!(Arc::ptr_eq(&tensor.device.0, &self.0), "tensor {index} is on another device");
             let serves_plainly = matches!((tensor.spec.usage, spec.usage), (Usage::Matrices(_), Usage::Plain));
@@ -105,14 +157,7 @@ impl Device {
             ensure!(fits, "tensor {index} is {:?}, and the graph takes {spec:?}", tensor.spec);
             ensure!(spec.usage != Usage::State || states.insert(tensor.object.0), "state {index} is given twice");
         }
-        let handles: Vec<Handle> = tensors.iter().map(|tensor| tensor.0.object.0).collect();
-        let encoded = EncodedGraph::new(graph);
-        Program::new(self.clone(), graph, tensors, || {
-            // SAFETY: the tensors are this device's and fit the graph, and the program keeps them alive.
-            self.create(|table, device, program, error| unsafe {
-                (table.compile)(device, &encoded.view(), Span::of(&handles), program, error)
-            })
-        })
+        Ok(())
     }
 
     /// Makes a call with the device's lock held.
@@ -133,26 +178,6 @@ impl Device {
     fn tensor(&self, spec: &TensorSpec, call: impl FnOnce(&Table, Handle, *mut Handle, Sink) -> u32) -> Result<Tensor> {
         Ok(Tensor(Arc::new(DeviceTensor { object: self.create(call)?, device: self.clone(), spec: *spec })))
     }
-}
-
-/// A graph of one node, so that a plugin can judge it without knowing the ops around it.
-fn isolate(graph: &Graph, value: Value) -> Result<Graph> {
-    let mut single = Graph::new();
-    for symbol in graph.symbols() {
-        single.symbol(symbol.bound)?;
-    }
-    let node = graph.node(value);
-    let leaves = node.operands.iter().map(|&operand| graph.node(operand)).map(|operand| {
-        let ty = operand.ty;
-        match operand.op {
-            Op::Weight => single.weight(ty.dtype, ty.rows.bound(), ty.cols),
-            Op::State => single.state(ty.dtype, ty.rows.bound(), ty.cols),
-            _ => single.input(ty.dtype, ty.rows, ty.cols),
-        }
-    });
-    let leaves = leaves.collect::<Result<Vec<_>>>()?;
-    single.add(node.op, &leaves)?;
-    Ok(single)
 }
 
 impl Tensor {

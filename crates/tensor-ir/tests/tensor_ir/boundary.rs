@@ -115,6 +115,10 @@ fn every_op() -> Result<Graph> {
         (op::Slice::new(32, 5, 7).into(), vec![x]),
         (op::Transpose::new(2, 8).into(), vec![x]),
         (op::Hadamard::new(16).into(), vec![x]),
+        (op::Clamp::new(-1.5, 2.0).into(), vec![x]),
+        (Op::Concat, vec![x, four]),
+        (Op::WeightedSum, vec![x, four]),
+        (op::RoutingWeights::new(op::Gating::Sigmoid, true).into(), vec![four, pair]),
     ];
     nodes.extend([true, false].map(|among| (op::MixExperts::new(among).into(), vec![x, four, pair])));
     nodes.extend([Pairing::Halves, Pairing::Adjacent].map(|how| (op::Rope::new(8, how).into(), vec![x, four])));
@@ -133,7 +137,7 @@ fn every_op() -> Result<Graph> {
 #[test]
 fn a_graph_of_every_op_arrives_unchanged() {
     let (device, graph) = (open(), every_op().unwrap());
-    assert_eq!(graph.nodes().map(|(_, node)| node.op.name()).collect::<BTreeSet<_>>().len(), 24);
+    assert_eq!(graph.nodes().map(|(_, node)| node.op.name()).collect::<BTreeSet<_>>().len(), 28);
     device.compile(&graph, &tensors(&device, &graph)).unwrap();
     assert_eq!(COMPILED.take(), (graph.clone(), graph.tensors().map(|(_, spec)| spec).collect()));
 }

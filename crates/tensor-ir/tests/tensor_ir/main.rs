@@ -7,3 +7,4 @@ mod libraries;
 mod loader;
 mod planner;
 mod rules;
+mod subgraph;

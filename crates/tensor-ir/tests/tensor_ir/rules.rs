@@ -1,7 +1,7 @@
 //! A graph refuses whatever would break an op's rules.
 
 use proptest::prelude::*;
-use tensor_ir::op::{self, NormKind, Pairing};
+use tensor_ir::op::{self, Gating, NormKind, Pairing};
 use tensor_ir::{DType, Dim, ErrorKind, Graph, Op, PAGE_TOKENS, Usage, Value};
 
 /// A leaf, described by its columns. Floats and ids have a row for each token.
@@ -58,6 +58,12 @@ fn valid() -> Vec<(Op, Vec<Leaf>, usize)> {
         (op::Slice::new(6, 2, 4).into(), vec![Floats(18)], 12),
         (op::Transpose::new(2, 3).into(), vec![Floats(18)], 18),
         (op::Hadamard::new(4).into(), vec![Floats(12)], 12),
+        (op::Clamp::new(0.0, 1.0).into(), vec![Floats(12)], 12),
+        (Op::Concat, vec![Floats(12), Floats(5)], 17),
+        (Op::WeightedSum, vec![Floats(15), Floats(3)], 5),
+        (op::RoutingWeights::new(Gating::Softmax, true).into(), vec![Floats(5), Ids(2)], 2),
+        (op::RoutingWeights::new(Gating::Sigmoid, true).into(), vec![Floats(5), Ids(2)], 2),
+        (op::RoutingWeights::new(Gating::Sigmoid, false).into(), vec![Floats(5), Ids(2)], 2),
     ]
 }
 
@@ -121,6 +127,13 @@ fn sizes_and_attributes_must_agree() {
         (op::Slice::new(6, 3, 4).into(), vec![Floats(18)]),
         (op::Transpose::new(2, 2).into(), vec![Floats(18)]),
         (op::Hadamard::new(6).into(), vec![Floats(12)]),
+        (op::Clamp::new(1.0, 0.0).into(), vec![Floats(12)]),
+        (op::Clamp::new(f32::NAN, 0.0).into(), vec![Floats(12)]),
+        (Op::Concat, vec![Floats(4), Weight(F32, 1, 4)]),
+        (Op::WeightedSum, vec![Floats(15), Floats(4)]),
+        (Op::WeightedSum, vec![Floats(15), Weight(F32, 1, 3)]),
+        (op::RoutingWeights::new(Gating::Softmax, true).into(), vec![Weight(F32, 1, 5), Ids(2)]),
+        (op::RoutingWeights::new(Gating::Sigmoid, false).into(), vec![Weight(F32, 1, 5), Ids(2)]),
     ];
     for (op, leaves) in cases {
         assert!(add(op, &leaves).1.is_err(), "{op:?} of {leaves:?}");
@@ -142,6 +155,19 @@ fn leaves_and_outputs_are_checked() {
     let sum = graph.add(Op::Add, &[a, a]).unwrap();
     graph.output(sum).and(graph.output(sum)).unwrap();
     assert_eq!(graph.outputs(), [sum]);
+}
+
+#[test]
+fn outputs_are_found_by_name() {
+    let (mut graph, sum) = add(Op::Add, &[Floats(2), Floats(2)]);
+    let sum = sum.unwrap();
+    let square = graph.add(Op::Mul, &[sum, sum]).unwrap();
+    for (name, value) in [("square", square), ("sum", sum), ("total", sum)] {
+        graph.named_output(name, value).unwrap();
+    }
+    assert!(graph.named_output("sum", square).is_err());
+    assert_eq!(graph.outputs(), [square, sum]);
+    assert_eq!(["square", "total", "other"].map(|name| graph.find_output(name)), [Some(square), Some(sum), None]);
 }
 
 #[test]
