@@ -17,25 +17,30 @@ pub(super) fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
 
 /// Puts the `count` highest logits in `found`, best first. Tokens at minus infinity are left out.
 pub(super) fn top(logits: &[f32], count: usize, found: &mut Vec<Candidate>) -> Result<()> {
-    const RUN: usize = 64;
+    const CHUNK: usize = 64;
     found.clear();
+    // The lowest logit among the best `count` so far. It is brought up to date whenever twice as many have been found.
     let mut floor = f32::NEG_INFINITY;
-    for (index, run) in logits.chunks(RUN).enumerate() {
-        // Nearly every run ends at this test, which compiles to vector code. A NaN doesn't pass it.
-        if run.iter().fold(true, |all_low, &logit| all_low & (logit <= floor)) {
+    for (index, chunk) in logits.chunks(CHUNK).enumerate() {
+        // Nearly every chunk ends at this test, which compiles to vector code. A NaN doesn't pass it.
+        if chunk.iter().fold(true, |all_low, &logit| all_low & (logit <= floor)) {
             continue;
         }
-        for (token, &logit) in ((index * RUN) as u32..).zip(run) {
+        for (token, &logit) in ((index * CHUNK) as u32..).zip(chunk) {
             if logit.is_nan() || logit == f32::INFINITY {
-                let message = format!("the model gave {logit} as a logit: its weights are damaged, or the device is");
-                return Err(Error::new(ErrorKind::Device, message + " at fault; try another file or another device"));
+                let message = format!(
+                    "the model gave {logit} as a logit: its weights are damaged, or the device is at fault; \
+                     try another file or another device"
+                );
+                return Err(Error::new(ErrorKind::Device, message));
             }
             if logit > floor {
                 found.push(Candidate { token, logit });
             }
         }
         if count > 0 && found.len() / 2 >= count {
-            floor = found.select_nth_unstable_by(count - 1, best_first).1.logit;
+            let (_, last, _) = found.select_nth_unstable_by(count - 1, best_first);
+            floor = last.logit;
             found.truncate(count);
         }
     }

@@ -1,57 +1,96 @@
 use super::*;
 
-const PLAIN: Settings = Settings { temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, ..Settings::DEFAULT };
-
-fn sampler(settings: Settings) -> Sampler {
-    Sampler { settings, bias: Vec::new(), random: Random::new(Some(7)) }
+/// Options with which no filter does anything.
+fn plain() -> Sampling {
+    let unfiltered = Sampling { top_k: Some(0), top_p: Some(1.0), min_p: Some(0.0), ..Sampling::default() };
+    Sampling { temperature: Some(1.0), seed: Some(7), ..unfiltered }
 }
 
-/// The filters as they are defined: on a sorted softmax of the whole vocabulary.
-fn shortlist_by_definition(logits: &[f32], settings: Settings) -> Vec<u32> {
-    let mut order: Vec<usize> = (0..logits.len()).collect();
-    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-    order.truncate(if settings.top_k == 0 { logits.len() } else { settings.top_k });
-    let weight = |token: usize| f64::from(logits[token]).exp();
-    let total: f64 = order.iter().map(|&token| weight(token)).sum();
-    let (mut kept, mut sum) = (Vec::new(), 0.0);
-    for &token in &order {
-        if weight(token) >= weight(order[0]) * f64::from(settings.min_p) {
-            kept.push(token as u32);
-        }
-        sum += weight(token) / total;
-        if settings.top_p < 1.0 && sum >= f64::from(settings.top_p) {
-            break;
-        }
+fn sampler(options: &Sampling) -> Sampler {
+    Sampler::new(Settings::default(), options, 1000, &[]).unwrap()
+}
+
+/// The candidates that `filters` leave, in the order of their tokens.
+fn filtered(filters: Vec<Box<dyn Filter>>, logits: &[f32], history: &[u32]) -> Vec<Candidate> {
+    let mut scratch = Scratch::default();
+    let mut candidates = Candidates::new(logits, None, &mut scratch).unwrap();
+    for mut filter in filters {
+        filter.apply(&mut candidates, history).unwrap();
     }
-    kept.sort_unstable();
-    kept
+    let mut list = candidates.list().unwrap().clone();
+    list.sort_by_key(|candidate| candidate.token);
+    list
+}
+
+/// Top-k, top-p or min-p as it is defined: on the softmax of the tokens that are left, which are sorted best first.
+fn cut_by_definition(kept: &mut Vec<usize>, logits: &[f32], options: &Sampling) {
+    let weight = |token: usize| f64::from(logits[token]).exp();
+    if let Some(k @ 1..) = options.top_k {
+        kept.truncate(k);
+    }
+    if let Some(p @ ..1.0) = options.top_p {
+        let total: f64 = kept.iter().map(|&token| weight(token)).sum();
+        let mut sum = 0.0;
+        let last = kept.iter().position(|&token| {
+            sum += weight(token) / total;
+            sum >= f64::from(p)
+        });
+        kept.truncate(last.unwrap() + 1);
+    }
+    let floor = weight(kept[0]) * f64::from(options.min_p.unwrap());
+    kept.retain(|&token| weight(token) >= floor);
 }
 
 #[test]
-fn shortlists_follow_the_definition() {
+fn filters_follow_their_definitions_in_any_order() {
     let mut random = Random::new(Some(1));
     let mut below = |limit: usize| (random.fraction() * limit as f64) as usize;
-    for _ in 0..400 {
+    for _ in 0..1000 {
         // Coarse steps make ties, which the lower token wins.
         let logits: Vec<f32> = (0..=below(700)).map(|_| below(200) as f32 * 0.061 - 5.0).collect();
-        let settings = Settings {
-            top_k: [0, 1, 5, 40, 10_000][below(5)],
-            top_p: [0.0, 0.37, 0.951, 1.0][below(4)],
-            min_p: [0.0, 0.05, 1.0][below(3)],
-            ..PLAIN
-        };
-        let mut kept = Vec::new();
-        sampler(settings).shortlist(&logits, &mut kept).unwrap();
-        let mut kept: Vec<u32> = kept.iter().map(|candidate| candidate.token).collect();
-        kept.sort_unstable();
-        assert_eq!(kept, shortlist_by_definition(&logits, settings), "{settings:?}");
+        let mut expected: Vec<usize> = (0..logits.len()).collect();
+        expected.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        let mut steps = Vec::new();
+        for _ in 0..=below(4) {
+            let options = match below(3) {
+                0 => Sampling { top_k: Some([0, 1, 5, 40, 10_000][below(5)]), ..plain() },
+                1 => Sampling { top_p: Some([0.0, 0.37, 0.951, 1.0][below(4)]), ..plain() },
+                _ => Sampling { min_p: Some([0.0, 0.05, 1.0][below(3)]), ..plain() },
+            };
+            cut_by_definition(&mut expected, &logits, &options);
+            steps.push(options);
+        }
+        expected.sort_unstable();
+        let filters = steps.iter().flat_map(|options| sampler(options).filters).collect();
+        let kept = filtered(filters, &logits, &[]);
+        assert_eq!(Vec::from_iter(kept.iter().map(|candidate| candidate.token as usize)), expected, "{steps:?}");
+    }
+}
+
+/// The expected tokens are those that release 0.1.0 chooses.
+#[test]
+fn a_seed_gives_the_same_tokens_in_every_release() {
+    let logits: Vec<f32> = (0..1000).map(|token| (token * token % 997) as f32 * 0.02).collect();
+    let cases = [
+        (Sampling { seed: Some(7), ..Sampling::default() }, [63, 31, 388, 776, 353, 192, 765, 790]),
+        (Sampling { top_p: Some(0.9), repeat_penalty: Some(1.3), ..plain() }, [720, 594, 322, 805, 31, 291, 408, 920]),
+        (Sampling { min_p: Some(0.1), temperature: Some(1.5), ..plain() }, [613, 953, 130, 408, 545, 765, 514, 672]),
+    ];
+    for (options, expected) in cases {
+        let mut sampler = sampler(&options);
+        let mut tokens = Vec::new();
+        for _ in 0..8 {
+            tokens.push(sampler.sample(&logits, &tokens, None, &mut Scratch::default()).unwrap());
+        }
+        assert_eq!(tokens, expected, "{options:?}");
     }
 }
 
 #[test]
 fn temperature_comes_after_the_filters() {
     let logits = [0.1_f32, 0.6, 0.3].map(f32::ln);
-    let (mut sampler, mut scratch) = (sampler(Settings { temperature: 0.5, top_p: 0.75, ..PLAIN }), Scratch::default());
+    let mut sampler = sampler(&Sampling { temperature: Some(0.5), top_p: Some(0.75), ..plain() });
+    let mut scratch = Scratch::default();
     let mut counts = [0_u32; 3];
     for _ in 0..10_000 {
         counts[sampler.sample(&logits, &[], None, &mut scratch).unwrap() as usize] += 1;
@@ -62,21 +101,27 @@ fn temperature_comes_after_the_filters() {
 
 #[test]
 fn penalties_count_recent_tokens() {
-    let settings =
-        Settings { repeat_penalty: 2.0, presence_penalty: 0.5, frequency_penalty: 0.25, repeat_last_n: 3, ..PLAIN };
-    let mut logits = [4.0, 4.0, -1.0, 4.0];
-    sampler(settings).adjust(&mut logits, &[0, 1, 2, 1], &mut Vec::new());
-    assert_eq!(logits, [4.0, 1.0, -2.75, 4.0]);
+    let options = Sampling {
+        repeat_penalty: Some(2.0),
+        presence_penalty: Some(0.5),
+        frequency_penalty: Some(0.25),
+        repeat_last_n: Some(3),
+        ..plain()
+    };
+    let candidates = filtered(sampler(&options).filters, &[4.0, 4.0, -1.0, 4.0], &[0, 1, 2, 1]);
+    assert_eq!(Vec::from_iter(candidates.iter().map(|candidate| candidate.logit)), [4.0, 1.0, -2.75, 4.0]);
 }
 
 #[test]
 fn bans_come_from_the_bias_the_endings_and_the_mask() {
     let options =
         Sampling { temperature: Some(0.0), logit_bias: vec![(1, -9.0)], ignore_eos: true, ..Sampling::default() };
-    let mut sampler = Sampler::new(PLAIN, &options, 4, &[0]).unwrap();
+    let mut sampler = Sampler::new(Settings::default(), &options, 4, &[0]).unwrap();
     let mut sample = |banned: &[usize]| {
         let mut mask = |logits: &mut [f32]| {
-            banned.iter().for_each(|&token| logits[token] = f32::NEG_INFINITY);
+            for &token in banned {
+                logits[token] = f32::NEG_INFINITY;
+            }
             Ok(())
         };
         sampler.sample(&[4.0, 3.0, 2.0, 1.0], &[], Some(&mut mask), &mut Scratch::default())
@@ -88,10 +133,11 @@ fn bans_come_from_the_bias_the_endings_and_the_mask() {
 
 #[test]
 fn a_nan_anywhere_is_an_error() {
-    for (place, settings) in [(0, PLAIN), (250, Settings::DEFAULT), (299, Settings { temperature: 0.0, ..PLAIN })] {
+    let greedy = Sampling { temperature: Some(0.0), ..plain() };
+    for (place, options) in [(0, plain()), (250, Sampling::default()), (299, greedy)] {
         let mut logits: Vec<f32> = (0..300).map(|token| -token as f32).collect();
         logits[place] = f32::NAN;
-        let error = sampler(settings).sample(&logits, &[], None, &mut Scratch::default()).unwrap_err();
+        let error = sampler(&options).sample(&logits, &[], None, &mut Scratch::default()).unwrap_err();
         assert!(error.to_string().contains("NaN"));
     }
 }
@@ -110,7 +156,7 @@ fn invalid_options_are_refused() {
     for case in cases {
         let mut options = Sampling::default();
         case(&mut options);
-        assert!(Sampler::new(PLAIN, &options, 4, &[]).is_err(), "{options:?}");
+        assert!(Sampler::new(Settings::default(), &options, 4, &[]).is_err(), "{options:?}");
     }
 }
 
@@ -119,8 +165,12 @@ fn the_models_settings_replace_the_defaults() {
     let mut metadata = brisq_formats::Metadata::new();
     metadata.set("general.sampling.temp", 0.5_f32);
     metadata.set("general.sampling.top_k", 20_i32);
-    let settings = Settings::of_model(&metadata).with(&Sampling { top_k: Some(3), ..Sampling::default() }).unwrap();
-    assert_eq!((settings.temperature, settings.top_k, settings.top_p), (0.5, 3, 0.95));
+    let request = Sampling { top_k: Some(3), ..Sampling::default() };
+    let options = Settings::of_model(&metadata).complete(&request).unwrap();
+    assert_eq!((options.temperature, options.top_k, options.top_p), (Some(0.5), Some(3), Some(0.95)));
+
+    metadata.set("general.sampling.top_p", 7.0_f32);
+    assert_eq!(Settings::of_model(&metadata).complete(&request).unwrap().temperature, Some(0.8));
 }
 
 #[test]

@@ -1,0 +1,196 @@
+//! The tokens that can still be chosen, which each filter narrows or reweighs.
+//!
+//! A vocabulary has up to 260,000 tokens and filters keep a few dozen, so work is put off for as long as possible:
+//!
+//! - At first the candidates are just the logits, indexed by token. They are copied only if one is changed.
+//! - A list of candidates is made when a filter needs one. Top-k makes it in one pass, without sorting the vocabulary.
+//! - Cuts that drop the least likely tokens wait until then, so that only what survives them all is listed and sorted.
+//!
+//! A token's *weight* is `e^(logit − highest logit)`, and *mass* is a sum of weights.
+
+use super::select::{self, Candidate};
+use super::{Mask, Scratch};
+use crate::Result;
+use crate::error::ensure;
+
+pub(super) struct Candidates<'a> {
+    logits: Logits<'a>,
+    /// The candidates once `is_listed` is set. From then on, `logits` is out of date.
+    list: &'a mut Vec<Candidate>,
+    is_listed: bool,
+    /// The highest logit, if it is known.
+    highest: Option<f32>,
+    /// A cut that is waiting: lower logits are dropped.
+    floor: Option<f32>,
+    /// A cut that is waiting: the likeliest tokens are kept until they have this mass.
+    mass_goal: Option<f64>,
+}
+
+impl<'a> Candidates<'a> {
+    /// Every token that `mask` leaves.
+    pub(super) fn new(logits: &'a [f32], mask: Option<Mask<'_>>, scratch: &'a mut Scratch) -> Result<Self> {
+        let mut logits = Logits { original: logits, copy: &mut scratch.logits, is_copied: false };
+        if let Some(mask) = mask {
+            mask(logits.get_mut())?;
+        }
+        Ok(Self {
+            logits,
+            list: &mut scratch.candidates,
+            is_listed: false,
+            highest: None,
+            floor: None,
+            mass_goal: None,
+        })
+    }
+
+    /// An upper bound on the number of candidates.
+    pub(super) fn max_len(&self) -> usize {
+        if self.is_listed { self.list.len() } else { self.logits.get().len() }
+    }
+
+    /// The highest logit. It is an error if every token is banned.
+    pub(super) fn highest(&mut self) -> Result<f32> {
+        if let Some(highest) = self.highest {
+            return Ok(highest);
+        }
+        if !self.is_listed {
+            select::top(self.logits.get(), 1, self.list)?;
+        }
+        let highest = self.list.iter().map(|candidate| candidate.logit).fold(f32::NEG_INFINITY, f32::max);
+        ensure!(highest.is_finite(), "every token is banned; loosen the logit bias, ignore-eos or the constraint");
+        self.highest = Some(highest);
+        Ok(highest)
+    }
+
+    /// The mass of all candidates.
+    pub(super) fn mass(&mut self) -> Result<f64> {
+        self.make_waiting_cuts()?;
+        let highest = self.highest()?;
+        if self.is_listed {
+            Ok(select::mass(self.list.iter().map(|candidate| candidate.logit), highest))
+        } else {
+            Ok(select::mass(self.logits.get().iter().copied(), highest))
+        }
+    }
+
+    /// Changes one token's logit, unless that token is banned or dropped.
+    pub(super) fn adjust(&mut self, token: u32, change: impl FnOnce(f32) -> f32) -> Result<()> {
+        self.make_waiting_cuts()?;
+        self.highest = None;
+        let logit = if self.is_listed {
+            self.list.iter_mut().find(|candidate| candidate.token == token).map(|candidate| &mut candidate.logit)
+        } else {
+            self.logits.get_mut().get_mut(token as usize)
+        };
+        if let Some(logit) = logit.filter(|logit| logit.is_finite()) {
+            *logit = change(*logit).min(f32::MAX);
+        }
+        Ok(())
+    }
+
+    /// Keeps the `count` likeliest tokens.
+    pub(super) fn keep_top(&mut self, count: usize) -> Result<()> {
+        self.make_waiting_cuts()?;
+        if count >= self.max_len() {
+            return Ok(());
+        }
+        if self.is_listed {
+            self.list.sort_unstable_by(select::best_first);
+            self.list.truncate(count);
+        } else {
+            select::top(self.logits.get(), count, self.list)?;
+            self.is_listed = true;
+        }
+        Ok(())
+    }
+
+    /// Drops the tokens whose logits are below `floor`, which must not be above the highest logit.
+    pub(super) fn keep_at_least(&mut self, floor: f32) {
+        self.floor = Some(floor.max(self.floor.unwrap_or(f32::MIN)));
+    }
+
+    /// Keeps the fewest likeliest tokens whose mass reaches `goal`, and at least one.
+    pub(super) fn keep_until_mass(&mut self, goal: f64) {
+        self.mass_goal = Some(goal.min(self.mass_goal.unwrap_or(f64::INFINITY)));
+    }
+
+    /// The candidates, for a filter to change as it likes. They are in no particular order.
+    pub(super) fn list(&mut self) -> Result<&mut Vec<Candidate>> {
+        self.make_list()?;
+        self.highest = None;
+        Ok(self.list)
+    }
+
+    /// Chooses a token in proportion to its weight, given a random number in `0.0..1.0`.
+    pub(super) fn draw(mut self, fraction: f64) -> Result<u32> {
+        self.make_list()?;
+        let highest = self.highest()?;
+        let total: f64 = self.list.iter().map(|candidate| weight(candidate, highest)).sum();
+        let chosen = index_reaching(self.list, highest, (1.0 - fraction) * total);
+        Ok(self.list[chosen].token)
+    }
+
+    fn make_waiting_cuts(&mut self) -> Result<()> {
+        if self.floor.is_some() || self.mass_goal.is_some() {
+            self.make_list()?;
+        }
+        Ok(())
+    }
+
+    fn make_list(&mut self) -> Result<()> {
+        let highest = self.highest()?;
+        // Banned tokens are below even the lowest floor.
+        let floor = self.floor.take().unwrap_or(f32::MIN);
+        if self.is_listed {
+            self.list.retain(|candidate| candidate.logit >= floor);
+        } else {
+            let all = (0..).zip(self.logits.get()).map(|(token, &logit)| Candidate { token, logit });
+            self.list.clear();
+            self.list.extend(all.filter(|candidate| candidate.logit >= floor));
+            self.is_listed = true;
+        }
+        if let Some(goal) = self.mass_goal.take() {
+            self.list.sort_unstable_by(select::best_first);
+            let last = index_reaching(self.list, highest, goal);
+            self.list.truncate(last + 1);
+        }
+        Ok(())
+    }
+}
+
+fn weight(candidate: &Candidate, highest: f32) -> f64 {
+    f64::from((candidate.logit - highest).exp())
+}
+
+/// The index at which the running sum of the weights reaches `goal`, or else the last index.
+fn index_reaching(candidates: &[Candidate], highest: f32, goal: f64) -> usize {
+    let mut sum = 0.0;
+    for (index, candidate) in candidates.iter().enumerate() {
+        sum += weight(candidate, highest);
+        if sum >= goal {
+            return index;
+        }
+    }
+    candidates.len() - 1
+}
+
+/// The logits of the whole vocabulary, which are copied when they are first changed.
+struct Logits<'a> {
+    original: &'a [f32],
+    copy: &'a mut Vec<f32>,
+    is_copied: bool,
+}
+
+impl Logits<'_> {
+    fn get(&self) -> &[f32] {
+        if self.is_copied { self.copy } else { self.original }
+    }
+
+    fn get_mut(&mut self) -> &mut [f32] {
+        if !self.is_copied {
+            self.original.clone_into(self.copy);
+            self.is_copied = true;
+        }
+        self.copy
+    }
+}

@@ -1,0 +1,25 @@
+//! Min-p keeps the tokens that are at least `p` times as likely as the likeliest one.
+
+use super::{Candidates, Filter, Sampling, Settings};
+use crate::Result;
+use crate::error::ensure;
+
+struct MinP(f32);
+
+pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<Box<dyn Filter>>> {
+    let p = *options.min_p.get_or_insert(model.min_p.unwrap_or(0.05));
+    ensure!((0.0..=1.0).contains(&p), "min-p must be from 0 to 1, not {p}");
+    Ok(if p == 0.0 { None } else { Some(Box::new(MinP(p))) })
+}
+
+impl Filter for MinP {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+        let floor = candidates.highest()? + self.0.ln();
+        candidates.keep_at_least(floor);
+        Ok(())
+    }
+
+    fn keeps_likeliest(&self) -> bool {
+        true
+    }
+}

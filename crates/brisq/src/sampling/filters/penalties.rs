@@ -1,0 +1,44 @@
+//! The repeat, presence and frequency penalties lower the logits of recent tokens.
+
+use super::{Candidates, Filter, Sampling, Settings};
+use crate::Result;
+use crate::error::ensure;
+
+struct Penalties {
+    repeat: f32,
+    presence: f32,
+    frequency: f32,
+    last_n: usize,
+    /// A buffer for sorting the recent tokens.
+    recent: Vec<u32>,
+}
+
+pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<Box<dyn Filter>>> {
+    let repeat = *options.repeat_penalty.get_or_insert(model.repeat_penalty.unwrap_or(1.0));
+    let presence = *options.presence_penalty.get_or_insert(0.0);
+    let frequency = *options.frequency_penalty.get_or_insert(0.0);
+    let last_n = *options.repeat_last_n.get_or_insert(model.repeat_last_n.unwrap_or(64));
+    ensure!(repeat.is_finite() && repeat > 0.0, "the repeat penalty must be above 0, not {repeat}");
+    ensure!(presence.is_finite(), "the presence penalty must be a finite number, not {presence}");
+    ensure!(frequency.is_finite(), "the frequency penalty must be a finite number, not {frequency}");
+    if repeat == 1.0 && presence == 0.0 && frequency == 0.0 {
+        return Ok(None);
+    }
+    Ok(Some(Box::new(Penalties { repeat, presence, frequency, last_n, recent: Vec::new() })))
+}
+
+impl Filter for Penalties {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, history: &[u32]) -> Result<()> {
+        let start = history.len().saturating_sub(self.last_n);
+        history[start..].clone_into(&mut self.recent);
+        self.recent.sort_unstable();
+        for occurrences in self.recent.chunk_by(u32::eq) {
+            let cost = occurrences.len() as f32 * self.frequency + self.presence;
+            candidates.adjust(occurrences[0], |logit| {
+                let scaled = if logit > 0.0 { logit / self.repeat } else { logit * self.repeat };
+                scaled - cost
+            })?;
+        }
+        Ok(())
+    }
+}

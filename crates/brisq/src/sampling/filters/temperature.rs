@@ -1,0 +1,31 @@
+//! The temperature divides the logits. At zero, only the likeliest token is left.
+
+use super::{Candidates, Filter, Sampling, Settings};
+use crate::Result;
+use crate::error::ensure;
+
+struct Temperature(f32);
+
+pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<Box<dyn Filter>>> {
+    let temperature = *options.temperature.get_or_insert(model.temperature.unwrap_or(0.8));
+    ensure!(temperature.is_finite() && temperature >= 0.0, "the temperature must be 0 or more, not {temperature}");
+    Ok(if temperature == 1.0 { None } else { Some(Box::new(Temperature(temperature))) })
+}
+
+impl Filter for Temperature {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+        if self.is_greedy() {
+            return candidates.keep_top(1);
+        }
+        // Subtracting the highest logit changes no probability, and keeps a tiny temperature from overflowing.
+        let highest = candidates.highest()?;
+        for candidate in candidates.list()? {
+            candidate.logit = (candidate.logit - highest) / self.0;
+        }
+        Ok(())
+    }
+
+    fn is_greedy(&self) -> bool {
+        self.0 == 0.0
+    }
+}
