@@ -5,23 +5,23 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use ring::digest;
+use url::Url;
 
 use crate::cache::{BlobLock, file_size};
 use crate::download::{BUFFER_SIZE, hex};
 use crate::error::{AtPath, Error, Result};
-use crate::http::{Client, network_error, transport_failure};
+use crate::http::{Client, is_web_address, network_error, page_of, transport_failure};
 use crate::hub::Hub;
 use crate::leftovers;
 use crate::progress::{Reporter, Stage};
 use crate::retry::{Failure, Retries};
-use crate::url::Url;
 
 const WHAT: &str = "the file";
 /// Python's client takes every folder in the cache for a repository, except hidden ones.
 const FOLDER: &str = ".brisq";
 
 pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Result<PathBuf> {
-    let url = Url::parse(address.trim());
+    let url = Url::parse(address.trim()).ok().filter(is_web_address);
     let url =
         url.ok_or(Error::BadSetting { name: "the address", problem: "is not valid; write it as https://HOST/PATH" })?;
     let (cache, name) = (hub.cache_dir()?, hex(digest::digest(&digest::SHA256, address.trim().as_bytes())));
@@ -32,7 +32,7 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
         return Ok(cached);
     }
     if hub.offline {
-        return Err(Error::NotCached { model: url.page(), cache: cache.to_owned(), cached: Vec::new() });
+        return Err(Error::NotCached { model: page_of(&url), cache: cache.to_owned(), cached: Vec::new() });
     }
     fs::create_dir_all(&folder).at(&folder)?;
     let locks = cache.join(".locks").join(FOLDER);
@@ -53,7 +53,7 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
 /// There is no hash to check a part against, so each attempt starts from the first byte.
 fn receive(client: &Client<'_>, url: &Url, partial: &Path, reporter: &mut Reporter<'_>) -> Result<(), Failure> {
     let answer = client.get(url.clone(), 0, WHAT)?;
-    let unusable = |problem: String| Error::BadAddress { page: url.page(), problem };
+    let unusable = |problem: String| Error::BadAddress { page: page_of(url), problem };
     match answer.status() {
         200 => {}
         status @ (408 | 429 | 500..) => {
@@ -61,7 +61,7 @@ fn receive(client: &Client<'_>, url: &Url, partial: &Path, reporter: &mut Report
         }
         status => return Err(unusable(format!("the answer is HTTP {status}")).into()),
     }
-    let name = url.uri().path().rsplit('/').next().unwrap_or_default();
+    let name = url.path().rsplit('/').next().unwrap_or_default();
     reporter.start_file(name, 0, answer.response.body().content_length().unwrap_or(0));
     let broken = |error: io::Error| transport_failure(WHAT, url, error.into());
     let (mut body, mut piece) = (answer.response.into_body().into_reader(), Vec::new());

@@ -3,20 +3,24 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use url::Url;
 
 use crate::error::{Error, Result};
-use crate::http::{self, Answer, Client, bad_answer, hub_url, network_error, transport_failure};
+use crate::http::{self, Answer, Client, bad_answer, host_of, hub_url, network_error, page_of, transport_failure};
 use crate::hub::Hub;
 use crate::listing::{Commit, Entry, Listing};
 use crate::progress::Reporter;
 use crate::retry::{Failure, Retries};
-use crate::url::{Url, encode_path, encode_segment};
 
 const MAX_JSON_BYTES: u64 = 32 << 20;
 const MAX_PAGES: usize = 1000;
 const MAX_FILES: usize = 100_000;
+/// Names are escaped as Python's client escapes them, which is more than a URL needs.
+const ESCAPED_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED_IN_SEGMENT.remove(b'/');
 
 pub(crate) struct Api<'a> {
     hub: &'a Hub,
@@ -75,7 +79,8 @@ impl<'a> Api<'a> {
 
     /// The commit that a branch or tag points to now.
     pub(crate) fn commit(&self, revision: &str, retries: u32, reporter: &mut Reporter<'_>) -> Result<Commit> {
-        let url = hub_url(self.hub, &format!("api/models/{}/revision/{}", self.repo, encode_segment(revision)))?;
+        let segment = utf8_percent_encode(revision, ESCAPED_IN_SEGMENT);
+        let url = hub_url(self.hub, &format!("api/models/{}/revision/{segment}", self.repo))?;
         let what =
             if revision == "main" { self.repo.to_owned() } else { self.describe(&format!("revision {revision}")) };
         let mut retries = Retries::new(retries);
@@ -141,7 +146,8 @@ impl<'a> Api<'a> {
     /// Requests a file from `offset` on. The answer's status is 200, 206, or 416 if the server refuses the offset.
     pub(crate) fn file(&self, commit: &Commit, path: &str, offset: u64) -> Result<Answer, Failure> {
         let what = self.describe(path);
-        let url = hub_url(self.hub, &format!("{}/resolve/{}/{}", self.repo, commit.as_str(), encode_path(path)))?;
+        let path = utf8_percent_encode(path, ESCAPED_IN_PATH);
+        let url = hub_url(self.hub, &format!("{}/resolve/{}/{path}", self.repo, commit.as_str()))?;
         let answer = self.client.get(url, offset, &what)?;
         match answer.status() {
             200 | 206 => Ok(answer),
@@ -168,7 +174,7 @@ impl<'a> Api<'a> {
 
     /// The server's own words are left out, as they may quote the request's headers.
     fn refusal(&self, answer: &Answer, what: &str) -> Result<Failure> {
-        let (status, host) = (answer.status(), answer.url.place());
+        let (status, host) = (answer.status(), host_of(&answer.url));
         let pause = requested_pause(answer);
         if let (401 | 403, Some(error)) = (status, self.token_refusal(what))
             && self.client.is_hub(&answer.url)
@@ -192,7 +198,7 @@ impl<'a> Api<'a> {
     /// The error to give for a lack of access, if the cause is that the token was refused.
     fn token_refusal(&self, what: &str) -> Option<Error> {
         let origin = self.client.refused_token()?.origin.clone();
-        let host = hub_url(self.hub, "").ok()?.place();
+        let host = host_of(&hub_url(self.hub, "").ok()?);
         Some(Error::TokenRefused { what: what.to_owned(), host, origin })
     }
 
@@ -200,7 +206,7 @@ impl<'a> Api<'a> {
         if let Some(error) = self.token_refusal(self.repo) {
             return Ok(error);
         }
-        let page = hub_url(self.hub, self.repo)?.page();
+        let page = page_of(&hub_url(self.hub, self.repo)?);
         Ok(Error::Gated { repo: self.repo.to_owned(), page, has_token: self.hub.token.is_some() })
     }
 }

@@ -5,12 +5,12 @@ use std::io;
 
 use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body};
+use url::{Position, Url};
 
 use crate::error::{Error, Result};
 use crate::hub::Hub;
 use crate::retry::Failure;
 use crate::token::Token;
-use crate::url::Url;
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -60,7 +60,7 @@ impl<'a> Client<'a> {
     }
 
     pub(crate) fn is_hub(&self, url: &Url) -> bool {
-        url.has_origin_of(&self.endpoint)
+        url.origin() == self.endpoint.origin()
     }
 
     pub(crate) fn refused_token(&self) -> Option<&Token> {
@@ -79,7 +79,7 @@ impl<'a> Client<'a> {
         self.is_token_refused.set(true);
         let answer = self.send(url, None, offset, what)?;
         if answer.response.status().is_success() {
-            let host = self.endpoint.place();
+            let host = host_of(&self.endpoint);
             log::warn!("{host} refuses {}, which may have expired; going on without it", token.origin);
         }
         Ok(answer)
@@ -95,7 +95,7 @@ impl<'a> Client<'a> {
         for _ in 0..=MAX_REDIRECTS {
             // Once another origin has had a say in the address, the token stays away even from the hub.
             authorization = authorization.filter(|_| self.is_hub(&url));
-            let mut request = self.agent.get(url.uri()).header(header::ACCEPT_ENCODING, "identity");
+            let mut request = self.agent.get(url.as_str()).header(header::ACCEPT_ENCODING, "identity");
             if let Some(authorization) = authorization {
                 request = request.header(header::AUTHORIZATION, authorization);
             }
@@ -118,24 +118,42 @@ impl<'a> Client<'a> {
 pub(crate) fn hub_url(hub: &Hub, path: &str) -> Result<Url> {
     let problem = "is not an http or https address; write it as https://HOST";
     Url::parse(&format!("{}/{path}", hub.endpoint.trim_end_matches('/')))
+        .ok()
+        .filter(is_web_address)
         .ok_or(Error::BadSetting { name: hub.endpoint_variable, problem })
 }
 
 /// Resolves an address that the server at `from` points to.
 pub(crate) fn follow(from: &Url, reference: &str, what: &str) -> Result<Url> {
-    match from.join(reference) {
-        Some(to) if from.is_https() && !to.is_https() => Err(bad_answer(what, from, "it leads from https to http")),
+    match from.join(reference).ok().filter(is_web_address) {
+        Some(to) if from.scheme() == "https" && to.scheme() == "http" => {
+            Err(bad_answer(what, from, "it leads from https to http"))
+        }
         Some(to) if !reference.is_empty() => Ok(to),
         _ => Err(bad_answer(what, from, "it leads to no valid address")),
     }
 }
 
+pub(crate) fn is_web_address(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}
+
+/// The host and any port, for messages. A whole address is never shown: it may hold a password or a signature.
+pub(crate) fn host_of(url: &Url) -> String {
+    url[Position::BeforeHost..Position::AfterPort].to_owned()
+}
+
+/// The address without its password and its query, for messages.
+pub(crate) fn page_of(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterPath])
+}
+
 pub(crate) fn bad_answer(what: &str, url: &Url, problem: impl Into<String>) -> Error {
-    Error::BadAnswer { what: what.to_owned(), host: url.place(), problem: problem.into() }
+    Error::BadAnswer { what: what.to_owned(), host: host_of(url), problem: problem.into() }
 }
 
 pub(crate) fn network_error(what: &str, url: &Url, cause: impl Into<String>) -> Error {
-    Error::Network { what: what.to_owned(), host: url.place(), cause: cause.into(), cached: Vec::new() }
+    Error::Network { what: what.to_owned(), host: host_of(url), cause: cause.into(), cached: Vec::new() }
 }
 
 pub(crate) fn transport_failure(what: &str, url: &Url, error: ureq::Error) -> Failure {
@@ -156,4 +174,25 @@ pub(crate) fn transport_failure(what: &str, url: &Url, error: ureq::Error) -> Fa
         other => other.to_string(),
     };
     Failure::Connection(network_error(what, url, cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_stays_on_the_web_and_never_leaves_https() {
+        let from = Url::parse("https://a.test/b/c").unwrap();
+        assert_eq!(follow(&from, "../d?e=%2F", "it").unwrap().as_str(), "https://a.test/d?e=%2F");
+        for refused in ["", "file:///d", "http://a.test/d"] {
+            assert!(follow(&from, refused, "it").is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn messages_show_no_password_and_no_query() {
+        let url = Url::parse("https://user:secret@a.test:8443/b?signature=c").unwrap();
+        assert_eq!(host_of(&url), "a.test:8443");
+        assert_eq!(page_of(&url), "https://a.test:8443/b");
+    }
 }

@@ -34,7 +34,6 @@ mod proxy;
 mod retry;
 mod tls;
 mod token;
-mod url;
 
 pub use error::Error;
 pub use hub::Hub;

@@ -1,9 +1,9 @@
 //! The proxy variables, read as curl reads them. ureq's own reading ignores the scheme and sub-domains.
 
 use ureq::Proxy;
+use url::Url;
 
 use crate::error::{Error, Result};
-use crate::url::Url;
 
 #[derive(Clone)]
 pub(crate) struct Proxies {
@@ -24,15 +24,16 @@ impl Proxies {
     }
 
     pub(crate) fn for_url(&self, url: &Url) -> Result<Option<Proxy>> {
-        let (name, address) = if url.is_https() { ("HTTPS_PROXY", &self.https) } else { ("HTTP_PROXY", &self.http) };
+        let (name, address) =
+            if url.scheme() == "https" { ("HTTPS_PROXY", &self.https) } else { ("HTTP_PROXY", &self.http) };
         let problem = "(or ALL_PROXY) is not a proxy's address; write it as http://HOST:PORT";
         let address = address.as_deref().filter(|_| !self.is_exempt(url));
         address.map(|address| Proxy::new(address).map_err(|_| Error::BadSetting { name, problem })).transpose()
     }
 
     fn is_exempt(&self, url: &Url) -> bool {
-        let host = url.host().trim_matches(['[', ']']).to_ascii_lowercase();
-        let port = format!(":{}", url.port());
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let port = format!(":{}", url.port_or_known_default().unwrap_or_default());
         self.exceptions.split([',', ' ']).filter(|entry| !entry.is_empty()).any(|entry| {
             let domain = entry.strip_suffix(&port).unwrap_or(entry).trim_matches(['*', '.', '[', ']']);
             entry == "*" || host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
