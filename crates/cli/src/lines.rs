@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use brisq_formats::TextDecoder;
 
 use crate::stdin::Waiting;
 use crate::text::{self, PROMPT_LIMIT};
@@ -16,20 +17,13 @@ pub(crate) struct Lines {
     name: String,
     /// Only until the first line has arrived. Pauses after that are part of a stream.
     unread_path: Option<PathBuf>,
-    /// Bytes that are read, and are in no finished line yet.
-    pending: Vec<u8>,
-    /// How many of them are known to hold no line break.
-    searched: usize,
-    encoding: Option<Encoding>,
+    decoder: TextDecoder,
+    /// The start of a line whose end hasn't arrived.
+    partial: String,
     finished_lines: usize,
+    /// Whether the last character was CR, so that an LF after it ends no line.
     follows_cr: bool,
     has_ended: bool,
-}
-
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
 }
 
 pub(crate) struct Line {
@@ -49,9 +43,8 @@ impl Lines {
             source,
             name,
             unread_path: None,
-            pending: Vec::new(),
-            searched: 0,
-            encoding: None,
+            decoder: TextDecoder::default(),
+            partial: String::new(),
             finished_lines: 0,
             follows_cr: false,
             has_ended: false,
@@ -67,73 +60,48 @@ impl Lines {
     pub(crate) fn next_lines(&mut self) -> Result<Vec<Line>> {
         let _waiting = self.unread_path.take().and_then(|path| Waiting::on(&path));
         let mut lines = Vec::new();
+        let mut buffer = [0; READ_BYTES];
         while lines.is_empty() && !self.has_ended {
-            self.read().with_context(|| self.name.clone())?;
-            self.cut(&mut lines).with_context(|| format!("{}, line {}", self.name, self.finished_lines + 1))?;
+            let count = match self.source.read(&mut buffer) {
+                Ok(count) => count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => return Err(text::unreadable(error).context(self.name.clone())),
+            };
+            self.has_ended = count == 0;
+            self.split(&buffer[..count], &mut lines)
+                .with_context(|| format!("{}, line {}", self.name, self.finished_lines + 1))?;
         }
         Ok(lines)
     }
 
-    fn read(&mut self) -> Result<()> {
-        let mut buffer = [0; READ_BYTES];
-        match self.source.read(&mut buffer) {
-            Ok(0) => self.has_ended = true,
-            Ok(count) => self.pending.extend(&buffer[..count]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(text::unreadable(error)),
+    /// Adds the lines that `bytes` finish to `lines`.
+    fn split(&mut self, bytes: &[u8], lines: &mut Vec<Line>) -> Result<()> {
+        let mut text = String::new();
+        let decoded = self.decoder.push(bytes, self.has_ended, &mut text);
+        for character in text.chars() {
+            match character {
+                '\n' if self.follows_cr => {}
+                '\n' | '\r' => lines.push(self.finish_line()),
+                _ => self.partial.push(character),
+            }
+            self.follows_cr = character == '\r';
         }
-        self.encoding = self.encoding.or(match self.pending[..] {
-            [] | [0xFE | 0xFF] if !self.has_ended => None,
-            _ => Some(text::utf16_order(&self.pending).map_or(Encoding::Utf8, Encoding::Utf16)),
-        });
+        // The lines before a fault are counted first, so that the error names the right one.
+        decoded?;
+        let limit = PROMPT_LIMIT >> 20;
+        ensure!(self.partial.len() as u64 <= PROMPT_LIMIT, "it is over the limit of {limit} MiB; split it");
+        if self.has_ended && !self.partial.is_empty() {
+            lines.push(self.finish_line());
+        }
         Ok(())
     }
 
-    fn cut(&mut self, lines: &mut Vec<Line>) -> Result<()> {
-        let Some(encoding) = self.encoding else { return Ok(()) };
-        let (pending, width, mut start) = (std::mem::take(&mut self.pending), encoding.unit_bytes(), 0);
-        while let Some(unit) = pending.get(self.searched..self.searched + width).map(|bytes| encoding.unit(bytes)) {
-            let [is_cr, is_lf] = [b'\r', b'\n'].map(|byte| unit == u16::from(byte));
-            ensure!(unit != 0, "it holds zero bytes, which text doesn't; save it as UTF-8 text");
-            if is_cr || is_lf && !self.follows_cr {
-                lines.push(self.finish_line(encoding, &pending[start..self.searched])?);
-            }
-            (self.searched, self.follows_cr) = (self.searched + width, is_cr);
-            if is_cr || is_lf {
-                start = self.searched;
-            }
-        }
-        if self.has_ended && start < pending.len() {
-            lines.push(self.finish_line(encoding, &pending[start..])?);
-        }
-        (self.pending, self.searched) = (pending, self.searched - start);
-        self.pending.drain(..start);
-        ensure!(
-            self.pending.len() as u64 <= PROMPT_LIMIT,
-            "it is over the limit of {} MiB; split it",
-            PROMPT_LIMIT >> 20
-        );
-        Ok(())
-    }
-
-    fn finish_line(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<Line> {
-        let text = match encoding {
-            Encoding::Utf8 => str::from_utf8(bytes).ok().context("it is not UTF-8; save it as UTF-8 text")?.to_owned(),
-            Encoding::Utf16(unit) => brisq_formats::decode_utf16(bytes, unit)?,
-        };
+    fn finish_line(&mut self) -> Line {
         self.finished_lines += 1;
-        // Files that were joined have a mark at the start of each.
-        Ok(Line { number: self.finished_lines, text: text.trim_start_matches('\u{FEFF}').to_owned() })
-    }
-}
-
-impl Encoding {
-    fn unit_bytes(self) -> usize {
-        if matches!(self, Self::Utf8) { 1 } else { 2 }
-    }
-
-    fn unit(self, bytes: &[u8]) -> u16 {
-        if let Self::Utf16(unit) = self { unit([bytes[0], bytes[1]]) } else { bytes[0].into() }
+        // Files that were joined have a byte-order mark at the start of each.
+        let text = self.partial.trim_start_matches('\u{FEFF}').to_owned();
+        self.partial.clear();
+        Line { number: self.finished_lines, text }
     }
 }
 
@@ -151,8 +119,8 @@ mod tests {
     }
 
     fn read_all(bytes: &[u8], step: usize) -> Result<Vec<(usize, String)>> {
-        let (mut lines, mut all) =
-            (Lines::new(Box::new(Drip(io::Cursor::new(bytes.into()), step)), "f".into()), Vec::new());
+        let mut lines = Lines::new(Box::new(Drip(io::Cursor::new(bytes.into()), step)), "f".into());
+        let mut all = Vec::new();
         loop {
             match lines.next_lines()? {
                 more if more.is_empty() => return Ok(all),
@@ -172,6 +140,13 @@ mod tests {
                 (1..20).for_each(|step| assert_eq!(read_all(&saved, step).unwrap(), expected, "{saved:?} by {step}"));
             }
         }
+    }
+
+    #[test]
+    fn a_short_first_line_is_given_before_more_arrives() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        io::Write::write_all(&mut writer, b"a\n").unwrap();
+        assert_eq!(Lines::new(Box::new(reader), "f".into()).next_lines().unwrap()[0].text, "a");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use brisq_formats::decode_utf16;
+use brisq_formats::TextDecoder;
 
 use crate::stdin;
 
@@ -49,21 +49,9 @@ pub(crate) fn unreadable(error: io::Error) -> anyhow::Error {
     anyhow!("cannot read it: {error}; check the path")
 }
 
-/// How to read the units of a text that starts with UTF-16's byte-order mark.
-pub(crate) fn utf16_order(bytes: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    match bytes {
-        [0xFF, 0xFE, ..] => Some(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
 fn as_meant(bytes: Vec<u8>) -> Result<String> {
-    let text = match utf16_order(&bytes) {
-        Some(unit) => decode_utf16(&bytes, unit)?,
-        None => utf8(bytes)?,
-    };
-    ensure!(!text.contains('\0'), "it holds zero bytes, which text doesn't; save it as UTF-8 text");
+    let text = TextDecoder::decode(&bytes)?;
+    drop(bytes);
     let line_break = if text.contains('\n') { "\r\n" } else { "\r" };
     let text = text.trim_start_matches('\u{FEFF}').replace(line_break, "\n");
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())

@@ -11,6 +11,7 @@
 //! # Ok::<(), brisq_formats::Error>(())
 //! ```
 
+mod decode;
 mod error;
 mod folder;
 mod gguf;
@@ -26,6 +27,7 @@ mod text;
 mod watch;
 
 pub use self::safetensors::open_safetensors;
+pub use decode::TextDecoder;
 pub use error::{Error, ErrorKind, Result};
 pub use folder::{Folder, open_folder};
 pub use gguf::{layer_of, open_gguf, write_gguf};
@@ -34,7 +36,5 @@ pub use metadata::{Array, FromValue, Metadata, Strings, Value};
 pub use output::Output;
 pub use source::Source;
 pub use tensor::Tensor;
-pub use text::{decode_text, decode_utf16, read_json, read_text};
-// For brisq's own tools, and no part of the API.
-#[doc(hidden)]
+pub use text::{decode_text, read_json, read_text};
 pub use watch::watch;

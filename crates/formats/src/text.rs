@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 
+use crate::decode::TextDecoder;
 use crate::error::{Error, FETCH_AGAIN, Result};
 use crate::mapping::open_regular;
 use crate::sniff;
@@ -12,8 +13,8 @@ use crate::sniff;
 /// The largest `tokenizer.json` files have about 35 MB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
-/// Reads one of a model's text files, of up to 256 MiB, in UTF-8 or UTF-16. A byte-order mark is dropped and CRLF
-/// becomes LF. A Git LFS pointer or a web page in its place is an error.
+/// Reads one of a model's text files, of up to 256 MiB, as [`TextDecoder`] does. CRLF becomes LF.
+/// A Git LFS pointer or a web page in its place is an error.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
     read_bounded(path).and_then(decode_text).map_err(|error| error.in_file(path))
@@ -21,7 +22,7 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
 
 /// What [`read_text`] makes of a file's bytes.
 pub fn decode_text(bytes: Vec<u8>) -> Result<String> {
-    let text = decode(bytes)?;
+    let text = TextDecoder::decode(&bytes)?;
     if let Some(error) = sniff::failed_download(text.as_bytes()) {
         return Err(error);
     }
@@ -55,27 +56,6 @@ fn read_bounded(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(len as usize);
     file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).map_err(Error::unreadable)?;
     Ok(bytes)
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let mut text = match bytes[..] {
-        [0xFF, 0xFE, ..] | [1..=127, 0, 1..=127, 0, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=127, 0, 1..=127, ..] => decode_utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            Error::new(format!("byte {} is not UTF-8; save the file as UTF-8", error.utf8_error().valid_up_to()))
-        })?,
-    };
-    if text.starts_with('\u{FEFF}') {
-        text.remove(0);
-    }
-    Ok(text)
-}
-
-/// Decodes UTF-16 whose byte order is known: `unit` is [`u16::from_le_bytes`] or [`u16::from_be_bytes`].
-pub fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok().filter(|_| odd_byte.is_empty()).ok_or_else(|| Error::new("its UTF-16 is invalid; save the file as UTF-8"))
 }
 
 /// Replaces the words that Python writes for non-finite numbers, outside strings.

@@ -11,12 +11,12 @@ fn parse(bytes: &[u8]) -> Result<Value> {
 
 #[test]
 fn every_common_encoding_reads_alike() {
-    for saved in ["ab é 🦀\r\nc\r\n", "\u{FEFF}ab é 🦀\r\nc\n"] {
-        let utf16 = |order: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(order).collect::<Vec<u8>>();
-        for bytes in [saved.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-            let folder = files(&[("template.jinja", &bytes)]);
-            assert_eq!(read_text(folder.path().join("template.jinja")).unwrap(), "ab é 🦀\nc\n");
-        }
+    // The text is longer than the decoder's buffer.
+    let saved = format!("\u{FEFF}{}", "ab é 🦀\r\nc\n".repeat(5000));
+    let utf16 = |order: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+    for bytes in [saved.as_bytes(), &saved.as_bytes()[3..], &utf16(u16::to_le_bytes), &utf16(u16::to_be_bytes)] {
+        let folder = files(&[("template.jinja", bytes)]);
+        assert_eq!(read_text(folder.path().join("template.jinja")).unwrap(), "ab é 🦀\nc\n".repeat(5000));
     }
 }
 
@@ -28,11 +28,12 @@ fn pythons_non_finite_numbers_are_null_and_text_is_untouched() {
 
 #[test]
 fn bad_json_is_explained() {
-    let cases: [(&[u8], &str); 7] = [
+    let cases: [(&[u8], &str); 8] = [
         (b" \n", "empty"),
         (br#"{"a": [1,"#, "truncated"),
         (b"{\n\"a\": 1,,}", "line 2"),
         (b"{\"a\": \"\xE9\"}", "UTF-8"),
+        (b"{\0}\0", "zero bytes"),
         (b"\xFF\xFE{\0}", "UTF-16"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
         (&[b'['; 100_000], "recursion limit"),

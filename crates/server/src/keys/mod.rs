@@ -92,9 +92,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let text = "\u{FEFF}# Zoë's\r\n one \r\ntwo";
         let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
-        for saved in
-            [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), utf16(u16::to_le_bytes)[2..].into()]
-        {
+        for saved in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
             let keys = from_file(&folder.path().join("keys"), saved).unwrap();
             assert_eq!(valid(&keys, ["one", "two", "# Zoë's", ""]), [true, true, false, false]);
         }
