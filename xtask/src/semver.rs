@@ -1,4 +1,4 @@
-//! `cargo xtask semver`: holds the libraries to the API of the last release.
+//! `cargo xtask semver`: holds the libraries that are meant for users to the API of the last release.
 
 use std::env::consts::EXE_SUFFIX;
 use std::fs;
@@ -11,15 +11,20 @@ use crate::shell::{Run, cargo, cargo_like, command, copy_into, root};
 use crate::workspace::Workspace;
 
 /// The commit whose public API must keep working.
-const LAST_RELEASE: &str = "e09e990";
+const LAST_RELEASE: &str = "984af4a";
+/// The other crates are internal. `crates/tools/tests/tools/documented.rs` guards the items of theirs that the manual
+/// names.
+const PUBLIC_CRATES: [&str; 4] = ["brisq", "brisq-hub", "brisq-server", "tensor-ir"];
 const TOOL: &str = "cargo-semver-checks@0.51.0";
 const RUSTDOC_FLAGS: &str =
     "-Zunstable-options --output-format=json --document-private-items --document-hidden-items --cap-lints=allow";
 
 pub(crate) fn run() -> Result<()> {
-    let (workspace, scratch) = (Workspace::read()?, tempfile::tempdir()?);
-    let (tool, [archive, released]) =
-        (tool(&workspace)?, ["released.tar", "released"].map(|name| scratch.path().join(name)));
+    let workspace = Workspace::read()?;
+    let tool = tool(&workspace)?;
+    let scratch = tempfile::tempdir()?;
+    let archive = scratch.path().join("released.tar");
+    let released = scratch.path().join("released");
     let mut git = command("git");
     git.args(["archive", LAST_RELEASE, "--output"])
         .arg(&archive)
@@ -28,7 +33,8 @@ pub(crate) fn run() -> Result<()> {
     fs::create_dir(&released)?;
     command("tar").arg("-xf").arg(&archive).arg("-C").arg(&released).run()?;
 
-    let (before, after) = (scratch.path().join("before"), scratch.path().join("after"));
+    let before = scratch.path().join("before");
+    let after = scratch.path().join("after");
     describe(&released, &before, &workspace)?;
     describe(root(), &after, &workspace)?;
     let mut broken = Vec::new();
@@ -55,7 +61,7 @@ fn tool(workspace: &Workspace) -> Result<PathBuf> {
     Ok(prefix.join(format!("bin/cargo-semver-checks{EXE_SUFFIX}")))
 }
 
-/// Puts rustdoc's JSON for each library of a checkout into `folder`. Left to itself, the tool would compile every
+/// Puts rustdoc's JSON for each public crate of a checkout into `folder`. Left to itself, the tool would compile every
 /// library's dependencies apart, and twice.
 fn describe(checkout: &Path, folder: &Path, workspace: &Workspace) -> Result<()> {
     let target = workspace.target_folder.join("semver");
@@ -69,7 +75,8 @@ fn describe(checkout: &Path, folder: &Path, workspace: &Workspace) -> Result<()>
     // Cargo goes by dates, and would take one checkout's crates for the other's.
     in_checkout("clean --quiet --workspace").run()?;
     in_checkout("clean --quiet --doc").run()?;
-    in_checkout("doc --quiet --locked --no-deps --all-features").args(workspace.published()).run()?;
+    let packages = PUBLIC_CRATES.map(|name| format!("--package={name}"));
+    in_checkout("doc --quiet --locked --no-deps --all-features").args(packages).run()?;
     for file in fs::read_dir(target.join("doc"))? {
         let file = file?.path();
         if file.extension() == Some("json".as_ref()) {

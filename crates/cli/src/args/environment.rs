@@ -25,8 +25,6 @@ const IRREGULAR: [(&str, &str); 14] = [
     ("hf-repo-draft", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"),
     ("model-draft", "LLAMA_ARG_SPEC_DRAFT_MODEL"),
 ];
-/// Servers that were released start whatever these flags' variables hold, and the flags refuse some values.
-const WITHOUT_VARIABLE: [&str; 2] = ["split-mode", "numa"];
 /// Variables whose names go on like this after the prefix change replies, or what a server exposes.
 const DECISIVE: [&str; 9] = [
     "JINJA",
@@ -136,9 +134,6 @@ fn with_switch(arg: Arg) -> Arg {
 }
 
 pub(super) fn variables(arg: &Arg) -> Vec<String> {
-    if arg.get_long().is_some_and(|long| WITHOUT_VARIABLE.contains(&long)) {
-        return Vec::new();
-    }
     arg.get_long_and_visible_aliases().into_iter().flatten().flat_map(variables_of).collect()
 }
 

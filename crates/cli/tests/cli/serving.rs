@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn variables_stand_in_for_the_flags_that_are_not_given() {
     let mut serve = brisq(r"serve --port 0 -np 3 -r \n --jinja --metrics -fa on --cache-reuse 0").command;
-    for setting in "MODEL=llama N_PARALLEL=9 CTX_SIZE=128 ALIAS=a,b THREADS= CACHE_PROMPT=0 NUMA=x".split(' ') {
+    for setting in "MODEL=llama N_PARALLEL=9 CTX_SIZE=128 ALIAS=a,b THREADS= CACHE_PROMPT=0 UNKNOWN=x".split(' ') {
         let (name, value) = setting.split_once('=').unwrap();
         serve.env(format!("LLAMA_ARG_{name}"), value);
     }
@@ -32,7 +32,7 @@ fn variables_stand_in_for_the_flags_that_are_not_given() {
     let [refused, props, _, again] = asked.map(|(line, key)| ask(line, key).unwrap_or_default());
     server.kill().and_then(|()| server.wait()).unwrap();
 
-    assert!(notices[0].contains("LLAMA_ARG_NUMA is ignored") && refused["error"]["code"] == 401, "{notices:?}");
+    assert!(notices[0].contains("LLAMA_ARG_UNKNOWN is ignored") && refused["error"]["code"] == 401, "{notices:?}");
     assert!(props["total_slots"] == 3 && props["model_alias"] == "a", "{props}");
     assert!(props["default_generation_settings"]["n_ctx"] == 128 && again["timings"]["cache_n"] == 0, "{again}");
     assert_eq!(props["default_generation_settings"]["params"]["stop"][0], "\n");

@@ -5,6 +5,7 @@ mod calibrate;
 #[cfg(feature = "cpu")]
 mod control;
 mod convert;
+mod documented;
 mod imatrix;
 #[cfg(feature = "cpu")]
 mod lora;
