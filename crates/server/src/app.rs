@@ -6,62 +6,75 @@ use axum::http::StatusCode;
 use brisq::{Embedder, MappedFiles, Preparer, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
+use crate::api_error::{ApiError, Result};
 use crate::engine::Command;
-use crate::failure::{Failure, Result};
 use crate::keys::Keys;
-use crate::memory::{Memory, Share};
+use crate::memory::{MemoryBudget, Reservation};
 use crate::metrics::Metrics;
 use crate::{Options, limits};
 
+/// The state of one server.
 pub(crate) struct App {
     pub(crate) options: Options,
     pub(crate) keys: Keys,
     pub(crate) is_on_loopback: bool,
-    pub(crate) memory: Memory,
+    pub(crate) memory: MemoryBudget,
     pub(crate) commands: mpsc::Sender<Command>,
+    /// One permit for each request that may run or wait in the queue.
     places: Arc<Semaphore>,
-    large_translations: Arc<Semaphore>,
-    small_translations: Arc<Semaphore>,
+    /// These two bound how many large and small bodies are parsed at once.
+    large_parses: Arc<Semaphore>,
+    small_parses: Arc<Semaphore>,
     is_stopping: watch::Sender<bool>,
     metrics: Mutex<Metrics>,
-    model: OnceLock<Loaded>,
+    model: OnceLock<ModelInfo>,
 }
 
-/// What other threads know of the model.
-pub(crate) struct Loaded {
+/// What request handlers know of the model, which runs on another thread.
+pub(crate) struct ModelInfo {
     pub(crate) tokenizer: Tokenizer,
     pub(crate) context: usize,
     pub(crate) sequences: usize,
     pub(crate) accepts_images: bool,
-    /// The numbers in an embedding; zero for a model that writes text.
+    /// The length of an embedding, or zero for a model that generates text.
     pub(crate) dimensions: usize,
     pub(crate) sampling: Sampling,
     pub(crate) files: MappedFiles,
-    pub(crate) work: Work,
+    pub(crate) task: Task,
 }
 
-pub(crate) enum Work {
+/// What the model is for.
+pub(crate) enum Task {
+    /// It generates text. Handlers tokenize their own requests with this.
     Text(Preparer),
-    /// This lock is fair, so requests take turns.
+    /// It embeds or reranks. The lock is fair, so requests take turns.
     Embeddings(Arc<tokio::sync::Mutex<Embedder>>),
 }
 
-impl Loaded {
+impl ModelInfo {
     pub(crate) fn preparer(&self) -> Result<&Preparer> {
-        let refusal = "this server's model embeds or reranks, and writes no text; start another server for that";
-        if let Work::Text(preparer) = &self.work { Ok(preparer) } else { Err(Failure::invalid(refusal)) }
+        match &self.task {
+            Task::Text(preparer) => Ok(preparer),
+            Task::Embeddings(_) => Err(ApiError::invalid(
+                "this server's model embeds or reranks, and writes no text; start another server for that",
+            )),
+        }
     }
 
     pub(crate) fn embedder(&self) -> Result<&Arc<tokio::sync::Mutex<Embedder>>> {
-        let refusal = "this server's model writes text; start a server with an embedding model, or with --embeddings";
-        if let Work::Embeddings(embedder) = &self.work { Ok(embedder) } else { Err(Failure::invalid(refusal)) }
+        match &self.task {
+            Task::Embeddings(embedder) => Ok(embedder),
+            Task::Text(_) => Err(ApiError::invalid(
+                "this server's model writes text; start a server with an embedding model, or with --embeddings",
+            )),
+        }
     }
 }
 
 /// A request's place in the queue, or among those that run, and the memory that it holds.
 pub(crate) struct Place {
     _permit: OwnedSemaphorePermit,
-    pub(crate) share: Share,
+    pub(crate) reservation: Reservation,
 }
 
 impl App {
@@ -70,42 +83,43 @@ impl App {
             options,
             keys,
             is_on_loopback,
-            memory: Memory::default(),
+            memory: MemoryBudget::default(),
             commands,
             places: Arc::new(Semaphore::new(0)),
-            large_translations: Arc::new(Semaphore::new(limits::LARGE_TRANSLATIONS)),
-            small_translations: Arc::new(Semaphore::new(limits::SMALL_TRANSLATIONS)),
+            large_parses: Arc::new(Semaphore::new(limits::LARGE_PARSES)),
+            small_parses: Arc::new(Semaphore::new(limits::SMALL_PARSES)),
             is_stopping: watch::Sender::new(false),
             metrics: Mutex::default(),
             model: OnceLock::new(),
         }
     }
 
-    pub(crate) fn set_model(&self, model: Loaded) {
+    pub(crate) fn set_model(&self, model: ModelInfo) {
         self.places.add_permits(model.sequences.saturating_add(self.options.max_queue).min(Semaphore::MAX_PERMITS));
         self.model.get_or_init(|| model);
     }
 
-    pub(crate) fn model(&self) -> Result<&Loaded> {
-        self.model.get().ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "Loading model"))
+    pub(crate) fn model(&self) -> Result<&ModelInfo> {
+        self.model.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "Loading model"))
     }
 
     pub(crate) fn model_name(&self) -> &str {
         self.options.names.first().map_or("model", String::as_str)
     }
 
-    pub(crate) fn take_place(&self, share: Share) -> Result<Place> {
+    /// Fails with 429 if the queue is full, and with 503 while the model loads.
+    pub(crate) fn take_place(&self, reservation: Reservation) -> Result<Place> {
         self.model()?;
-        let full = |_| Failure::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again in a moment");
+        let full = |_| ApiError::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again in a moment");
         let permit = Arc::clone(&self.places).try_acquire_owned().map_err(full)?;
-        Ok(Place { _permit: permit, share })
+        Ok(Place { _permit: permit, reservation })
     }
 
-    /// Waits until a body of this size may be translated. Small ones never wait for large ones.
-    pub(crate) async fn turn_to_translate(&self, body_bytes: usize) -> Result<OwnedSemaphorePermit> {
+    /// Waits until a body of this size may be parsed. Small ones never wait for large ones.
+    pub(crate) async fn permit_to_parse(&self, body_bytes: usize) -> Result<OwnedSemaphorePermit> {
         let is_large = body_bytes > limits::LARGE_BODY_BYTES;
-        let turns = if is_large { &self.large_translations } else { &self.small_translations };
-        Arc::clone(turns).acquire_owned().await.map_err(Failure::internal)
+        let turns = if is_large { &self.large_parses } else { &self.small_parses };
+        Arc::clone(turns).acquire_owned().await.map_err(ApiError::internal)
     }
 
     pub(crate) fn stop(&self) {

@@ -14,9 +14,9 @@
 //! translate each into a [`brisq::Request`], prepare it, and write the replies.
 
 mod api;
+mod api_error;
 mod app;
 mod engine;
-mod failure;
 mod http;
 mod keys;
 mod limits;

@@ -6,36 +6,37 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::http::StatusCode;
 
-use crate::failure::{Failure, Result};
+use crate::api_error::{ApiError, Result};
 use crate::limits;
 
 /// The bytes that all requests hold together.
 #[derive(Default)]
-pub(crate) struct Memory(Arc<AtomicUsize>);
+pub(crate) struct MemoryBudget(Arc<AtomicUsize>);
 
-/// One request's part of the memory. Dropping it gives that back.
-pub(crate) struct Share {
+/// The bytes that one request has reserved. Dropping it releases them.
+pub(crate) struct Reservation {
     total: Arc<AtomicUsize>,
     bytes: AtomicUsize,
 }
 
-impl Memory {
-    pub(crate) fn share(&self) -> Share {
-        Share { total: Arc::clone(&self.0), bytes: AtomicUsize::new(0) }
+impl MemoryBudget {
+    /// A reservation of no bytes yet.
+    pub(crate) fn reserve(&self) -> Reservation {
+        Reservation { total: Arc::clone(&self.0), bytes: AtomicUsize::new(0) }
     }
 }
 
-impl Share {
+impl Reservation {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
-    /// Takes `more` bytes, or refuses the request.
+    /// Reserves `more` bytes, or refuses the request.
     pub(crate) fn grow(&self, more: usize) -> Result<()> {
         let own = self.bytes().saturating_add(more);
         if own > limits::MEMORY_BYTES {
             let excess = format!("the request would take more than {} MiB of memory", limits::MEMORY_BYTES >> 20);
-            return Err(Failure::invalid(format!("{excess}; send it in parts, or ask for fewer choices")));
+            return Err(ApiError::invalid(format!("{excess}; send it in parts, or ask for fewer choices")));
         }
         let ceiling = if own <= limits::SMALL_REQUEST_BYTES {
             usize::MAX
@@ -47,14 +48,14 @@ impl Share {
         let add = |total: usize| Some(total + more).filter(|&total| total <= ceiling);
         if self.total.try_update(Relaxed, Relaxed, add).is_err() {
             let busy = "too many large requests are under way; try again in a moment";
-            return Err(Failure::new(StatusCode::TOO_MANY_REQUESTS, busy));
+            return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, busy));
         }
         self.bytes.fetch_add(more, Relaxed);
         Ok(())
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes(), Relaxed);
     }
@@ -66,10 +67,10 @@ mod tests {
 
     #[test]
     fn large_requests_leave_room_for_smaller_ones_and_give_theirs_back() {
-        let memory = Memory::default();
+        let memory = MemoryBudget::default();
         let take = |bytes| {
-            let share = memory.share();
-            share.grow(bytes).ok().map(|()| share)
+            let reservation = memory.reserve();
+            reservation.grow(bytes).ok().map(|()| reservation)
         };
         assert!(take(limits::MEMORY_BYTES + 1).is_none());
         let large = Vec::from_iter(std::iter::from_fn(|| take(32 << 20)));

@@ -13,11 +13,12 @@ const FIRST_TOKEN_BOUNDS: [f64; 11] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0
 pub(crate) struct Metrics {
     /// The sum over all replies that have ended.
     total: Usage,
+    /// The most tokens of one prompt and its reply.
     longest: usize,
     cancelled: u64,
     steps: u64,
-    /// The sum over all steps.
-    busy_places: usize,
+    /// The requests in each step, summed over all steps.
+    busy_slots: usize,
     running: usize,
     waiting: usize,
     cache_bytes: u64,
@@ -36,16 +37,18 @@ impl Metrics {
         self.total.prompt_time += time;
     }
 
-    /// A step can take long, and if nothing runs it starts a request that waits.
+    /// If nothing is running, the step starts a waiting request. A step can take long, so that counts as running now.
     pub(crate) fn before_step(&mut self, status: Status) {
         self.running = status.running.max(1).min(status.running + status.waiting);
         self.waiting = status.running + status.waiting - self.running;
     }
 
     pub(crate) fn after_step<'e>(&mut self, status: Status, events: impl Iterator<Item = &'e Event>) {
-        (self.running, self.waiting, self.cache_bytes) = (status.running, status.waiting, status.cache_bytes);
+        self.running = status.running;
+        self.waiting = status.waiting;
+        self.cache_bytes = status.cache_bytes;
         self.steps += 1;
-        self.busy_places += status.running;
+        self.busy_slots += status.running;
         for event in events {
             if let Event::Done(finish, usage) = event {
                 self.count_reply(finish, usage);
@@ -57,7 +60,8 @@ impl Metrics {
         if *finish == Finish::Cancelled {
             self.cancelled += 1;
         } else {
-            self.busy_places += 1;
+            // It ran in this step, though the status no longer counts it.
+            self.busy_slots += 1;
         }
         if *finish == Finish::Cancelled && usage.generated_tokens == 0 {
             return;
@@ -87,14 +91,19 @@ pub(crate) fn ratio(count: f64, per: f64) -> f64 {
 impl Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = &self.total;
-        let (read, written) = ((total.prompt_tokens - total.cached_tokens) as f64, total.generated_tokens as f64);
-        let (reading, writing) = (total.prompt_time.as_secs_f64(), total.generation_time.as_secs_f64());
-        let (steps, busy) = (self.steps as f64, self.busy_places as f64);
+        let prompt_tokens = (total.prompt_tokens - total.cached_tokens) as f64;
+        let prompt_seconds = total.prompt_time.as_secs_f64();
+        let generated = total.generated_tokens as f64;
+        let generation_seconds = total.generation_time.as_secs_f64();
+        let steps = self.steps as f64;
+        let prompt_rate = ratio(prompt_tokens, prompt_seconds);
+        let generation_rate = ratio(generated, generation_seconds);
+        let slots_per_step = ratio(self.busy_slots as f64, steps);
         let counters = [
-            ("llamacpp:prompt_tokens_total", read, "Prompt tokens that were computed."),
-            ("llamacpp:prompt_seconds_total", reading, "Time that requests spent on their prompts."),
-            ("llamacpp:tokens_predicted_total", written, "Generated tokens."),
-            ("llamacpp:tokens_predicted_seconds_total", writing, "Time that requests spent generating."),
+            ("llamacpp:prompt_tokens_total", prompt_tokens, "Prompt tokens that were computed."),
+            ("llamacpp:prompt_seconds_total", prompt_seconds, "Time that requests spent on their prompts."),
+            ("llamacpp:tokens_predicted_total", generated, "Generated tokens."),
+            ("llamacpp:tokens_predicted_seconds_total", generation_seconds, "Time that requests spent generating."),
             ("llamacpp:n_decode_total", steps, "Runs of the model."),
             ("llamacpp:n_tokens_max", self.longest as f64, "The most tokens of one prompt and its reply."),
             ("llamacpp:spec_decode_num_draft_tokens_total", total.drafted_tokens as f64, "Guessed tokens."),
@@ -103,11 +112,11 @@ impl Display for Metrics {
             ("brisq:requests_cancelled_total", self.cancelled as f64, "Replies whose client left."),
         ];
         let gauges = [
-            ("llamacpp:prompt_tokens_seconds", ratio(read, reading), "A request's prompt tokens per second."),
-            ("llamacpp:predicted_tokens_seconds", ratio(written, writing), "A request's generated tokens per second."),
+            ("llamacpp:prompt_tokens_seconds", prompt_rate, "A request's prompt tokens per second."),
+            ("llamacpp:predicted_tokens_seconds", generation_rate, "A request's generated tokens per second."),
             ("llamacpp:requests_processing", self.running as f64, "Requests that run."),
             ("llamacpp:requests_deferred", self.waiting as f64, "Requests that wait or are paused."),
-            ("llamacpp:n_busy_slots_per_decode", ratio(busy, steps), "Requests in a run of the model."),
+            ("llamacpp:n_busy_slots_per_decode", slots_per_step, "Requests in a run of the model."),
             ("brisq:kv_cache_bytes", self.cache_bytes as f64, "Memory of running requests and cached prefixes."),
         ];
         for (kind, metrics) in [("counter", &counters[..]), ("gauge", &gauges)] {

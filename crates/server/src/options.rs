@@ -1,4 +1,4 @@
-//! What an operator chooses.
+//! The server's options.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,7 +17,8 @@ pub struct Options {
     pub port: u16,
     /// The PEM files of a certificate chain and of its private key, for HTTPS.
     pub tls: Option<(PathBuf, PathBuf)>,
-    /// Lists of API keys, with commas. With none here and no key file, requests need no key.
+    /// API keys. Each entry may list several, separated by commas. With none here and no key file, requests need no
+    /// key.
     pub api_keys: Vec<String>,
     /// Files with a key on each line. They are read again when they change.
     pub api_key_files: Vec<PathBuf>,
@@ -25,7 +26,7 @@ pub struct Options {
     pub allowed_origins: Vec<String>,
     /// Names that a server on loopback answers to, besides loopback's own. `*` stands for all.
     pub allowed_hosts: Vec<String>,
-    /// Which images may be given by their address.
+    /// Where images that a request gives by URL may be fetched from.
     pub image_urls: ImageUrls,
     /// How many requests may wait beyond those that the model runs at once. Default 256.
     pub max_queue: usize,
@@ -37,7 +38,7 @@ pub struct Options {
     pub model_path: PathBuf,
     /// The settings that a client's request leaves out. Its prompt is ignored.
     pub defaults: Request,
-    /// Those of a request for embeddings. By default vectors have unit length.
+    /// The settings that a request for embeddings leaves out. By default vectors have unit length.
     pub embedding: EmbedOptions,
     /// Whether a chat's last message is continued if it is the assistant's. On by default.
     pub prefill_assistant: bool,

@@ -40,10 +40,13 @@ const FILES: &[(&str, &[(&str, &str)])] = &[
 ];
 
 pub(crate) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let files = FILES.iter().flat_map(|&(media_type, files)| files.iter().map(move |file| (media_type, file)));
-    files.fold(Router::new(), |router, (media_type, &(path, content))| {
-        router.route(path, get(async move || (headers(media_type), content)))
-    })
+    let mut router = Router::new();
+    for &(media_type, files) in FILES {
+        for &(path, content) in files {
+            router = router.route(path, get(async move || (headers(media_type), content)));
+        }
+    }
+    router
 }
 
 fn headers(media_type: &'static str) -> [(HeaderName, &'static str); 4] {

@@ -8,7 +8,7 @@ use std::{fmt, io};
 use brisq::{Embedder, Model};
 use tokio::sync::{Mutex, Notify};
 
-use crate::app::{App, Loaded, Work};
+use crate::app::{App, ModelInfo, Task};
 use crate::engine::{self, Command};
 use crate::keys::Keys;
 use crate::{Options, http};
@@ -43,7 +43,8 @@ impl Server {
     pub fn start(options: Options) -> Result<Self, Error> {
         let keys = Keys::new(&options.api_keys, &options.api_key_files).map_err(|error| Error(error.to_string()))?;
         let tls = options.tls.as_ref().map(|(chain, key)| http::tls::acceptor(chain, key)).transpose()?;
-        let (host, port) = (options.host.trim_matches(['[', ']']), options.port);
+        let host = options.host.trim_matches(['[', ']']);
+        let port = options.port;
         let cannot_listen =
             |error| Error(format!("cannot listen on {host}, port {port}: {error}; choose another --host or --port"));
         let listener = TcpListener::bind((host, port)).map_err(cannot_listen)?;
@@ -54,7 +55,8 @@ impl Server {
         }
 
         let (sender, commands) = mpsc::channel();
-        let (app, stopper) = (Arc::new(App::new(options, keys, is_on_loopback, sender)), Stopper::default());
+        let app = Arc::new(App::new(options, keys, is_on_loopback, sender));
+        let stopper = Stopper::default();
         let http = http::spawn(listener, tls, Arc::clone(&app), Arc::clone(&stopper.0))
             .map_err(|error: io::Error| Error(format!("cannot start the server's threads: {error}")))?;
         Ok(Self { app, address, commands, stopper, http: Some(http) })
@@ -78,7 +80,7 @@ impl Server {
     /// Runs the model on this thread until the server is stopped. Defaults that don't suit it fail at once.
     pub fn serve(self, model: &mut Model) -> Result<(), Error> {
         let sampling = model.sampling(&self.app.options.defaults.sampling).map_err(|error| Error(error.to_string()))?;
-        self.app.set_model(Loaded {
+        self.app.set_model(ModelInfo {
             tokenizer: model.tokenizer().clone(),
             context: model.context(),
             sequences: model.sequences(),
@@ -86,7 +88,7 @@ impl Server {
             dimensions: 0,
             sampling,
             files: model.mapped_files(),
-            work: Work::Text(model.preparer()),
+            task: Task::Text(model.preparer()),
         });
         engine::run(model, &self.commands, &self.app);
         Ok(())
@@ -94,7 +96,7 @@ impl Server {
 
     /// Embeds and reranks until the server is stopped.
     pub fn serve_embeddings(self, embedder: Embedder) {
-        self.app.set_model(Loaded {
+        self.app.set_model(ModelInfo {
             tokenizer: embedder.tokenizer().clone(),
             context: embedder.window(),
             sequences: 1,
@@ -102,9 +104,14 @@ impl Server {
             dimensions: embedder.dimensions(),
             sampling: self.app.options.defaults.sampling.clone(),
             files: embedder.mapped_files(),
-            work: Work::Embeddings(Arc::new(Mutex::new(embedder))),
+            task: Task::Embeddings(Arc::new(Mutex::new(embedder))),
         });
-        self.commands.iter().find(|command| matches!(command, Command::Stop));
+        // The handlers run the embedder themselves, so this thread only waits.
+        for command in &self.commands {
+            if let Command::Stop = command {
+                break;
+            }
+        }
     }
 }
 

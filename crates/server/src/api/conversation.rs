@@ -3,18 +3,20 @@
 use brisq::{Message, Part, Prompt, Request, Role, ToolChoice};
 use serde_json::{Value as Json, json};
 
-use super::call::Context;
 use super::field::Field;
+use super::post::Context;
 use super::settings;
-use crate::failure::{Failure, Result};
+use crate::api_error::{ApiError, Result};
 use crate::limits;
 
 /// A request for a chat, with no messages or tools yet.
 pub(super) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
     let mut request = settings::read(context, body)?;
     let kwargs = body.get("chat_template_kwargs");
-    request.chat.kwargs.extend(kwargs.object()?.into_iter().flat_map(Clone::clone));
-    kwargs.get("enable_thinking").bool()?;
+    if let Some(variables) = kwargs.object()? {
+        request.chat.kwargs.extend(variables.clone());
+    }
+    kwargs.get("enable_thinking").bool()?; // This only checks the type.
     let switch = request.chat.kwargs.shift_remove("enable_thinking").and_then(|switch| switch.as_bool());
     // Qwen's own API has the switch at the top.
     request.chat.thinking = switch.or(body.get("enable_thinking").bool()?).or(request.chat.thinking);
@@ -22,7 +24,7 @@ pub(super) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request
     if !matches!(format.str()?, None | Some("auto" | "deepseek")) {
         return Err(format.unknown("auto or deepseek"));
     }
-    let budget = body.any(&["reasoning_budget_tokens", "thinking_budget_tokens"]);
+    let budget = body.first_of(&["reasoning_budget_tokens", "thinking_budget_tokens"]);
     match budget.limit()? {
         None | Some(usize::MAX) => {}
         Some(0) => request.chat.thinking = Some(false),
@@ -36,57 +38,71 @@ pub(super) fn set_effort(request: &mut Request, effort: &Field<'_>) -> Result<()
     match effort.str()? {
         None | Some("") => {}
         Some("none") => request.chat.thinking = Some(false),
-        Some(level) => drop(request.chat.kwargs.insert("reasoning_effort".into(), level.into())),
+        Some(level) => {
+            request.chat.kwargs.insert("reasoning_effort".into(), level.into());
+        }
     }
     Ok(())
 }
 
 /// Makes `messages` the prompt. With `continues`, a last message of the assistant's is the start of the reply.
 pub(super) fn set_messages(request: &mut Request, mut messages: Vec<Message>, continues: bool) -> Result<()> {
-    if let Some(last) = messages.pop_if(|last| continues && last.role == Role::Assistant && last.tool_calls.is_empty())
+    if continues && let Some(last) = messages.pop_if(|last| last.role == Role::Assistant && last.tool_calls.is_empty())
     {
         request.chat.prefill = last.text();
     }
     if messages.is_empty() {
-        return Err(Failure::invalid("the conversation has no message to answer"));
+        return Err(ApiError::invalid("the conversation has no message to answer"));
     }
     // Some templates name the tool in its result, and most clients give only the call's id.
     let mut names = std::collections::HashMap::new();
     for message in &mut messages {
         names.extend(message.tool_calls.iter().map(|call| (call.id.clone(), call.name.clone())));
-        message.name = message.name.take().or_else(|| names.get(message.tool_call_id.as_ref()?).cloned());
+        if message.name.is_none()
+            && let Some(id) = &message.tool_call_id
+        {
+            message.name = names.get(id).cloned();
+        }
     }
     request.prompt = Prompt::Chat(messages);
     Ok(())
 }
 
-/// Adds a message of an API that cuts a turn into several, and puts instructions anywhere. Templates want one
-/// system message at the start, and speakers that take turns.
+/// Adds a message, joining it to the last one if they have the same role. A late system message becomes the user's.
+///
+/// Some APIs cut a turn into several messages and put instructions anywhere, but templates want one system message at
+/// the start, and speakers that take turns.
 pub(super) fn append(messages: &mut Vec<Message>, mut message: Message) {
     if message.role == Role::System && messages.last().is_some_and(|last| last.role != Role::System) {
         message.role = Role::User;
     }
     let Some(last) = messages.last_mut().filter(|last| last.role == message.role && last.role != Role::Tool) else {
-        return messages.push(message);
+        messages.push(message);
+        return;
     };
-    message.content.into_iter().for_each(|part| add_part(last, part));
+    for part in message.content {
+        add_part(last, part);
+    }
     last.tool_calls.append(&mut message.tool_calls);
     if let Some(reasoning) = message.reasoning {
         last.reasoning.get_or_insert_default().push_str(&reasoning);
     }
 }
 
-/// A message whose `content` is a string, or a list of which `part` reads each item. It may add to the message itself.
+/// A message whose `content` is a string or a list. `read_part` turns each item of a list into a part, or else adds it
+/// to the message in another way, as a tool call for example.
 pub(super) fn message(
     role: Role,
     content: &Field<'_>,
-    mut part: impl FnMut(&Field<'_>, &mut Message) -> Result<Option<Part>>,
+    mut read_part: impl FnMut(&Field<'_>, &mut Message) -> Result<Option<Part>>,
 ) -> Result<Message> {
     let mut message = Message::new(role, content.json.as_str().unwrap_or_default());
     if !content.json.is_string() {
         message.content.clear();
         for item in content.items().map_err(|_| content.invalid("must be a string or a list"))? {
-            part(&item, &mut message)?.into_iter().for_each(|part| add_part(&mut message, part));
+            if let Some(part) = read_part(&item, &mut message)? {
+                add_part(&mut message, part);
+            }
         }
     }
     Ok(message)
@@ -108,8 +124,8 @@ pub(super) fn role(field: &Field<'_>) -> Result<Role> {
 /// A tool as templates take it, from an object with its name, its description and under `schema_key` its schema.
 pub(super) fn tool(function: &Field<'_>, schema_key: &str) -> Result<Json> {
     let name = function.get("name");
-    let is_fit = |c: char| c.is_alphanumeric() || "_-.:/".contains(c);
-    if !(1..=256).contains(&name.text()?.len()) || !name.text()?.chars().all(is_fit) {
+    let is_allowed = |c: char| c.is_alphanumeric() || "_-.:/".contains(c);
+    if !(1..=256).contains(&name.text()?.len()) || !name.text()?.chars().all(is_allowed) {
         return Err(name.invalid("must be 1 to 256 letters, digits and the signs _-.:/"));
     }
     let description = function.get("description").str()?.unwrap_or_default();
@@ -133,7 +149,8 @@ pub(super) fn set_tools(
     if request.chat.tools.len() > limits::TOOLS {
         return Err(list.invalid(format_args!("may hold {} tools at most", limits::TOOLS)));
     }
-    // Coding agents offer a web search with every request, and do without. Offered alone, it is what was wanted.
+    // Coding agents offer a hosted web search with every request, and manage without it. But a request that offers
+    // nothing else needs it, and is refused.
     match list.items()?.next().filter(|_| request.chat.tools.is_empty()) {
         Some(hosted) => Err(hosted.get("type").unknown("that of a tool which the client runs")),
         None => Ok(()),
@@ -157,7 +174,8 @@ pub(super) fn choose_tools(request: &mut Request, mode: &Field<'_>, names: &[Fie
         "required" | "any" if names.is_empty() => request.tool_choice = ToolChoice::Required,
         "required" | "any" => request.tool_choice = ToolChoice::Among(names),
         "function" | "custom" | "tool" if !names.is_empty() => {
-            (request.tool_choice, request.parallel_tool_calls) = (ToolChoice::Among(names), false);
+            request.tool_choice = ToolChoice::Among(names);
+            request.parallel_tool_calls = false;
         }
         _ => return Err(mode.unknown("auto, none, required, or a tool")),
     }

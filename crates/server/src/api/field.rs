@@ -5,9 +5,12 @@ use std::fmt::Display;
 use brisq::Encoded;
 use serde_json::{Map, Value as Json};
 
-use crate::app::Loaded;
-use crate::failure::{Failure, Result};
+use crate::api_error::{ApiError, Result};
+use crate::app::ModelInfo;
 
+/// A value in a request's JSON, with its path for errors, such as `messages[2].role`.
+///
+/// Readers such as [`Field::str`] give `None` for a field that is left out, and an error for one of the wrong type.
 #[derive(Clone)]
 pub(super) struct Field<'j> {
     pub(super) json: &'j Json,
@@ -25,35 +28,32 @@ impl<'j> Field<'j> {
     }
 
     /// The first of these synonyms that is given.
-    pub(super) fn any(&self, keys: &[&str]) -> Self {
+    pub(super) fn first_of(&self, keys: &[&str]) -> Self {
         self.get(keys.iter().find(|&&key| !self.json[key].is_null()).unwrap_or(&keys[0]))
     }
 
+    /// The field, or `None` if it is left out.
     pub(super) fn given(self) -> Option<Self> {
         (!self.json.is_null()).then_some(self)
     }
 
-    pub(super) fn invalid(&self, problem: impl Display) -> Failure {
-        Failure::invalid(format_args!("`{}` {problem}", self.path)).about(&self.path)
+    /// An error whose message is the field's path followed by `problem`.
+    pub(super) fn invalid(&self, problem: impl Display) -> ApiError {
+        ApiError::invalid(format_args!("`{}` {problem}", self.path)).with_param(&self.path)
     }
 
-    pub(super) fn too_long(&self, text: &Encoded, model: &Loaded) -> Failure {
-        Failure::too_long(text, model).about(&self.path)
+    pub(super) fn too_long(&self, text: &Encoded, model: &ModelInfo) -> ApiError {
+        ApiError::too_long(text, model).with_param(&self.path)
     }
 
-    /// The field itself, unless it is left out.
+    /// The field, or an error if it is left out.
     pub(super) fn required(self) -> Result<Self> {
-        self.clone().given().ok_or_else(|| self.invalid("is required"))
+        if self.json.is_null() { Err(self.invalid("is required")) } else { Ok(self) }
     }
 
-    /// For a name that is none of those that are `known`.
-    pub(super) fn unknown(&self, known: &str) -> Failure {
+    /// The error for a value that is none of the `known` ones.
+    pub(super) fn unknown(&self, known: &str) -> ApiError {
         self.invalid(format_args!("must be {known}, and {} is not supported", self.json))
-    }
-
-    /// Turns the value of a reader here into one that has to be there.
-    pub(super) fn needed<T>(&self, read: impl FnOnce(&Self) -> Result<Option<T>>) -> Result<T> {
-        read(self)?.ok_or_else(|| self.invalid("is required"))
     }
 
     /// Refuses a feature that the server lacks, unless the field is empty or has the value that turns it `off`.
@@ -73,8 +73,9 @@ impl<'j> Field<'j> {
         self.read("a string", Json::as_str)
     }
 
+    /// A string that must be given.
     pub(super) fn text(&self) -> Result<&'j str> {
-        self.needed(Self::str)
+        self.str()?.ok_or_else(|| self.invalid("is required"))
     }
 
     pub(super) fn bool(&self) -> Result<Option<bool>> {
@@ -89,16 +90,19 @@ impl<'j> Field<'j> {
         self.read("a number", |json| json.as_f64().map(|number| number as f32))
     }
 
-    /// Some clients write `40.0`.
+    /// A whole number, which some clients write as `40.0`.
     pub(super) fn integer(&self) -> Result<Option<i128>> {
         let whole = |json: &Json| json.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i128);
         self.read("a whole number", |json| json.as_number()?.as_i128().or_else(|| whole(json)))
     }
 
-    pub(super) fn count(&self, least: usize, most: usize) -> Result<Option<usize>> {
-        let check = |number| usize::try_from(number).ok().filter(|count| (least..=most).contains(count));
-        let outside = || self.invalid(format_args!("must be from {least} to {most}"));
-        self.integer()?.map(|number| check(number).ok_or_else(outside)).transpose()
+    /// A whole number from `min` to `max`.
+    pub(super) fn count(&self, min: usize, max: usize) -> Result<Option<usize>> {
+        let Some(number) = self.integer()? else { return Ok(None) };
+        match usize::try_from(number) {
+            Ok(count) if (min..=max).contains(&count) => Ok(Some(count)),
+            _ => Err(self.invalid(format_args!("must be from {min} to {max}"))),
+        }
     }
 
     /// A count, with `usize::MAX` for a negative number.
@@ -106,8 +110,10 @@ impl<'j> Field<'j> {
         Ok(self.integer()?.map(|number| usize::try_from(number).unwrap_or(usize::MAX)))
     }
 
+    /// A token's id, which must be given.
     pub(super) fn token(&self, vocab_size: usize) -> Result<u32> {
-        self.needed(|id| id.count(0, vocab_size.saturating_sub(1))).map(|id| id as u32)
+        let id = self.count(0, vocab_size.saturating_sub(1))?.ok_or_else(|| self.invalid("is required"))?;
+        Ok(id as u32)
     }
 
     pub(super) fn object(&self) -> Result<Option<&'j Map<String, Json>>> {
@@ -116,7 +122,8 @@ impl<'j> Field<'j> {
 
     /// The items of a list, which has none if it is left out.
     pub(super) fn items(&self) -> Result<impl ExactSizeIterator<Item = Self> + use<'j>> {
-        let (items, path) = (self.read("a list", Json::as_array)?.map_or(&[][..], Vec::as_slice), self.path.clone());
+        let items = self.read("a list", Json::as_array)?.map_or(&[][..], Vec::as_slice);
+        let path = self.path.clone();
         Ok(items.iter().enumerate().map(move |(index, json)| Self { json, path: format!("{path}[{index}]") }))
     }
 

@@ -13,9 +13,9 @@ use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 
-use super::call::Context;
 use super::field::Field;
-use crate::failure::Result;
+use super::post::Context;
+use crate::api_error::Result;
 use crate::{ImageUrls, limits};
 
 /// These hold for all of one request's images together.
@@ -23,7 +23,9 @@ const MAX_IMAGES: usize = 256;
 const FETCH_TIME: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: u32 = 3;
 
-/// What one request may still take.
+const NOT_BASE64: &str = "it is not in base64";
+
+/// Counts one request's images against the limits, and fetches those that have a URL.
 pub(super) struct Images {
     urls: ImageUrls,
     count: Cell<usize>,
@@ -33,37 +35,41 @@ pub(super) struct Images {
 
 /// The image that a field gives as a URL, or in base64 alone.
 pub(super) fn read(context: &Context<'_>, field: &Field<'_>) -> Result<Part> {
-    let (source, images) = (field.text()?.trim(), &context.images);
+    let source = field.text()?.trim();
+    let images = &context.images;
     if !context.model.accepts_images {
         return Err(field.invalid("is an image, but the model takes none; start the server with its --mmproj"));
     }
-    if images.count.replace(images.count.get() + 1) == MAX_IMAGES {
+    if images.count.get() == MAX_IMAGES {
         return Err(field.invalid(format_args!("is one image too many: a request may have {MAX_IMAGES}")));
     }
+    images.count.update(|count| count + 1);
     context.check_client()?;
     let fetched_before = images.fetched_bytes.get();
     let bytes = match source.split_once(':').map(|(scheme, rest)| (scheme.to_ascii_lowercase(), rest)) {
         None => decode(source),
-        Some((scheme, rest)) if scheme == "data" => decode(rest.split_once(";base64,").unwrap_or(("", "?")).1),
+        Some((scheme, rest)) if scheme == "data" => match rest.split_once(";base64,") {
+            Some((_media_type, base64)) => decode(base64),
+            None => Err(NOT_BASE64.into()),
+        },
         Some((scheme, _)) if scheme == "http" || scheme == "https" => images.fetch(source),
         Some(_) => Err("it is no data: URL".into()),
     };
-    // The body's share covers an image that came with it.
-    context.share.grow(images.fetched_bytes.get() - fetched_before)?;
+    // An image within the body is counted with the body already.
+    context.reservation.grow(images.fetched_bytes.get() - fetched_before)?;
     let image = bytes.and_then(|bytes| Image::from_bytes(bytes).map_err(|error| error.to_string()));
     image.map(Part::Image).map_err(|problem| field.invalid(format_args!("can't be used: {problem}")))
 }
 
-/// Tools break base64 into lines, and some use the alphabet for URLs.
+/// Decodes base64 leniently: tools break it into lines, and some use the alphabet for URLs.
 fn decode(base64: &str) -> Result<Vec<u8>, String> {
     let standard = |byte| match byte {
         b'-' => Some(b'+'),
         b'_' => Some(b'/'),
         _ => (byte != b'=' && !u8::is_ascii_whitespace(&byte)).then_some(byte),
     };
-    STANDARD_NO_PAD
-        .decode(Vec::from_iter(base64.bytes().filter_map(standard)))
-        .map_err(|_| "it is not in base64".into())
+    let digits: Vec<u8> = base64.bytes().filter_map(standard).collect();
+    STANDARD_NO_PAD.decode(digits).map_err(|_| NOT_BASE64.into())
 }
 
 impl Images {
@@ -81,21 +87,24 @@ impl Images {
             .proxy(None)
             .user_agent(concat!("brisq/", env!("CARGO_PKG_VERSION")))
             .tls_config(brisq_hub::Hub::from_env().tls_config());
-        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), Vetting(self.urls));
-        let room = limits::BODY_BYTES.saturating_sub(self.fetched_bytes.get()) as u64;
-        let bytes =
-            agent.get(url).call().and_then(|reply| reply.into_body().into_with_config().limit(room).read_to_vec());
+        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), CheckingResolver(self.urls));
+        let bytes_left = limits::BODY_BYTES.saturating_sub(self.fetched_bytes.get()) as u64;
+        let bytes = agent
+            .get(url)
+            .call()
+            .and_then(|reply| reply.into_body().into_with_config().limit(bytes_left).read_to_vec());
         let bytes = bytes.map_err(|error| format!("fetching it failed: {error}"))?;
         self.fetched_bytes.set(self.fetched_bytes.get() + bytes.len());
         Ok(bytes)
     }
 }
 
-/// Checks the very addresses that are connected to, after each redirect too.
+/// Refuses private addresses unless they are allowed. As a resolver, it sees the very addresses that are connected
+/// to, after each redirect too.
 #[derive(Debug)]
-struct Vetting(ImageUrls);
+struct CheckingResolver(ImageUrls);
 
-impl Resolver for Vetting {
+impl Resolver for CheckingResolver {
     fn resolve(&self, uri: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
         let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
         if self.0 != ImageUrls::Any && !addresses.iter().all(|address| is_public(address.ip())) {
@@ -133,7 +142,8 @@ mod tests {
 
     /// A web server on loopback, and the paths that it is asked for.
     fn mock() -> (String, mpsc::Receiver<String>) {
-        let (listener, (sender, asked)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (sender, asked) = mpsc::channel();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -161,8 +171,8 @@ mod tests {
         }
         assert_eq!(asked.try_iter().count(), 0);
 
-        let (mut images, fetch) =
-            (images(ImageUrls::Any), |images: &Images, path| images.fetch(&format!("{url}{path}")));
+        let mut images = images(ImageUrls::Any);
+        let fetch = |images: &Images, path| images.fetch(&format!("{url}{path}"));
         assert_eq!(fetch(&images, "/moved").unwrap(), b"pixels");
         assert!(fetch(&images, "/loop").unwrap_err().contains("redirect"));
         assert_eq!(asked.try_iter().filter(|path| path == "/loop").count(), 4);

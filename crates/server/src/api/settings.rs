@@ -3,13 +3,13 @@
 use brisq::{EncodeOptions, Grammar, Prompt, Request, Sampling, Tokenizer};
 use serde_json::{Value as Json, json};
 
-use super::call::Context;
 use super::field::Field;
-use crate::failure::{Failure, Result};
+use super::post::Context;
+use crate::api_error::{ApiError, Result};
 use crate::limits;
 
 /// Features of llama-server and vLLM that brisq lacks, each with the number that turns it off.
-const LACKING: [(&str, f64); 12] = [
+const UNSUPPORTED_NUMBERS: [(&str, f64); 12] = [
     ("typical_p", 1.0),
     ("tfs_z", 1.0),
     ("top_a", 0.0),
@@ -24,7 +24,7 @@ const LACKING: [(&str, f64); 12] = [
     ("post_sampling_probs", 0.0),
 ];
 /// Fields of vLLM and SGLang that change the reply, and that are off only when they are empty.
-const LACKING_OPTIONS: [&str; 17] = [
+const UNSUPPORTED_FIELDS: [&str; 17] = [
     "guided_json",
     "guided_regex",
     "guided_choice",
@@ -43,26 +43,26 @@ const LACKING_OPTIONS: [&str; 17] = [
     "truncate_prompt_tokens",
     "chat_template",
 ];
-/// Samplers that a list may name though brisq lacks them. They do nothing until a field turns them on, which is refused.
-const IDLE_SAMPLERS: [&str; 10] =
+/// `samplers` may name these though brisq lacks them. They are off until a field turns them on, and that is refused.
+const UNSUPPORTED_SAMPLERS: [&str; 10] =
     ["adaptive_p", "dry", "top_n_sigma", "typ_p", "typ", "typical", "typical_p", "tfs_z", "xtc", "infill"];
 /// The order in which brisq applies those of llama.cpp's samplers that it has.
 const SAMPLER_ORDER: [&str; 5] = ["penalties", "top_k", "top_p", "min_p", "temperature"];
 
 /// A request with the body's settings over the server's defaults, and no prompt yet.
 pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
-    refuse_lacking(body)?;
+    refuse_unsupported(body)?;
     let mut request = context.app.options.defaults.clone();
     read_sampling(body, &context.model.tokenizer, &mut request.sampling)?;
-    let limit = body.any(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"]).limit()?;
+    let limit = body.first_of(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"]).limit()?;
     request.max_tokens = limit.filter(|&limit| limit < usize::MAX).or(request.max_tokens);
-    let stops = stop_strings(&body.any(&["stop", "stop_sequences"]))?;
+    let stops = stop_strings(&body.first_of(&["stop", "stop_sequences"]))?;
     // Many clients always send the field, empty.
     if stops.iter().any(|stop| !stop.is_empty()) {
         request.stop = stops;
     }
     let uses_cache = body.get("cache_prompt").bool()?.unwrap_or(request.cache_namespace.is_some());
-    request.cache_namespace = uses_cache.then(|| context.caller.0.clone());
+    request.cache_namespace = uses_cache.then(|| context.key_id.0.clone());
     request.grammar = grammar(body)?.or(request.grammar);
     Ok(request)
 }
@@ -74,31 +74,30 @@ pub(super) fn choices(
     request: &Request,
     prompts: Vec<Prompt>,
 ) -> Result<Vec<Request>> {
-    let each = choices_per_prompt(body)?;
-    if prompts.len() * each > limits::CHOICES {
-        return Err(Failure::invalid(format!("a request may ask for {} replies at most", limits::CHOICES)));
+    let per_prompt = choices_per_prompt(body)?;
+    if prompts.len() * per_prompt > limits::CHOICES {
+        return Err(ApiError::invalid(format!("a request may ask for {} replies at most", limits::CHOICES)));
     }
-    if each * context.body_bytes > limits::COPIED_BYTES {
-        return Err(body
-            .get("n")
-            .invalid(format_args!("times the request's size may be {} MiB", limits::COPIED_BYTES >> 20)));
+    if per_prompt * context.body_bytes > limits::COPIED_BYTES {
+        let limit = limits::COPIED_BYTES >> 20;
+        return Err(body.get("n").invalid(format_args!("times the request's size may be {limit} MiB")));
     }
     // A chat's tools are copied as parsed values, which take far more memory than their text.
     let is_chat = matches!(prompts.first(), Some(Prompt::Chat(_)));
-    let prompt_bytes = if is_chat { context.share.bytes() } else { context.body_bytes / prompts.len() };
+    let prompt_bytes = if is_chat { context.reservation.bytes() } else { context.body_bytes / prompts.len() };
     let copy_bytes = prompt_bytes + size_of_val(&request.sampling.logit_bias[..]);
-    context.share.grow(copy_bytes.saturating_mul(prompts.len() * each - 1))?;
+    context.reservation.grow(copy_bytes.saturating_mul(prompts.len() * per_prompt - 1))?;
     let choice = |prompt: &Prompt, index: usize| {
         let mut request = request.clone();
         request.prompt = prompt.clone();
         request.sampling.seed = request.sampling.seed.map(|seed| seed.wrapping_add(index as u64));
         request
     };
-    Ok(prompts.iter().flat_map(|prompt| (0..each).map(move |index| choice(prompt, index))).collect())
+    Ok(prompts.iter().flat_map(|prompt| (0..per_prompt).map(move |index| choice(prompt, index))).collect())
 }
 
 pub(super) fn choices_per_prompt(body: &Field<'_>) -> Result<usize> {
-    Ok(body.any(&["n", "n_cmpl"]).count(1, limits::CHOICES)?.unwrap_or(1))
+    Ok(body.first_of(&["n", "n_cmpl"]).count(1, limits::CHOICES)?.unwrap_or(1))
 }
 
 /// The schema in OpenAI's `response_format`, or in a `format` object of the Responses and Messages APIs. It is `null`
@@ -119,12 +118,12 @@ fn schema_of<'j>(format: &Field<'j>) -> Result<Option<Field<'j>>> {
 
 /// The JSON that the reply is held to. Clients that serve several servers say it in several ways, which must agree.
 fn json_format(body: &Field<'_>) -> Result<Option<Grammar>> {
-    // Some clients use this name for a word such as `markdown`.
+    // This is Anthropic's older name for the field. Other clients put a word such as `markdown` in it.
     let older = Some(body.get("output_format")).filter(|format| !format.json.is_string());
     let anthropic = body.get("output_config").get("format").given().or(older);
     let mut schemas = Vec::from_iter(body.get("json_schema").given());
-    for format in [Some(body.get("text").get("format")), anthropic, Some(body.get("response_format"))].iter().flatten()
-    {
+    let formats = [Some(body.get("text").get("format")), anthropic, Some(body.get("response_format"))];
+    for format in formats.iter().flatten() {
         schemas.extend(schema_of(format)?);
     }
     if schemas.is_empty() {
@@ -132,7 +131,7 @@ fn json_format(body: &Field<'_>) -> Result<Option<Grammar>> {
     }
     schemas.retain(|schema| !schema.json.is_null() && *schema.json != json!({}));
     let Some(schema) = schemas.first() else { return Ok(Some(Grammar::json())) };
-    schema.object()?;
+    schema.object()?; // This only checks the type.
     if let Some(other) = schemas.iter().find(|other| other.json != schema.json) {
         return Err(other.invalid("can't be given together with another JSON format; leave one of them out"));
     }
@@ -150,8 +149,8 @@ fn grammar(body: &Field<'_>) -> Result<Option<Grammar>> {
     }
 }
 
-fn refuse_lacking(body: &Field<'_>) -> Result<()> {
-    for (name, off) in LACKING {
+fn refuse_unsupported(body: &Field<'_>) -> Result<()> {
+    for (name, off) in UNSUPPORTED_NUMBERS {
         body.get(name).refuse_unless(off)?;
     }
     // These are off up to some number.
@@ -164,7 +163,10 @@ fn refuse_lacking(body: &Field<'_>) -> Result<()> {
     if body.get("adaptive_target").number()? >= Some(0.0) {
         body.get("adaptive_target").refuse_unless(Json::Null)?;
     }
-    LACKING_OPTIONS.into_iter().try_for_each(|name| body.get(name).refuse_unless(Json::Null))
+    for name in UNSUPPORTED_FIELDS {
+        body.get(name).refuse_unless(Json::Null)?;
+    }
+    Ok(())
 }
 
 fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Sampling) -> Result<()> {
@@ -176,7 +178,7 @@ fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Samplin
         (&["presence_penalty"], &mut sampling.presence_penalty),
         (&["frequency_penalty"], &mut sampling.frequency_penalty),
     ] {
-        *setting = body.any(names).number()?.or(*setting);
+        *setting = body.first_of(names).number()?.or(*setting);
     }
     sampling.temperature = sampling.temperature.map(|temperature| temperature.max(0.0));
     sampling.top_k = body.get("top_k").limit()?.or(sampling.top_k);
@@ -191,14 +193,18 @@ fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Samplin
     if let Some(bias) = body.get("logit_bias").given() {
         sampling.logit_bias = logit_bias(&bias, tokenizer)?;
     }
-    body.get("samplers").given().map_or(Ok(()), |samplers| keep_samplers(&samplers, sampling))
+    if let Some(samplers) = body.get("samplers").given() {
+        keep_samplers(&samplers, sampling)?;
+    }
+    Ok(())
 }
 
 /// Turns off the samplers that a list leaves out.
 fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
     let names = samplers.items()?.map(|name| sampler_name(&name)).collect::<Result<Vec<_>>>()?;
-    let places: Vec<_> = names.iter().filter_map(|name| SAMPLER_ORDER.iter().position(|known| known == name)).collect();
-    if !places.is_sorted() {
+    let positions: Vec<_> =
+        names.iter().filter_map(|name| SAMPLER_ORDER.iter().position(|known| known == name)).collect();
+    if !positions.is_sorted() {
         return Err(samplers.invalid(format_args!("must keep the order {}", SAMPLER_ORDER.join(", "))));
     }
     for name in SAMPLER_ORDER.into_iter().filter(|name| !names.is_empty() && !names.contains(name)) {
@@ -213,13 +219,15 @@ fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
     Ok(())
 }
 
-/// A sampler's usual name, from any that llama.cpp takes. A misspelt one would turn its sampler off.
+/// A sampler's usual name, from any that llama.cpp takes. A misspelt name is an error, since it would
+/// turn its sampler off.
 fn sampler_name(field: &Field<'_>) -> Result<&'static str> {
     match field.text()?.to_lowercase().replace(['-', '_'], "").as_str() {
         "nucleus" => Ok("top_p"),
         "temp" => Ok("temperature"),
         name => {
-            let known = SAMPLER_ORDER.into_iter().chain(IDLE_SAMPLERS).find(|known| known.replace('_', "") == name);
+            let known =
+                SAMPLER_ORDER.into_iter().chain(UNSUPPORTED_SAMPLERS).find(|known| known.replace('_', "") == name);
             known.ok_or_else(|| field.unknown(&format!("one of {}", SAMPLER_ORDER.join(", "))))
         }
     }
@@ -234,18 +242,18 @@ fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)
         }
         _ => Vec::from_iter(field.items()?.map(|pair| (pair.json[0].clone(), &pair.json[1]))),
     };
-    // The engine goes through the list for every token.
-    let most = tokenizer.vocab_size();
+    // The list is bounded, as the engine goes through it for every token.
+    let max_entries = tokenizer.vocab_size();
     let mut biases = Vec::new();
     for (token, bias) in pairs {
         let tokens = match token {
-            Json::String(text) => Some(tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, most).tokens),
+            Json::String(text) => Some(tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, max_entries).tokens),
             id => id.as_u64().and_then(|id| id.try_into().ok()).map(|id| vec![id]),
         };
         let bias = if *bias == false { Some(f32::NEG_INFINITY) } else { bias.as_f64().map(|bias| bias as f32) };
         let (tokens, bias) = tokens.zip(bias).ok_or_else(|| field.invalid("must pair tokens with numbers"))?;
         biases.extend(tokens.into_iter().map(|token| (token, bias)));
-        if biases.len() > most {
+        if biases.len() > max_entries {
             return Err(field.invalid("has more entries than the model has tokens"));
         }
     }
@@ -255,8 +263,8 @@ fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)
 fn stop_strings(field: &Field<'_>) -> Result<Vec<String>> {
     let stops = field.one_or_more().iter().map(|stop| stop.text().map(str::to_owned)).collect::<Result<Vec<_>>>()?;
     if stops.len() > limits::STOP_STRINGS || stops.iter().any(|stop| stop.len() > limits::STOP_BYTES) {
-        let (count, bytes) = (limits::STOP_STRINGS, limits::STOP_BYTES);
-        return Err(field.invalid(format_args!("may hold {count} strings of {bytes} bytes")));
+        let problem = format!("may hold {} strings of {} bytes", limits::STOP_STRINGS, limits::STOP_BYTES);
+        return Err(field.invalid(problem));
     }
     Ok(stops)
 }

@@ -1,4 +1,4 @@
-//! Who may ask: the checks of host, origin and key.
+//! Access control: the checks of a request's `Host`, its `Origin` (CORS) and its API key.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,26 +9,29 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use crate::api_error::{ApiError, Dialect, Result};
 use crate::app::App;
-use crate::failure::{Dialect, Failure, Result};
 
-/// Stands for the key that a request came with.
+/// Identifies the API key that a request came with, without revealing it. It is empty on a server without keys.
 #[derive(Clone, Default)]
-pub(crate) struct Caller(pub(crate) String);
+pub(crate) struct KeyId(pub(crate) String);
 
-/// The outermost layer. It keeps other sites' pages out, and words every failure.
-pub(crate) async fn screen(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
-    let (mut response, origin) = match check_host(&app, request.headers()).and(foreign_origin(&app, request.headers()))
-    {
+/// The middleware around every route. It keeps other sites' pages out, and writes each error in its route's dialect.
+pub(crate) async fn outer_layer(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let method = request.method().clone();
+    let uri = request.uri().clone();
+    let checked = check_host(&app, request.headers()).and_then(|()| allowed_cross_origin(&app, request.headers()));
+    let (mut response, origin) = match checked {
         Err(refusal) => (refusal.into_response(), None),
         Ok(Some(origin)) if method == Method::OPTIONS => (preflight(request.headers()), Some(origin)),
         Ok(origin) => (next.run(request).await, origin),
     };
-    if let Some(failure) = response.extensions_mut().remove::<Failure>() {
+    if let Some(error) = response.extensions_mut().remove::<ApiError>() {
         let allowed_methods = response.headers_mut().remove(header::ALLOW);
-        response = failure.to_response(Dialect::of_path(uri.path()));
-        response.headers_mut().extend(allowed_methods.map(|methods| (header::ALLOW, methods)));
+        response = error.to_response(Dialect::of_path(uri.path()));
+        if let Some(methods) = allowed_methods {
+            response.headers_mut().insert(header::ALLOW, methods);
+        }
     }
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -37,31 +40,31 @@ pub(crate) async fn screen(State(app): State<Arc<App>>, request: Request, next: 
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
     }
-    // Not the query, where some clients put their key.
+    // The query is not logged, as some clients put their key there.
     log::debug!("{method} {}: {}", uri.path(), response.status());
     app.metrics().count_response(response.status());
     response
 }
 
-/// The layer around all routes that aren't public.
+/// The middleware around the routes that need a key.
 pub(crate) async fn authenticate(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Result<Response> {
-    let caller = if app.keys.is_required() {
-        let bearer = text(request.headers(), header::AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let key_id = if app.keys.is_required() {
+        let bearer = header_text(request.headers(), header::AUTHORIZATION).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
-        let mut presented = bearer.into_iter().chain(text(request.headers(), "x-api-key"));
+        let mut presented = bearer.into_iter().chain(header_text(request.headers(), "x-api-key"));
         let refusal = "Invalid API Key; send a valid one as `Authorization: Bearer KEY` or `x-api-key: KEY`";
         let name = presented.find_map(|key| app.keys.identify(key.trim()));
-        Caller(name.ok_or_else(|| Failure::new(StatusCode::UNAUTHORIZED, refusal))?)
+        KeyId(name.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, refusal))?)
     } else {
-        Caller::default()
+        KeyId::default()
     };
-    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(key_id);
     Ok(next.run(request).await)
 }
 
-/// A page can reach loopback under its own site's name, if that name is made to resolve there.
+/// Guards against DNS rebinding, in which a page reaches loopback by making its own site's name resolve there.
 fn check_host(app: &App, headers: &HeaderMap) -> Result<()> {
-    let Some(host) = text(headers, header::HOST).filter(|_| app.is_on_loopback) else { return Ok(()) };
+    let Some(host) = header_text(headers, header::HOST).filter(|_| app.is_on_loopback) else { return Ok(()) };
     let name = without_port(host).to_ascii_lowercase();
     let is_local = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
     let is_allowed = |allowed: &String| allowed == "*" || without_port(allowed.trim()).eq_ignore_ascii_case(&name);
@@ -70,7 +73,7 @@ fn check_host(app: &App, headers: &HeaderMap) -> Result<()> {
         return Ok(());
     }
     let advice = "if a proxy passes that name on, start the server with --allow-host and the name";
-    Err(Failure::new(StatusCode::FORBIDDEN, format!("the host {name:?} is not this server; {advice}")))
+    Err(ApiError::new(StatusCode::FORBIDDEN, format!("the host {name:?} is not this server; {advice}")))
 }
 
 fn without_port(host: &str) -> &str {
@@ -81,14 +84,17 @@ fn without_port(host: &str) -> &str {
     name.unwrap_or_default().trim_end_matches('.')
 }
 
-/// The origin of the page that asks, if it isn't the server's own and is allowed.
-fn foreign_origin(app: &App, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
+/// The origin that CORS headers must name. A same-origin request has none, and an origin that isn't allowed is an
+/// error.
+fn allowed_cross_origin(app: &App, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
     let Some(value) = headers.get(header::ORIGIN) else { return Ok(None) };
     let origin = value.to_str().unwrap_or_default();
     let site = origin.strip_prefix("https://").or(origin.strip_prefix("http://"));
     // A proxy may have changed the host, but no page can set this header.
-    let is_ours = text(headers, "sec-fetch-site") == Some("same-origin");
-    if is_ours || site.zip(text(headers, header::HOST)).is_some_and(|(site, host)| site.eq_ignore_ascii_case(host)) {
+    let is_ours = header_text(headers, "sec-fetch-site") == Some("same-origin");
+    if is_ours
+        || site.zip(header_text(headers, header::HOST)).is_some_and(|(site, host)| site.eq_ignore_ascii_case(host))
+    {
         return Ok(None);
     }
     let is_allowed = |allowed: &str| allowed == "*" || allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
@@ -96,7 +102,7 @@ fn foreign_origin(app: &App, headers: &HeaderMap) -> Result<Option<HeaderValue>>
         return Ok(Some(value.clone()));
     }
     let advice = "to allow them, start the server with --cors-origins and that origin";
-    Err(Failure::new(StatusCode::FORBIDDEN, format!("pages from {origin:?} may not use this server; {advice}")))
+    Err(ApiError::new(StatusCode::FORBIDDEN, format!("pages from {origin:?} may not use this server; {advice}")))
 }
 
 fn preflight(asked: &HeaderMap) -> Response {
@@ -111,6 +117,6 @@ fn preflight(asked: &HeaderMap) -> Response {
 }
 
 /// A header that isn't UTF-8 counts as empty, and not as absent.
-fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()).unwrap_or_default())
 }

@@ -1,8 +1,7 @@
-//! Connections, and all that stands between them and the routes.
+//! Accepting connections and speaking HTTP on them. The routes are in `api`.
 
 pub(crate) mod body;
 pub(crate) mod guard;
-mod stall;
 pub(crate) mod tls;
 
 use std::io;
@@ -26,16 +25,16 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 
+use crate::api_error::Result;
 use crate::app::App;
 use crate::engine::Command;
-use crate::failure::Result;
-use crate::memory::Share;
+use crate::memory::Reservation;
 use crate::{api, limits};
-use stall::Impatient;
 
-/// They only move bytes: whatever takes long runs on threads of its own.
+/// tokio's worker threads. They only move bytes, since whatever takes long runs on blocking threads.
 const WORKERS: usize = 2;
 
 /// Answers on `listener` until `stop` is notified and the open requests are done. Then it stops the engine.
@@ -61,21 +60,25 @@ pub(crate) fn spawn(
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, app: &Arc<App>, stop: &Notify) {
     let router = api::router(app);
     let connections = GracefulShutdown::new();
-    let most = limits::CONNECTIONS.saturating_add(app.options.max_queue).min(Semaphore::MAX_PERMITS);
-    let permits = Arc::new(Semaphore::new(most));
-    let next = async || (Arc::clone(&permits).acquire_owned().await, listener.accept().await);
+    let max_connections = limits::CONNECTIONS.saturating_add(app.options.max_queue).min(Semaphore::MAX_PERMITS);
+    let permits = Arc::new(Semaphore::new(max_connections));
+    let next = async || {
+        let permit = Arc::clone(&permits).acquire_owned().await;
+        (permit, listener.accept().await)
+    };
     let mut stopped = pin!(stop.notified());
     while let Either::Right(((permit, accepted), _)) = select(stopped.as_mut(), pin!(next())).await {
         match accepted {
             Ok((stream, _)) => {
-                let connection = Connection { app: Arc::clone(app), router: router.clone(), has_asked: Arc::default() };
+                let connection =
+                    Connection { app: Arc::clone(app), router: router.clone(), has_request: Arc::default() };
                 let served = connection.serve(stream, tls.clone(), connections.watcher());
                 tokio::spawn(async move {
                     served.await;
                     drop(permit);
                 });
             }
-            // As a rule the process is out of files, and gets some back as connections end.
+            // Usually the process is out of file descriptors, and gets some back as connections end.
             Err(error) => {
                 log::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(500)).await;
@@ -91,24 +94,28 @@ struct Connection {
     app: Arc<App>,
     router: Router,
     /// Whether the headers of its first request have come.
-    has_asked: Arc<AtomicBool>,
+    has_request: Arc<AtomicBool>,
 }
 
 impl Connection {
-    /// A stop makes hyper end a connection between requests, but not one within its handshake or its first headers.
+    /// When the server stops, hyper closes connections that are between requests. It would wait for one that is still
+    /// in its handshake or its first headers, so that is dropped here.
     async fn serve(self, stream: TcpStream, tls: Option<TlsAcceptor>, watcher: Watcher) {
-        let answering = pin!(self.open(stream, tls, watcher));
+        let answering = pin!(self.start_tls_and_answer(stream, tls, watcher));
         if let Either::Right(((), answering)) = select(answering, pin!(self.app.stopping())).await
-            && self.has_asked.load(Ordering::Relaxed)
+            && self.has_request.load(Ordering::Relaxed)
         {
             answering.await;
         }
     }
 
-    async fn open(&self, stream: TcpStream, tls: Option<TlsAcceptor>, watcher: Watcher) {
+    async fn start_tls_and_answer(&self, stream: TcpStream, tls: Option<TlsAcceptor>, watcher: Watcher) {
         // Each token is sent as it comes.
         let _ = stream.set_nodelay(true);
-        let stream = Impatient::new(stream, self.app.options.timeout);
+        // A client that takes no more of its response is dropped.
+        let mut stream = TimeoutStream::new(stream);
+        stream.set_write_timeout(Some(self.app.options.timeout));
+        let stream = Box::pin(stream);
         let Some(tls) = tls else { return self.answer(stream, watcher).await };
         match timeout(self.header_time(), tls.accept(stream)).await {
             Ok(Ok(stream)) => self.answer(stream, watcher).await,
@@ -119,9 +126,9 @@ impl Connection {
 
     async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, watcher: Watcher) {
         let routes = TowerToHyperService::new(self.router.clone());
-        let has_asked = Arc::clone(&self.has_asked);
+        let has_request = Arc::clone(&self.has_request);
         let service = service_fn(move |request| {
-            has_asked.store(true, Ordering::Relaxed);
+            has_request.store(true, Ordering::Relaxed);
             routes.call(request)
         });
         let connection = http1::Builder::new()
@@ -142,23 +149,23 @@ impl Connection {
 
 const JSON_TYPE: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json; charset=utf-8")];
 
-/// For JSON whose size no request decides.
+/// A response for JSON that is always small.
 pub(crate) fn json_response(json: &serde_json::Value) -> Response {
     (JSON_TYPE, json.to_string()).into_response()
 }
 
-/// For JSON that may be large. Its memory counts until the client has taken all of it.
+/// A response for JSON that may be large. Its memory stays reserved until the client has taken all of it.
 pub(crate) fn counted_response(app: &App, json: String) -> Result<Response> {
     struct Counted {
         json: String,
-        _share: Share,
+        _reservation: Reservation,
     }
     impl AsRef<[u8]> for Counted {
         fn as_ref(&self) -> &[u8] {
             self.json.as_bytes()
         }
     }
-    let share = app.memory.share();
-    share.grow(json.len())?;
-    Ok((JSON_TYPE, Bytes::from_owner(Counted { json, _share: share })).into_response())
+    let reservation = app.memory.reserve();
+    reservation.grow(json.len())?;
+    Ok((JSON_TYPE, Bytes::from_owner(Counted { json, _reservation: reservation })).into_response())
 }

@@ -9,7 +9,7 @@ use brisq_formats::{Error, Result, decode_text};
 
 use super::{Digest, digest_of, syntax};
 
-/// File systems round their times by up to this much, so a younger file can change again under the same stamp.
+/// File systems round their times by up to this much, so a file that is younger can change without a new time.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// Room for 100,000 keys with comments.
@@ -22,7 +22,7 @@ pub(super) struct KeyFile {
     is_pipe: bool,
     /// The file as it was last read, if a change is sure to alter its stamp.
     stamp: Option<Stamp>,
-    /// A descriptor that is given up for the next reading, which thus works while connections hold all others.
+    /// It is closed just before the next reading, which thus has a descriptor even if connections hold all the others.
     spare: Option<File>,
     /// Why the last reload failed. Each reason is logged once.
     failure: Option<String>,
@@ -37,7 +37,7 @@ impl KeyFile {
         Ok(file)
     }
 
-    /// Looking at the file for each request costs one system call, and a removed key never works once more.
+    /// The keys that are valid now. The file is checked on each request, so that a removed key stops working at once.
     pub(super) fn current(&mut self) -> &[Digest] {
         let stamp = Stamp::of(&self.path);
         if !self.is_pipe && (stamp.is_none() || stamp != self.stamp) {
@@ -75,9 +75,9 @@ impl KeyFile {
     }
 
     fn read(&mut self) -> Result<Vec<Digest>> {
-        let keys =
-            self.read_text().and_then(|text| Ok(syntax::parse_file(&text)?.into_iter().map(digest_of).collect()));
-        keys.map_err(|error| error.in_file(&self.path))
+        let text = self.read_text().map_err(|error| error.in_file(&self.path))?;
+        let keys = syntax::parse_file(&text).map_err(|error| error.in_file(&self.path))?;
+        Ok(keys.into_iter().map(digest_of).collect())
     }
 
     fn read_text(&mut self) -> Result<String> {
@@ -107,7 +107,7 @@ struct Stamp {
 }
 
 impl Stamp {
-    /// `None` if the file is missing or hasn't settled.
+    /// `None` if the file is missing, or is younger than [`SETTLING_TIME`].
     fn of(path: &Path) -> Option<Self> {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;

@@ -1,4 +1,4 @@
-//! API keys: which ones are valid now, and whose a presented one is.
+//! The API keys that are valid now, and checking a request's key against them.
 
 mod file;
 mod syntax;
@@ -12,7 +12,7 @@ use subtle::{Choice, ConstantTimeEq};
 
 use self::file::KeyFile;
 
-/// Only digests are kept. They all have one length, so a comparison doesn't even tell a key's.
+/// Only digests are kept. They all have one length, so the time of a comparison reveals nothing of a key.
 type Digest = [u8; 32];
 
 /// The keys from flags and from files. It has no `Debug`, so that it can't be logged.
@@ -22,7 +22,7 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    /// Each of `inline` is a list with commas. A list or a file that holds no key is an error: leaving it out would
+    /// Each of `inline` is a comma-separated list. A list or a file that holds no key is an error: leaving it out would
     /// open a server that its operator meant to close.
     pub(crate) fn new(inline: &[String], files: &[PathBuf]) -> Result<Self> {
         let lists = inline.iter().map(|list| syntax::parse_list(list)).collect::<Result<Vec<_>>>()?;

@@ -6,14 +6,17 @@ use brisq_formats::{Error, Result};
 pub(super) fn parse_file(text: &str) -> Result<Vec<&str>> {
     let mut keys = Vec::new();
     for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
-        // Before comments are dropped: zero bytes mean a mix of encodings, in which line breaks can't be trusted.
+        // Comments are checked too: control characters mean a mix of encodings, whose line breaks can't be trusted.
         if has_control(line) {
             let line = index + 1;
             return Err(Error::new(format!("line {line} holds a control character; save the file as UTF-8 text")));
         }
         let starts_comment = |&at: &usize| line[..at].chars().next_back().is_none_or(is_blank);
         let end = line.match_indices('#').map(|(at, _)| at).find(starts_comment).unwrap_or(line.len());
-        keys.extend(Some(line[..end].trim_matches(is_blank)).filter(|key| !key.is_empty()));
+        let key = line[..end].trim_matches(is_blank);
+        if !key.is_empty() {
+            keys.push(key);
+        }
     }
     if keys.is_empty() {
         return Err(Error::new("it holds no API key; write one key a line, with no # before it"));
@@ -26,9 +29,15 @@ pub(super) fn parse_list(list: &str) -> Result<Vec<String>> {
     let mut keys = Vec::new();
     let mut rest = list.trim_matches(is_blank);
     while !rest.is_empty() {
-        let (quoted, after) = rest.strip_prefix('"').map_or(Ok((String::new(), rest)), unquote)?;
+        let (quoted, after) = match rest.strip_prefix('"') {
+            Some(inside) => unquote(inside)?,
+            None => (String::new(), rest),
+        };
         let (plain, after) = after.split_once(',').unwrap_or((after, ""));
-        keys.extend(Some((quoted + plain).trim_matches(is_blank).to_owned()).filter(|key| !key.is_empty()));
+        let key = (quoted + plain).trim_matches(is_blank).to_owned();
+        if !key.is_empty() {
+            keys.push(key);
+        }
         rest = after.trim_start_matches(is_blank);
     }
     if keys.is_empty() {
@@ -53,8 +62,8 @@ fn unquote(mut text: &str) -> Result<(String, &str)> {
     }
 }
 
-/// Also what an editor doesn't show: the byte-order marks of joined files, pasted zero-width spaces and direction
-/// marks, and the Ctrl-Z that `copy` appends on Windows.
+/// Whitespace, and what an editor doesn't show: the byte-order marks of joined files, pasted zero-width spaces and
+/// direction marks, and the Ctrl-Z that `copy` appends on Windows.
 fn is_blank(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}'..='\u{200F}' | '\u{2060}' | '\u{1A}')
 }

@@ -3,21 +3,22 @@
 use brisq::{Message, Part, Request, Role, ToolCall};
 use serde_json::Value as Json;
 
-use crate::api::call::Context;
 use crate::api::field::Field;
+use crate::api::post::Context;
 use crate::api::{conversation, images};
-use crate::failure::Result;
+use crate::api_error::Result;
 
-/// Claude Code starts its system prompt with such a block. It changes with each request, so no prefix would be reused.
+/// Claude Code starts its system prompt with such a block. It is dropped: it changes with each request,
+/// so no prefix would be reused.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 
 pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
     body.get("mcp_servers").refuse_unless(Json::Null)?;
     let mut request = conversation::request(context, body)?;
-    let (thinking, output) = (body.get("thinking").get("type"), body.get("output_config"));
+    let thinking = body.get("thinking").get("type");
     // In this API a model thinks only if it is asked to, and clients take the first block for the answer.
     request.chat.thinking = thinking.str()?.map(|kind| kind != "disabled").or(request.chat.thinking).or(Some(false));
-    conversation::set_effort(&mut request, &output.get("effort"))?;
+    conversation::set_effort(&mut request, &body.get("output_config").get("effort"))?;
 
     conversation::set_tools(&mut request, &body.get("tools"), |tool| match tool.get("type").str()? {
         None | Some("custom") => Ok(vec![conversation::tool(tool, "input_schema")?]),
@@ -25,27 +26,33 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
         Some(_) => Err(tool.get("type").unknown("custom")),
     })?;
     let choice = body.get("tool_choice");
-    choice.object()?;
+    choice.object()?; // This only checks the type.
     request.parallel_tool_calls &= !choice.get("disable_parallel_tool_use").is_true()?;
     conversation::choose_tools(&mut request, &choice.get("type"), choice.get("name").given().as_slice())?;
 
     let mut messages = Vec::new();
     let system = conversation::message(Role::System, &body.get("system"), |block, _| {
         let text = block.get("text").text()?;
-        Ok((!text.starts_with(BILLING_HEADER) || text.trim_end().contains('\n')).then(|| Part::Text(text.into())))
+        let is_billing_header = text.starts_with(BILLING_HEADER) && !text.trim_end().contains('\n');
+        Ok(if is_billing_header { None } else { Some(Part::Text(text.into())) })
     })?;
-    messages.extend((!system.text().is_empty()).then_some(system));
+    if !system.text().is_empty() {
+        messages.push(system);
+    }
     let list = body.get("messages");
     if list.items()?.len() == 0 {
         return Err(list.invalid("must hold at least one message"));
     }
-    list.items()?.try_for_each(|item| add_message(context, &item, &mut messages))?;
+    for item in list.items()? {
+        add_message(context, &item, &mut messages)?;
+    }
     conversation::set_messages(&mut request, messages, context.app.options.prefill_assistant)?;
     Ok(request)
 }
 
 fn add_message(context: &Context<'_>, item: &Field<'_>, messages: &mut Vec<Message>) -> Result<()> {
-    let (role, content) = (conversation::role(&item.get("role"))?, item.get("content").required()?);
+    let role = conversation::role(&item.get("role"))?;
+    let content = item.get("content").required()?;
     let before = messages.len();
     let message = conversation::message(role, &content, |block, message| {
         match block.get("type").text()? {
@@ -53,7 +60,8 @@ fn add_message(context: &Context<'_>, item: &Field<'_>, messages: &mut Vec<Messa
             "redacted_thinking" => {}
             "tool_use" => {
                 let input = Json::from(block.get("input").object()?.cloned().unwrap_or_default());
-                let (id, name) = (block.get("id").text()?, block.get("name").text()?);
+                let id = block.get("id").text()?;
+                let name = block.get("name").text()?;
                 message.tool_calls.push(ToolCall::new(id, name, input.to_string()));
             }
             "tool_result" => messages.push(tool_result(context, block)?),
@@ -61,6 +69,7 @@ fn add_message(context: &Context<'_>, item: &Field<'_>, messages: &mut Vec<Messa
         }
         Ok(None)
     })?;
+    // A message that held only tool results has become those, and nothing is left of it.
     if messages.len() == before || !message.content.is_empty() {
         conversation::append(messages, message);
     }
@@ -78,10 +87,11 @@ fn tool_result(context: &Context<'_>, block: &Field<'_>) -> Result<Message> {
 }
 
 fn part(context: &Context<'_>, block: &Field<'_>) -> Result<Part> {
-    let (kind, source) = (block.get("type"), block.get("source"));
+    let kind = block.get("type");
+    let source = block.get("source");
     match kind.text()? {
         "text" => Ok(Part::Text(block.get("text").text()?.into())),
-        "image" => images::read(context, &source.any(&["data", "url"])),
+        "image" => images::read(context, &source.first_of(&["data", "url"])),
         "document" if source.json["type"] == "text" => {
             let parts = [block.get("title").str()?, block.get("context").str()?, Some(source.get("data").text()?)];
             Ok(Part::Text(Vec::from_iter(parts.into_iter().flatten()).join("\n")))

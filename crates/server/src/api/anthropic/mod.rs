@@ -5,18 +5,19 @@ mod messages;
 use brisq::{Event, Finish, Reply, Request};
 use serde_json::{Value as Json, json};
 
-use super::answer::{Answer, Frames};
-use super::call::Context;
+use super::common::{self, Header};
 use super::field::Field;
-use super::wording::{self, Header};
+use super::generate::{Responder, SseEvents};
+use super::post::Context;
+use crate::api_error::{ApiError, Dialect, Result};
 use crate::engine::Update;
-use crate::failure::{Dialect, Failure, Result};
 pub(super) use messages::request;
 
 pub(super) struct Message {
     header: Header,
     /// The first event of the block that is being streamed.
     open: Option<Event>,
+    /// The number of finished blocks, which is the index of the open one.
     closed: usize,
 }
 
@@ -38,55 +39,58 @@ impl Message {
         })
     }
 
-    fn close_block(&mut self, frames: &mut Frames) {
+    fn close_block(&mut self, events: &mut SseEvents) {
         if self.open.take().is_some() {
-            frames.event(&json!({ "type": "content_block_stop", "index": self.closed }));
+            events.event(&json!({ "type": "content_block_stop", "index": self.closed }));
             self.closed += 1;
         }
     }
 }
 
-impl Answer for Message {
-    fn whole(&self, replies: &[Reply]) -> Json {
+impl Responder for Message {
+    fn response(&self, replies: &[Reply]) -> Json {
         let reply = &replies[0];
-        let mut message = self.object(wording::parts(reply).map(|part| block(&part, true)).collect(), reply);
-        (message["stop_reason"], message["stop_sequence"]) = ending(reply);
+        let mut message = self.object(common::parts(reply).map(|part| block(&part, true)).collect(), reply);
+        let (reason, sequence) = stop_reason(reply);
+        message["stop_reason"] = reason;
+        message["stop_sequence"] = sequence;
         message
     }
 
-    fn open(&mut self, replies: &[Reply], frames: &mut Frames) {
-        frames.event(&json!({ "type": "message_start", "message": self.object(Vec::new(), &replies[0]) }));
+    fn start_stream(&mut self, replies: &[Reply], events: &mut SseEvents) {
+        events.event(&json!({ "type": "message_start", "message": self.object(Vec::new(), &replies[0]) }));
     }
 
-    fn update(&mut self, update: &Update, _: &Reply, frames: &mut Frames) {
+    fn stream_update(&mut self, update: &Update, _: &Reply, events: &mut SseEvents) {
         let delta = match &update.event {
             Event::Text(text) => json!({ "type": "text_delta", "text": text }),
             Event::Reasoning(text) => json!({ "type": "thinking_delta", "thinking": text }),
             Event::ToolCall(call) => json!({ "type": "input_json_delta", "partial_json": call.arguments }),
             _ => return,
         };
-        if !self.open.as_ref().is_some_and(|open| wording::continues(open, &update.event)) {
-            self.close_block(frames);
-            let block = block(self.open.insert(update.event.clone()), false);
-            frames.event(&json!({ "type": "content_block_start", "index": self.closed, "content_block": block }));
+        if !self.open.as_ref().is_some_and(|open| common::continues(open, &update.event)) {
+            self.close_block(events);
+            self.open = Some(update.event.clone());
+            let block = block(&update.event, false);
+            events.event(&json!({ "type": "content_block_start", "index": self.closed, "content_block": block }));
         }
-        frames.event(&json!({ "type": "content_block_delta", "index": self.closed, "delta": delta }));
+        events.event(&json!({ "type": "content_block_delta", "index": self.closed, "delta": delta }));
     }
 
-    fn close(&mut self, replies: &[Reply], frames: &mut Frames) {
-        self.close_block(frames);
-        let (reason, sequence) = ending(&replies[0]);
+    fn end_stream(&mut self, replies: &[Reply], events: &mut SseEvents) {
+        self.close_block(events);
+        let (reason, sequence) = stop_reason(&replies[0]);
         let delta = json!({ "stop_reason": reason, "stop_sequence": sequence });
-        frames.event(&json!({ "type": "message_delta", "delta": delta, "usage": usage(&replies[0]) }));
-        frames.event(&json!({ "type": "message_stop" }));
+        events.event(&json!({ "type": "message_delta", "delta": delta, "usage": usage(&replies[0]) }));
+        events.event(&json!({ "type": "message_stop" }));
     }
 
-    fn fail(&mut self, failure: &Failure, frames: &mut Frames) {
-        frames.event(&failure.to_json(Dialect::Anthropic));
+    fn fail_stream(&mut self, error: &ApiError, events: &mut SseEvents) {
+        events.event(&error.to_json(Dialect::Anthropic));
     }
 }
 
-/// The block for a part of a reply, with its content or as a stream opens it.
+/// The content block for a part of a reply. Without `is_filled` it is empty, as a stream opens it.
 fn block(part: &Event, is_filled: bool) -> Json {
     let content = |text| if is_filled { text } else { "" };
     match part {
@@ -101,7 +105,7 @@ fn block(part: &Event, is_filled: bool) -> Json {
 }
 
 /// The reason for a reply's end, and its stop string.
-fn ending(reply: &Reply) -> (Json, Json) {
+fn stop_reason(reply: &Reply) -> (Json, Json) {
     let reason = match &reply.finish {
         Finish::MaxTokens => "max_tokens",
         Finish::ContextFull => "model_context_window_exceeded",

@@ -5,19 +5,19 @@ mod vectors;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use brisq::{EmbedOptions, Embedder, EncodeOptions};
-use tokio::sync::Mutex;
 
-use super::call::{Context, blocking};
 use super::field::Field;
+use super::post::{Context, blocking};
+use crate::api_error::{ApiError, Result};
 use crate::app::App;
-use crate::failure::{Failure, Result};
 pub(super) use rerank::rerank;
 pub(super) use vectors::{Form, embeddings};
 
-/// Other requests get their turn after about this many tokens.
-const TURN_TOKENS: usize = 1024;
+/// A request holds the model for about this many tokens, and then lets other requests have it.
+const BATCH_TOKENS: usize = 1024;
 /// A text that is to be truncated is first cut after this many bytes for each token of the window.
 const BYTES_PER_TOKEN: usize = 64;
 
@@ -28,18 +28,18 @@ fn options(context: &Context<'_>, body: &Field<'_>) -> Result<EmbedOptions> {
     Ok(options)
 }
 
-/// Refuses the ways of cutting that brisq lacks, if they would apply to inputs of these lengths. Some clients always
-/// ask for one.
-fn refuse_other_cuts(context: &Context<'_>, body: &Field<'_>, lengths: &[usize]) -> Result<()> {
+/// Refuses the kinds of truncation that brisq lacks, but only if they would apply to inputs of these lengths: some
+/// clients always ask for one.
+fn refuse_other_truncation(context: &Context<'_>, body: &Field<'_>, lengths: &[usize]) -> Result<()> {
     let longest = lengths.iter().copied().max().unwrap_or(0);
     for name in ["truncate_prompt_tokens", "max_tokens_per_doc"] {
         let field = body.get(name);
-        if field.limit()?.is_some_and(|most| most > 0 && longest > most) {
+        if field.limit()?.is_some_and(|limit| limit > 0 && longest > limit) {
             return Err(field.invalid("would cut a text, which is not supported; shorten the text, or leave it out"));
         }
     }
     // Text Embeddings Inference can keep a text's end instead of its start.
-    let direction = body.any(&["truncation_direction", "truncation_side"]);
+    let direction = body.first_of(&["truncation_direction", "truncation_side"]);
     let keeps_end = direction.str()?.is_some_and(|side| !side.eq_ignore_ascii_case("right"));
     if keeps_end && longest >= context.model.context {
         return Err(direction.unknown("right"));
@@ -47,8 +47,9 @@ fn refuse_other_cuts(context: &Context<'_>, body: &Field<'_>, lengths: &[usize])
     Ok(())
 }
 
-/// Counts a text's tokens before the model is taken, so that a huge text keeps nobody else from it.
-fn measure(context: &Context<'_>, options: &EmbedOptions, text: &mut String, field: &Field<'_>) -> Result<usize> {
+/// Counts the tokens that `text` will take, and shortens it if most of it will be truncated anyway. This happens before
+/// the model is locked, so that a huge text holds up no other request.
+fn count_tokens(context: &Context<'_>, options: &EmbedOptions, text: &mut String, field: &Field<'_>) -> Result<usize> {
     context.check_client()?;
     let window = context.model.context;
     let encode = |text: &str| context.model.tokenizer.encode_up_to(text, EncodeOptions::RAW_PROMPT, window);
@@ -65,28 +66,35 @@ fn measure(context: &Context<'_>, options: &EmbedOptions, text: &mut String, fie
     Ok(encoded.tokens.len().min(window))
 }
 
-/// Runs `work` on inputs of these lengths, a few at a time. It stops early if the client leaves.
-async fn in_turns<T: Send + 'static>(
+/// Runs `work` on one batch of the inputs after another, given their lengths in tokens. It stops early if the client
+/// leaves.
+async fn in_batches<T: Send + 'static>(
     app: &App,
     lengths: &[usize],
     work: impl Fn(&mut Embedder, Range<usize>) -> brisq::Result<Vec<T>> + Send + Sync + 'static,
 ) -> Result<Vec<T>> {
-    let (embedder, work, mut results) = (app.model()?.embedder()?, Arc::new(work), Vec::new());
-    let mut start = 0;
-    while start < lengths.len() {
-        let sums = lengths[start..].iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length)));
-        let turn = start..start + sums.take_while(|&sum| sum < TURN_TOKENS).count();
-        let (mut embedder, work, tokens) =
-            (Mutex::lock_owned(Arc::clone(embedder)).await, Arc::clone(&work), lengths[turn.clone()].iter().sum());
-        let (first, began) = (std::mem::replace(&mut start, turn.end), std::time::Instant::now());
-        let located = move |error| {
-            let mut failure = Failure::from(error);
-            if first > 0 {
-                failure.message += &format!(" (counting from input {first})");
+    let shared_embedder = app.model()?.embedder()?;
+    let work = Arc::new(work);
+    let mut results = Vec::new();
+    let mut end = 0;
+    while end < lengths.len() {
+        let start = end;
+        let mut tokens = 0;
+        while end < lengths.len() && tokens < BATCH_TOKENS {
+            tokens += lengths[end];
+            end += 1;
+        }
+        let with_position = move |error| {
+            let mut error = ApiError::from(error);
+            if start > 0 {
+                error.message += &format!(" (counting from input {start})");
             }
-            failure
+            error
         };
-        results.extend(blocking(move || work(&mut embedder, turn).map_err(located)).await?);
+        let work = Arc::clone(&work);
+        let mut embedder = Arc::clone(shared_embedder).lock_owned().await;
+        let began = Instant::now();
+        results.extend(blocking(move || work(&mut embedder, start..end).map_err(with_position)).await?);
         app.metrics().count_embedded(tokens, began.elapsed());
     }
     Ok(results)

@@ -7,13 +7,13 @@ use axum::response::Response;
 use brisq::{EmbedOptions, Embedder, Ranked};
 use serde_json::{Value as Json, json};
 
-use crate::api::call::{Call, Context, blocking};
 use crate::api::field::Field;
-use crate::failure::Result;
+use crate::api::post::{Context, Post, blocking};
+use crate::api_error::Result;
 use crate::http::counted_response;
 use crate::limits;
 
-struct Order {
+struct Job {
     query: String,
     documents: Vec<String>,
     /// The tokens of each document together with the query.
@@ -21,61 +21,72 @@ struct Order {
     options: EmbedOptions,
     top: usize,
     returns_documents: bool,
+    /// Whether the request has the form of Text Embeddings Inference, and so gets that form back.
     is_tei: bool,
 }
 
-pub(in crate::api) async fn rerank(call: Call) -> Result<Response> {
-    let app = Arc::clone(&call.app);
-    let (order, _place) = call.run(|context, body| order(context, body).map(Arc::new)).await?;
-    let shared = Arc::clone(&order);
-    let work = move |embedder: &mut Embedder, turn: Range<usize>| {
-        let mut ranked = embedder.rank_with(&shared.query, &shared.documents[turn.clone()], &shared.options)?;
-        ranked.iter_mut().for_each(|ranked| ranked.index += turn.start);
+pub(in crate::api) async fn rerank(posted: Post) -> Result<Response> {
+    let app = Arc::clone(&posted.app);
+    let (job, _place) = posted.run(|context, body| parse(context, body).map(Arc::new)).await?;
+    let shared = Arc::clone(&job);
+    let work = move |embedder: &mut Embedder, batch: Range<usize>| {
+        let mut ranked = embedder.rank_with(&shared.query, &shared.documents[batch.clone()], &shared.options)?;
+        for document in &mut ranked {
+            document.index += batch.start;
+        }
         Ok(ranked)
     };
-    let ranked = super::in_turns(&app, &order.lengths, work).await?;
-    blocking(move || counted_response(&app, write(&order, ranked, app.model_name()).to_string())).await
+    let ranked = super::in_batches(&app, &job.lengths, work).await?;
+    blocking(move || counted_response(&app, write(&job, ranked, app.model_name()).to_string())).await
 }
 
-fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
+fn parse(context: &Context<'_>, body: &Field<'_>) -> Result<Job> {
     let options = super::options(context, body)?;
     let read = |field: Field<'_>| {
         let mut text = field.get("text").given().unwrap_or_else(|| field.clone()).text()?.to_owned();
-        super::measure(context, &options, &mut text, &field).map(|length| (text, length))
+        super::count_tokens(context, &options, &mut text, &field).map(|length| (text, length))
     };
-    let ((query, query_length), list) = (read(body.get("query"))?, body.any(&["documents", "texts"]));
+    let (query, query_length) = read(body.get("query"))?;
+    let list = body.first_of(&["documents", "texts"]);
     if !(1..=limits::EMBEDDED_TEXTS).contains(&list.items()?.len()) {
         return Err(list.invalid(format_args!("must hold 1 to {} texts", limits::EMBEDDED_TEXTS)));
     }
-    let documents = list.items()?.map(|document| read(document).map(|(text, length)| (text, query_length + length)));
-    let (documents, lengths): (_, Vec<_>) = documents.collect::<Result<_>>()?;
-    super::refuse_other_cuts(context, body, &lengths)?;
-    Ok(Order {
+    let mut documents = Vec::new();
+    let mut lengths = Vec::new();
+    for document in list.items()? {
+        let (text, length) = read(document)?;
+        documents.push(text);
+        lengths.push(query_length + length);
+    }
+    super::refuse_other_truncation(context, body, &lengths)?;
+    Ok(Job {
         query,
         documents,
         lengths,
         top: body.get("top_n").limit()?.unwrap_or(usize::MAX),
-        returns_documents: body.any(&["return_documents", "return_text"]).is_true()?,
+        returns_documents: body.first_of(&["return_documents", "return_text"]).is_true()?,
         is_tei: body.json["documents"].is_null(),
         options,
     })
 }
 
-fn write(order: &Order, mut ranked: Vec<Ranked>, model: &str) -> Json {
+fn write(job: &Job, mut ranked: Vec<Ranked>, model: &str) -> Json {
     ranked.sort_by(|a, b| b.score.total_cmp(&a.score));
     let result = |ranked: &Ranked| {
-        let score = if order.is_tei { "score" } else { "relevance_score" };
-        let (mut result, text) =
-            (json!({ "index": ranked.index, score: ranked.score }), &order.documents[ranked.index]);
-        match (order.returns_documents, order.is_tei) {
-            (false, _) => {}
-            (_, true) => result["text"] = json!(text),
-            _ => result["document"] = json!({ "text": text }),
+        let score = if job.is_tei { "score" } else { "relevance_score" };
+        let mut result = json!({ "index": ranked.index, score: ranked.score });
+        if job.returns_documents {
+            let text = &job.documents[ranked.index];
+            if job.is_tei {
+                result["text"] = json!(text);
+            } else {
+                result["document"] = json!({ "text": text });
+            }
         }
         result
     };
-    let results: Json = ranked.iter().take(order.top).map(result).collect();
+    let results: Json = ranked.iter().take(job.top).map(result).collect();
     let tokens: usize = ranked.iter().map(|ranked| ranked.tokens).sum();
     let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
-    if order.is_tei { results } else { json!({ "object": "list", "model": model, "usage": usage, "results": results }) }
+    if job.is_tei { results } else { json!({ "object": "list", "model": model, "usage": usage, "results": results }) }
 }

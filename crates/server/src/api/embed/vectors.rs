@@ -8,10 +8,10 @@ use base64::engine::general_purpose::STANDARD;
 use brisq::{EmbedOptions, Embedder, Embedding, EncodeOptions, Normalization, Prompt};
 use serde_json::json;
 
-use crate::api::call::{Call, Context, blocking};
 use crate::api::field::Field;
 use crate::api::llama;
-use crate::failure::{Failure, Result};
+use crate::api::post::{Context, Post, blocking};
+use crate::api_error::{ApiError, Result};
 use crate::http::counted_response;
 use crate::limits;
 
@@ -20,28 +20,29 @@ const BYTES_PER_NUMBER: usize = 32;
 const FOREIGN_TOKENS: &str = "so its ids seem to be another tokenizer's. Send text, which LangChain's OpenAIEmbeddings \
     does with check_embedding_ctx_length=False, or the ids that /tokenize gives with \"add_special\": true";
 
+/// The API whose form the response has.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::api) enum Form {
     OpenAi,
     Llama,
 }
 
-struct Order {
+struct Job {
     inputs: Vec<Prompt>,
     lengths: Vec<usize>,
     options: EmbedOptions,
     is_base64: bool,
 }
 
-pub(in crate::api) async fn embeddings(call: Call, form: Form) -> Result<Response> {
-    let app = Arc::clone(&call.app);
-    let (Order { inputs, lengths, options, is_base64 }, _place) = call.run(order).await?;
-    let work = move |embedder: &mut Embedder, turn| embed(embedder, &inputs[turn], &options);
-    let embeddings = super::in_turns(&app, &lengths, work).await?;
+pub(in crate::api) async fn embeddings(posted: Post, form: Form) -> Result<Response> {
+    let app = Arc::clone(&posted.app);
+    let (Job { inputs, lengths, options, is_base64 }, _place) = posted.run(parse).await?;
+    let work = move |embedder: &mut Embedder, batch| embed(embedder, &inputs[batch], &options);
+    let embeddings = super::in_batches(&app, &lengths, work).await?;
     blocking(move || counted_response(&app, write(&embeddings, form, is_base64, app.model_name())?)).await
 }
 
-fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
+fn parse(context: &Context<'_>, body: &Field<'_>) -> Result<Job> {
     let mut options = super::options(context, body)?;
     options.dimensions = body.get("dimensions").count(1, i32::MAX as usize)?.or(options.dimensions);
     options.prompt_name = body.get("prompt_name").str()?.map(str::to_owned).or(options.prompt_name);
@@ -55,34 +56,37 @@ fn order(context: &Context<'_>, body: &Field<'_>) -> Result<Order> {
     if !matches!(format.str()?, None | Some("float" | "base64")) {
         return Err(format.unknown("float or base64"));
     }
-    let (mut inputs, mut lengths) = (Vec::new(), Vec::new());
-    for field in llama::prompt_fields(&body.any(&["input", "content"]), limits::EMBEDDED_TEXTS)? {
+    let mut inputs = Vec::new();
+    let mut lengths = Vec::new();
+    for field in llama::prompt_fields(&body.first_of(&["input", "content"]), limits::EMBEDDED_TEXTS)? {
         if field.json.is_array() {
-            let tokens = own_tokens(context, body, &field, options.truncate)?;
+            let tokens = read_tokens(context, body, &field, options.truncate)?;
             lengths.push(tokens.len().min(context.model.context));
             inputs.push(Prompt::Tokens(tokens));
         } else {
             let mut text = field.text()?.to_owned();
-            lengths.push(super::measure(context, &options, &mut text, &field)?);
+            lengths.push(super::count_tokens(context, &options, &mut text, &field)?);
             inputs.push(Prompt::Text(text));
         }
     }
-    super::refuse_other_cuts(context, body, &lengths)?;
-    context.share.grow(inputs.len() * context.model.dimensions * BYTES_PER_NUMBER)?;
-    Ok(Order { inputs, lengths, options, is_base64: format.json == "base64" })
+    super::refuse_other_truncation(context, body, &lengths)?;
+    context.reservation.grow(inputs.len() * context.model.dimensions * BYTES_PER_NUMBER)?;
+    Ok(Job { inputs, lengths, options, is_base64: format.json == "base64" })
 }
 
-/// An input that is a list of tokens. LangChain sends tiktoken's ids by default, and they would give wrong vectors.
-fn own_tokens(context: &Context<'_>, body: &Field<'_>, field: &Field<'_>, truncate: bool) -> Result<Vec<u32>> {
+/// Reads an input that is a list of tokens, and refuses ids that seem to be another tokenizer's. LangChain sends
+/// tiktoken's by default, and they would give wrong vectors.
+fn read_tokens(context: &Context<'_>, body: &Field<'_>, field: &Field<'_>, truncate: bool) -> Result<Vec<u32>> {
     let model = context.model;
     let foreign = |sign: &str| field.invalid(format_args!("{sign}, {FOREIGN_TOKENS}"));
     let vocab_size = model.tokenizer.vocab_size();
     if field.items()?.any(|id| id.json.as_u64() >= Some(vocab_size as u64)) {
         return Err(foreign(&format!("has an id beyond the model's {vocab_size} tokens")));
     }
-    let encoded = llama::mixed(&model.tokenizer, field, EncodeOptions::RAW_PROMPT, model.context)?;
-    let framing = model.tokenizer.encode("", EncodeOptions::RAW_PROMPT);
-    let (opening, closing) = framing.split_at(usize::from(model.tokenizer.bos().is_some()));
+    let encoded = llama::encode_mixed(&model.tokenizer, field, EncodeOptions::RAW_PROMPT, model.context)?;
+    // An empty text gives just the special tokens that go around every text.
+    let special = model.tokenizer.encode("", EncodeOptions::RAW_PROMPT);
+    let (opening, closing) = special.split_at(usize::from(model.tokenizer.bos().is_some()));
     if !encoded.tokens.starts_with(opening) {
         return Err(foreign(&format!("doesn't start with token {}, which the model needs", opening[0])));
     }
@@ -91,10 +95,10 @@ fn own_tokens(context: &Context<'_>, body: &Field<'_>, field: &Field<'_>, trunca
     }
     // For a model without such tokens, the only sign is that the client takes it for one of OpenAI's.
     let is_openais = |name: &str| name.starts_with("text-embedding-3") || name.starts_with("text-embedding-ada");
-    if framing.is_empty() && body.json["model"].as_str().is_some_and(is_openais) {
+    if special.is_empty() && body.json["model"].as_str().is_some_and(is_openais) {
         return Err(foreign("is meant for one of OpenAI's models"));
     }
-    if !encoded.is_whole || encoded.tokens.len() > model.context && !truncate {
+    if !encoded.is_whole || (encoded.tokens.len() > model.context && !truncate) {
         return Err(field.too_long(&encoded, model));
     }
     if body.get("prompt_name").given().is_some() {
@@ -116,14 +120,14 @@ fn embed(embedder: &mut Embedder, inputs: &[Prompt], options: &EmbedOptions) -> 
     }
 }
 
-/// As text, because a tree of JSON values would take twenty times the vectors' memory.
+/// The response is built as text, because a tree of JSON values would take twenty times the vectors' memory.
 fn write(embeddings: &[Embedding], form: Form, is_base64: bool, model: &str) -> Result<String> {
     let entry = |(index, embedding): (usize, &Embedding)| {
         let vector = if is_base64 && form == Form::OpenAi {
             let bytes = Vec::from_iter(embedding.values.iter().flat_map(|value| value.to_le_bytes()));
             format!("\"{}\"", STANDARD.encode(bytes))
         } else {
-            serde_json::to_string(&embedding.values).map_err(Failure::internal)?
+            serde_json::to_string(&embedding.values).map_err(ApiError::internal)?
         };
         Ok(match form {
             Form::OpenAi => format!(r#"{{"object":"embedding","index":{index},"embedding":{vector}}}"#),
@@ -132,7 +136,8 @@ fn write(embeddings: &[Embedding], form: Form, is_base64: bool, model: &str) -> 
     };
     let entries = embeddings.iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?.join(",");
     let tokens: usize = embeddings.iter().map(|embedding| embedding.tokens).sum();
-    let (model, usage) = (json!(model), json!({ "prompt_tokens": tokens, "total_tokens": tokens }));
+    let model = json!(model);
+    let usage = json!({ "prompt_tokens": tokens, "total_tokens": tokens });
     Ok(match form {
         Form::OpenAi => format!(r#"{{"object":"list","model":{model},"usage":{usage},"data":[{entries}]}}"#),
         Form::Llama => format!("[{entries}]"),

@@ -1,16 +1,18 @@
 //! `/completion`.
 
+use std::collections::BTreeMap;
+
 use brisq::{Event, Finish, Prompt, Reply, Request, Token};
 use serde_json::{Value as Json, json};
 
 use super::{generation_settings, prompts, tokens};
-use crate::api::answer::{Answer, Frames};
-use crate::api::call::Context;
+use crate::api::common::{self, Logprobs};
 use crate::api::field::Field;
+use crate::api::generate::{Responder, SseEvents};
+use crate::api::post::Context;
 use crate::api::settings;
-use crate::api::wording::{self, Logprobs};
+use crate::api_error::{ApiError, Dialect, Result};
 use crate::engine::Update;
-use crate::failure::{Dialect, Failure, Result};
 use crate::limits;
 
 pub(in crate::api) struct Completion {
@@ -21,7 +23,7 @@ pub(in crate::api) struct Completion {
     streamed: Vec<usize>,
     logprobs: Option<Logprobs>,
     returns_tokens: bool,
-    /// The only fields to give, as paths with slashes.
+    /// `response_fields`: the fields to give, as paths with slashes. If there are none, all are given.
     fields: Vec<String>,
 }
 
@@ -30,14 +32,14 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
     body.get("image_data").refuse_unless(Json::Null)?;
     let mut request = settings::read(context, body)?;
     let alternatives =
-        if body.json["logprobs"].is_number() { body.any(&["n_probs", "logprobs"]) } else { body.get("n_probs") };
-    request.logprobs = alternatives.count(0, limits::ALTERNATIVES)?.filter(|&count| count > 0);
+        if body.json["logprobs"].is_number() { body.first_of(&["n_probs", "logprobs"]) } else { body.get("n_probs") };
+    request.logprobs = alternatives.count(0, limits::TOP_LOGPROBS)?.filter(|&count| count > 0);
     let choices = settings::choices(context, body, &request, prompts(context.model, &body.get("prompt"))?)?;
     let describe = |choice: &Request| {
         let prompt = match &choice.prompt {
             Prompt::Tokens(tokens) => {
-                let text = tokens::spelling(tokenizer, tokens);
-                context.share.grow(text.len())?;
+                let text = tokens::text_of(tokenizer, tokens);
+                context.reservation.grow(text.len())?;
                 text
             }
             Prompt::Text(text) => text.clone(),
@@ -58,8 +60,8 @@ pub(in crate::api) fn completion(context: &Context<'_>, body: &Field<'_>) -> Res
 }
 
 impl Completion {
-    fn piece(&self, index: usize, text: &str, tokens: &[Token], reply: &Reply) -> Json {
-        let mut piece = json!({
+    fn chunk(&self, index: usize, text: &str, tokens: &[Token], reply: &Reply) -> Json {
+        let mut chunk = json!({
             "index": index,
             "content": text,
             "tokens": Vec::from_iter(tokens.iter().map(|token| token.id)),
@@ -69,19 +71,20 @@ impl Completion {
             "tokens_evaluated": reply.usage.prompt_tokens,
         });
         if let Some(logprobs) = &self.logprobs {
-            piece["completion_probabilities"] = logprobs.entries(tokens).into();
+            chunk["completion_probabilities"] = logprobs.entries(tokens).into();
         }
-        piece
+        chunk
     }
 
-    /// Makes a piece the last of its reply.
-    fn ended(&self, mut piece: Json, index: usize, reply: &Reply) -> Json {
+    /// Adds the fields that only a reply's last chunk has.
+    fn last_chunk(&self, mut chunk: Json, index: usize, reply: &Reply) -> Json {
         let (stop_type, word) = match &reply.finish {
             Finish::End => ("eos", ""),
             Finish::Stop(word) => ("word", word.as_str()),
             _ => ("limit", ""),
         };
-        let ((prompt, settings), usage) = (&self.choices[index], reply.usage);
+        let (prompt, settings) = &self.choices[index];
+        let usage = reply.usage;
         for (key, value) in [
             ("stop", true.into()),
             ("model", json!(self.model)),
@@ -93,36 +96,41 @@ impl Completion {
             ("stop_type", stop_type.into()),
             ("stopping_word", word.into()),
             ("tokens_cached", (usage.prompt_tokens + usage.generated_tokens.saturating_sub(1)).into()),
-            ("timings", wording::timings(reply)),
+            ("timings", common::timings(reply)),
         ] {
-            piece[key] = value;
+            chunk[key] = value;
         }
-        let chosen = self.fields.iter().filter_map(|path| Some((path, piece.pointer(&format!("/{path}"))?)));
-        let chosen: std::collections::BTreeMap<_, _> = chosen.collect();
-        if self.fields.is_empty() { piece } else { json!(chosen) }
+        if self.fields.is_empty() {
+            return chunk;
+        }
+        let chosen = self.fields.iter().filter_map(|path| Some((path, chunk.pointer(&format!("/{path}"))?)));
+        json!(BTreeMap::from_iter(chosen))
     }
 }
 
-impl Answer for Completion {
-    fn whole(&self, replies: &[Reply]) -> Json {
+impl Responder for Completion {
+    fn response(&self, replies: &[Reply]) -> Json {
         let result = |(index, reply): (usize, &Reply)| {
-            let mut piece = self.piece(index, &reply.text, &reply.tokens, reply);
+            let mut chunk = self.chunk(index, &reply.text, &reply.tokens, reply);
             if !self.returns_tokens {
-                piece["tokens"] = json!([]);
+                chunk["tokens"] = json!([]);
             }
-            self.ended(piece, index, reply)
+            self.last_chunk(chunk, index, reply)
         };
         let mut results: Vec<Json> = replies.iter().enumerate().map(result).collect();
         if results.len() == 1 { results.remove(0) } else { results.into() }
     }
 
-    fn update(&mut self, update: &Update, reply: &Reply, frames: &mut Frames) {
+    fn stream_update(&mut self, update: &Update, reply: &Reply, events: &mut SseEvents) {
         self.streamed[update.choice] += update.tokens.len();
-        let piece = self.piece(update.choice, wording::new_text(update), &update.tokens, reply);
-        frames.data(if let Event::Done(..) = update.event { self.ended(piece, update.choice, reply) } else { piece });
+        let chunk = self.chunk(update.choice, common::new_text(update), &update.tokens, reply);
+        match update.event {
+            Event::Done(..) => events.data(self.last_chunk(chunk, update.choice, reply)),
+            _ => events.data(chunk),
+        }
     }
 
-    fn fail(&mut self, failure: &Failure, frames: &mut Frames) {
-        frames.data(failure.to_json(Dialect::Llama));
+    fn fail_stream(&mut self, error: &ApiError, events: &mut SseEvents) {
+        events.data(error.to_json(Dialect::Llama));
     }
 }

@@ -11,18 +11,18 @@ use axum::response::{IntoResponse, Response};
 use brisq::{Request, Sampling};
 use serde_json::{Value as Json, json};
 
-use super::wording::BUILD;
+use super::common::BUILD;
+use crate::api_error::{ApiError, Result};
 use crate::app::App;
-use crate::failure::{Failure, Result};
 use crate::http::json_response;
 pub(super) use completion::completion;
-pub(super) use tokens::{apply_template, detokenize, mixed, prompt_fields, prompts, tokenize};
+pub(super) use tokens::{apply_template, detokenize, encode_mixed, prompt_fields, prompts, tokenize};
 
 pub(super) async fn health(State(app): State<Arc<App>>) -> Result<Response> {
     if app.model()?.files.check().is_err() {
         // This route needs no key, so it doesn't give the file's path.
         let message = "a file of the model has changed or can't be read; restart the server";
-        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message));
     }
     Ok(json_response(&json!({ "status": "ok" })))
 }
@@ -35,7 +35,7 @@ pub(super) async fn metrics(State(app): State<Arc<App>>) -> Response {
 pub(super) async fn props(State(app): State<Arc<App>>) -> Result<Response> {
     let model = app.model()?;
     let tokenizer = &model.tokenizer;
-    let spelling = |token: Option<u32>| token.map(|token| tokens::spelling(tokenizer, &[token])).unwrap_or_default();
+    let text_of = |token: Option<u32>| token.map(|token| tokens::text_of(tokenizer, &[token])).unwrap_or_default();
     let params = generation_settings(&app.options.defaults, &model.sampling);
     Ok(json_response(&json!({
         "default_generation_settings": { "n_ctx": model.context, "params": params },
@@ -45,10 +45,10 @@ pub(super) async fn props(State(app): State<Arc<App>>) -> Result<Response> {
         "modalities": { "vision": model.accepts_images, "audio": false },
         "endpoint_slots": false,
         "endpoint_props": false,
-        "endpoint_metrics": true,
+        "endpoint_metrics": app.options.metrics,
         "chat_template": tokenizer.chat_template().unwrap_or_default(),
-        "bos_token": spelling(tokenizer.bos()),
-        "eos_token": spelling(tokenizer.eos()),
+        "bos_token": text_of(tokenizer.bos()),
+        "eos_token": text_of(tokenizer.eos()),
         "build_info": BUILD,
         "is_sleeping": false,
     })))
@@ -57,7 +57,7 @@ pub(super) async fn props(State(app): State<Arc<App>>) -> Result<Response> {
 /// A request's settings, with the `defaults` that apply to it.
 fn generation_settings(request: &Request, defaults: &Sampling) -> Json {
     let own = &request.sampling;
-    // The shortest decimal, which an f32's conversion to f64 would lose.
+    // Going through text gives 0.8, where a cast to f64 would give 0.800000011920929.
     let number = |get: fn(&Sampling) -> Option<f32>| get(own).or(get(defaults))?.to_string().parse::<f64>().ok();
     let count = |count: Option<usize>| count.and_then(|count| i32::try_from(count).ok()).unwrap_or(-1);
     json!({

@@ -4,31 +4,31 @@ use brisq::{Event, Prompt, Reply, Request, Token, ToolCall};
 use serde_json::{Value as Json, json};
 
 use super::{Envelope, chat_request, finish_reason};
-use crate::api::answer::{Answer, Frames};
-use crate::api::call::Context;
+use crate::api::common::Logprobs;
 use crate::api::field::Field;
+use crate::api::generate::{Responder, SseEvents};
+use crate::api::post::Context;
 use crate::api::settings;
-use crate::api::wording::Logprobs;
+use crate::api_error::{ApiError, Dialect, Result};
 use crate::engine::Update;
-use crate::failure::{Dialect, Failure, Result};
 
 const CHUNK: &str = "chat.completion.chunk";
 
 pub(in crate::api) struct Chat {
     envelope: Envelope,
     logprobs: Option<Logprobs>,
-    /// Whether each choice has sent its role.
-    has_begun: Vec<bool>,
+    /// For each choice, whether its stream has begun.
+    has_sent_role: Vec<bool>,
 }
 
 pub(in crate::api) fn chat(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Chat)> {
     let mut request = chat_request(context, body)?;
-    // Each choice copies the settings and the prompt, which may be huge, so it mustn't be in both.
+    // `choices` copies both the request and the prompt, which may be huge, so the prompt is taken out of the request.
     let prompt = std::mem::replace(&mut request.prompt, Prompt::Tokens(Vec::new()));
     let choices = settings::choices(context, body, &request, vec![prompt])?;
     let logprobs = Logprobs::if_asked(context, &request);
-    let has_begun = vec![false; choices.len()];
-    Ok((choices, Chat { envelope: Envelope::new(context, body, "chatcmpl-")?, logprobs, has_begun }))
+    let has_sent_role = vec![false; choices.len()];
+    Ok((choices, Chat { envelope: Envelope::new(context, body, "chatcmpl-")?, logprobs, has_sent_role }))
 }
 
 impl Chat {
@@ -36,14 +36,14 @@ impl Chat {
         self.logprobs.as_ref().map(|logprobs| json!({ "content": logprobs.entries(tokens), "refusal": null })).into()
     }
 
-    fn send(&self, index: usize, delta: Json, logprobs: Json, ended: Option<&Reply>, frames: &mut Frames) {
+    fn send(&self, index: usize, delta: Json, logprobs: Json, ended: Option<&Reply>, events: &mut SseEvents) {
         let choice = json!({ "index": index, "delta": delta, "logprobs": logprobs, "finish_reason": null });
-        self.envelope.send(CHUNK, choice, ended, frames);
+        self.envelope.send(CHUNK, choice, ended, events);
     }
 }
 
-impl Answer for Chat {
-    fn whole(&self, replies: &[Reply]) -> Json {
+impl Responder for Chat {
+    fn response(&self, replies: &[Reply]) -> Json {
         let choice = |(index, reply): (usize, &Reply)| {
             let content = Some(&reply.text).filter(|text| !text.is_empty() || reply.tool_calls.is_empty());
             let mut message = json!({ "role": "assistant", "content": content });
@@ -60,11 +60,12 @@ impl Answer for Chat {
         self.envelope.whole("chat.completion", replies.iter().enumerate().map(choice).collect(), replies)
     }
 
-    fn update(&mut self, update: &Update, reply: &Reply, frames: &mut Frames) {
-        // Not before the first token: load tests take the first chunk for that.
-        if !std::mem::replace(&mut self.has_begun[update.choice], true) {
+    fn stream_update(&mut self, update: &Update, reply: &Reply, events: &mut SseEvents) {
+        // The role waits for the first token, since load tests time the first chunk as that token.
+        if !self.has_sent_role[update.choice] {
+            self.has_sent_role[update.choice] = true;
             let content = (!matches!(update.event, Event::ToolCall(_))).then_some("");
-            self.send(update.choice, json!({ "role": "assistant", "content": content }), Json::Null, None, frames);
+            self.send(update.choice, json!({ "role": "assistant", "content": content }), Json::Null, None, events);
         }
         let (delta, ended) = match &update.event {
             Event::Text(text) => (json!({ "content": text }), None),
@@ -77,15 +78,15 @@ impl Answer for Chat {
             Event::Done(..) => (json!({}), Some(reply)),
             _ => return,
         };
-        self.send(update.choice, delta, self.logprobs(&update.tokens), ended, frames);
+        self.send(update.choice, delta, self.logprobs(&update.tokens), ended, events);
     }
 
-    fn close(&mut self, replies: &[Reply], frames: &mut Frames) {
-        self.envelope.close(CHUNK, replies, frames);
+    fn end_stream(&mut self, replies: &[Reply], events: &mut SseEvents) {
+        self.envelope.close(CHUNK, replies, events);
     }
 
-    fn fail(&mut self, failure: &Failure, frames: &mut Frames) {
-        frames.data(failure.to_json(Dialect::OpenAi));
+    fn fail_stream(&mut self, error: &ApiError, events: &mut SseEvents) {
+        events.data(error.to_json(Dialect::OpenAi));
     }
 }
 

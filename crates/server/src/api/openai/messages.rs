@@ -3,16 +3,16 @@
 use brisq::{Message, Part, Request, Role, ToolCall};
 use serde_json::{Value as Json, json};
 
-use crate::api::call::Context;
 use crate::api::field::Field;
+use crate::api::post::Context;
 use crate::api::{conversation, images};
-use crate::failure::Result;
+use crate::api_error::Result;
 use crate::limits;
 
 pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
     body.get("modalities").refuse_unless(json!(["text"]))?;
-    for lacking in ["audio", "web_search_options", "functions", "function_call", "echo"] {
-        body.get(lacking).refuse_unless(Json::Null)?;
+    for unsupported in ["audio", "web_search_options", "functions", "function_call", "echo"] {
+        body.get(unsupported).refuse_unless(Json::Null)?;
     }
     let mut request = conversation::request(context, body)?;
     // OpenRouter's clients write it as the Responses API does.
@@ -24,13 +24,13 @@ pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> R
     })?;
     conversation::choose_openai_tools(&mut request, &body.get("tool_choice"))?;
 
-    let alternatives = body.any(&["top_logprobs", "n_probs"]).count(0, limits::ALTERNATIVES)?.unwrap_or(0);
+    let alternatives = body.first_of(&["top_logprobs", "n_probs"]).count(0, limits::TOP_LOGPROBS)?.unwrap_or(0);
     request.logprobs = (body.get("logprobs").is_true()? || alternatives > 0).then_some(alternatives);
 
     let list = body.get("messages").required()?;
     let messages = list.items()?.map(|item| message(context, &item)).collect::<Result<_>>()?;
-    let (opens_turn, continues) =
-        (body.get("add_generation_prompt").bool()?, body.get("continue_final_message").bool()?);
+    let opens_turn = body.get("add_generation_prompt").bool()?;
+    let continues = body.get("continue_final_message").bool()?;
     request.chat.add_generation_prompt = continues == Some(true) || opens_turn != Some(false);
     let continues = continues.unwrap_or(context.app.options.prefill_assistant && opens_turn.is_none());
     conversation::set_messages(&mut request, messages, continues)?;
@@ -38,13 +38,15 @@ pub(in crate::api) fn chat_request(context: &Context<'_>, body: &Field<'_>) -> R
 }
 
 fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
-    let (role, content) = (conversation::role(&item.get("role"))?, item.get("content"));
+    let role = conversation::role(&item.get("role"))?;
+    let content = item.get("content");
     if role != Role::Assistant && item.json.get("content").is_none() {
         return Err(content.invalid("is required"));
     }
     let mut message = conversation::message(role, &content, |part, _| self::part(context, part).map(Some))?;
-    let text = |keys: &[&str]| item.any(keys).str().map(|text| text.map(str::to_owned));
-    (message.name, message.tool_call_id) = (text(&["name"])?, text(&["tool_call_id"])?);
+    let text = |keys: &[&str]| item.first_of(keys).str().map(|text| text.map(str::to_owned));
+    message.name = text(&["name"])?;
+    message.tool_call_id = text(&["tool_call_id"])?;
     message.reasoning = text(&["reasoning_content", "reasoning"])?;
     message.tool_calls = item.get("tool_calls").items()?.map(|call| tool_call(&call)).collect::<Result<_>>()?;
     Ok(message)

@@ -8,12 +8,12 @@ mod models;
 use brisq::Reply;
 use serde_json::{Value as Json, json};
 
-use super::answer::Frames;
-use super::call::Context;
+use super::common::{self, BUILD, Header};
 use super::field::Field;
+use super::generate::SseEvents;
+use super::post::Context;
 use super::settings;
-use super::wording::{self, BUILD, Header};
-use crate::failure::Result;
+use crate::api_error::Result;
 pub(super) use chat::chat;
 pub(super) use completions::completion;
 pub(super) use messages::chat_request;
@@ -43,46 +43,48 @@ impl Envelope {
         wrapped
     }
 
-    /// With usage, in which each prompt counts once.
+    /// A response with its usage, in which each prompt counts once however many choices it has.
     fn whole(&self, object: &str, choices: Vec<Json>, replies: &[Reply]) -> Json {
         let prompts = || replies.iter().step_by(self.choices_per_prompt).map(|reply| reply.usage);
-        let read: usize = prompts().map(|usage| usage.prompt_tokens).sum();
-        let written: usize = replies.iter().map(|reply| reply.usage.generated_tokens).sum();
-        let thought: usize = replies.iter().map(|reply| reply.usage.reasoning_tokens).sum();
+        let prompt_tokens: usize = prompts().map(|usage| usage.prompt_tokens).sum();
+        let completion_tokens: usize = replies.iter().map(|reply| reply.usage.generated_tokens).sum();
+        let reasoning_tokens: usize = replies.iter().map(|reply| reply.usage.reasoning_tokens).sum();
         let mut whole = self.wrap(object, choices);
         whole["usage"] = json!({
-            "prompt_tokens": read,
-            "completion_tokens": written,
-            "total_tokens": read + written,
-            "completion_tokens_details": { "reasoning_tokens": thought },
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "completion_tokens_details": { "reasoning_tokens": reasoning_tokens },
             "prompt_tokens_details": { "cached_tokens": prompts().map(|usage| usage.cached_tokens).sum::<usize>() },
         });
-        whole["timings"] = replies.first().map(wording::timings).into();
+        whole["timings"] = replies.first().map(common::timings).into();
         whole
     }
 
-    /// A chunk of a stream. `ended` is the choice's reply if this is its last.
-    fn send(&self, object: &str, choice: Json, ended: Option<&Reply>, frames: &mut Frames) {
+    /// Writes a chunk of a stream. `ended` is the choice's reply if this is its last chunk.
+    fn send(&self, object: &str, choice: Json, ended: Option<&Reply>, events: &mut SseEvents) {
         let mut chunk = self.wrap(object, vec![choice]);
         if let Some(reply) = ended {
             chunk["choices"][0]["finish_reason"] = finish_reason(reply).into();
-            chunk["timings"] = wording::timings(reply);
+            chunk["timings"] = common::timings(reply);
         }
-        frames.data(chunk);
+        events.data(chunk);
     }
 
-    fn close(&self, object: &str, replies: &[Reply], frames: &mut Frames) {
+    fn close(&self, object: &str, replies: &[Reply], events: &mut SseEvents) {
         if self.streams_usage {
-            frames.data(self.whole(object, Vec::new(), replies));
+            events.data(self.whole(object, Vec::new(), replies));
         }
-        frames.data("[DONE]");
+        events.data("[DONE]");
     }
 }
 
 fn finish_reason(reply: &Reply) -> &'static str {
-    match (wording::is_cut(reply), reply.tool_calls.is_empty()) {
-        (true, _) => "length",
-        (_, true) => "stop",
-        _ => "tool_calls",
+    if common::is_cut_off(reply) {
+        "length"
+    } else if reply.tool_calls.is_empty() {
+        "stop"
+    } else {
+        "tool_calls"
     }
 }

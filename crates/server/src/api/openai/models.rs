@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value as Json, json};
 
-use crate::api::wording;
+use crate::api::common;
+use crate::api_error::{ApiError, Result};
 use crate::app::App;
-use crate::failure::{Failure, Result};
 use crate::http::json_response;
 
 pub(in crate::api) async fn models(State(app): State<Arc<App>>) -> Result<Response> {
@@ -31,7 +31,7 @@ pub(in crate::api) async fn models(State(app): State<Arc<App>>) -> Result<Respon
 
 pub(in crate::api) async fn model(State(app): State<Arc<App>>, Path(name): Path<String>) -> Result<Response> {
     if name != app.model_name() && !app.options.names.contains(&name) {
-        return Err(Failure::new(StatusCode::NOT_FOUND, format!("the model is {}, not {name}", app.model_name())));
+        return Err(ApiError::new(StatusCode::NOT_FOUND, format!("the model is {}, not {name}", app.model_name())));
     }
     Ok(json_response(&describe(&app)?))
 }
@@ -41,7 +41,7 @@ fn describe(app: &App) -> Result<Json> {
     Ok(json!({
         "id": app.model_name(),
         "object": "model",
-        "created": wording::now(),
+        "created": common::now(),
         "owned_by": "brisq",
         "type": "model",
         "display_name": app.model_name(),

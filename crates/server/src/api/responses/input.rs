@@ -3,17 +3,17 @@
 use brisq::{Message, Part, Request, Role, ToolCall};
 use serde_json::{Value as Json, json};
 
-use crate::api::call::Context;
 use crate::api::field::Field;
+use crate::api::post::Context;
 use crate::api::{conversation, images};
-use crate::failure::Result;
+use crate::api_error::Result;
 use crate::limits;
 
 /// A custom tool takes free text, which the model gives as this one argument.
 pub(super) const CUSTOM_ARGUMENT: &str = "input";
 
 pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
-    if let Some(stored) = body.any(&["previous_response_id", "conversation", "prompt"]).given() {
+    if let Some(stored) = body.first_of(&["previous_response_id", "conversation", "prompt"]).given() {
         return Err(stored.invalid("is not supported, as the server stores nothing; send the whole conversation"));
     }
     body.get("background").refuse_unless(false)?;
@@ -22,7 +22,7 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
     conversation::set_tools(&mut request, &body.get("tools"), tools)?;
     conversation::choose_openai_tools(&mut request, &body.get("tool_choice"))?;
     let wants_logprobs = body.get("include").items()?.any(|name| name.json == "message.output_text.logprobs");
-    let alternatives = body.get("top_logprobs").count(0, limits::ALTERNATIVES)?.unwrap_or(0);
+    let alternatives = body.get("top_logprobs").count(0, limits::TOP_LOGPROBS)?.unwrap_or(0);
     request.logprobs = (wants_logprobs || alternatives > 0).then_some(alternatives);
 
     let instructions = body.get("instructions").str()?.filter(|text| !text.is_empty());
@@ -30,11 +30,13 @@ pub(in crate::api) fn request(context: &Context<'_>, body: &Field<'_>) -> Result
     let input = body.get("input").required()?;
     match input.json {
         Json::String(text) => messages.push(Message::user(text)),
-        _ => input
-            .items()?
-            .try_for_each(|item| message(context, &item).map(|next| conversation::append(&mut messages, next)))?,
+        _ => {
+            for item in input.items()? {
+                conversation::append(&mut messages, message(context, &item)?);
+            }
+        }
     }
-    // Agents end an input with the model's last words when they want it to go on with a new turn.
+    // A last message of the assistant's is no prefill here: agents send one when they want a new turn after it.
     conversation::set_messages(&mut request, messages, false)?;
     Ok(request)
 }
@@ -72,13 +74,15 @@ pub(super) fn full_name(namespace: Option<&str>, name: &str) -> String {
 
 fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
     let with_parts = |role, key| conversation::message(role, &item.get(key), |field, _| part(context, field).map(Some));
-    let (kind, mut message) = (item.get("type"), Message::assistant(""));
+    let kind = item.get("type");
+    let mut message = Message::assistant("");
     match kind.str()?.unwrap_or("message") {
         "message" => return with_parts(conversation::role(&item.get("role"))?, "content"),
         "reasoning" => {
-            let thoughts = with_parts(Role::Assistant, "content")?.text();
-            let thoughts = if thoughts.is_empty() { with_parts(Role::Assistant, "summary")?.text() } else { thoughts };
-            message.reasoning = Some(thoughts);
+            let reasoning = with_parts(Role::Assistant, "content")?.text();
+            let reasoning =
+                if reasoning.is_empty() { with_parts(Role::Assistant, "summary")?.text() } else { reasoning };
+            message.reasoning = Some(reasoning);
         }
         kind @ ("function_call" | "custom_tool_call") => {
             let arguments = match kind {
@@ -101,7 +105,7 @@ fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
     let kind = part.get("type");
     match kind.text()? {
         "input_text" | "output_text" | "reasoning_text" | "summary_text" | "text" | "refusal" => {
-            Ok(Part::Text(part.any(&["text", "refusal"]).text()?.into()))
+            Ok(Part::Text(part.first_of(&["text", "refusal"]).text()?.into()))
         }
         "input_image" => images::read(context, &part.get("image_url")),
         _ => Err(kind.unknown("input_text, output_text or input_image")),

@@ -6,64 +6,76 @@ use brisq::{Event, ToolCall};
 use serde_json::{Value as Json, json};
 
 use super::input::{CUSTOM_ARGUMENT, full_name};
-use crate::api::wording::new_id;
+use crate::api::common::new_id;
 
-/// The request's tools by the names that the model knows, each with its namespace.
-pub(super) type Tools = HashMap<String, (Option<String>, Json)>;
+/// The request's tools, by the names that the model knows.
+pub(super) type Tools = HashMap<String, Tool>;
 
+/// A tool as the client knows it.
+pub(super) struct Tool {
+    namespace: Option<String>,
+    name: String,
+    /// Whether it takes free text, and not JSON arguments.
+    is_custom: bool,
+}
+
+/// Adds the tools in `list` to `tools`, with the members of any namespace among them.
 pub(super) fn tools_by_name(list: &Json, namespace: Option<&str>, tools: &mut Tools) {
     for tool in list.as_array().into_iter().flatten() {
         let name = tool["name"].as_str().unwrap_or_default();
         tools_by_name(&tool["tools"], Some(name), tools);
-        let kind = json!({ "type": tool["type"], "name": name });
-        tools.insert(full_name(namespace, name), (namespace.map(str::to_owned), kind));
+        let is_custom = tool["type"] == "custom";
+        let tool = Tool { namespace: namespace.map(str::to_owned), name: name.to_owned(), is_custom };
+        tools.insert(full_name(namespace, name), tool);
     }
 }
 
+/// What tells one type of item from another in a stream.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    id_prefix: &'static str,
+    /// What the names of its `delta` and `done` events start with.
+    pub(super) event: &'static str,
+    /// The field that holds its text in the `done` event.
+    pub(super) field: &'static str,
+}
+
+const MESSAGE: Kind = Kind { id_prefix: "msg_", event: "response.output_text", field: "text" };
+const REASONING: Kind = Kind { id_prefix: "rs_", event: "response.reasoning_text", field: "text" };
+const FUNCTION_CALL: Kind = Kind { id_prefix: "fc_", event: "response.function_call_arguments", field: "arguments" };
+const CUSTOM_CALL: Kind = Kind { id_prefix: "ctc_", event: "response.custom_tool_call_input", field: "input" };
+
+/// One item of a response's output: a message, reasoning, or a tool call.
 pub(super) struct Item {
     pub(super) id: String,
     /// The item's first event.
     pub(super) start: Event,
     pub(super) text: String,
     pub(super) logprobs: Vec<Json>,
-    /// What the names of its `delta` and `done` events start with.
-    pub(super) stream: &'static str,
-    /// The field that holds `text` in the `done` event.
-    pub(super) field: &'static str,
-    /// The item without what changes.
+    pub(super) kind: Kind,
+    /// The item's fields that stay the same while it is streamed.
     fixed: Json,
 }
 
 impl Item {
     /// An empty item of the kind that `event` belongs to, and the text that `event` adds to it.
     pub(super) fn begin(event: &Event, tools: &Tools) -> Option<(Self, String)> {
-        let (prefix, stream, field, fixed, text) = match event {
-            Event::Text(text) => (
-                "msg_",
-                "response.output_text",
-                "text",
-                json!({ "type": "message", "role": "assistant" }),
-                text.clone(),
-            ),
-            Event::Reasoning(text) => {
-                ("rs_", "response.reasoning_text", "text", json!({ "type": "reasoning", "summary": [] }), text.clone())
+        let (kind, fixed, text) = match event {
+            Event::Text(text) => (MESSAGE, json!({ "type": "message", "role": "assistant" }), text.clone()),
+            Event::Reasoning(text) => (REASONING, json!({ "type": "reasoning", "summary": [] }), text.clone()),
+            Event::ToolCall(call) if tools.get(&call.name).is_some_and(|tool| tool.is_custom) => {
+                let arguments: Json = serde_json::from_str(&call.arguments).unwrap_or_default();
+                let input = arguments[CUSTOM_ARGUMENT].as_str().unwrap_or(&call.arguments).to_owned();
+                (CUSTOM_CALL, call_fields("custom_tool_call", call, tools), input)
             }
-            Event::ToolCall(call) => match (call_fields(call, tools), tools.get(&call.name)) {
-                (mut fixed, Some((_, tool))) if tool["type"] == "custom" => {
-                    let arguments: Json = serde_json::from_str(&call.arguments).unwrap_or_default();
-                    let input = arguments[CUSTOM_ARGUMENT].as_str().unwrap_or(&call.arguments).to_owned();
-                    fixed["type"] = "custom_tool_call".into();
-                    ("ctc_", "response.custom_tool_call_input", "input", fixed, input)
-                }
-                (fixed, _) => ("fc_", "response.function_call_arguments", "arguments", fixed, call.arguments.clone()),
-            },
+            Event::ToolCall(call) => (FUNCTION_CALL, call_fields("function_call", call, tools), call.arguments.clone()),
             _ => return None,
         };
-        let (id, start) = (new_id(prefix), event.clone());
-        Some((Self { id, start, text: String::new(), logprobs: Vec::new(), stream, field, fixed }, text))
+        let id = new_id(kind.id_prefix);
+        Some((Self { id, start: event.clone(), text: String::new(), logprobs: Vec::new(), kind, fixed }, text))
     }
 
-    /// Calls have none.
+    /// The item's content part. A tool call has none.
     pub(super) fn part(&self) -> Option<Json> {
         match self.start {
             Event::Text(_) => {
@@ -76,20 +88,22 @@ impl Item {
 
     pub(super) fn to_json(&self, status: &str) -> Json {
         let mut item = self.fixed.clone();
-        (item["id"], item["status"]) = (self.id.as_str().into(), status.into());
+        item["id"] = self.id.as_str().into();
+        item["status"] = status.into();
         match self.part() {
             Some(_) if status == "in_progress" => item["content"] = json!([]),
             Some(part) => item["content"] = vec![part].into(),
-            None => item[self.field] = self.text.as_str().into(),
+            None => item[self.kind.field] = self.text.as_str().into(),
         }
         item
     }
 }
 
-fn call_fields(call: &ToolCall, tools: &Tools) -> Json {
-    let mut fields = json!({ "type": "function_call", "call_id": call.id, "name": call.name });
-    if let Some((Some(namespace), tool)) = tools.get(&call.name) {
-        (fields["namespace"], fields["name"]) = (namespace.as_str().into(), tool["name"].clone());
+fn call_fields(item_type: &str, call: &ToolCall, tools: &Tools) -> Json {
+    let mut fields = json!({ "type": item_type, "call_id": call.id, "name": call.name });
+    if let Some(Tool { namespace: Some(namespace), name, .. }) = tools.get(&call.name) {
+        fields["namespace"] = namespace.as_str().into();
+        fields["name"] = name.as_str().into();
     }
     fields
 }

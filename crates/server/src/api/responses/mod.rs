@@ -6,12 +6,12 @@ mod items;
 use brisq::{Event, Reply, Request};
 use serde_json::{Value as Json, json};
 
-use super::answer::{Answer, Frames};
-use super::call::Context;
+use super::common::{self, Header, Logprobs};
 use super::field::Field;
-use super::wording::{self, Header, Logprobs};
+use super::generate::{Responder, SseEvents};
+use super::post::Context;
+use crate::api_error::{ApiError, Result};
 use crate::engine::Update;
-use crate::failure::{Failure, Result};
 pub(super) use input::request;
 use items::{Item, Tools};
 
@@ -20,14 +20,17 @@ pub(super) struct Response {
     empty: Json,
     tools: Tools,
     logprobs: Option<Logprobs>,
-    /// The items that have been streamed whole, the one that is being streamed, and the events so far.
+    /// The items that have been streamed to their end.
     output: Vec<Json>,
+    /// The item that is being streamed.
     open: Option<Item>,
+    /// The number of events so far.
     sequence: usize,
 }
 
 pub(super) fn create(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Request>, Response)> {
-    let (request, Header { id, created, model }) = (request(context, body)?, Header::new(context, "resp_"));
+    let request = request(context, body)?;
+    let Header { id, created, model } = Header::new(context, "resp_");
     let mut empty = json!({
         "id": id, "object": "response", "created_at": created, "model": model, "status": "in_progress", "output": [],
         "error": null, "incomplete_details": null, "usage": null, "previous_response_id": null, "store": false,
@@ -36,7 +39,9 @@ pub(super) fn create(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Req
     });
     let settings = ["instructions", "max_output_tokens", "reasoning", "temperature", "top_p", "text", "metadata"];
     for key in settings.into_iter().chain(["tools", "tool_choice", "parallel_tool_calls"]) {
-        empty[key] = body.get(key).given().map_or(&empty[key], |given| given.json).clone();
+        // A setting that has no default above is listed as null.
+        let value = if body.json[key].is_null() { &empty[key] } else { &body.json[key] };
+        empty[key] = value.clone();
     }
     let mut tools = Tools::new();
     items::tools_by_name(&body.json["tools"], None, &mut tools);
@@ -46,12 +51,14 @@ pub(super) fn create(context: &Context<'_>, body: &Field<'_>) -> Result<(Vec<Req
 
 impl Response {
     fn finished(&self, output: Vec<Json>, reply: &Reply) -> Json {
-        let (mut response, usage) = (self.empty.clone(), reply.usage);
-        (response["status"], response["output"]) = (status(reply).into(), output.into());
-        if wording::is_cut(reply) {
+        let usage = reply.usage;
+        let mut response = self.empty.clone();
+        response["status"] = status(reply).into();
+        response["output"] = output.into();
+        if common::is_cut_off(reply) {
             response["incomplete_details"] = json!({ "reason": "max_output_tokens" });
         } else {
-            response["completed_at"] = wording::now().into();
+            response["completed_at"] = common::now().into();
         }
         response["usage"] = json!({
             "input_tokens": usage.prompt_tokens,
@@ -63,98 +70,104 @@ impl Response {
         response
     }
 
-    fn send(&mut self, kind: &str, mut event: Json, frames: &mut Frames) {
-        (event["type"], event["sequence_number"]) = (kind.into(), self.sequence.into());
+    fn send(&mut self, kind: &str, mut event: Json, events: &mut SseEvents) {
+        event["type"] = kind.into();
+        event["sequence_number"] = self.sequence.into();
         self.sequence += 1;
-        frames.event(&event);
+        events.event(&event);
     }
 
     /// Sends an event about `item`, which comes after those in the output.
-    fn send_about(&mut self, item: &Item, kind: &str, mut event: Json, frames: &mut Frames) {
-        (event["item_id"], event["output_index"]) = (item.id.as_str().into(), self.output.len().into());
+    fn send_about(&mut self, item: &Item, kind: &str, mut event: Json, events: &mut SseEvents) {
+        event["item_id"] = item.id.as_str().into();
+        event["output_index"] = self.output.len().into();
         if !matches!(item.start, Event::ToolCall(_)) {
             event["content_index"] = 0.into();
         }
-        self.send(kind, event, frames);
+        self.send(kind, event, events);
     }
 
-    fn open_item(&mut self, item: &Item, frames: &mut Frames) {
+    fn open_item(&mut self, item: &Item, events: &mut SseEvents) {
         let added = json!({ "output_index": self.output.len(), "item": item.to_json("in_progress") });
-        self.send("response.output_item.added", added, frames);
+        self.send("response.output_item.added", added, events);
         if let Some(part) = item.part() {
-            self.send_about(item, "response.content_part.added", json!({ "part": part }), frames);
+            self.send_about(item, "response.content_part.added", json!({ "part": part }), events);
         }
     }
 
-    fn close_item(&mut self, status: &str, frames: &mut Frames) {
+    fn close_item(&mut self, status: &str, events: &mut SseEvents) {
         let Some(item) = self.open.take() else { return };
         let whole = item.to_json(status);
-        let mut done = json!({ item.field: item.text });
+        let mut done = json!({ item.kind.field: item.text });
         match item.start {
             Event::Text(_) => done["logprobs"] = json!(item.logprobs),
             Event::ToolCall(_) => done["name"] = whole["name"].clone(),
             _ => {}
         }
-        self.send_about(&item, &format!("{}.done", item.stream), done, frames);
+        self.send_about(&item, &format!("{}.done", item.kind.event), done, events);
         if let Some(part) = item.part() {
-            self.send_about(&item, "response.content_part.done", json!({ "part": part }), frames);
+            self.send_about(&item, "response.content_part.done", json!({ "part": part }), events);
         }
-        self.send("response.output_item.done", json!({ "output_index": self.output.len(), "item": whole }), frames);
+        self.send("response.output_item.done", json!({ "output_index": self.output.len(), "item": whole }), events);
         self.output.push(whole);
     }
 }
 
-impl Answer for Response {
-    fn whole(&self, replies: &[Reply]) -> Json {
+impl Responder for Response {
+    fn response(&self, replies: &[Reply]) -> Json {
         let reply = &replies[0];
         let finish = |(mut item, text): (Item, String)| {
             item.text = text;
             item.logprobs.extend(self.logprobs.iter().flat_map(|logprobs| logprobs.entries(&reply.tokens)));
             item.to_json(if matches!(item.start, Event::Text(_)) { status(reply) } else { "completed" })
         };
-        let items = wording::parts(reply).filter_map(|part| Item::begin(&part, &self.tools));
+        let items = common::parts(reply).filter_map(|part| Item::begin(&part, &self.tools));
         self.finished(items.map(finish).collect(), reply)
     }
 
-    fn open(&mut self, _: &[Reply], frames: &mut Frames) {
+    fn start_stream(&mut self, _: &[Reply], events: &mut SseEvents) {
         for kind in ["response.created", "response.in_progress"] {
-            self.send(kind, json!({ "response": self.empty }), frames);
+            self.send(kind, json!({ "response": self.empty }), events);
         }
     }
 
-    fn update(&mut self, update: &Update, _: &Reply, frames: &mut Frames) {
+    fn stream_update(&mut self, update: &Update, _: &Reply, events: &mut SseEvents) {
         let Some((new, text)) = Item::begin(&update.event, &self.tools) else { return };
-        let mut item = self.open.take_if(|open| wording::continues(&open.start, &update.event)).unwrap_or_else(|| {
-            self.close_item("completed", frames);
-            self.open_item(&new, frames);
-            new
-        });
+        let mut item = match self.open.take_if(|open| common::continues(&open.start, &update.event)) {
+            Some(open) => open,
+            None => {
+                self.close_item("completed", events);
+                self.open_item(&new, events);
+                new
+            }
+        };
         let mut delta = json!({ "delta": text });
         if let Event::Text(_) = update.event {
             let entries = self.logprobs.as_ref().map(|logprobs| logprobs.entries(&update.tokens)).unwrap_or_default();
             delta["logprobs"] = json!(entries);
             item.logprobs.extend(entries);
         }
-        self.send_about(&item, &format!("{}.delta", item.stream), delta, frames);
+        self.send_about(&item, &format!("{}.delta", item.kind.event), delta, events);
         item.text += &text;
         self.open = Some(item);
     }
 
-    fn close(&mut self, replies: &[Reply], frames: &mut Frames) {
+    fn end_stream(&mut self, replies: &[Reply], events: &mut SseEvents) {
         let status = status(&replies[0]);
-        self.close_item(status, frames);
+        self.close_item(status, events);
         let response = self.finished(self.output.clone(), &replies[0]);
-        self.send(&format!("response.{status}"), json!({ "response": response }), frames);
+        self.send(&format!("response.{status}"), json!({ "response": response }), events);
     }
 
-    fn fail(&mut self, failure: &Failure, frames: &mut Frames) {
+    fn fail_stream(&mut self, error: &ApiError, events: &mut SseEvents) {
         let mut response = self.empty.clone();
-        (response["status"], response["output"]) = ("failed".into(), json!(self.output));
-        response["error"] = json!({ "code": "server_error", "message": failure.message });
-        self.send("response.failed", json!({ "response": response }), frames);
+        response["status"] = "failed".into();
+        response["output"] = json!(self.output);
+        response["error"] = json!({ "code": "server_error", "message": error.message });
+        self.send("response.failed", json!({ "response": response }), events);
     }
 }
 
 fn status(reply: &Reply) -> &'static str {
-    if wording::is_cut(reply) { "incomplete" } else { "completed" }
+    if common::is_cut_off(reply) { "incomplete" } else { "completed" }
 }

@@ -1,20 +1,19 @@
 //! The parts of responses that several APIs share.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
 use brisq::{Event, Finish, Reply, Request, Token, Tokenizer};
 use serde_json::{Value as Json, json};
 
-use super::call::Context;
+use super::post::Context;
 use crate::engine::Update;
 use crate::metrics::ratio;
 
 pub(super) const BUILD: &str = concat!("brisq-", env!("CARGO_PKG_VERSION"));
-/// What OpenAI gives for a token that can't come, as JSON has no infinity.
+/// What OpenAI gives for an impossible token, as JSON has no infinity.
 const LEAST_LOGPROB: f32 = -9999.0;
 
-/// What names a response.
+/// The fields that identify a response.
 pub(super) struct Header {
     pub(super) id: String,
     pub(super) created: u64,
@@ -28,16 +27,16 @@ impl Header {
 }
 
 pub(super) fn new_id(prefix: &str) -> String {
-    let random = RandomState::new();
-    format!("{prefix}{:016x}{:016x}", random.hash_one(0), random.hash_one(1))
+    format!("{prefix}{:032x}", fastrand::u128(..))
 }
 
+/// The seconds since 1970.
 pub(super) fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 /// Whether a reply was cut off by a limit.
-pub(super) fn is_cut(reply: &Reply) -> bool {
+pub(super) fn is_cut_off(reply: &Reply) -> bool {
     matches!(reply.finish, Finish::MaxTokens | Finish::ContextFull)
 }
 
@@ -46,7 +45,8 @@ pub(super) fn timings(reply: &Reply) -> Json {
     let usage = &reply.usage;
     let mut timings = json!({ "cache_n": usage.cached_tokens });
     let mut add = |name: &str, count: usize, timed: usize, time: Duration| {
-        let (timed, seconds) = (timed as f64, time.as_secs_f64());
+        let timed = timed as f64;
+        let seconds = time.as_secs_f64();
         timings[format!("{name}_n")] = count.into();
         timings[format!("{name}_ms")] = (1000.0 * seconds).into();
         timings[format!("{name}_per_token_ms")] = ratio(1000.0 * seconds, timed).into();
@@ -57,22 +57,25 @@ pub(super) fn timings(reply: &Reply) -> Json {
     // The first token comes with the prompt.
     add("predicted", usage.generated_tokens, usage.generated_tokens.saturating_sub(1), usage.generation_time);
     if usage.drafted_tokens > 0 {
-        (timings["draft_n"], timings["draft_n_accepted"]) = (usage.drafted_tokens.into(), usage.accepted_tokens.into());
+        timings["draft_n"] = usage.drafted_tokens.into();
+        timings["draft_n_accepted"] = usage.accepted_tokens.into();
     }
     timings
 }
 
 /// Writes out log-probabilities.
-pub(super) struct Logprobs(pub(super) Tokenizer);
+pub(super) struct Logprobs {
+    pub(super) tokenizer: Tokenizer,
+}
 
 impl Logprobs {
     pub(super) fn if_asked(context: &Context<'_>, request: &Request) -> Option<Self> {
-        request.logprobs.map(|_| Self(context.model.tokenizer.clone()))
+        request.logprobs.map(|_| Self { tokenizer: context.model.tokenizer.clone() })
     }
 
-    /// The tokens of a reply's text, and not one that only ended it.
+    /// The tokens of a reply's text, without any end-of-generation token.
     pub(super) fn of_text<'t>(&self, tokens: &'t [Token]) -> impl Iterator<Item = &'t Token> {
-        tokens.iter().filter(|token| !self.0.is_ending(token.id))
+        tokens.iter().filter(|token| !self.tokenizer.is_ending(token.id))
     }
 
     /// An entry for each token, with its exact bytes and its alternatives.
@@ -86,7 +89,8 @@ impl Logprobs {
     }
 
     fn entry(&self, id: u32, logprob: f32) -> Json {
-        let (bytes, logprob) = (self.0.token_bytes(id), logprob.max(LEAST_LOGPROB));
+        let bytes = self.tokenizer.token_bytes(id);
+        let logprob = logprob.max(LEAST_LOGPROB);
         json!({ "id": id, "token": String::from_utf8_lossy(&bytes), "bytes": bytes, "logprob": logprob })
     }
 }
@@ -96,7 +100,7 @@ pub(super) fn new_text(update: &Update) -> &str {
     if let Event::Text(text) = &update.event { text } else { "" }
 }
 
-/// A reply's parts in their order, as the events that would stream them at once.
+/// A whole reply as events: one for its reasoning, one for its text, and one for each tool call.
 pub(super) fn parts(reply: &Reply) -> impl Iterator<Item = Event> {
     let reasoning = (!reply.reasoning.is_empty()).then(|| Event::Reasoning(reply.reasoning.clone()));
     let text = (!reply.text.is_empty() || reply.tool_calls.is_empty()).then(|| Event::Text(reply.text.clone()));
