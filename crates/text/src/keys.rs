@@ -31,7 +31,7 @@ pub(crate) const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents"
 pub(crate) const TEMPLATE: &str = "tokenizer.chat_template";
 pub(crate) const TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 
-pub(crate) const ENDINGS: &str = "tokenizer.brisq.eos_token_ids";
+pub(crate) const EOG_TOKENS: &str = "tokenizer.brisq.eos_token_ids";
 pub(crate) const IGNORE_MERGES: &str = "tokenizer.brisq.ignore_merges";
 pub(crate) const LSTRIP: &str = "tokenizer.brisq.lstrip_token_ids";
 pub(crate) const RSTRIP: &str = "tokenizer.brisq.rstrip_token_ids";

@@ -6,7 +6,9 @@
 #[derive(Clone, Debug, Default)]
 pub struct StopMatcher {
     stops: Vec<String>,
+    /// Text that is held back, since it may be the start of a stop string.
     held: String,
+    /// The index of the stop string that was found.
     matched: Option<usize>,
 }
 

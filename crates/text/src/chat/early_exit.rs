@@ -10,7 +10,7 @@
 //! {% for … %}{% if … %}{% set ns.found = true %}{% endif %}{% endfor %}
 //! ```
 
-use super::source::{regions, statement_name, stretches};
+use super::source::{group_by_tag, regions, statement_name};
 
 /// A tag, and the text between it and the next one.
 struct Tag {
@@ -20,10 +20,10 @@ struct Tag {
 
 pub(super) fn with_early_exits(source: &str) -> String {
     let mut tags = vec![Tag { code: String::new(), data: String::new() }];
-    for stretch in stretches(&regions(source)) {
-        let text: String = stretch.iter().map(|region| region.text()).collect();
+    for group in group_by_tag(&regions(source)) {
+        let text: String = group.iter().map(|region| region.text()).collect();
         match tags.last_mut() {
-            Some(last) if stretch[0].is_data() => last.data += &text,
+            Some(last) if group[0].is_data() => last.data += &text,
             _ => tags.push(Tag { code: text, data: String::new() }),
         }
     }
@@ -39,7 +39,7 @@ pub(super) fn with_early_exits(source: &str) -> String {
     rewritten
 }
 
-/// When the loop that `tags` start with, if they do, has nothing left to do.
+/// If `tags` start with a loop of one of the three shapes, the Jinja condition under which it has nothing left to do.
 fn exit_condition(tags: &[Tag]) -> Option<String> {
     let [header, test, ..] = tags else { return None };
     let is_plain_loop = statement_name(&header.code) == "for" && !header.code.contains("recursive");
@@ -47,13 +47,14 @@ fn exit_condition(tags: &[Tag]) -> Option<String> {
         return None;
     }
     let (end, has_branches) = end_of_condition(tags)?;
-    let is_whole_body =
-        statement_name(&tags.get(end + 1)?.code) == "endfor" && is_silent(tags, 0) && is_silent(tags, end);
+    let is_whole_body = statement_name(&tags.get(end + 1)?.code) == "endfor"
+        && writes_nothing_after(tags, 0)
+        && writes_nothing_after(tags, end);
     if !is_whole_body {
         return None;
     }
-    let has_empty_branch = is_silent(tags, 1) && matches!(statement_name(&tags[2].code), "elif" | "else");
-    let only_sets = end == 3 && is_silent(tags, 1) && is_silent(tags, 2);
+    let has_empty_branch = writes_nothing_after(tags, 1) && matches!(statement_name(&tags[2].code), "elif" | "else");
+    let only_sets = end == 3 && writes_nothing_after(tags, 1) && writes_nothing_after(tags, 2);
     let (flag, condition) = match (&words(test)[..], &words(&tags[2])[..]) {
         (&["if", "not", flag], _) if !has_branches => (flag, flag.to_owned()),
         (&["if", flag], _) if has_empty_branch => (flag, flag.to_owned()),
@@ -63,9 +64,9 @@ fn exit_condition(tags: &[Tag]) -> Option<String> {
     is_outer_attribute(flag, header).then_some(condition)
 }
 
-/// The place of the `endif` for the `if` at place 1, and whether an `elif` or `else` of its own comes before it.
+/// The index of the `endif` for the `if` at index 1, and whether an `elif` or `else` of its own comes before it.
 fn end_of_condition(tags: &[Tag]) -> Option<(usize, bool)> {
-    /// Searches are short, and a template mustn't make this one quadratic.
+    /// Such loops are short, and without a bound a template could make this scan quadratic.
     const MAX_TAGS: usize = 256;
     let mut depth = 0;
     let mut has_branches = false;
@@ -82,11 +83,11 @@ fn end_of_condition(tags: &[Tag]) -> Option<(usize, bool)> {
 }
 
 /// Whether nothing is written between the tag at `index` and the next one.
-fn is_silent(tags: &[Tag], index: usize) -> bool {
+fn writes_nothing_after(tags: &[Tag], index: usize) -> bool {
     let Tag { code, data } = &tags[index];
     let next = &tags[index + 1].code;
     let is_stripped = code.ends_with("-%}") || next.starts_with("{%-");
-    data.is_empty() || is_stripped && data.trim().is_empty()
+    data.is_empty() || (is_stripped && data.trim().is_empty())
 }
 
 /// The words of a statement; none for another kind of tag.

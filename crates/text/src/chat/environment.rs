@@ -32,11 +32,15 @@ pub(super) fn environment() -> Result<Environment<'static>, Error> {
     Ok(environment)
 }
 
+/// A value that is safe to print, and that prints as it would in Python.
 fn printable(state: &State, value: &Value) -> Result<Value, Error> {
-    python::exponent_form(value).map_or_else(|| limits::bounded(state, value), |text| Ok(text.into()))
+    match python::exponent_form(value) {
+        Some(text) => Ok(text.into()),
+        None => limits::bounded(state, value),
+    }
 }
 
-/// In Jinja, what is no number counts as 0.
+/// Jinja's `int` filter, which gives 0 for anything that isn't a number.
 fn int(
     state: &State,
     value: &Value,

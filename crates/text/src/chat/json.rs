@@ -51,6 +51,7 @@ fn invalid(message: &'static str) -> Error {
     Error::new(ErrorKind::InvalidOperation, message)
 }
 
+/// Writes JSON as `json.dumps` does.
 struct Dumper<'a, 'template, 'env> {
     state: &'a State<'template, 'env>,
     indent: Option<String>,
@@ -104,9 +105,10 @@ impl Dumper<'_, '_, '_> {
         self.text.push(open);
         let mut is_empty = true;
         for item in items {
-            if !std::mem::take(&mut is_empty) {
+            if !is_empty {
                 self.text += &self.comma;
             }
+            is_empty = false;
             self.new_line(depth + 1)?;
             write(self, item)?;
         }
@@ -138,8 +140,10 @@ impl Dumper<'_, '_, '_> {
         }
     }
 
+    /// Takes fuel for what has been written since the last call.
     fn pay(&mut self) -> Result<(), Error> {
-        let unpaid = self.text.len() - std::mem::replace(&mut self.paid, self.text.len());
+        let unpaid = self.text.len() - self.paid;
+        self.paid = self.text.len();
         self.state.consume_fuel(1 + unpaid as u64 / 64)
     }
 }

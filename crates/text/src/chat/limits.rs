@@ -1,10 +1,12 @@
-//! Limits on a template's work. The engine's fuel bounds most of it, but not how deep its stack goes, nor the
-//! printing of a list that holds another many times over.
+//! Limits on a template's work, since a template comes with the model's file and isn't trusted.
+//!
+//! minijinja counts instructions as *fuel*, which bounds most of the work. It doesn't bound how deep the stack goes,
+//! nor the printing of a list that holds another list many times over.
 
 use minijinja::value::{Tuple, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::source::{Region, regions, statement_name, stretches};
+use super::source::{Region, group_by_tag, regions, statement_name};
 
 /// Above the 128 levels that parsed JSON can have.
 const MAX_DEPTH: usize = 140;
@@ -17,7 +19,7 @@ const FUEL_PER_PAIR: u64 = 16;
 /// More messages get no more fuel. No context holds this many calls and results.
 const MAX_FUELLED_MESSAGES: u64 = 16 << 10;
 
-/// What a rendering may use. One unit pays for an instruction or for 64 bytes, so this bounds its time and memory.
+/// The fuel for one rendering. One unit pays for an instruction or for 64 bytes, so this bounds its time and memory.
 pub(super) fn fuel(messages: usize) -> u64 {
     let messages = (messages as u64).min(MAX_FUELLED_MESSAGES);
     BASE_FUEL + FUEL_PER_PAIR * messages * messages / 2
@@ -32,19 +34,25 @@ pub(super) fn guard_source(source: &str) -> Result<String, Error> {
     let mut guarded = String::new();
     // For each open `if`, how many `elif`s it has had.
     let mut branches = Vec::new();
-    for stretch in stretches(&regions(source)) {
-        let text: String = stretch.iter().map(|region| region.text()).collect();
-        if stretch[0].is_data() || text.starts_with("{#") {
+    for group in group_by_tag(&regions(source)) {
+        let text: String = group.iter().map(|region| region.text()).collect();
+        if group[0].is_data() || text.starts_with("{#") {
             guarded += &text;
             continue;
         }
         match statement_name(&text) {
             "if" => branches.push(0),
-            "elif" => branches.last_mut().into_iter().for_each(|count| *count += 1),
-            "endif" => drop(branches.pop()),
+            "elif" => {
+                if let Some(count) = branches.last_mut() {
+                    *count += 1;
+                }
+            }
+            "endif" => {
+                branches.pop();
+            }
             _ => {}
         }
-        let code = stretch.iter().filter(|region| matches!(region, Region::Code(_)));
+        let code = group.iter().filter(|region| matches!(region, Region::Code(_)));
         let operators: usize = code.map(|region| count_operators(region.text())).sum();
         if operators > MAX_CHAIN || branches.len() + branches.iter().sum::<usize>() > MAX_CHAIN {
             return Err(too_deep("an expression or a chain of conditions"));
@@ -63,9 +71,12 @@ fn count_operators(code: &str) -> usize {
         + code.matches("!=").count()
 }
 
+/// Rewrites `{% set a = b %}` as `{% set a = (b)|bounded %}`. Gives `None` for any other tag.
 fn guard_assignment(tag: &str) -> Option<String> {
-    let (target, rest) =
-        tag.split_once('=').filter(|(target, _)| statement_name(tag) == "set" && !target.contains('|'))?;
+    let (target, rest) = tag.split_once('=')?;
+    if statement_name(tag) != "set" || target.contains('|') {
+        return None;
+    }
     let (value, end) = rest.split_at(rest.strip_suffix("%}")?.trim_end_matches(['-', '+']).len());
     let filter = if target.contains('.') { "copied" } else { "bounded" };
     Some(format!("{target}= ({value})|{filter} {end}"))
@@ -76,7 +87,7 @@ pub(super) fn bounded(state: &State, value: &Value) -> Result<Value, Error> {
     copied(state, value).map(|_| value.clone())
 }
 
-/// Like `bounded`, for a namespace's attribute: a copy can't lead back to the namespace.
+/// Like `bounded`, but passes on a deep copy. That keeps a namespace's attribute from referring back to the namespace.
 pub(super) fn copied(state: &State, value: &Value) -> Result<Value, Error> {
     copy(state, value, 0)
 }

@@ -1,14 +1,15 @@
 //! Keeping track of which control tokens the template wrote.
 //!
-//! Before a template is compiled, each control token's spelling in its source is replaced by a mark: a secret random
-//! number and an index. Only marks become control tokens. A conversation is tokenized as any
-//! plain text is, and it can't forge a mark however the template cuts, joins or changes it.
+//! A message must never become a control token, even if it spells one. So before a template is compiled, each control
+//! token in its source is replaced by a *mark*: a secret random number followed by an index. Only marks become control
+//! tokens. A message is tokenized as plain text, and can't forge a mark however the template cuts, joins or changes it.
 //!
 //! Some templates build a token from parts, as in `'<|' + role + '|>'`. The opening part is marked too, and makes a
 //! control token when a word that the template knows completes it.
 //!
-//! Others, such as Qwen's, fence a tool's result with added tokens that count as text. A mark before each of those
-//! within a result has it spelled out, so the result can't close its fence.
+//! Others, such as Qwen's, put a tool's result between *fences*: added tokens like `<tool_response>`, which count as
+//! text. A fence within a result gets a mark that has it tokenized as ordinary characters, so a result can't end itself
+//! early.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -17,7 +18,7 @@ use std::ops::{Bound, Range};
 use super::Role;
 use super::images::UNFRAMED;
 use super::source::{Region, regions, statement_name, unescape};
-use crate::tokenizer::{Encoded, Found, Tokenizer};
+use crate::tokenizer::{AddedMatch, Encoded, Tokenizer};
 
 const INDEX_DIGITS: usize = 7;
 /// The index of [`Mark::Literal`].
@@ -27,35 +28,39 @@ const IMAGE: usize = 1;
 /// How far a control token that is built from parts may reach.
 const MAX_BUILT_BYTES: usize = 64;
 
+/// What a mark stands for.
 enum Mark {
+    /// A control token.
     Token(u32),
-    /// The end of a literal, which some control token starts with.
+    /// The end of one of the template's literals, such as `<|`, which is also the start of a control token.
     Opening(String),
-    /// The added token that follows is to be spelled out.
+    /// The added token that follows is tokenized as ordinary characters.
     Literal,
     /// An image within a message's text.
     Image,
 }
 
+/// The marks of one template.
 pub(super) struct Marks {
     tokenizer: Tokenizer,
+    /// The control tokens, by their text.
     controls: BTreeMap<String, u32>,
-    /// Digits pass unchanged through every escape and change of case.
+    /// Random digits, which pass unchanged through every escape and change of case.
     secret: String,
     marks: Vec<Mark>,
-    /// The roles, and the word that each of the template's literals starts with.
+    /// The words that may complete an opening: the roles, and the first word of each of the template's literals.
     words: HashSet<String>,
     /// The bracketed added tokens that the template writes, and that are no control tokens.
     fences: BTreeSet<u32>,
 }
 
-/// A template's output.
+/// A template's output, with its marks resolved.
 #[derive(Default)]
 pub(super) struct Rendered {
     pub(super) text: String,
-    /// The control tokens.
-    pub(super) tokens: Vec<Found>,
-    /// Where each added token starts that is to be spelled out, in ascending order.
+    /// The control tokens, and where in `text` they are.
+    pub(super) tokens: Vec<AddedMatch>,
+    /// Where each added token starts that is tokenized as ordinary characters, in ascending order.
     literals: Vec<usize>,
 }
 
@@ -78,23 +83,25 @@ impl Marks {
 
     fn add(&mut self, mark: Mark) -> String {
         self.marks.push(mark);
-        self.spell(self.marks.len() - 1)
+        self.text_of(self.marks.len() - 1)
     }
 
-    fn spell(&self, index: usize) -> String {
+    fn text_of(&self, index: usize) -> String {
         format!("{}{index:0INDEX_DIGITS$}", self.secret)
     }
 
     pub(super) fn mark_image(&self) -> String {
-        self.spell(IMAGE)
+        self.text_of(IMAGE)
     }
 
     /// A tool's result, with a mark before each of the template's fences.
     pub(super) fn mark_result(&self, result: &str) -> String {
-        let (mut marked, mut done) = (String::new(), 0);
+        let mut marked = String::new();
+        let mut done = 0;
         for (range, _) in self.tokenizer.find_added(result, false).filter(|(_, token)| self.fences.contains(token)) {
-            marked += &result[std::mem::replace(&mut done, range.start)..range.start];
-            marked += &self.spell(LITERAL);
+            marked += &result[done..range.start];
+            done = range.start;
+            marked += &self.text_of(LITERAL);
         }
         marked + &result[done..]
     }
@@ -121,8 +128,11 @@ impl Marks {
         marked
     }
 
-    /// Appends `source`, marked. `locate` maps an offset in its `value` back to it, and `join` is the offset at which
-    /// the template continues the value with something else.
+    /// Appends a literal to `marked`, with marks in place of its control tokens.
+    ///
+    /// `source` is the literal as it is written, and `value` is its text once escapes are read. `locate` maps an offset
+    /// in `value` to one in `source`. `join` is the offset in `value` at which the template goes on with something
+    /// else.
     fn mark_literal(
         &mut self,
         source: &str,
@@ -132,7 +142,8 @@ impl Marks {
         marked: &mut String,
     ) {
         self.words.insert(first_word(value).to_lowercase());
-        let (tokenizer, mut done) = (self.tokenizer.clone(), 0);
+        let tokenizer = self.tokenizer.clone();
+        let mut done = 0;
         for (range, token) in tokenizer.find_added(value, true) {
             if tokenizer.is_control(token) {
                 *marked += &source[locate(done)..locate(range.start)];
@@ -153,6 +164,7 @@ impl Marks {
         *marked += &source[locate(done)..];
     }
 
+    /// Whether some control token starts with `text`, which starts with punctuation.
     fn opens_control(&self, text: &str) -> bool {
         let next = self.controls.range::<str, _>((Bound::Included(text), Bound::Unbounded)).next();
         !text.starts_with(|c: char| c.is_alphanumeric() || c.is_whitespace())
@@ -161,14 +173,12 @@ impl Marks {
 
     /// Puts the spellings back in `output`, and notes which are control tokens.
     pub(super) fn resolve(&self, output: &str) -> Rendered {
-        let mut stretches = output.split(&self.secret);
-        let mut rendered = Rendered { text: stretches.next().unwrap_or_default().to_owned(), ..Rendered::default() };
-        for stretch in stretches {
-            let parts = stretch.split_at_checked(INDEX_DIGITS);
-            let Some((mark, rest)) =
-                parts.and_then(|(index, rest)| Some((self.marks.get(index.parse::<usize>().ok()?)?, rest)))
-            else {
-                rendered.text += stretch;
+        // Each piece but the first starts with a mark's index.
+        let mut pieces = output.split(&self.secret);
+        let mut rendered = Rendered { text: pieces.next().unwrap_or_default().to_owned(), ..Rendered::default() };
+        for piece in pieces {
+            let Some((mark, rest)) = self.split_index(piece) else {
+                rendered.text += piece;
                 continue;
             };
             let start = rendered.text.len();
@@ -185,50 +195,64 @@ impl Marks {
                 }
             };
             rendered.text.extend([spelling, rest]);
-            rendered.tokens.extend(token.map(|token| (start..start + self.tokenizer.spelling(token).len(), token)));
+            if let Some(token) = token {
+                let end = start + self.tokenizer.spelling(token).len();
+                rendered.tokens.push((start..end, token));
+            }
         }
         rendered
     }
 
-    /// The control token that `opening` makes with a known word or a number at the start of `rest`, and signs after it.
+    /// The mark whose index starts `text`, and the rest of `text`.
+    fn split_index<'t>(&self, text: &'t str) -> Option<(&Mark, &'t str)> {
+        let (digits, rest) = text.split_at_checked(INDEX_DIGITS)?;
+        let index: usize = digits.parse().ok()?;
+        Some((self.marks.get(index)?, rest))
+    }
+
+    /// The control token that `opening` makes with the start of `rest`, as `<|` does with `user|>`. That start must be
+    /// a known word or a number, followed by punctuation.
     fn built_token(&self, opening: &str, rest: &str) -> Option<u32> {
         let word = first_word(&rest[..rest.floor_char_boundary(MAX_BUILT_BYTES)]);
-        if word.is_empty() || !self.words.contains(&word.to_lowercase()) && word.parse::<u32>().is_err() {
+        let is_known = self.words.contains(&word.to_lowercase()) || word.parse::<u32>().is_ok();
+        if word.is_empty() || !is_known {
             return None;
         }
-        let signs = rest[word.len()..].char_indices().take(4).take_while(|(_, c)| !c.is_alphanumeric());
-        let ends = signs.map(|(offset, c)| word.len() + offset + c.len_utf8());
+        let punctuation = rest[word.len()..].char_indices().take(4).take_while(|(_, c)| !c.is_alphanumeric());
+        let ends = punctuation.map(|(offset, c)| word.len() + offset + c.len_utf8());
         ends.filter_map(|end| self.controls.get(&[opening, &rest[..end]].concat()).copied()).last()
     }
 }
 
 impl Rendered {
-    /// Appends text of the program's own, in which each spelling is its token.
+    /// Appends trusted text, in which the text of any added token becomes that token.
     pub(super) fn push_markup(&mut self, tokenizer: &Tokenizer, markup: &str) {
         self.tokens.extend(tokenizer.find_added(markup, true).map(shifted(self.text.len())));
         self.text += markup;
     }
 
     pub(super) fn push_token(&mut self, spelling: &str, token: u32) {
-        self.tokens.push(shifted(self.text.len())((0..spelling.len(), token)));
+        let start = self.text.len();
         self.text += spelling;
+        self.tokens.push((start..self.text.len(), token));
     }
 
-    /// Appends a stretch between the control tokens of another.
-    pub(super) fn push_text_of(&mut self, other: &Self, stretch: Range<usize>) {
-        let literals = other.literals[other.literals.partition_point(|&start| start < stretch.start)..].iter();
-        let within = literals.take_while(|&&start| start < stretch.end);
-        self.literals.extend(within.map(|start| start - stretch.start + self.text.len()));
-        self.text += &other.text[stretch];
+    /// Appends a range of `other`'s text that holds no control token.
+    pub(super) fn push_text_of(&mut self, other: &Self, range: Range<usize>) {
+        let literals = other.literals[other.literals.partition_point(|&start| start < range.start)..].iter();
+        let within = literals.take_while(|&&start| start < range.end);
+        self.literals.extend(within.map(|start| start - range.start + self.text.len()));
+        self.text += &other.text[range];
     }
 
     /// As [`Tokenizer::encode_up_to`]. A model that expects a BOS token gets exactly one.
-    pub(super) fn encode(&self, tokenizer: &Tokenizer, most: usize) -> Encoded {
-        let in_text = |stretch: Range<usize>| {
-            let found = tokenizer.find_added(&self.text[stretch.clone()], false).map(shifted(stretch.start));
+    pub(super) fn encode(&self, tokenizer: &Tokenizer, max_tokens: usize) -> Encoded {
+        let in_text = |between: Range<usize>| {
+            let found = tokenizer.find_added(&self.text[between.clone()], false).map(shifted(between.start));
             found.filter(|(range, _)| self.literals.binary_search(&range.start).is_err())
         };
-        // They are found only as they are needed: a huge text may have millions.
+        // Before each control token, and before the end, come the added tokens in the text since the last one. They are
+        // found lazily, since a huge text may have millions.
         let starts = [0].into_iter().chain(self.tokens.iter().map(|(range, _)| range.end));
         let controls = self.tokens.iter().cloned().map(Some).chain([None]);
         let added = starts.zip(controls).flat_map(|(start, control)| {
@@ -236,7 +260,7 @@ impl Rendered {
             in_text(start..end).chain(control)
         });
         let mut tokens = Vec::new();
-        let is_whole = tokenizer.encode_around(&self.text, added, most, &mut tokens);
+        let is_whole = tokenizer.encode_around(&self.text, added, max_tokens, &mut tokens);
         if let Some(bos) = tokenizer.bos().filter(|&bos| tokenizer.adds_bos() && tokens.first() != Some(&bos)) {
             tokens.insert(0, bos);
         }
@@ -244,7 +268,8 @@ impl Rendered {
     }
 }
 
-fn shifted(offset: usize) -> impl Fn(Found) -> Found {
+/// Moves a match `offset` bytes further on.
+fn shifted(offset: usize) -> impl Fn(AddedMatch) -> AddedMatch {
     move |(range, token)| (range.start + offset..range.end + offset, token)
 }
 
@@ -252,7 +277,9 @@ fn shifted(offset: usize) -> impl Fn(Found) -> Found {
 /// `None` for a string that may be compared, as in `startswith('[')`, and so has to stay as it is.
 fn join_offset(value: &str, around: &[Region]) -> Option<usize> {
     let [Region::Code(before), _, Region::Code(after), ..] = around else { return None };
-    let (before, after) = (before.trim_end_matches(['\'', '"']).trim_end(), after.get(1..)?.trim_start());
+    // The code on both sides includes the string's quotes.
+    let before = before.trim_end_matches(['\'', '"']).trim_end();
+    let after = after.get(1..)?.trim_start();
     if [" in", "==", "!="].iter().any(|comparison| before.ends_with(comparison)) {
         return None;
     }

@@ -37,9 +37,11 @@ impl FromStr for Role {
     type Err = crate::Error;
 
     fn from_str(name: &str) -> crate::Result<Self> {
+        if name == "developer" {
+            return Ok(Self::System);
+        }
         let known = Self::ALL.into_iter().find(|role| role.as_str() == name);
-        let alias = (name == "developer").then_some(Self::System);
-        known.or(alias).ok_or_else(|| crate::Error::UnknownRole(name.chars().take(80).collect()))
+        known.ok_or_else(|| crate::Error::UnknownRole(name.chars().take(80).collect()))
     }
 }
 
@@ -101,7 +103,7 @@ pub(super) enum Arguments {
 #[derive(Clone, Copy)]
 pub(super) struct Content<'a> {
     /// Whether even plain text has to be a list of parts.
-    pub(super) is_listed: bool,
+    pub(super) is_typed: bool,
     /// The text that stands for an image, if the template isn't to be told of it.
     pub(super) image: Option<&'a str>,
 }
@@ -133,7 +135,7 @@ impl Message {
         Self { tool_call_id: Some(call.id.clone()), name: Some(call.name.clone()), ..Self::new(Role::Tool, text) }
     }
 
-    /// Adds an image after those that the message starts with, and so before its text, where models expect it.
+    /// Adds an image before the message's text, where models expect it, and after any images that are there already.
     #[must_use]
     pub fn with_image(mut self, image: Image) -> Self {
         let place = self.content.iter().take_while(|part| matches!(part, Part::Image(_))).count();
@@ -151,7 +153,8 @@ impl Message {
         self.content.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
     }
 
-    /// The content as transformers hands it to a template, with `mark` of each stretch of text.
+    /// The content as transformers hands it to a template: a string, or a list of typed parts. Each text goes through
+    /// `mark`.
     pub(super) fn content_json(&self, form: Content, mark: impl Fn(String) -> String) -> Json {
         let text = |parts: &[Part]| {
             let pieces =
@@ -162,16 +165,18 @@ impl Message {
             [Part::Image(_)] if form.image.is_none() => json!({ "type": "image" }),
             _ => json!({ "type": "text", "text": text(parts) }),
         };
-        match (form.image.is_none() && self.images().next().is_some(), form.is_listed) {
-            (true, _) => {
-                self.content.chunk_by(|a, b| matches!((a, b), (Part::Text(_), Part::Text(_)))).map(item).collect()
-            }
-            (_, true) => json!([item(&self.content)]),
-            _ => text(&self.content).into(),
+        let has_image_parts = form.image.is_none() && self.images().next().is_some();
+        if has_image_parts {
+            // Neighbouring texts become one part.
+            self.content.chunk_by(|a, b| matches!((a, b), (Part::Text(_), Part::Text(_)))).map(item).collect()
+        } else if form.is_typed {
+            json!([item(&self.content)])
+        } else {
+            text(&self.content).into()
         }
     }
 
-    /// The whole message in that form.
+    /// The message as a template gets it, given its `content`. Templates differ in their name for the reasoning.
     pub(super) fn to_json(&self, content: Json, form: Arguments) -> Json {
         let mut message = json!({ "role": self.role.as_str(), "content": content });
         let reasoning = &self.reasoning.clone().filter(|reasoning| !reasoning.is_empty());
@@ -201,8 +206,10 @@ impl ToolCall {
 
     fn to_json(&self, form: Arguments) -> Json {
         let text = self.arguments_or_empty();
-        let parsed = serde_json::from_str(text).ok().filter(|_| form == Arguments::Parsed);
-        let arguments = parsed.unwrap_or_else(|| Json::from(text));
+        let arguments = match form {
+            Arguments::Parsed => serde_json::from_str(text).unwrap_or_else(|_| Json::from(text)),
+            Arguments::AsText => Json::from(text),
+        };
         json!({ "id": self.id, "type": "function", "function": { "name": self.name, "arguments": arguments } })
     }
 }

@@ -1,5 +1,10 @@
-//! Conversations, and the templates that turn them into prompts.
+//! Conversations, and the Jinja templates that turn them into prompts.
+//!
+//! A template's source is rewritten three times before it is compiled: `marks` notes its control tokens, `early_exit`
+//! ends its searches early, and `limits` bounds its work. `probes` finds out what a template leaves out, and the
+//! messages are adapted to that before they are rendered.
 
+mod early_exit;
 mod environment;
 mod images;
 mod json;
@@ -9,7 +14,6 @@ mod message;
 mod named;
 mod probes;
 mod python;
-mod searches;
 mod source;
 mod tools;
 
@@ -19,7 +23,7 @@ use std::sync::OnceLock;
 
 use brisq_formats::Metadata;
 use minijinja::{Environment, ErrorKind, Value};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use crate::reply::Format;
 use crate::{Encoded, Error, Markup, ReplyParser, Result, Tokenizer, keys};
@@ -61,6 +65,7 @@ impl Default for ChatOptions {
 }
 
 impl ChatOptions {
+    /// A prefilled answer leaves no room for reasoning.
     fn thinking(&self) -> Option<bool> {
         if self.prefill.is_empty() { self.thinking } else { Some(false) }
     }
@@ -72,10 +77,11 @@ pub struct ChatTemplate {
     tokenizer: Tokenizer,
     marks: Marks,
     format: Format,
-    knows_tools: OnceLock<bool>,
+    /// Probes fill these two in when they are first needed.
+    supports_tools: OnceLock<bool>,
     drops_system: OnceLock<bool>,
-    /// Whether it loses content that isn't a list of parts, as the templates of some vision models do.
-    needs_lists: bool,
+    /// Whether it shows content only if that is a list of typed parts, as the templates of some vision models do.
+    needs_typed_content: bool,
 }
 
 impl ChatTemplate {
@@ -98,16 +104,16 @@ impl ChatTemplate {
 
     fn compile(default: &str, tool_use: Option<&str>, tokenizer: &Tokenizer) -> Result<Self> {
         let mut marks = Marks::new(tokenizer);
-        let mut environment = environment::environment().map_err(|error| failure(&error, &marks))?;
+        let mut environment = environment::environment().map_err(|error| template_error(&error, &marks))?;
         for (name, source) in [(DEFAULT, Some(default)), (TOOL_USE, tool_use)] {
             let Some(source) = source else { continue };
             if source.len() > MAX_TEMPLATE_BYTES {
                 return Err(Error::Template(format!("it is longer than {MAX_TEMPLATE_BYTES} bytes")));
             }
             let marked = marks.mark_source(&source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"));
-            limits::guard_source(&searches::with_early_exits(&marked))
-                .and_then(|guarded| environment.add_template_owned(name, guarded))
-                .map_err(|error| failure(&error, &marks))?;
+            let with_exits = early_exit::with_early_exits(&marked);
+            let guarded = limits::guard_source(&with_exits).map_err(|error| template_error(&error, &marks))?;
+            environment.add_template_owned(name, guarded).map_err(|error| template_error(&error, &marks))?;
         }
         for (name, token) in [("bos_token", tokenizer.bos()), ("eos_token", tokenizer.eos())] {
             environment.add_global(name, token.map(|token| marks.mark_token(token)).unwrap_or_default());
@@ -118,11 +124,11 @@ impl ChatTemplate {
             tokenizer: tokenizer.clone(),
             marks,
             format,
-            knows_tools: OnceLock::new(),
+            supports_tools: OnceLock::new(),
             drops_system: OnceLock::new(),
-            needs_lists: false,
+            needs_typed_content: false,
         };
-        template.needs_lists = template.shows_only_lists();
+        template.needs_typed_content = template.shows_only_typed_content();
         Ok(template)
     }
 
@@ -132,7 +138,7 @@ impl ChatTemplate {
         self.encode_with_images(messages, options, &[])
     }
 
-    /// The same for messages with images, of which `images` has one for each.
+    /// The prompt for a conversation with images. `images` has an entry for each, in order.
     pub fn encode_with_images(
         &self,
         messages: &[Message],
@@ -142,15 +148,15 @@ impl ChatTemplate {
         self.encode_up_to(messages, options, images, usize::MAX).map(|encoded| encoded.tokens)
     }
 
-    /// The same, with a bound as that of [`Tokenizer::encode_up_to`].
+    /// As [`ChatTemplate::encode_with_images`], with the bound that [`Tokenizer::encode_up_to`] describes.
     pub fn encode_up_to(
         &self,
         messages: &[Message],
         options: &ChatOptions,
         images: &[ImageTokens],
-        most: usize,
+        max_tokens: usize,
     ) -> Result<Encoded> {
-        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer, most))
+        Ok(self.rendered(messages, options, images)?.encode(&self.tokenizer, max_tokens))
     }
 
     /// The prompt as text, for display. Tokenizing it again would let a message's text become control tokens.
@@ -158,7 +164,8 @@ impl ChatTemplate {
         self.render_with_images(messages, options, &[])
     }
 
-    /// The same for messages with images. Each run of rows shows as one placeholder.
+    /// As [`ChatTemplate::render`], for a conversation with images. Each run of an image's tokens shows as one
+    /// placeholder.
     pub fn render_with_images(
         &self,
         messages: &[Message],
@@ -170,59 +177,51 @@ impl ChatTemplate {
 
     /// A parser for the reply to `prompt`, which [`ChatTemplate::encode`] made with `options`.
     pub fn reply_parser(&self, prompt: &[u32], options: &ChatOptions) -> ReplyParser {
-        ReplyParser::new(self.format, &self.ending(prompt, options), options)
+        ReplyParser::new(self.format, &self.prompt_end(prompt, options), options)
     }
 
-    /// How the reply to such a prompt is written.
+    /// The markup in which the model will write its reasoning and its tool calls after `prompt`.
     pub fn markup(&self, prompt: &[u32], options: &ChatOptions) -> Markup {
-        self.format.markup(&self.ending(prompt, options), options.thinking() != Some(false))
+        self.format.markup(&self.prompt_end(prompt, options), options.thinking() != Some(false))
     }
 
-    /// The markup that a reply continues.
-    fn ending(&self, prompt: &[u32], options: &ChatOptions) -> String {
+    /// The end of the prompt as text, which shows whether the reply starts inside some markup.
+    fn prompt_end(&self, prompt: &[u32], options: &ChatOptions) -> String {
         if self.format.is_harmony() && !options.prefill.is_empty() {
             return self.format.skip_reasoning("<|start|>assistant", false).to_owned();
         }
-        // Enough for any marker, even if it is spelled out byte by byte.
-        let ending = &prompt[prompt.len().saturating_sub(48)..];
-        self.tokenizer.decoder().showing_control().decode(ending)
+        // This many tokens hold any marker, even if it is spelled out byte by byte.
+        let tail = &prompt[prompt.len().saturating_sub(48)..];
+        self.tokenizer.decoder().showing_control().decode(tail)
     }
 
-    /// Whether the template shows the model its tools.
-    fn knows_tools(&self) -> bool {
-        *self.knows_tools.get_or_init(|| {
-            let parameters = json!({ "type": "object", "properties": {} });
-            let function = json!({ "name": "tool_probe", "description": "", "parameters": parameters });
-            let tools = vec![json!({ "type": "function", "function": function })];
-            let options = ChatOptions { tools, ..Default::default() };
-            let content = Content { is_listed: self.needs_lists, image: None };
-            let prompt = self.run(&[Message::user("?")], &options, content, Arguments::Parsed);
-            prompt.ok().is_none_or(|prompt| prompt.contains("tool_probe"))
-        })
-    }
-
-    /// A template that knows of images places them. For any other, they are part of the text.
+    /// Renders the prompt with its images. A template that knows of images places them itself. Any other is given a
+    /// mark for each in the message's text.
     fn rendered(&self, messages: &[Message], options: &ChatOptions, images: &[ImageTokens]) -> Result<Rendered> {
         let lost = || Error::Template("it has no place for each of the images".into());
         if messages.iter().flat_map(Message::images).count() != images.len() {
             return Err(lost());
         }
         let attempt = |image: Option<&str>| {
-            let rendered = self.unexpanded(messages, options, Content { is_listed: self.needs_lists, image })?;
+            let rendered =
+                self.render_messages(messages, options, Content { is_typed: self.needs_typed_content, image })?;
             rendered.with_images(&self.tokenizer, images).ok_or_else(lost)
         };
-        attempt(None)
-            .or_else(|error| if images.is_empty() { Err(error) } else { attempt(Some(&self.marks.mark_image())) })
+        match attempt(None) {
+            Err(_) if !images.is_empty() => attempt(Some(&self.marks.mark_image())),
+            outcome => outcome,
+        }
     }
 
-    fn unexpanded(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
+    /// Adapts the messages to the template and renders them. Each image is still one placeholder.
+    fn render_messages(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
         let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
         let mut messages = Cow::Borrowed(messages);
         if messages.iter().any(|message| message.role == Role::System) && self.drops_system() {
             messages = probes::without_system_role(&messages).into();
         }
-        if (has_calls || !options.tools.is_empty()) && !self.knows_tools() {
-            messages = tools::spelled_out(&messages, &options.tools, self.format.calls).into();
+        if (has_calls || !options.tools.is_empty()) && !self.supports_tools() {
+            messages = tools::written_as_text(&messages, &options.tools, self.format.calls).into();
         }
         let messages = &*messages;
         let mut output = self.run(messages, options, content, Arguments::Parsed);
@@ -230,7 +229,7 @@ impl ChatTemplate {
         if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
             output = self.run(messages, options, content, Arguments::AsText).or(output);
         }
-        let mut rendered = self.marks.resolve(&output.map_err(|error| failure(&error, &self.marks))?);
+        let mut rendered = self.marks.resolve(&output.map_err(|error| template_error(&error, &self.marks))?);
         if options.thinking() == Some(false) && options.add_generation_prompt {
             let may_call = !options.tools.is_empty() && options.prefill.is_empty();
             rendered.push_markup(&self.tokenizer, self.format.skip_reasoning(&rendered.text, may_call));
@@ -239,6 +238,7 @@ impl ChatTemplate {
         Ok(rendered)
     }
 
+    /// Runs the Jinja template. Its output still holds marks.
     fn run(
         &self,
         messages: &[Message],
@@ -266,12 +266,16 @@ impl ChatTemplate {
         ]);
         let mut environment = self.environment.clone();
         environment.set_fuel(Some(limits::fuel(messages.len())));
-        let for_tools = environment.get_template(TOOL_USE).ok().filter(|_| has_tools);
-        for_tools.map_or_else(|| environment.get_template(DEFAULT), Ok)?.render(Value::from_pairs(variables))
+        let template = match environment.get_template(TOOL_USE) {
+            Ok(template) if has_tools => template,
+            _ => environment.get_template(DEFAULT)?,
+        };
+        template.render(Value::from_pairs(variables))
     }
 }
 
-fn failure(error: &minijinja::Error, marks: &Marks) -> Error {
+/// The innermost cause of a Jinja error, with its line and without marks.
+fn template_error(error: &minijinja::Error, marks: &Marks) -> Error {
     let mut cause = error;
     while let Some(inner) = std::error::Error::source(cause).and_then(|inner| inner.downcast_ref()) {
         cause = inner;

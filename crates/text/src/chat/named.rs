@@ -1,4 +1,4 @@
-//! Templates for the names that llama.cpp's converter writes in place of one. The formats are those of Mistral's
+//! Templates for the names that llama.cpp's converter writes in place of Jinja. The formats are those of Mistral's
 //! `mistral-common`.
 
 use std::borrow::Cow;
@@ -32,14 +32,15 @@ impl ChatTemplate {
     }
 }
 
-/// The Jinja source that `template` is, or is the name of.
+/// The Jinja source for `template`, which is either Jinja itself or a built-in template's name.
 pub(super) fn resolve<'t>(template: &'t str, tokenizer: &Tokenizer) -> Result<Cow<'t, str>> {
     let Some(Named { source, version, has_spaces, .. }) = find(template)? else { return Ok(template.into()) };
     let space = if *has_spaces && !tokenizer.adds_space_after_control() { " " } else { "" };
     Ok(format!("{{%- set version = {version} -%}}{{%- set space = '{space}' -%}}{source}").into())
 }
 
-/// Gives `None` for Jinja. Any other text would be a valid template too, and become the whole prompt.
+/// The built-in template of this name, or `None` for Jinja. Any other text is an error: as a template it would be
+/// valid, and would become the whole prompt.
 fn find(template: &str) -> Result<Option<&'static Named>> {
     if template.contains("{{") || template.contains("{%") {
         return Ok(None);

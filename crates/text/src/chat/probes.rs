@@ -1,5 +1,7 @@
 //! Finding out what a template leaves out of its prompts, by trying it on short conversations.
 
+use serde_json::json;
+
 use super::message::{Arguments, Content};
 use super::{ChatOptions, ChatTemplate, Message, Part, Role};
 use crate::{Error, Result};
@@ -12,33 +14,49 @@ impl ChatTemplate {
             |text| vec![Message::system("Be brief."), Message::user(text)],
             |text| vec![Message::user(text), Message::assistant("Yes."), Message::user(text)],
         ];
-        let mut verdicts = conversations.into_iter().filter_map(|messages| self.shows(messages, self.needs_lists));
+        let mut verdicts =
+            conversations.into_iter().filter_map(|messages| self.shows(messages, self.needs_typed_content)).peekable();
         // A template that fails on all of these has demands of its own, and says so when it is used.
-        if verdicts.next() == Some(false) && !verdicts.any(|is_shown| is_shown) {
+        let has_verdict = verdicts.peek().is_some();
+        if has_verdict && !verdicts.any(|is_shown| is_shown) {
             return Err(Error::UnusableTemplate("it never shows the user's messages".into()));
         }
         Ok(())
     }
 
     /// Whether the template shows content only as a list of parts, as those of some vision models do.
-    pub(super) fn shows_only_lists(&self) -> bool {
+    pub(super) fn shows_only_typed_content(&self) -> bool {
         let question = |text: &str| vec![Message::user(text)];
         self.shows(question, false) != Some(true) && self.shows(question, true) == Some(true)
     }
 
-    /// Whether the template leaves system messages out without a word, as Phi-3's first ones do.
+    /// Whether the template shows the model its tools.
+    pub(super) fn supports_tools(&self) -> bool {
+        *self.supports_tools.get_or_init(|| {
+            let parameters = json!({ "type": "object", "properties": {} });
+            let function = json!({ "name": "tool_probe", "description": "", "parameters": parameters });
+            let tools = vec![json!({ "type": "function", "function": function })];
+            let options = ChatOptions { tools, ..Default::default() };
+            let content = Content { is_typed: self.needs_typed_content, image: None };
+            let prompt = self.run(&[Message::user("?")], &options, content, Arguments::Parsed);
+            prompt.ok().is_none_or(|prompt| prompt.contains("tool_probe"))
+        })
+    }
+
+    /// Whether the template leaves system messages out silently, as Phi-3's first ones do.
     pub(super) fn drops_system(&self) -> bool {
         let as_system = |text: &str| vec![Message::system(text), Message::user("Hello.")];
         let as_user = |text: &str| vec![Message::system("Be brief."), Message::user(text)];
         *self.drops_system.get_or_init(|| {
-            self.shows(as_system, self.needs_lists) == Some(false)
-                && self.shows(as_user, self.needs_lists) == Some(true)
+            self.shows(as_system, self.needs_typed_content) == Some(false)
+                && self.shows(as_user, self.needs_typed_content) == Some(true)
         })
     }
 
-    /// Whether the outcome depends on the text that `messages` is given, or `None` if the template fails regardless.
-    fn shows(&self, messages: fn(&str) -> Vec<Message>, is_listed: bool) -> Option<bool> {
-        let content = Content { is_listed, image: None };
+    /// Whether the prompt changes with the text that `messages` is given. `None` means that the template fails in the
+    /// same way for any text.
+    fn shows(&self, messages: fn(&str) -> Vec<Message>, is_typed: bool) -> Option<bool> {
+        let content = Content { is_typed, image: None };
         let outcome = |text| {
             let prompt = self.run(&messages(text), &ChatOptions::default(), content, Arguments::Parsed);
             prompt.map_err(|error| error.to_string())

@@ -15,11 +15,14 @@ pub(super) fn call_method(state: &mut State, value: &Value, method: &str, args: 
         }
         (Some(text), "partition" | "rpartition") => {
             let (separator,): (&str,) = from_args(args)?;
-            let (halves, whole) = match method {
-                "partition" => (text.split_once(separator), [text, "", ""]),
-                _ => (text.rsplit_once(separator), ["", "", text]),
+            let from_right = method == "rpartition";
+            let halves = if from_right { text.rsplit_once(separator) } else { text.split_once(separator) };
+            let parts = match halves {
+                Some((before, after)) => [before, separator, after],
+                None if from_right => ["", "", text],
+                None => [text, "", ""],
             };
-            Ok(Tuple::from(halves.map_or(whole, |(before, after)| [before, separator, after]).map(Value::from)).into())
+            Ok(Tuple::from(parts.map(Value::from)).into())
         }
         (Some(text), "find") => Ok(find(state, text, args)?.map_or(Value::from(-1), Value::from)),
         (Some(text), "index") => find(state, text, args)?.map(Value::from).ok_or_else(not_found),
@@ -42,15 +45,19 @@ fn find(state: &State, text: &str, args: &[Value]) -> Result<Option<usize>, Erro
 }
 
 fn split(state: &State, text: &str, args: &[Value], from_right: bool) -> Result<Value, Error> {
-    let (separator, most, kwargs): (Option<&str>, Option<i64>, Kwargs) = from_args(args)?;
+    let (separator, max_splits, kwargs): (Option<&str>, Option<i64>, Kwargs) = from_args(args)?;
     let separator = separator.or(kwargs.get("sep")?);
-    let most = most.or(kwargs.get("maxsplit")?).and_then(|most| usize::try_from(most).ok()).unwrap_or(usize::MAX);
+    let max_splits = max_splits
+        .or(kwargs.get("maxsplit")?)
+        .and_then(|max_splits| usize::try_from(max_splits).ok())
+        .unwrap_or(usize::MAX);
     kwargs.assert_all_used()?;
     if separator == Some("") {
         return Err(Error::new(ErrorKind::InvalidOperation, "split() was given an empty separator"));
     }
     state.consume_fuel(text.len() as u64 / 64)?;
-    let (mut parts, mut rest) = (Vec::new(), text);
+    let mut parts = Vec::new();
+    let mut rest = text;
     loop {
         let cut = match (separator, from_right) {
             (Some(separator), false) => rest.split_once(separator),
@@ -64,12 +71,14 @@ fn split(state: &State, text: &str, args: &[Value], from_right: bool) -> Result<
                 rest.rsplit_once(char::is_whitespace).map(|(rest, part)| (part, rest))
             }
         };
-        let Some((part, remainder)) = cut.filter(|_| parts.len() < most) else { break };
+        let Some((part, remainder)) = cut.filter(|_| parts.len() < max_splits) else { break };
         state.consume_fuel(1)?;
         parts.push(Value::from(part));
         rest = remainder;
     }
-    parts.extend((separator.is_some() || !rest.is_empty()).then(|| rest.into()));
+    if separator.is_some() || !rest.is_empty() {
+        parts.push(rest.into());
+    }
     if from_right {
         parts.reverse();
     }
@@ -78,7 +87,10 @@ fn split(state: &State, text: &str, args: &[Value], from_right: bool) -> Result<
 
 /// Python's spelling of a float that it writes with an exponent, such as `1e-05`. `None` for other values.
 pub(super) fn exponent_form(value: &Value) -> Option<String> {
-    let float = (value.is_number() && !value.is_integer()).then(|| f64::try_from(value.clone()).ok())??;
+    if !value.is_number() || value.is_integer() {
+        return None;
+    }
+    let float = f64::try_from(value.clone()).ok()?;
     let text = format!("{float:e}");
     let (mantissa, exponent) = text.split_once('e')?;
     let exponent = exponent.parse::<i32>().ok().filter(|exponent| !(-4..16).contains(exponent))?;

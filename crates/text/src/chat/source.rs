@@ -1,6 +1,6 @@
 //! Telling a template's literal text from its code.
 
-/// A stretch of a template's source. Together, the stretches are the whole source.
+/// A part of a template's source. Together, the regions are the whole source.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Region<'s> {
     /// Text outside tags, which is written out as it is.
@@ -23,11 +23,11 @@ impl<'s> Region<'s> {
 }
 
 /// Groups the regions of each tag. Data, which may be empty, lies between any two tags.
-pub(super) fn stretches<'r, 's>(regions: &'r [Region<'s>]) -> impl Iterator<Item = &'r [Region<'s>]> {
+pub(super) fn group_by_tag<'r, 's>(regions: &'r [Region<'s>]) -> impl Iterator<Item = &'r [Region<'s>]> {
     regions.chunk_by(|left, right| !left.is_data() && !right.is_data())
 }
 
-/// Invalid syntax is passed on as code, for the template engine to report.
+/// Cuts a template's source into regions. Invalid syntax is passed on as code, for the template engine to report.
 pub(super) fn regions(mut source: &str) -> Vec<Region<'_>> {
     let mut regions = Vec::new();
     let mut is_raw = false;
@@ -61,7 +61,9 @@ pub(super) fn statement_name(tag: &str) -> &str {
 fn split_tag<'s>(source: &'s str, regions: &mut Vec<Region<'s>>) -> &'s str {
     let bytes = source.as_bytes();
     let closing = if source.starts_with("{%") { b"%}" } else { b"}}" };
-    let (mut done, mut at, mut depth) = (0, 2, 0usize);
+    let mut done = 0;
+    let mut at = 2; // After the tag's opening.
+    let mut depth = 0_usize; // Of the braces within the tag.
     while at < bytes.len() && !(depth == 0 && bytes[at..].starts_with(closing)) {
         match bytes[at] {
             b'{' => depth += 1,
@@ -87,7 +89,9 @@ fn split_tag<'s>(source: &'s str, regions: &mut Vec<Region<'s>>) -> &'s str {
 
 /// A string's value, and for each of its bytes and its end the offset in `quoted` that it came from.
 pub(super) fn unescape(quoted: &str) -> (String, Vec<usize>) {
-    let (mut value, mut offsets, mut at) = (String::new(), Vec::new(), 0);
+    let mut value = String::new();
+    let mut offsets = Vec::new();
+    let mut at = 0;
     while let Some(first) = quoted[at..].chars().next() {
         let (c, length) = escape(&quoted[at..]).unwrap_or((first, first.len_utf8()));
         value.push(c);
@@ -98,6 +102,7 @@ pub(super) fn unescape(quoted: &str) -> (String, Vec<usize>) {
     (value, offsets)
 }
 
+/// The character and the length of the escape that starts `text`, if one does.
 fn escape(text: &str) -> Option<(char, usize)> {
     let hexadecimal = |digits: usize| {
         let code = u32::from_str_radix(text.get(2..2 + digits)?, 16).ok()?;

@@ -1,4 +1,4 @@
-//! Tools for models whose templates know none: they are explained in the messages themselves.
+//! Tool calling for templates that don't support it: the tools, calls and results are written into the messages.
 
 use serde_json::Value as Json;
 
@@ -6,14 +6,14 @@ use super::{Message, Part, Role, ToolCall};
 use crate::CallStyle;
 
 /// The conversation with its tools, calls and results written out as text.
-pub(super) fn spelled_out(messages: &[Message], tools: &[Json], style: CallStyle) -> Vec<Message> {
+pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallStyle) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     let mut follows_result = false;
     for message in messages {
         let mut message = message.clone();
         for call in std::mem::take(&mut message.tool_calls) {
             let gap = if message.text().is_empty() { "" } else { "\n" };
-            message.content.push(Part::Text(format!("{gap}{}", written(&call, style))));
+            message.content.push(Part::Text(format!("{gap}{}", call_text(&call, style))));
         }
         let is_result = message.role == Role::Tool;
         if is_result {
@@ -37,14 +37,15 @@ pub(super) fn spelled_out(messages: &[Message], tools: &[Json], style: CallStyle
 
 fn instructions(tools: &[Json], style: CallStyle) -> String {
     let list: String = tools.iter().map(|tool| format!("{}\n", tool.get("function").unwrap_or(tool))).collect();
-    let example = written(&ToolCall::new("", "TOOL_NAME", r#"{"PARAMETER": "VALUE"}"#), style);
+    let example = call_text(&ToolCall::new("", "TOOL_NAME", r#"{"PARAMETER": "VALUE"}"#), style);
     format!(
         "These tools are available:\n{list}\nTo use one, reply in this form and wait for its result:\n{example}\n\n"
     )
 }
 
-fn written(call: &ToolCall, style: CallStyle) -> String {
-    let (name, arguments) = (Json::from(&*call.name), call.arguments_or_empty());
+fn call_text(call: &ToolCall, style: CallStyle) -> String {
+    let name = Json::from(&*call.name);
+    let arguments = call.arguments_or_empty();
     match style {
         CallStyle::Json(open, close) => format!("{open}\n{{\"name\": {name}, \"arguments\": {arguments}}}\n{close}"),
         _ => format!("{{\"name\": {name}, \"parameters\": {arguments}}}"),

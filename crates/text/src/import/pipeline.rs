@@ -10,7 +10,7 @@ use crate::pattern::Pattern;
 use crate::tokenizer::alphabet::SPACE;
 use crate::tokenizer::pre_tokenizers::{self, GPT2};
 
-/// The steps of a stage with their types, out of any nested `Sequence`.
+/// The steps of a stage, each with its type. A `Sequence` is flattened.
 fn steps(stage: &Json) -> Vec<(&str, &Json)> {
     match stage["type"].as_str() {
         Some("Sequence") => {
@@ -49,6 +49,7 @@ pub(super) fn import_byte_level(file: &Json, ignore_merges: bool, metadata: &mut
     let cutting = steps.iter().filter(|(name, step)| !(*name == "ByteLevel" && step["use_regex"] == false));
     let patterns: Option<Vec<Pattern>> = cutting.map(|(name, step)| Pattern::parse(pattern_of(name, step)?)).collect();
     let same_patterns = pre_tokenizers::ALL.iter().filter(|known| patterns.as_ref() == Some(&known.patterns()));
+    // Among names with the same patterns, one that also agrees on `ignore_merges` comes first.
     let Some(known) = same_patterns.min_by_key(|known| known.ignore_merges != ignore_merges) else {
         let described: String = file["pre_tokenizer"].to_string().chars().take(600).collect();
         let advice = "choose a known one with --pre-tokenizer NAME, or use a GGUF file of the model";
@@ -72,7 +73,8 @@ fn pattern_of<'j>(name: &str, step: &'j Json) -> Option<&'j str> {
 }
 
 pub(super) fn import_sentence_piece(file: &Json, metadata: &mut Metadata) -> Result<()> {
-    let (mut replaces_spaces, mut prefixes_space) = (false, false);
+    let mut replaces_spaces = false;
+    let mut prefixes_space = false;
     for (name, step) in steps(&file["normalizer"]) {
         match name {
             "NFC" => metadata.set(keys::NFC, true),
@@ -153,15 +155,16 @@ pub(super) fn import_unigram(file: &Json, metadata: &mut Metadata) -> Result<()>
         return Err(unsupported_step("pre-tokenizer", &file["pre_tokenizer"]));
     }
     metadata.set(keys::PRE, "default");
-    metadata
-        .set(keys::ADD_SPACE_PREFIX, metaspace["prepend_scheme"] != "never" && metaspace["add_prefix_space"] != false);
+    let prefixes_space = metaspace["prepend_scheme"] != "never" && metaspace["add_prefix_space"] != false;
+    metadata.set(keys::ADD_SPACE_PREFIX, prefixes_space);
     metadata.set(keys::MERGE_SPACES, merges_spaces);
     Ok(())
 }
 
 /// Finds the tokens that are put before and after a text.
 pub(super) fn import_post_processor(file: &Json, metadata: &mut Metadata) -> Result<()> {
-    let (mut before, mut after) = (Vec::new(), Vec::new());
+    let mut before = Vec::new();
+    let mut after = Vec::new();
     for (name, step) in steps(&file["post_processor"]) {
         match name {
             "ByteLevel" => {}
@@ -182,7 +185,7 @@ pub(super) fn import_post_processor(file: &Json, metadata: &mut Metadata) -> Res
         }
     }
     let is_word_piece = metadata.get(keys::MODEL)? == Some("bert");
-    if before.len() > 1 || after.len() > 1 || is_word_piece && before.len() + after.len() < 2 {
+    if before.len() > 1 || after.len() > 1 || (is_word_piece && before.len() + after.len() < 2) {
         return Err(unsupported_step("post-processor", &file["post_processor"]));
     }
     // Between a pair of texts llama.cpp puts the EOS, and then perhaps a separator. RoBERTa's kind wants both.

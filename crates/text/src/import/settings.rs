@@ -72,7 +72,9 @@ impl Settings {
         for (name, key) in SPECIAL_TOKENS {
             let by_spelling = [&self.tokenizer, &self.special_tokens].map(|file| table.find(spelling(&file[name])?));
             let mut candidates = by_spelling.into_iter().flatten().chain(self.model_ids(&format!("{name}_id")));
-            if let Some(id) = candidates.find(|&id| table.get(id).is_some()).filter(|_| !metadata.contains(key)) {
+            if !metadata.contains(key)
+                && let Some(id) = candidates.find(|&id| table.get(id).is_some())
+            {
                 metadata.set(key, id as usize);
             }
         }
@@ -81,12 +83,12 @@ impl Settings {
                 metadata.set(key, flag);
             }
         }
-        let mut endings: Vec<u64> = ids(&self.generation["eos_token_id"]).collect();
-        if endings.is_empty() {
-            endings = self.model_ids("eos_token_id");
+        let mut eog_tokens: Vec<u64> = ids(&self.generation["eos_token_id"]).collect();
+        if eog_tokens.is_empty() {
+            eog_tokens = self.model_ids("eos_token_id");
         }
-        endings.retain(|&id| table.get(id).is_some());
-        metadata.set(keys::ENDINGS, Vec::from_iter(endings.into_iter().map(|id| id as u32)));
+        eog_tokens.retain(|&id| table.get(id).is_some());
+        metadata.set(keys::EOG_TOKENS, Vec::from_iter(eog_tokens.into_iter().map(|id| id as u32)));
         self.write_templates(metadata)
     }
 

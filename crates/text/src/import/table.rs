@@ -9,26 +9,26 @@ use super::{damaged, unsupported};
 use crate::keys;
 use crate::tokenizer::alphabet::SPACE;
 use crate::tokenizer::load::MAX_ENTRIES;
-use crate::tokenizer::vocabulary::{Kind, looks_like_control};
+use crate::tokenizer::vocabulary::{TokenType, looks_like_control};
 
 /// The score of a token that no merge makes.
 const LOWEST_SCORE: f32 = -1e9;
 
-/// Gemma 4's markup that llama.cpp reads out of a reply's text, and so can't have as control tokens.
+/// llama.cpp parses this markup of Gemma 4's out of a reply's text, so it must be user-defined, not control tokens.
 const GEMMA4_VISIBLE: [&str; 7] =
     ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>"];
 
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) spelling: String,
-    pub(super) kind: Kind,
+    pub(super) kind: TokenType,
     pub(super) score: f32,
     lstrip: bool,
     rstrip: bool,
 }
 
 impl Entry {
-    pub(super) fn new(spelling: impl Into<String>, kind: Kind) -> Self {
+    pub(super) fn new(spelling: impl Into<String>, kind: TokenType) -> Self {
         Self { spelling: spelling.into(), kind, score: LOWEST_SCORE, lstrip: false, rstrip: false }
     }
 }
@@ -68,10 +68,11 @@ impl Table {
         let is_control = token["special"] == true || looks_like_control(spelling) || spelling.starts_with("<unused");
         let kind = match slot {
             Some(entry) if entry.kind.is_control() => entry.kind,
-            _ if is_control => Kind::Control,
-            _ => Kind::UserDefined,
+            _ if is_control => TokenType::Control,
+            _ => TokenType::UserDefined,
         };
-        let (lstrip, rstrip) = (token["lstrip"] == true, token["rstrip"] == true);
+        let lstrip = token["lstrip"] == true;
+        let rstrip = token["rstrip"] == true;
         *slot = Some(Entry { lstrip, rstrip, ..Entry::new(spelling, kind) });
         Ok(())
     }
@@ -79,7 +80,7 @@ impl Table {
     pub(super) fn make_control(&mut self, spellings: &HashSet<&str>) {
         for entry in self.0.iter_mut().flatten() {
             if !entry.kind.is_control() && spellings.contains(entry.spelling.as_str()) {
-                entry.kind = Kind::Control;
+                entry.kind = TokenType::Control;
             }
         }
     }
@@ -107,15 +108,17 @@ impl Table {
         let is_gemma4 = is_model("gemma4");
         let is_sentence_piece = is_gemma4 || is_model("llama") || is_model("t5");
 
-        let (mut spellings, mut kinds, mut scores) = (Strings::new(), Vec::new(), Vec::new());
+        let mut spellings = Strings::new();
+        let mut kinds = Vec::new();
+        let mut scores = Vec::new();
         for (id, slot) in self.0.into_iter().enumerate() {
-            let mut entry = slot.unwrap_or_else(|| Entry::new(format!("[PAD{id}]"), Kind::Unused));
-            if is_sentence_piece && entry.kind == Kind::UserDefined {
+            let mut entry = slot.unwrap_or_else(|| Entry::new(format!("[PAD{id}]"), TokenType::Unused));
+            if is_sentence_piece && entry.kind == TokenType::UserDefined {
                 // These are matched before spaces are replaced.
                 entry.spelling = entry.spelling.replace(SPACE, " ");
             }
             if is_gemma4 && GEMMA4_VISIBLE.contains(&entry.spelling.as_str()) {
-                entry.kind = Kind::UserDefined;
+                entry.kind = TokenType::UserDefined;
             }
             spellings.push(entry.spelling);
             kinds.push(entry.kind as i32);

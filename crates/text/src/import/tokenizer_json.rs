@@ -9,7 +9,7 @@ use super::table::{Entry, Table};
 use super::{Settings, damaged, items, pipeline, unsupported};
 use crate::keys;
 use crate::tokenizer::alphabet::{SPACE, fallback_byte};
-use crate::tokenizer::vocabulary::Kind;
+use crate::tokenizer::vocabulary::TokenType;
 use crate::tokenizer::word_piece::MAX_WORD_CHARS;
 
 pub(super) fn import(path: &Path, settings: &Settings, table: &mut Table, metadata: &mut Metadata) -> Result<()> {
@@ -37,7 +37,7 @@ fn byte_level(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result
     pipeline::import_byte_level(file, ignore_merges, metadata)?;
     metadata.set(keys::IGNORE_MERGES, ignore_merges);
     metadata.set(keys::MERGES, joined(&read_merges(&file["model"])?));
-    read_vocabulary(file, table, |spelling| Entry::new(spelling, Kind::Normal))
+    read_vocabulary(file, table, |spelling| Entry::new(spelling, TokenType::Normal))
 }
 
 fn sentence_piece(file: &Json, settings: &Settings, table: &mut Table, metadata: &mut Metadata) -> Result<()> {
@@ -49,9 +49,9 @@ fn sentence_piece(file: &Json, settings: &Settings, table: &mut Table, metadata:
     pipeline::import_sentence_piece(file, metadata)?;
     read_vocabulary(file, table, |spelling| {
         let kind = match fallback_byte(spelling) {
-            Some(_) => Kind::Byte,
-            None if model["unk_token"] == spelling => Kind::Unknown,
-            None => Kind::Normal,
+            Some(_) => TokenType::Byte,
+            None if model["unk_token"] == spelling => TokenType::Unknown,
+            None => TokenType::Normal,
         };
         Entry::new(spelling, kind)
     })?;
@@ -83,7 +83,7 @@ fn word_piece(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result
 /// GGUF marks the pieces that start a word, where BERT gives the others a `prefix`.
 pub(super) fn word_piece_entry(spelling: &str, prefix: &str) -> Entry {
     let continuation = spelling.strip_prefix(prefix).filter(|rest| !rest.is_empty());
-    Entry::new(continuation.map_or_else(|| [SPACE, spelling].concat(), str::to_owned), Kind::Normal)
+    Entry::new(continuation.map_or_else(|| [SPACE, spelling].concat(), str::to_owned), TokenType::Normal)
 }
 
 fn unigram(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<()> {
@@ -98,7 +98,7 @@ fn unigram(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<()
     for (id, piece) in (0..).zip(model["vocab"].as_array().ok_or_else(|| damaged("it has no vocabulary"))?) {
         let piece = piece[0].as_str().zip(piece[1].as_f64());
         let (spelling, score) = piece.ok_or_else(|| damaged("a piece lacks its spelling or its score"))?;
-        let mut entry = Entry::new(spelling, if id == unknown { Kind::Unknown } else { Kind::Normal });
+        let mut entry = Entry::new(spelling, if id == unknown { TokenType::Unknown } else { TokenType::Normal });
         entry.score = score as f32;
         table.insert(id, entry)?;
     }
@@ -107,9 +107,11 @@ fn unigram(file: &Json, table: &mut Table, metadata: &mut Metadata) -> Result<()
 
 fn read_vocabulary(file: &Json, table: &mut Table, entry: impl Fn(&str) -> Entry) -> Result<()> {
     let vocabulary = file["model"]["vocab"].as_object().ok_or_else(|| damaged("it has no vocabulary"))?;
-    vocabulary.iter().try_for_each(|(spelling, id)| {
-        table.insert(id.as_u64().ok_or_else(|| damaged("a token's id is not a whole number"))?, entry(spelling))
-    })
+    for (spelling, id) in vocabulary {
+        let id = id.as_u64().ok_or_else(|| damaged("a token's id is not a whole number"))?;
+        table.insert(id, entry(spelling))?;
+    }
+    Ok(())
 }
 
 fn set_unknown(model: &Json, metadata: &mut Metadata) {

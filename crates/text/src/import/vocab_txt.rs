@@ -8,7 +8,7 @@ use super::table::{Entry, Table};
 use super::tokenizer_json::word_piece_entry;
 use super::{Settings, pipeline, unsupported};
 use crate::keys;
-use crate::tokenizer::vocabulary::Kind;
+use crate::tokenizer::vocabulary::TokenType;
 
 const CONTROL: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
 
@@ -21,17 +21,13 @@ pub(super) fn import(path: &Path, settings: &Settings, table: &mut Table, metada
         return Err(unsupported(format_args!("the tokenizer class {class}")));
     }
     metadata.set(keys::MODEL, "bert");
-    pipeline::set_word_piece_case(
-        settings.flag("do_lower_case") != Some(false),
-        settings.flag("strip_accents"),
-        metadata,
-    );
+    let lowercase = settings.flag("do_lower_case") != Some(false);
+    pipeline::set_word_piece_case(lowercase, settings.flag("strip_accents"), metadata);
     for (id, spelling) in (0..).zip(read_text(path)?.lines()) {
         let is_control = CONTROL.contains(&spelling);
-        table.insert(
-            id,
-            if is_control { Entry::new(spelling, Kind::Control) } else { word_piece_entry(spelling, "##") },
-        )?;
+        let entry =
+            if is_control { Entry::new(spelling, TokenType::Control) } else { word_piece_entry(spelling, "##") };
+        table.insert(id, entry)?;
     }
     metadata.set(keys::ADD_EOS, true);
     metadata.set(keys::ADD_SEPARATOR, false);

@@ -30,7 +30,7 @@ const CATEGORIES: [Category; 22] = [
     Category::OtherSymbol,
 ];
 
-/// An import compiles every known pattern, and each class asks for all of these.
+/// The category of each ASCII character. Every class looks all of them up, and an import compiles many classes.
 static ASCII: LazyLock<[(char, Category); 128]> =
     LazyLock::new(|| std::array::from_fn(|code| char::from(code as u8)).map(|c| (c, get_general_category(c))));
 
@@ -62,6 +62,7 @@ impl Class {
         (bits != 0).then_some(())
     }
 
+    /// Sorts and merges the ranges, and fills in the table for ASCII.
     pub(super) fn finish(mut self, negated: bool) -> Self {
         self.negated = negated;
         self.ranges.sort_unstable();
@@ -83,14 +84,14 @@ impl Class {
         members.fold((0, 0), |(length, count), c| (length + c.len_utf8(), count + 1))
     }
 
-    fn contains(&self, c: char) -> bool {
+    pub(super) fn contains(&self, c: char) -> bool {
         if c.is_ascii() { self.ascii >> c as u32 & 1 == 1 } else { self.look_up(c, get_general_category(c)) }
     }
 
     fn look_up(&self, c: char, category: Category) -> bool {
         let range = self.ranges.get(self.ranges.partition_point(|range| range.1 < c));
         let listed = range.is_some_and(|range| range.0 <= c)
-            || self.whitespace && c.is_whitespace()
+            || (self.whitespace && c.is_whitespace())
             || self.categories >> category as u32 & 1 == 1;
         listed != self.negated
     }

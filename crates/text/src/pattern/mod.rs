@@ -12,7 +12,7 @@ use std::ops::Range;
 use class::Class;
 
 /// Alternatives, tried in order.
-type Choice = Vec<Vec<Node>>;
+type Alternatives = Vec<Vec<Node>>;
 
 #[derive(Debug, PartialEq)]
 enum Node {
@@ -23,7 +23,7 @@ enum Node {
         max: usize,
     },
     Group {
-        choice: Choice,
+        alternatives: Alternatives,
         min: usize,
         max: usize,
     },
@@ -34,7 +34,7 @@ enum Node {
 
 /// A compiled pattern. Two spellings of the same classes and repetitions compare equal.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Pattern(Choice);
+pub(crate) struct Pattern(Alternatives);
 
 impl Pattern {
     /// Gives `None` for syntax outside the supported family.
@@ -59,17 +59,17 @@ impl Pattern {
 
     fn find(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
         while let Some(first) = text[start..].chars().next() {
-            match match_choice(&self.0, text, start) {
+            match match_alternatives(&self.0, text, start) {
                 Some(end) if end > start => return Some(start..end),
-                _ => start += self.hopeless_run(&text[start..]).max(first.len_utf8()),
+                _ => start += self.skip_after_failure(&text[start..]).max(first.len_utf8()),
             }
         }
         None
     }
 
-    /// A pattern such as `\s+$` that fails at the start of a run fails throughout it. Trying again at each
-    /// character would be quadratic.
-    fn hopeless_run(&self, text: &str) -> usize {
+    /// How many bytes can be skipped after a failed match. A pattern such as `\s+$` that fails at the start of a run
+    /// fails throughout it, and trying again at each character would be quadratic.
+    fn skip_after_failure(&self, text: &str) -> usize {
         match self.0.as_slice() {
             [only] => match only.first() {
                 Some(Node::Run { class, max: usize::MAX, .. }) => class.run(text, usize::MAX).0,
@@ -80,16 +80,18 @@ impl Pattern {
     }
 }
 
-fn match_choice(choice: &Choice, text: &str, at: usize) -> Option<usize> {
-    choice.iter().find_map(|nodes| match_nodes(nodes, text, at))
+fn match_alternatives(alternatives: &Alternatives, text: &str, at: usize) -> Option<usize> {
+    alternatives.iter().find_map(|nodes| match_nodes(nodes, text, at))
 }
 
+/// Where a match of `nodes` that starts at `at` ends.
 fn match_nodes(nodes: &[Node], text: &str, at: usize) -> Option<usize> {
     let Some((node, rest)) = nodes.split_first() else { return Some(at) };
     match node {
         Node::Run { class, min, max } => {
             let (length, count) = class.run(&text[at..], *max);
             let mut end = at + length;
+            // The run gives back one character at a time, until the rest matches.
             for _ in *min..=count {
                 if let Some(found) = match_nodes(rest, text, end) {
                     return Some(found);
@@ -98,17 +100,20 @@ fn match_nodes(nodes: &[Node], text: &str, at: usize) -> Option<usize> {
             }
             None
         }
-        Node::Group { choice, min, max } => {
-            let (mut end, mut count) = (at, 0);
+        Node::Group { alternatives, min, max } => {
+            let mut end = at;
+            let mut count = 0;
             while count < *max
-                && let Some(next) = match_choice(choice, text, end).filter(|&next| next > end)
+                && let Some(next) = match_alternatives(alternatives, text, end).filter(|&next| next > end)
             {
-                (end, count) = (next, count + 1);
+                end = next;
+                count += 1;
             }
-            (count >= *min).then(|| match_nodes(rest, text, end))?
+            if count >= *min { match_nodes(rest, text, end) } else { None }
         }
-        Node::NotBefore(class) => (class.run(&text[at..], 1).1 == 0).then(|| match_nodes(rest, text, at))?,
-        Node::End => (at == text.len()).then(|| match_nodes(rest, text, at))?,
+        Node::NotBefore(class) if text[at..].starts_with(|c| class.contains(c)) => None,
+        Node::End if at < text.len() => None,
+        Node::NotBefore(_) | Node::End => match_nodes(rest, text, at),
     }
 }
 

@@ -1,17 +1,17 @@
 //! The syntax of patterns.
 
-use super::{Choice, Class, Node};
+use super::{Alternatives, Class, Node};
 
 const MAX_LENGTH: usize = 4096;
 const MAX_DEPTH: usize = 4;
 
-pub(super) fn parse(source: &str) -> Option<Choice> {
+pub(super) fn parse(source: &str) -> Option<Alternatives> {
     if source.len() > MAX_LENGTH {
         return None;
     }
     let mut parser = Parser { rest: source };
-    let choice = parser.choice(0, false)?;
-    parser.rest.is_empty().then_some(choice)
+    let alternatives = parser.alternatives(0, false)?;
+    parser.rest.is_empty().then_some(alternatives)
 }
 
 struct Parser<'s> {
@@ -19,8 +19,11 @@ struct Parser<'s> {
 }
 
 impl<'s> Parser<'s> {
+    /// Skips `prefix` if it comes next, and returns whether it did.
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn until(&mut self, end: char) -> Option<&'s str> {
@@ -35,34 +38,40 @@ impl<'s> Parser<'s> {
         Some(c)
     }
 
-    fn choice(&mut self, depth: usize, any_case: bool) -> Option<Choice> {
-        let mut choice = vec![Vec::new()];
+    fn alternatives(&mut self, depth: usize, ignore_case: bool) -> Option<Alternatives> {
+        let mut alternatives = vec![Vec::new()];
         while !self.rest.is_empty() && !self.rest.starts_with(')') {
             if self.eat("|") {
-                choice.push(Vec::new());
+                alternatives.push(Vec::new());
             } else {
-                let node = self.node(depth, any_case)?;
-                choice.last_mut()?.push(node);
+                let node = self.node(depth, ignore_case)?;
+                alternatives.last_mut()?.push(node);
             }
         }
-        Some(choice)
+        Some(alternatives)
     }
 
-    fn node(&mut self, depth: usize, any_case: bool) -> Option<Node> {
+    fn node(&mut self, depth: usize, ignore_case: bool) -> Option<Node> {
         if self.eat("$") {
             return Some(Node::End);
         }
         if self.eat("(?!") {
-            let class = self.class(any_case)?;
+            let class = self.class(ignore_case)?;
             return self.eat(")").then_some(Node::NotBefore(class));
         }
-        let starts_any_case = self.eat("(?i:");
-        if starts_any_case || self.eat("(?:") {
-            let choice = (depth < MAX_DEPTH).then(|| self.choice(depth + 1, any_case || starts_any_case))??;
-            let (min, max) = self.eat(")").then(|| self.repetition())??;
-            return Some(Node::Group { choice, min, max });
+        let starts_ignoring_case = self.eat("(?i:");
+        if starts_ignoring_case || self.eat("(?:") {
+            if depth == MAX_DEPTH {
+                return None;
+            }
+            let alternatives = self.alternatives(depth + 1, ignore_case || starts_ignoring_case)?;
+            if !self.eat(")") {
+                return None;
+            }
+            let (min, max) = self.repetition()?;
+            return Some(Node::Group { alternatives, min, max });
         }
-        let class = self.class(any_case)?;
+        let class = self.class(ignore_case)?;
         let (min, max) = self.repetition()?;
         Some(Node::Run { class, min, max })
     }
@@ -84,13 +93,13 @@ impl<'s> Parser<'s> {
         Some(range)
     }
 
-    fn class(&mut self, any_case: bool) -> Option<Class> {
+    fn class(&mut self, ignore_case: bool) -> Option<Class> {
         let mut class = Class::default();
         let mut negated = false;
         if self.eat("[") {
             negated = self.eat("^");
             while !self.eat("]") {
-                self.member(&mut class, true, any_case)?;
+                self.member(&mut class, true, ignore_case)?;
             }
         } else if self.eat(r"\S") {
             class.add_whitespace();
@@ -98,12 +107,12 @@ impl<'s> Parser<'s> {
         } else if self.rest.starts_with(['(', '.', '^', '?', '*', '+', '{']) {
             return None;
         } else {
-            self.member(&mut class, false, any_case)?;
+            self.member(&mut class, false, ignore_case)?;
         }
         Some(class.finish(negated))
     }
 
-    fn member(&mut self, class: &mut Class, in_brackets: bool, any_case: bool) -> Option<()> {
+    fn member(&mut self, class: &mut Class, in_brackets: bool, ignore_case: bool) -> Option<()> {
         if self.eat(r"\s") {
             class.add_whitespace();
         } else if self.eat(r"\d") {
@@ -115,7 +124,7 @@ impl<'s> Parser<'s> {
             let is_range = in_brackets && !self.rest.starts_with("-]") && self.eat("-");
             let last = if is_range { self.literal()? } else { first };
             class.add_range(first, last);
-            if any_case {
+            if ignore_case {
                 class.add_range(first.to_ascii_uppercase(), last.to_ascii_uppercase());
                 class.add_range(first.to_ascii_lowercase(), last.to_ascii_lowercase());
             }

@@ -11,8 +11,9 @@ use crate::{Error, Result};
 const MAX_BYTES: usize = 8 << 20;
 
 /// An added token, and where in a text it is.
-pub(crate) type Found = (Range<usize>, u32);
+pub(crate) type AddedMatch = (Range<usize>, u32);
 
+/// Finds a set of added tokens, leftmost first and then longest first.
 pub(super) struct AddedTokens {
     finder: AhoCorasick,
     ids: Vec<u32>,
@@ -33,7 +34,7 @@ impl AddedTokens {
         Ok(Self { finder, ids })
     }
 
-    pub(super) fn find(&self, text: &str) -> impl Iterator<Item = Found> {
+    pub(super) fn find(&self, text: &str) -> impl Iterator<Item = AddedMatch> {
         self.finder.find_iter(text).map(|found| (found.range(), self.ids[found.pattern().as_usize()]))
     }
 }

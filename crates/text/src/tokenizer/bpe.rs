@@ -9,7 +9,8 @@ use super::merge::Merger;
 use super::vocabulary::Vocabulary;
 use crate::pattern::Pattern;
 
-/// From this many bytes on, merging word by word saves more than finding out where words may be cut.
+/// A SentencePiece text of this many bytes is merged word by word. For a shorter one, finding out where it may be cut
+/// costs more than it saves.
 const LONG_TEXT: usize = 8 << 10;
 
 /// What decides which pair merges first.
@@ -24,7 +25,9 @@ pub(super) struct Bpe {
     ranks: Ranks,
     /// The patterns that cut a byte-level vocabulary's text into words; `None` for SentencePiece.
     patterns: Option<Vec<Pattern>>,
+    /// Whether a word that is in the vocabulary is one token, whatever the merges would make of it.
     ignore_merges: bool,
+    /// The token for each byte.
     byte_tokens: Vec<Option<u32>>,
     unknown: Option<u32>,
     /// The characters that some token has directly before a space.
@@ -65,12 +68,13 @@ impl Bpe {
             if self.ignore_merges
                 && let Some(id) = vocabulary.find_text(word)
             {
-                return tokens.push(id);
+                tokens.push(id);
+                return;
             }
             let rank = |joined: &str, middle| self.rank(vocabulary, joined, middle, &mut pair);
             merger.merge(word, rank, |symbol| match vocabulary.find_text(symbol) {
                 Some(id) => tokens.push(id),
-                None => self.spell_out(vocabulary, symbol, tokens),
+                None => self.byte_fallback(vocabulary, symbol, tokens),
             });
         };
         let Some(patterns) = &self.patterns else {
@@ -80,8 +84,8 @@ impl Bpe {
         split_words(patterns, text, &mut |word| {
             spelled.clear();
             // A few vocabularies lack some control bytes. Their own tokenizers leave those out before merging.
-            spelled
-                .extend(word.bytes().filter(|&byte| self.byte_tokens[usize::from(byte)].is_some()).map(byte_to_char));
+            let known_bytes = word.bytes().filter(|&byte| self.byte_tokens[usize::from(byte)].is_some());
+            spelled.extend(known_bytes.map(byte_to_char));
             encode_word(&spelled);
         });
     }
@@ -95,12 +99,15 @@ impl Bpe {
                 spellings.flat_map(before_spaces).map(|(c, _)| c).collect()
             });
             for (_, cut) in before_spaces(text).filter(|(c, _)| !spanned.contains(c)) {
-                emit(&text[std::mem::replace(&mut done, cut)..cut]);
+                emit(&text[done..cut]);
+                done = cut;
             }
         }
         emit(&text[done..]);
     }
 
+    /// The rank of the merge that makes `joined` of its halves at `middle`. Lower ranks merge first. `pair` is a
+    /// buffer.
     fn rank(&self, vocabulary: &Vocabulary, joined: &str, middle: usize, pair: &mut String) -> Option<u32> {
         match &self.ranks {
             Ranks::Merges(merges) => {
@@ -112,8 +119,8 @@ impl Bpe {
         }
     }
 
-    /// Encodes a symbol that is no token by its characters, and those by their bytes.
-    fn spell_out(&self, vocabulary: &Vocabulary, symbol: &str, tokens: &mut Vec<u32>) {
+    /// Encodes a symbol that isn't in the vocabulary: as its characters, or else as their bytes, or else as unknown.
+    fn byte_fallback(&self, vocabulary: &Vocabulary, symbol: &str, tokens: &mut Vec<u32>) {
         for character in symbol.split_inclusive(|_| true) {
             let bytes = character.bytes().map(|byte| self.byte_tokens[usize::from(byte)]);
             if let Some(id) = vocabulary.find_text(character) {

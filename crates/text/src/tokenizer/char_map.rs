@@ -14,7 +14,7 @@ pub(super) struct CharMap {
 }
 
 impl CharMap {
-    /// `bytes` hold the trie's length, the trie and the replacements. None at all mean no rules.
+    /// `bytes` hold the trie's length, the trie and the replacements. If they are empty, there are no rules.
     pub(super) fn new(bytes: &[u8]) -> Result<Self> {
         let parse = || {
             let (len, rest) = bytes.split_first_chunk()?;
@@ -43,7 +43,8 @@ impl CharMap {
         const IS_FAR: u32 = 1 << 9;
         const IS_VALUE: u32 = 1 << 31;
         let offset = |unit: u32| ((unit >> 10) << if unit & IS_FAR == 0 { 0 } else { 8 }) as usize;
-        let (mut node, mut longest) = (offset(*self.units.first()?), None);
+        let mut node = offset(*self.units.first()?);
+        let mut longest = None;
         for (len, byte) in (1..=MAX_RULE_BYTES).zip(text.bytes().take_while(|&byte| byte != 0)) {
             node ^= usize::from(byte);
             let Some(&unit) = self.units.get(node).filter(|&unit| unit & (IS_VALUE | 0xFF) == u32::from(byte)) else {
@@ -56,6 +57,9 @@ impl CharMap {
         }
         let (len, start) = longest?;
         let replacement = self.replacements.get(start as usize..)?.split('\0').next()?;
-        Some((replacement, text.get(len..)?)).filter(|_| replacement.len() <= MAX_RULE_BYTES)
+        if replacement.len() > MAX_RULE_BYTES {
+            return None;
+        }
+        Some((replacement, text.get(len..)?))
     }
 }

@@ -8,13 +8,16 @@ use super::Tokenizer;
 #[derive(Clone, Debug)]
 pub struct Decoder {
     tokenizer: Tokenizer,
+    /// The first bytes of a character that isn't whole yet.
     unfinished: Vec<u8>,
+    /// Whether a space at the start of the next text is dropped, because the tokenizer put it there.
     drop_space: bool,
-    shown: Shown,
+    visible: VisibleControls,
 }
 
+/// The control tokens that are written out.
 #[derive(Clone, Debug)]
-enum Shown {
+enum VisibleControls {
     All,
     Only(Vec<u32>),
 }
@@ -22,7 +25,7 @@ enum Shown {
 impl Decoder {
     pub(super) fn new(tokenizer: Tokenizer) -> Self {
         let drop_space = tokenizer.prefixes_space();
-        Self { tokenizer, unfinished: Vec::new(), drop_space, shown: Shown::Only(Vec::new()) }
+        Self { tokenizer, unfinished: Vec::new(), drop_space, visible: VisibleControls::Only(Vec::new()) }
     }
 
     /// For tokens that continue earlier text: keeps the leading space that SentencePiece drops from a text's start.
@@ -34,14 +37,14 @@ impl Decoder {
     /// Writes out every control token's spelling.
     #[must_use]
     pub fn showing_control(self) -> Self {
-        Self { shown: Shown::All, ..self }
+        Self { visible: VisibleControls::All, ..self }
     }
 
     /// Writes out the control tokens with these spellings, such as a [`ReplyParser`](crate::ReplyParser)'s markers.
     #[must_use]
     pub fn showing<'s>(mut self, spellings: impl IntoIterator<Item = &'s str>) -> Self {
-        if let Shown::Only(shown) = &mut self.shown {
-            shown.extend(spellings.into_iter().filter_map(|spelling| self.tokenizer.token_id(spelling)));
+        if let VisibleControls::Only(visible) = &mut self.visible {
+            visible.extend(spellings.into_iter().filter_map(|spelling| self.tokenizer.token_id(spelling)));
         }
         self
     }
@@ -49,13 +52,18 @@ impl Decoder {
     /// Gives the text that `token` completes, which may be none.
     pub fn push(&mut self, token: u32) -> String {
         let is_control = self.tokenizer.is_control(token);
-        if is_control && matches!(&self.shown, Shown::Only(shown) if !shown.contains(&token)) {
+        if is_control && matches!(&self.visible, VisibleControls::Only(visible) if !visible.contains(&token)) {
             return String::new();
         }
         let bytes = self.tokenizer.token_bytes(token);
-        let starts_text = !is_control && !bytes.is_empty() && std::mem::take(&mut self.drop_space);
-        self.unfinished.extend(bytes.strip_prefix(b" ").filter(|_| starts_text).unwrap_or(&bytes));
+        let mut bytes = &*bytes;
+        if self.drop_space && !is_control && !bytes.is_empty() {
+            self.drop_space = false;
+            bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+        }
+        self.unfinished.extend(bytes);
 
+        // Invalid bytes at the very end are kept if more bytes could still make a character of them.
         let last_error = self.unfinished.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         let may_continue = std::str::from_utf8(last_error).is_err_and(|error| error.error_len().is_none());
         let whole = self.unfinished.len() - if may_continue { last_error.len() } else { 0 };

@@ -10,9 +10,9 @@ use super::char_map::CharMap;
 use super::index::Index;
 use super::pre_tokenizers::PreTokenizer;
 use super::unigram::{Spaces, Unigram};
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 use super::word_piece::WordPiece;
-use super::{Inner, Model, SpacePrefix, Tokenizer};
+use super::{Algorithm, Inner, SpacePrefix, Tokenizer};
 use crate::{Error, Result, keys};
 
 /// The most tokens or merges in a vocabulary. Gemma's 515,000 merges are the most in use.
@@ -20,7 +20,7 @@ pub(crate) const MAX_ENTRIES: usize = 1 << 22;
 
 /// What `tokenizer.ggml.model` decides, with its defaults for keys that a file leaves out.
 struct Family {
-    model: Model,
+    model: Algorithm,
     space_prefix: SpacePrefix,
     bos: Option<u32>,
     eos: Option<u32>,
@@ -49,14 +49,15 @@ impl Tokenizer {
         if is_gemma(metadata) {
             vocabulary.restore_gemma_markup();
         }
-        let mut endings = vocabulary.claim_endings();
+        let mut eog_tokens = vocabulary.mark_eog_tokens();
         let loader = Loader { metadata, vocabulary };
         let family = build(&loader)?;
 
-        endings.extend([family.eos, loader.spare_id(keys::EOT)?, loader.spare_id(keys::EOM)?].into_iter().flatten());
-        endings.extend(loader.ids(keys::ENDINGS)?.unwrap_or_default());
-        endings.sort_unstable();
-        endings.dedup();
+        eog_tokens
+            .extend([family.eos, loader.optional_id(keys::EOT)?, loader.optional_id(keys::EOM)?].into_iter().flatten());
+        eog_tokens.extend(loader.ids(keys::EOG_TOKENS)?.unwrap_or_default());
+        eog_tokens.sort_unstable();
+        eog_tokens.dedup();
         let suppressed = metadata.get::<Vec<i64>>(keys::SUPPRESSED)?.unwrap_or_default();
         Ok(Self(Arc::new(Inner {
             model: family.model,
@@ -70,8 +71,8 @@ impl Tokenizer {
             eos: family.eos,
             add_bos: family.add_bos && family.bos.is_some(),
             add_eos: family.add_eos,
-            endings,
-            suppressed: suppressed.into_iter().filter_map(|id| loader.known(id)).collect(),
+            eog_tokens,
+            suppressed: suppressed.into_iter().filter_map(|id| loader.in_vocabulary(id)).collect(),
             vocabulary: loader.vocabulary,
         })))
     }
@@ -88,9 +89,9 @@ fn read_vocabulary(metadata: &Metadata) -> Result<Vocabulary> {
     }
     let kinds = match metadata.get::<Vec<i64>>(keys::TOKEN_TYPES)? {
         Some(codes) => {
-            one_per_token(codes, spellings.len(), keys::TOKEN_TYPES)?.into_iter().map(Kind::from_code).collect()
+            one_per_token(codes, spellings.len(), keys::TOKEN_TYPES)?.into_iter().map(TokenType::from_code).collect()
         }
-        None => vec![Kind::Normal; spellings.len()],
+        None => vec![TokenType::Normal; spellings.len()],
     };
     Ok(Vocabulary::new(spellings, kinds))
 }
@@ -124,7 +125,7 @@ impl Loader<'_> {
         let model = Bpe::byte_level(&self.vocabulary, self.merges(keys::MERGES)?, pre.patterns(), ignore_merges);
         let prefix =
             if self.flag(keys::BYTE_LEVEL_PREFIX, false)? { SpacePrefix::IfMissing } else { SpacePrefix::Never };
-        self.family(model, prefix, pre.add_bos)
+        self.bpe_family(model, prefix, pre.add_bos)
     }
 
     fn sentence_piece(&self) -> Result<Family> {
@@ -135,7 +136,7 @@ impl Loader<'_> {
         };
         let model = Bpe::sentence_piece(&self.vocabulary, ranks, self.id_or(keys::UNKNOWN, "<unk>")?);
         // No Gemma puts a space before text, but Google's own files don't say so.
-        let family = self.family(model, self.space_prefix(!is_gemma(self.metadata))?, true)?;
+        let family = self.bpe_family(model, self.space_prefix(!is_gemma(self.metadata))?, true)?;
         Ok(Family { bos: self.id_or(keys::BOS, "<s>")?, eos: self.id_or(keys::EOS, "</s>")?, ..family })
     }
 
@@ -143,14 +144,14 @@ impl Loader<'_> {
         let model =
             Bpe::sentence_piece(&self.vocabulary, Ranks::Merges(self.merges(keys::MERGES)?), self.id(keys::UNKNOWN)?);
         // Early conversions say that there is no BOS, but the model needs it.
-        Ok(Family { add_bos: true, ..self.family(model, self.space_prefix(false)?, true)? })
+        Ok(Family { add_bos: true, ..self.bpe_family(model, self.space_prefix(false)?, true)? })
     }
 
     fn word_piece(&self) -> Result<Family> {
         let lowercase = self.flag(keys::LOWERCASE, true)?;
         let strip_accents = self.flag(keys::STRIP_ACCENTS, lowercase)?;
         Ok(Family {
-            model: Model::WordPiece(WordPiece {
+            model: Algorithm::WordPiece(WordPiece {
                 lowercase,
                 strip_accents,
                 unknown: self.id_or(keys::UNKNOWN, "[UNK]")?,
@@ -176,7 +177,7 @@ impl Loader<'_> {
             self.id_or(keys::UNKNOWN, "<unk>")?.ok_or_else(|| Error::Damaged("it has no unknown token".into()))?;
         let bos = self.id_or(keys::BOS, "<s>")?;
         Ok(Family {
-            model: Model::Unigram(Unigram::new(&self.vocabulary, scores, char_map, spaces, unknown)),
+            model: Algorithm::Unigram(Unigram::new(&self.vocabulary, scores, char_map, spaces, unknown)),
             space_prefix: SpacePrefix::Never,
             bos,
             eos: self.id_or(keys::EOS, "</s>")?,
@@ -185,9 +186,9 @@ impl Loader<'_> {
         })
     }
 
-    fn family(&self, model: Bpe, space_prefix: SpacePrefix, add_bos: bool) -> Result<Family> {
+    fn bpe_family(&self, model: Bpe, space_prefix: SpacePrefix, add_bos: bool) -> Result<Family> {
         Ok(Family {
-            model: Model::Bpe(model),
+            model: Algorithm::Bpe(model),
             space_prefix,
             bos: self.id(keys::BOS)?,
             eos: self.id(keys::EOS)?,
@@ -206,7 +207,7 @@ impl Loader<'_> {
         }
     }
 
-    /// Phi-3's added tokens swallow the whitespace after them. Only the name tells, in files from llama.cpp.
+    /// Phi-3's added tokens swallow the whitespace after them. In llama.cpp's files, only the model's name shows that.
     fn phi3_rstrip(&self) -> Vec<u32> {
         let name = self.metadata.get::<&str>("general.name").ok().flatten().unwrap_or_default().to_lowercase();
         if !["phi3", "phi-3", "phi 3"].iter().any(|spelling| name.contains(spelling)) {
@@ -230,9 +231,10 @@ impl Loader<'_> {
         id.map(|id| self.checked(id, key)).transpose()
     }
 
-    /// An id that the model can do without. Converters have written those of a relative with more tokens.
-    fn spare_id(&self, key: &str) -> Result<Option<u32>> {
-        Ok(self.metadata.get(key)?.and_then(|id| self.known(id)))
+    /// An id that the model can do without. One beyond the vocabulary is ignored: converters have written the ids of a
+    /// related model with more tokens.
+    fn optional_id(&self, key: &str) -> Result<Option<u32>> {
+        Ok(self.metadata.get(key)?.and_then(|id| self.in_vocabulary(id)))
     }
 
     fn id_or(&self, key: &str, usual_spelling: &str) -> Result<Option<u32>> {
@@ -243,15 +245,17 @@ impl Loader<'_> {
     fn ids(&self, key: &str) -> Result<Option<Vec<u32>>> {
         let Some(mut ids) = self.metadata.get::<Vec<i64>>(key)? else { return Ok(None) };
         ids.sort_unstable();
-        ids.into_iter().map(|id| self.checked(id, key).map(Some)).collect()
+        let ids = ids.into_iter().map(|id| self.checked(id, key)).collect::<Result<_>>()?;
+        Ok(Some(ids))
     }
 
     fn checked(&self, id: i64, key: &str) -> Result<u32> {
         let tokens = self.vocabulary.len();
-        self.known(id).ok_or_else(|| Error::Damaged(format!("{key} names token {id}, but there are only {tokens}")))
+        self.in_vocabulary(id)
+            .ok_or_else(|| Error::Damaged(format!("{key} names token {id}, but there are only {tokens}")))
     }
 
-    fn known(&self, id: i64) -> Option<u32> {
+    fn in_vocabulary(&self, id: i64) -> Option<u32> {
         u32::try_from(id).ok().filter(|&id| (id as usize) < self.vocabulary.len())
     }
 }

@@ -11,6 +11,7 @@ const WINDOW_BYTES: usize = 16 << 10;
 /// The buffers of the loop, kept from word to word. A symbol is known by the offset at which it starts.
 #[derive(Default)]
 pub(super) struct Merger {
+    /// For each symbol, where it ends and the next one starts. With `previous` it makes a linked list.
     next: Vec<usize>,
     previous: Vec<usize>,
     /// The rank, start and end of each candidate pair. The lowest rank merges first, then the leftmost.
@@ -96,22 +97,25 @@ impl Merger {
             self.previous[start + c.len_utf8()] = start;
         }
         for (start, _) in word.char_indices() {
-            self.offer(word, start, rank);
+            self.queue_pair(word, start, rank);
         }
         while let Some(Reverse((_, start, end))) = self.pairs.pop() {
             let middle = self.next[start];
             if self.next.get(middle) != Some(&end) {
                 continue; // One half has since merged with another symbol.
             }
-            (self.next[start], self.next[middle], self.previous[end]) = (end, MERGED, start);
+            self.next[start] = end;
+            self.next[middle] = MERGED;
+            self.previous[end] = start;
             if start > 0 {
-                self.offer(word, self.previous[start], rank);
+                self.queue_pair(word, self.previous[start], rank);
             }
-            self.offer(word, start, rank);
+            self.queue_pair(word, start, rank);
         }
     }
 
-    fn offer(&mut self, word: &str, start: usize, rank: &mut impl FnMut(&str, usize) -> Option<u32>) {
+    /// Queues the symbol at `start` and the one after it as a pair, if they may merge.
+    fn queue_pair(&mut self, word: &str, start: usize, rank: &mut impl FnMut(&str, usize) -> Option<u32>) {
         let middle = self.next[start];
         if let Some(&end) = self.next.get(middle)
             && let Some(rank) = rank(&word[start..end], middle - start)

@@ -1,4 +1,8 @@
 //! Text to tokens and back.
+//!
+//! A token's *spelling* is its entry in the vocabulary. *Added tokens* are matched whole, before the text between them
+//! is given to the algorithm: BPE, WordPiece or Unigram. They are either *control tokens*, such as `<|im_end|>`, which
+//! are matched only with `parse_special`, or *user-defined* ones, which always are.
 
 mod added;
 pub(crate) mod alphabet;
@@ -20,14 +24,14 @@ use std::sync::Arc;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
+pub(crate) use added::AddedMatch;
 use added::AddedTokens;
-pub(crate) use added::Found;
 use alphabet::SPACE;
 pub use bounded::Encoded;
 use bpe::Bpe;
 pub use decoder::Decoder;
 use unigram::Unigram;
-use vocabulary::{Kind, Vocabulary};
+use vocabulary::{TokenType, Vocabulary};
 use word_piece::WordPiece;
 
 /// The switches of [`Tokenizer::encode`].
@@ -43,7 +47,7 @@ pub struct EncodeOptions {
 impl EncodeOptions {
     /// Text alone: nothing is added, and nothing in it becomes a control token.
     pub const PLAIN: Self = Self::new(false, false);
-    /// A whole prompt that is taken as written.
+    /// A raw prompt: BOS and EOS are added as the model expects, and control tokens are parsed.
     pub const RAW_PROMPT: Self = Self::new(true, true);
 
     /// Sets both switches.
@@ -52,13 +56,14 @@ impl EncodeOptions {
     }
 }
 
-enum Model {
+/// The algorithm that encodes the text between added tokens.
+enum Algorithm {
     Bpe(Bpe),
     WordPiece(WordPiece),
     Unigram(Unigram),
 }
 
-/// Which stretches of text between added tokens get a space put before them.
+/// Which of the texts between added tokens get a space put before them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum SpacePrefix {
     Never,
@@ -71,9 +76,11 @@ enum SpacePrefix {
 
 struct Inner {
     vocabulary: Vocabulary,
-    model: Model,
+    model: Algorithm,
+    /// Control tokens and user-defined ones.
     added: AddedTokens,
     user_defined: AddedTokens,
+    /// Whether text is normalized to Unicode's NFC.
     nfc: bool,
     space_prefix: SpacePrefix,
     /// The sorted tokens that swallow the whitespace before them.
@@ -84,7 +91,8 @@ struct Inner {
     eos: Option<u32>,
     add_bos: bool,
     add_eos: bool,
-    endings: Vec<u32>,
+    /// The sorted tokens that end generation.
+    eog_tokens: Vec<u32>,
     suppressed: Vec<u32>,
 }
 
@@ -98,11 +106,14 @@ impl Tokenizer {
         self.encode_up_to(text, options, usize::MAX).tokens
     }
 
-    /// The same, for a caller that has no use for more than `most` tokens. Of a text over 2 MiB that has more, only
-    /// the start is read, so time and memory depend on `most` and hardly on the text.
-    pub fn encode_up_to(&self, text: &str, options: EncodeOptions, most: usize) -> Encoded {
-        let mut tokens = Vec::from_iter(self.0.bos.filter(|_| options.add_special && self.0.add_bos));
-        let is_whole = self.encode_around(text, self.find_added(text, options.parse_special), most, &mut tokens);
+    /// As [`Tokenizer::encode`], for a caller that has no use for more than `max_tokens`. If a text over 2 MiB has
+    /// more, only its start is read, so time and memory depend on `max_tokens` and hardly on the text.
+    pub fn encode_up_to(&self, text: &str, options: EncodeOptions, max_tokens: usize) -> Encoded {
+        let mut tokens = Vec::new();
+        if options.add_special && self.0.add_bos {
+            tokens.extend(self.0.bos);
+        }
+        let is_whole = self.encode_around(text, self.find_added(text, options.parse_special), max_tokens, &mut tokens);
         if is_whole && options.add_special && self.0.add_eos {
             tokens.extend(self.0.eos);
         }
@@ -123,15 +134,15 @@ impl Tokenizer {
     pub fn token_bytes(&self, token: u32) -> Cow<'_, [u8]> {
         let spelling = self.spelling(token);
         match self.0.vocabulary.kind(token) {
-            Kind::Unused => Cow::Borrowed(&[]),
-            Kind::Byte => Vec::from_iter(alphabet::fallback_byte(spelling)).into(),
+            TokenType::Unused => Cow::Borrowed(&[]),
+            TokenType::Byte => Vec::from_iter(alphabet::fallback_byte(spelling)).into(),
             _ if spelling.is_empty() => self.0.vocabulary.raw_spelling(token).into(),
-            Kind::Normal if self.is_byte_level() => {
+            TokenType::Normal if self.is_byte_level() => {
                 let bytes: Option<Vec<u8>> = spelling.chars().map(alphabet::char_to_byte).collect();
                 bytes.map_or(spelling.as_bytes().into(), Cow::Owned)
             }
-            Kind::Normal => spelling.replace(SPACE, " ").into_bytes().into(),
-            Kind::Control | Kind::Unknown | Kind::UserDefined => spelling.as_bytes().into(),
+            TokenType::Normal => spelling.replace(SPACE, " ").into_bytes().into(),
+            TokenType::Control | TokenType::Unknown | TokenType::UserDefined => spelling.as_bytes().into(),
         }
     }
 
@@ -167,17 +178,17 @@ impl Tokenizer {
 
     /// Whether the vocabulary is of BERT's kind, WordPiece.
     pub fn is_word_piece(&self) -> bool {
-        matches!(self.0.model, Model::WordPiece(_))
+        matches!(self.0.model, Algorithm::WordPiece(_))
     }
 
     /// The tokens that end a reply, in ascending order.
     pub fn end_of_generation(&self) -> &[u32] {
-        &self.0.endings
+        &self.0.eog_tokens
     }
 
     /// Whether `token` ends a reply.
     pub fn is_end_of_generation(&self, token: u32) -> bool {
-        self.0.endings.binary_search(&token).is_ok()
+        self.0.eog_tokens.binary_search(&token).is_ok()
     }
 
     /// The tokens that the model must never generate, such as Gemma 4's ends of an image or a sound.
@@ -203,24 +214,27 @@ impl Tokenizer {
         self.0.vocabulary.added().filter(|&token| self.is_control(token))
     }
 
-    pub(crate) fn find_added(&self, text: &str, parse_special: bool) -> impl Iterator<Item = Found> {
-        if parse_special { &self.0.added } else { &self.0.user_defined }.find(text)
+    pub(crate) fn find_added(&self, text: &str, parse_special: bool) -> impl Iterator<Item = AddedMatch> {
+        let wanted = if parse_special { &self.0.added } else { &self.0.user_defined };
+        wanted.find(text)
     }
 
-    /// Appends the tokens of `text`, in which just these are added tokens. It says whether it reached the end, which
-    /// it needn't once there are more than `most`.
+    /// Appends the tokens of `text`, given where its added tokens are. It may stop once there are more than
+    /// `max_tokens`, and returns whether it reached the end.
     pub(crate) fn encode_around(
         &self,
         text: &str,
-        added: impl IntoIterator<Item = Found>,
-        most: usize,
+        added: impl IntoIterator<Item = AddedMatch>,
+        max_tokens: usize,
         tokens: &mut Vec<u32>,
     ) -> bool {
         let is_among = |token: Option<u32>, ids: &[u32]| token.is_some_and(|id| ids.binary_search(&id).is_ok());
         let added = added.into_iter().map(|(range, token)| (range, Some(token)));
-        let (mut done, mut previous) = (0, None);
+        let mut done = 0;
+        let mut previous = None;
+        // The last round has no added token, and takes the rest of the text.
         for (range, next) in added.chain([(text.len()..text.len(), None)]) {
-            if done > bounded::ALWAYS_READ_BYTES && tokens.len() > most {
+            if done > bounded::ALWAYS_READ_BYTES && tokens.len() > max_tokens {
                 return false;
             }
             let mut between = &text[done..range.start];
@@ -230,18 +244,20 @@ impl Tokenizer {
             if is_among(next, &self.0.lstrip) {
                 between = between.trim_end();
             }
-            if !between.is_empty() && !self.encode_bounded(between, previous.is_none(), most, tokens) {
+            if !between.is_empty() && !self.encode_bounded(between, previous.is_none(), max_tokens, tokens) {
                 return false;
             }
             tokens.extend(next);
-            (done, previous) = (range.end, next);
+            done = range.end;
+            previous = next;
         }
         true
     }
 
+    /// Appends the tokens of a text without added tokens. `is_first` says that none comes before it either.
     fn encode_text(&self, text: &str, is_first: bool, tokens: &mut Vec<u32>) {
         let mut text = if self.0.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::Borrowed(text) };
-        let has_space = text.starts_with(' ') || !self.is_byte_level() && text.starts_with(SPACE);
+        let has_space = text.starts_with(' ') || (!self.is_byte_level() && text.starts_with(SPACE));
         let add_space = match self.0.space_prefix {
             SpacePrefix::Never => false,
             SpacePrefix::Always => true,
@@ -252,22 +268,22 @@ impl Tokenizer {
             text.to_mut().insert(0, ' ');
         }
         match &self.0.model {
-            Model::Bpe(model) => model.encode(&self.0.vocabulary, &text, tokens),
-            Model::Unigram(model) => model.encode(&self.0.vocabulary, &text, tokens),
-            Model::WordPiece(model) => model.encode(&self.0.vocabulary, &text, tokens),
+            Algorithm::Bpe(model) => model.encode(&self.0.vocabulary, &text, tokens),
+            Algorithm::Unigram(model) => model.encode(&self.0.vocabulary, &text, tokens),
+            Algorithm::WordPiece(model) => model.encode(&self.0.vocabulary, &text, tokens),
         }
     }
 
     fn is_byte_level(&self) -> bool {
-        matches!(&self.0.model, Model::Bpe(model) if model.is_byte_level())
+        matches!(&self.0.model, Algorithm::Bpe(model) if model.is_byte_level())
     }
 
     /// Whether a text's first token carries a space that the text didn't have.
     fn prefixes_space(&self) -> bool {
         match &self.0.model {
-            Model::Bpe(_) => self.0.space_prefix != SpacePrefix::Never,
-            Model::WordPiece(_) => true,
-            Model::Unigram(model) => model.prefixes_space(),
+            Algorithm::Bpe(_) => self.0.space_prefix != SpacePrefix::Never,
+            Algorithm::WordPiece(_) => true,
+            Algorithm::Unigram(model) => model.prefixes_space(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::alphabet::SPACE;
 use super::char_map::CharMap;
-use super::vocabulary::{Kind, Vocabulary};
+use super::vocabulary::{TokenType, Vocabulary};
 
 /// How far below the rarest piece an unknown character scores.
 const UNKNOWN_PENALTY: f64 = 10.0;
@@ -26,7 +26,7 @@ pub(super) struct Spaces {
     pub(super) merged: bool,
 }
 
-/// The best cut of a word's start, by its last piece.
+/// A node of the Viterbi search: the best way to cut a prefix of the word, given by its score and its last piece.
 #[derive(Clone, Copy)]
 struct Cut {
     score: f64,
@@ -43,11 +43,11 @@ impl Unigram {
         spaces: Spaces,
         unknown: u32,
     ) -> Self {
-        let pieces = || (0..vocabulary.len() as u32).filter(|&id| vocabulary.kind(id) == Kind::Normal);
+        let pieces = || (0..vocabulary.len() as u32).filter(|&id| vocabulary.kind(id) == TokenType::Normal);
         let lowest = pieces().map(|id| scores[id as usize]).fold(0.0, f32::min);
         let longest_piece = pieces().map(|id| vocabulary.spelling(id).chars().count()).max().unwrap_or(0);
-        let (unknown_score, longest_piece) =
-            (f64::from(lowest) - UNKNOWN_PENALTY, longest_piece.clamp(1, MAX_PIECE_CHARS));
+        let longest_piece = longest_piece.clamp(1, MAX_PIECE_CHARS);
+        let unknown_score = f64::from(lowest) - UNKNOWN_PENALTY;
         Self { scores, char_map, spaces, unknown, unknown_score, longest_piece }
     }
 
@@ -59,7 +59,7 @@ impl Unigram {
         let text = self.char_map.normalize(text);
         let words = text.split(' ').filter(|word| !(self.spaces.merged && word.is_empty()));
         for (index, word) in words.enumerate() {
-            let has_space = index > 0 || self.spaces.prefixed && !word.is_empty();
+            let has_space = index > 0 || (self.spaces.prefixed && !word.is_empty());
             let mut word = [if has_space { SPACE } else { "" }, word].concat();
             if word.len() > LONG_WORD_BYTES {
                 shorten_unknown_runs(vocabulary, &mut word);
@@ -85,7 +85,9 @@ impl Unigram {
             let best = candidates.reduce(|best, other| if other.score > best.score { other } else { best });
             cuts.push(best.expect("a single character always has a token"));
         }
-        let (first, mut end) = (tokens.len(), cuts.len() - 1);
+        // The pieces are read from the word's end backwards.
+        let first = tokens.len();
+        let mut end = cuts.len() - 1;
         while end > 0 {
             let Cut { token, start, .. } = cuts[end];
             // A run of unknown characters is one token.

@@ -48,6 +48,7 @@ impl WordPiece {
     }
 }
 
+/// Appends the longest piece at each place. Gives `None` if there is a place where no piece fits.
 fn encode_word(vocabulary: &Vocabulary, word: &str, tokens: &mut Vec<u32>) -> Option<()> {
     let word = [SPACE, word].concat();
     let mut rest = word.as_str();
@@ -62,7 +63,7 @@ fn encode_word(vocabulary: &Vocabulary, word: &str, tokens: &mut Vec<u32>) -> Op
 
 fn is_ignored(c: char) -> bool {
     let invisible = matches!(get_general_category(c), Category::Control | Category::Format | Category::PrivateUse);
-    invisible && !matches!(c, '\t' | '\n' | '\r') || c == char::REPLACEMENT_CHARACTER
+    (invisible && !matches!(c, '\t' | '\n' | '\r')) || c == char::REPLACEMENT_CHARACTER
 }
 
 /// The ranges that Hugging Face's BERT normalizer takes for Chinese.
