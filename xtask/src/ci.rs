@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::shell::{Run, cargo, step};
-use crate::{arm, avx512, capi, dist, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing};
+use crate::{arm, avx512, capi, dist, gpu_kit, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing};
 use crate::{semver, tidy, vulkan};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +50,7 @@ const STEPS: &[Step] = &[
     ("vulkan", Tier::Quick, Host::LinuxX64, vulkan::run),
     ("arm", Tier::Quick, Host::LinuxX64, |_| arm::run()),
     ("no-cpu", Tier::Full, Host::LinuxX64, |_| no_cpu::run()),
+    ("gpu-kit", Tier::Full, Host::LinuxX64, |_| gpu_kit::rehearse()),
     ("install", Tier::Full, Host::Any, |_| product::installs()),
     ("python", Tier::Full, Host::Any, |_| python::run()),
     ("avx512", Tier::Full, Host::LinuxX64, |_| avx512::run("")),

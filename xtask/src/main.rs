@@ -11,6 +11,7 @@ mod cross;
 mod debian;
 mod dist;
 mod downloads;
+mod gpu_kit;
 mod no_cpu;
 mod opencl;
 mod openvino;
@@ -22,6 +23,7 @@ mod product;
 mod publishing;
 mod python;
 mod semver;
+mod shape_model;
 mod shell;
 mod simt;
 mod sycl;
@@ -42,6 +44,9 @@ usage: cargo xtask COMMAND
   tidy                     Checks dependencies, links and the length of files
   types FOLDER TEXT N      Measures a folder of GGUF files on N chunks, for docs/quantization.md
   performance FOLDER ...   Measures speed for docs/performance.md; see `performance --help`
+  shape-model SHAPE TYPE FILE
+                           Writes a model with published shapes and random weights, such as qwen3-8b Q4_K
+  gpu-kit [--rehearse]     Packs a folder that checks, tunes and times a rented GPU, or tries it without one
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
@@ -94,6 +99,9 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["tidy"] => tidy::run()?,
         ["types", folder, text, chunks] => types::run(folder, text, chunks)?,
         ["performance", ref options @ ..] => performance::run(options)?,
+        ["shape-model", shape, dtype, file] => shape_model::run(shape, dtype, file)?,
+        ["gpu-kit"] => println!("{}", gpu_kit::pack()?.display()),
+        ["gpu-kit", "--rehearse"] => gpu_kit::rehearse()?,
         ["ptx"] => println!("{}", simt::ptx()?.display()),
         ["plugin", name] => println!("{}", plugin::build(name, "dev")?.display()),
         ["plugin", name, "--release"] => println!("{}", plugin::build(name, "release")?.display()),

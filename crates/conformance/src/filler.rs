@@ -1,6 +1,6 @@
 //! Programs whose speed matters, and whose results don't.
 
-use tensor_ir::{Bytes, DType, Device, Graph, Program, Result, TensorSpec, Usage};
+use tensor_ir::{Bytes, DType, Device, Graph, Program, Result, Tensor, TensorSpec, Usage};
 
 /// Compiles a graph for timing. Its weights and F32 inputs hold ordinary, finite numbers, and each symbol is at its
 /// bound. Ids are left to the caller.
@@ -9,7 +9,7 @@ pub fn compile_with_filler(device: &Device, graph: &Graph) -> Result<Program> {
     let pattern: Vec<u8> = (0x20..0x37).collect();
     let tensor = |(_, spec): (_, TensorSpec)| {
         if spec.usage() == Usage::State {
-            return device.allocate(&spec);
+            return written_state(device, &spec);
         }
         let mut bytes = pattern.repeat(spec.ty().bytes().div_ceil(pattern.len()));
         bytes.truncate(spec.ty().bytes());
@@ -21,4 +21,14 @@ pub fn compile_with_filler(device: &Device, graph: &Graph) -> Result<Program> {
         program.input::<f32>(input)?.iter_mut().enumerate().for_each(|(index, value)| *value = (index as f32).sin());
     }
     Ok(program)
+}
+
+/// Memory that was never written may all be one page of zeros, which would be read from a cache.
+fn written_state(device: &Device, spec: &TensorSpec) -> Result<Tensor> {
+    let state = device.allocate(spec)?;
+    let zeros = vec![0; spec.ty().row_bytes()];
+    for row in 0..spec.ty().rows.bound() {
+        state.write_row(row, &zeros)?;
+    }
+    Ok(state)
 }

@@ -21,6 +21,7 @@ mod play;
 mod random;
 mod report;
 mod script;
+pub mod speed;
 mod weights;
 
 use tensor_ir::Device;
@@ -28,6 +29,10 @@ use tensor_ir::Device;
 pub use filler::compile_with_filler;
 pub use interpreter::Interpreter;
 pub use report::{Outcome, Report};
+
+/// What the names of the cases with tensors of real size start with. They take the interpreter about a minute, so they
+/// run only if the filter starts with this too.
+pub const REAL_SIZE: &str = "real-size/";
 
 /// Compares a device with the [`Interpreter`], in every case whose name contains `filter`.
 ///

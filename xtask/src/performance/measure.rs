@@ -1,17 +1,16 @@
 //! Runs a section's models. The programs and the ceilings take turns, since a machine's speed drifts.
 
 use std::fs;
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brisq_formats::{open_gguf, write_gguf};
+use brisq_formats::open_gguf;
 use tensor_ir::DType;
 
 use super::ceilings::{Ceilings, Meter};
 use super::options::Options;
 use super::programs::{Peer, Programs, Test};
-use super::shapes::Shape;
+use crate::shape_model::{self, Shape};
 use super::work::Work;
 use crate::bench::{Rates, Report};
 
@@ -82,7 +81,7 @@ fn model_file(folder: &Path, shape: Shape, dtype: DType) -> Result<PathBuf> {
     if !file.exists() {
         eprintln!("writing {}", file.display());
         fs::create_dir_all(folder).with_context(|| format!("can't make the folder {}", folder.display()))?;
-        write_gguf(&shape.model(dtype)?, &file, |_| ControlFlow::Continue(()))?;
+        shape_model::write(shape, dtype, &file)?;
     }
     Ok(file)
 }

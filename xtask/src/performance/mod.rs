@@ -6,8 +6,6 @@ mod measure;
 mod options;
 mod programs;
 mod sections;
-mod shapes;
-mod weights;
 mod work;
 
 use anyhow::{Result, bail};

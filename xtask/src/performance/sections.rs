@@ -7,7 +7,7 @@ use super::measure::{Measured, Plan, Round};
 use super::median;
 use super::options::Options;
 use super::programs::{Peer, Programs, Test};
-use super::shapes::{BONSAI2_2B, QWEN3_1_7B};
+use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
 use crate::bench::Rates;
 use crate::chart::{self, Panel, Series};
 use crate::page::table;

@@ -51,7 +51,7 @@ impl Work {
 mod tests {
     use tensor_ir::DType;
 
-    use super::super::shapes::{BONSAI2_2B, QWEN3_1_7B};
+    use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
     use super::*;
 
     #[test]

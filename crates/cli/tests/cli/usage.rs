@@ -94,5 +94,7 @@ fn devices_are_listed_and_then_what_was_skipped() {
 fn a_device_can_be_checked() {
     let report = brisq("devices --check --device CPU --only rope/").prints();
     assert!(report.contains("cpu0: ") && report.contains(" passed, 0 failed, 0 unsupported"), "{report}");
-    assert!(brisq("devices --check --device cpu --only no-such-case").exits(1).1.contains("no case"));
+    assert!(brisq("devices --check --device cpu --only no-such-case").exits(1).1.contains("such a name"));
+    let timings = brisq("devices --check --device cpu --small --only speed/attention/F16").prints();
+    assert!(timings.contains("speed/attention/F16/512-tokens: ") && timings.contains(" GB/s"), "{timings}");
 }

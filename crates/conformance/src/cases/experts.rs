@@ -16,7 +16,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
 }
 
 /// `k` different experts for each token.
-fn choices(script: &mut Script, k: usize, experts: usize) -> Result<Value> {
+pub(super) fn choices(script: &mut Script, k: usize, experts: usize) -> Result<Value> {
     script.input(DType::I32, k, move |random| random.shuffled(0..experts as u32)[..k].to_vec())
 }
 

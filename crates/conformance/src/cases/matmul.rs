@@ -58,7 +58,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     }
 }
 
-fn product(
+pub(super) fn product(
     script: &mut Script,
     (dtype, rows, cols): (DType, usize, usize),
     token_counts: &[usize],

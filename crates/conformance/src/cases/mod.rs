@@ -6,13 +6,14 @@ mod experts;
 mod matmul;
 mod models;
 mod paging;
+mod real_size;
 mod recurrent;
 mod rowwise;
 
 use tensor_ir::{Device, ErrorKind, Result};
 
 use crate::script::Script;
-use crate::{Outcome, Report};
+use crate::{Outcome, REAL_SIZE, Report};
 
 type Judge<'a> = &'a dyn Fn(&Script) -> Result<()>;
 
@@ -33,6 +34,9 @@ pub(crate) fn run(filter: &str, devices: &[&Device], judge: impl Fn(&Script) -> 
     recurrent::add(&mut suite);
     bad_ids::add(&mut suite);
     models::add(&mut suite);
+    if filter.starts_with(REAL_SIZE) {
+        real_size::add(&mut suite);
+    }
     suite.report
 }
 

@@ -2,4 +2,5 @@
 
 mod by_hand;
 mod faults;
+mod speed;
 mod suite;

@@ -1,12 +1,12 @@
 //! `brisq devices`
 
 mod check;
-mod speed;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use brisq::{Backends, Device, DeviceKind};
+use brisq_conformance::speed::Size;
 use indicatif::BinaryBytes;
 use serde_json::{Value as Json, json};
 
@@ -18,15 +18,18 @@ pub(crate) struct Devices {
     /// Print a JSON list, with memory in bytes
     #[arg(long)]
     json: bool,
-    /// Hold each real device to the conformance suite, and time its matmuls
+    /// Hold each real device to the conformance suite, and time its kernels
     #[arg(long, conflicts_with = "json")]
     check: bool,
     /// Check only these devices
     #[arg(long, alias = "dev", value_name = "DEVICE", value_delimiter = ',', requires = "check")]
     device: Vec<String>,
-    /// Run only the cases whose names contain this, and time nothing
+    /// Run only the cases whose names contain this; with speed/ first, only those timings
     #[arg(long, value_name = "TEXT", requires = "check")]
     only: Option<String>,
+    /// Leave out the cases of real size, and time small shapes: for a device that is only simulated
+    #[arg(long, requires = "check")]
+    small: bool,
     /// A setting for the backend; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting, requires = "check")]
     backend_option: Vec<(String, String)>,
@@ -44,9 +47,10 @@ impl Devices {
             chosen.extend(
                 devices.iter().filter(|device| self.device.is_empty() && device.kind != DeviceKind::Software).cloned(),
             );
+            let size = if self.small { Size::Small } else { Size::Real };
+            let check = |device| check::run(device, &self.backend_option, self.only.as_deref(), size);
             // One device's failure hides no other's report.
-            let outcomes: Vec<_> =
-                chosen.iter().map(|device| check::run(device, &self.backend_option, self.only.as_deref())).collect();
+            let outcomes: Vec<_> = chosen.iter().map(check).collect();
             outcomes.into_iter().collect::<Result<()>>()?;
         } else if self.json {
             console::print_line(format_args!("{:#}", Json::from_iter(devices.iter().map(as_json))))?;

@@ -21,11 +21,11 @@ const ROTATION_BLOCK: usize = 1024;
 
 /// A model whose embedding is also its output matrix.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(crate) struct Shape {
     /// The start of its files' names.
-    pub(super) stem: &'static str,
-    pub(super) title: &'static str,
-    pub(super) layers: usize,
+    pub(crate) stem: &'static str,
+    pub(crate) title: &'static str,
+    pub(crate) layers: usize,
     vocabulary: usize,
     width: usize,
     feed_forward: usize,
@@ -36,7 +36,7 @@ pub(super) struct Shape {
     is_hybrid: bool,
 }
 
-pub(super) const QWEN3_1_7B: Shape = Shape {
+pub(crate) const QWEN3_1_7B: Shape = Shape {
     stem: "qwen3-1.7b",
     title: "Qwen3 1.7B",
     layers: 28,
@@ -49,7 +49,7 @@ pub(super) const QWEN3_1_7B: Shape = Shape {
     is_hybrid: false,
 };
 
-pub(super) const BONSAI2_2B: Shape = Shape {
+pub(crate) const BONSAI2_2B: Shape = Shape {
     stem: "bonsai2-2b",
     title: "Bonsai 2 2B",
     layers: 24,
@@ -61,6 +61,32 @@ pub(super) const BONSAI2_2B: Shape = Shape {
     head_len: 256,
     is_hybrid: true,
 };
+
+/// Bonsai 8B has these shapes too.
+const QWEN3_8B: Shape = Shape {
+    stem: "qwen3-8b",
+    title: "Qwen3 8B",
+    layers: 36,
+    width: 4096,
+    feed_forward: 12_288,
+    heads: 32,
+    ..QWEN3_1_7B
+};
+
+/// Small enough for a GPU that is only simulated.
+const TINY: Shape = Shape {
+    stem: "tiny",
+    title: "Tiny Qwen3",
+    layers: 1,
+    vocabulary: 512,
+    width: 256,
+    feed_forward: 256,
+    heads: 2,
+    kv_heads: 1,
+    ..QWEN3_1_7B
+};
+
+pub(super) const ALL: [Shape; 4] = [QWEN3_1_7B, QWEN3_8B, BONSAI2_2B, TINY];
 
 /// What a tensor is filled with.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,7 +103,7 @@ type Part = (String, Vec<usize>, Filling);
 
 impl Shape {
     /// Its tensors are made only when they are read.
-    pub(super) fn model(&self, dtype: DType) -> Result<Source> {
+    pub(crate) fn model(&self, dtype: DType) -> Result<Source> {
         let mut model = Source::new(self.stem);
         let parts = self.parts();
         self.describe(&mut model.metadata);
@@ -102,7 +128,7 @@ impl Shape {
     }
 
     /// A small vocabulary, and as few layers as take `least_bytes` in `dtype`, but at least two.
-    pub(super) fn sample(self, stem: &'static str, dtype: DType, least_bytes: usize) -> Self {
+    pub(crate) fn sample(self, stem: &'static str, dtype: DType, least_bytes: usize) -> Self {
         let matrices = self.layer(0).into_iter().filter(|(_, _, filling)| *filling == Filling::Weights);
         let layer_weights: usize = matrices.map(|(_, dims, _)| dims.iter().product::<usize>()).sum();
         let layer_bytes = layer_weights / dtype.block_len() * dtype.block_bytes();
