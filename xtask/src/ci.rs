@@ -3,7 +3,9 @@
 use anyhow::{Result, bail};
 
 use crate::shell::{Run, cargo, step};
-use crate::{arm, avx512, capi, dist, gpu_kit, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing};
+use crate::{
+    arm, avx512, capi, dist, gpu_kit, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing,
+};
 use crate::{semver, tidy, vulkan};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

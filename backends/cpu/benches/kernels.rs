@@ -21,7 +21,8 @@ fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result
     let mut graph = Graph::new();
     let x = graph.input(DType::F32, tokens, WIDTH)?;
     for _ in 0..count {
-        let (input, weight) = (graph.add(op::Scale::new(0.5), &[x])?, graph.weight(dtype, ROWS, WIDTH)?);
+        let input = graph.add(op::Scale::new(0.5), &[x])?;
+        let weight = graph.weight(dtype, ROWS, WIDTH)?;
         graph.add(Op::MatMul, &[input, weight])?;
     }
     compile_with_filler(device, &graph)
@@ -29,7 +30,8 @@ fn matmuls(device: &Device, dtype: DType, tokens: usize, count: usize) -> Result
 
 /// One token is measured in bytes of weights, and batches in multiply-adds.
 fn matmul(criterion: &mut Criterion) {
-    let (device, mut group) = (device(), criterion.benchmark_group("matmul"));
+    let device = device();
+    let mut group = criterion.benchmark_group("matmul");
     group.sampling_mode(SamplingMode::Flat);
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::I32) {
         let bytes = dtype.bytes_for(ROWS * WIDTH).expect("whole blocks");
@@ -57,20 +59,26 @@ const DEPTH: usize = 4096;
 
 /// Layers of attention, with every token seeing the whole of a filled cache.
 fn attention_layers(device: &Device, dtype: DType, tokens: usize, layers: usize) -> Result<Program> {
-    let (mut graph, pages) = (Graph::new(), DEPTH / PAGE_TOKENS);
+    let mut graph = Graph::new();
+    let pages = DEPTH / PAGE_TOKENS;
     let stored = graph.symbol(DEPTH)?;
-    let (entries, slots) = (graph.input(DType::F32, stored, KV_HEADS * HEAD_DIM)?, graph.input(DType::I32, stored, 1)?);
+    let entries = graph.input(DType::F32, stored, KV_HEADS * HEAD_DIM)?;
+    let slots = graph.input(DType::I32, stored, 1)?;
     let queries = graph.input(DType::F32, tokens, HEADS * HEAD_DIM)?;
-    let (list, spans) = (graph.input(DType::I32, pages, 1)?, graph.input(DType::I32, tokens, 3)?);
+    let list = graph.input(DType::I32, pages, 1)?;
+    let spans = graph.input(DType::I32, tokens, 3)?;
     for _ in 0..layers {
         let mut pool = || graph.state(dtype, pages, PAGE_TOKENS * KV_HEADS * HEAD_DIM);
-        let (keys, values) = (pool()?, pool()?);
+        let keys = pool()?;
+        let values = pool()?;
         graph.add(op::StoreKv::new(KV_HEADS), &[keys, values, entries, entries, slots])?;
         graph.add(op::Attention::new(HEADS, KV_HEADS, 0.088, 0.0), &[queries, keys, values, list, spans])?;
     }
     let mut program = compile_with_filler(device, &graph)?;
     for ids in [slots, list] {
-        program.input(ids)?.iter_mut().zip(0u32..).for_each(|(id, index)| *id = index);
+        for (id, index) in program.input(ids)?.iter_mut().zip(0u32..) {
+            *id = index;
+        }
     }
     program.input(spans)?.as_chunks_mut().0.fill([0, 0, DEPTH as u32]);
     program.run()?;
@@ -80,7 +88,8 @@ fn attention_layers(device: &Device, dtype: DType, tokens: usize, layers: usize)
 
 /// Measured in multiply-adds.
 fn attention(criterion: &mut Criterion) {
-    let (device, mut group) = (device(), criterion.benchmark_group("attention"));
+    let device = device();
+    let mut group = criterion.benchmark_group("attention");
     group.sampling_mode(SamplingMode::Flat);
     for dtype in [DType::F16, DType::Q8_0] {
         for (tokens, layers) in [(1, 16), (128, 1)] {

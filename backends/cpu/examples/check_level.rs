@@ -20,7 +20,8 @@ fn main() -> Result<ExitCode> {
     let open = |repack| {
         plugin.open(0, &[("level", &level), ("threads", "1"), ("repack", repack), ("prompt_kernel", "tables")])
     };
-    let (packed, mapped) = (open("true")?, open("false")?);
+    let packed = open("true")?;
+    let mapped = open("false")?;
 
     let mut has_passed = true;
     for filter in filters.split(',') {

@@ -118,7 +118,8 @@ mod system {
 #[cfg(target_vendor = "apple")]
 mod system {
     fn sysctl(name: &std::ffi::CStr) -> Option<u64> {
-        let (mut value, mut len) = (0u64, size_of::<u64>());
+        let mut value = 0u64;
+        let mut len = size_of::<u64>();
         // SAFETY: at most `len` bytes are written to `value`. A narrower number fills its low, first, bytes.
         let status =
             unsafe { libc::sysctlbyname(name.as_ptr(), (&raw mut value).cast(), &mut len, std::ptr::null_mut(), 0) };

@@ -21,7 +21,7 @@ use crate::simd::prefetch;
 /// Spins before a waiting thread starts to offer its core to others.
 const SPINS: usize = 256;
 /// Longer than the gap between two tokens, and short enough that an idle engine uses no processor.
-const WAKEFUL: Duration = Duration::from_millis(3);
+const SPIN_TIME: Duration = Duration::from_millis(3);
 
 /// Fits the second-level cache.
 const IDLE_PREFETCH_BYTES: usize = 256 << 10;
@@ -44,7 +44,7 @@ struct Shared {
     gate: Padded<Gate>,
     /// The workers that have passed the gate.
     inside: Padded<AtomicUsize>,
-    shares: Vec<Padded<Share>>,
+    queues: Vec<Padded<TaskQueue>>,
     sleepers: AtomicUsize,
     closing: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -57,7 +57,7 @@ struct Gate {
 }
 
 /// A thread's own run of tasks. Neighbouring tasks read neighbouring memory, so others steal only at the end.
-struct Share {
+struct TaskQueue {
     next: AtomicUsize,
     end: AtomicUsize,
     scratch: UnsafeCell<Region>,
@@ -71,8 +71,8 @@ unsafe impl Sync for Shared {}
 
 impl Pool {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let share = |_| {
-            Ok(Padded(Share {
+        let new_queue = |_| {
+            Ok(Padded(TaskQueue {
                 next: 0.into(),
                 end: 0.into(),
                 scratch: UnsafeCell::new(Region::sparse(0)?),
@@ -82,7 +82,7 @@ impl Pool {
         let shared = Arc::new(Shared {
             gate: Padded(Gate { turns: 0.into(), job: UnsafeCell::new(None) }),
             inside: Padded::default(),
-            shares: (0..threads).map(share).collect::<Result<_>>()?,
+            queues: (0..threads).map(new_queue).collect::<Result<_>>()?,
             sleepers: 0.into(),
             closing: false.into(),
             panic: Mutex::new(None),
@@ -98,7 +98,7 @@ impl Pool {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.shared.shares.len()
+        self.shared.queues.len()
     }
 
     /// Gives every thread at least this much scratch.
@@ -106,9 +106,9 @@ impl Pool {
         if bytes <= self.scratch_bytes {
             return Ok(());
         }
-        for (Padded(share), region) in self.shared.shares.iter().zip(Region::several(self.threads(), bytes)?) {
+        for (Padded(queue), region) in self.shared.queues.iter().zip(Region::several(self.threads(), bytes)?) {
             // SAFETY: no job is open, because `run` borrows the pool too.
-            unsafe { *share.scratch.get() = region };
+            unsafe { *queue.scratch.get() = region };
         }
         self.scratch_bytes = bytes;
         Ok(())
@@ -116,15 +116,19 @@ impl Pool {
 
     /// Calls `job` once for each number below `tasks`, and returns when all calls have. A panic comes out here.
     pub(crate) fn run(&mut self, tasks: usize, job: Job<'_>) {
-        let (shared, threads) = (&*self.shared, self.threads());
+        let shared = &*self.shared;
+        let threads = self.threads();
         if tasks <= 1 || threads == 1 {
             // SAFETY: no job is open, and this is the calling thread's own scratch.
-            return (0..tasks)
-                .for_each(|task| job(task, Scratch::new(unsafe { &mut *shared.shares[0].0.scratch.get() })));
+            let scratch = unsafe { &mut *shared.queues[0].0.scratch.get() };
+            for task in 0..tasks {
+                job(task, Scratch::new(scratch));
+            }
+            return;
         }
-        for (index, Padded(share)) in shared.shares.iter().enumerate() {
-            share.next.store((tasks * index).div_ceil(threads), Relaxed);
-            share.end.store((tasks * (index + 1)).div_ceil(threads), Relaxed);
+        for (index, Padded(queue)) in shared.queues.iter().enumerate() {
+            queue.next.store((tasks * index).div_ceil(threads), Relaxed);
+            queue.end.store((tasks * (index + 1)).div_ceil(threads), Relaxed);
         }
         let gate = &shared.gate.0;
         // SAFETY: the gate is closed and nobody is inside. Workers use the job only until that holds again, which this
@@ -136,9 +140,9 @@ impl Pool {
         }
         shared.work(0, job);
         gate.turns.fetch_add(1, SeqCst);
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         while shared.inside.0.load(SeqCst) > 0 {
-            patience.wait();
+            backoff.wait();
         }
         if let Some(panic) = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take() {
             resume_unwind(panic);
@@ -146,14 +150,16 @@ impl Pool {
     }
 
     /// Gives each worker an address from which to prefetch between the next jobs, while the caller works alone.
-    pub(crate) fn expect(&mut self, address: impl Fn(usize) -> *const u8) {
-        for (index, Padded(share)) in self.shared.shares.iter().enumerate().skip(1) {
-            share.upcoming.store(address(index).cast_mut(), Relaxed);
+    pub(crate) fn set_idle_prefetch(&mut self, address: impl Fn(usize) -> *const u8) {
+        for (index, Padded(queue)) in self.shared.queues.iter().enumerate().skip(1) {
+            queue.upcoming.store(address(index).cast_mut(), Relaxed);
         }
     }
 
     fn wake(&self) {
-        self.workers.iter().for_each(|worker| worker.thread().unpark());
+        for worker in self.workers.iter() {
+            worker.thread().unpark();
+        }
     }
 }
 
@@ -170,7 +176,9 @@ impl Drop for Pool {
 
 impl Shared {
     fn serve(&self, index: usize) {
-        let (gate, mut served, mut patience) = (&self.gate.0, 0, Patience::default());
+        let gate = &self.gate.0;
+        let mut served = 0;
+        let mut backoff = Backoff::default();
         while !self.closing.load(Acquire) {
             let turn = gate.turns.load(Relaxed);
             if turn % 2 == 1 && turn != served {
@@ -179,23 +187,27 @@ impl Shared {
                     // SAFETY: the gate was still open after this thread came in, so the job stays until it leaves.
                     self.work(index, unsafe { *gate.job.get() }.expect("an open gate has a job"));
                 }
-                let upcoming = self.shares[index].0.upcoming.load(Relaxed);
+                let upcoming = self.queues[index].0.upcoming.load(Relaxed);
                 self.inside.0.fetch_sub(1, Release);
                 self.prefetch_until_next_job(upcoming, turn);
-                (served, patience) = (turn, Patience::default());
-            } else if patience.wait() > WAKEFUL {
+                served = turn;
+                backoff = Backoff::default();
+            } else if backoff.wait() > SPIN_TIME {
                 self.sleepers.fetch_add(1, SeqCst);
                 if gate.turns.load(SeqCst) == turn {
                     thread::park();
                 }
                 self.sleepers.fetch_sub(1, SeqCst);
-                patience = Patience::default();
+                backoff = Backoff::default();
             }
         }
     }
 
     fn prefetch_until_next_job(&self, start: *const u8, served: usize) {
-        for offset in (0..if start.is_null() { 0 } else { IDLE_PREFETCH_BYTES }).step_by(LINE) {
+        if start.is_null() {
+            return;
+        }
+        for offset in (0..IDLE_PREFETCH_BYTES).step_by(LINE) {
             if self.gate.0.turns.load(Relaxed).wrapping_sub(served) > 1 {
                 return;
             }
@@ -203,18 +215,20 @@ impl Shared {
         }
     }
 
-    /// Does this thread's share, and then whatever is left of the others'.
+    /// Does this thread's tasks, and then whatever is left of the others'.
     fn work(&self, index: usize, job: Job<'_>) {
         // SAFETY: only thread `index` uses this scratch while the job is open.
-        let scratch = unsafe { &mut *self.shares[index].0.scratch.get() };
+        let scratch = unsafe { &mut *self.queues[index].0.scratch.get() };
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for Padded(share) in self.shares[index..].iter().chain(&self.shares[..index]) {
-                let end = share.end.load(Relaxed);
-                while let left @ 1.. = end.saturating_sub(share.next.load(Relaxed)) {
+            for Padded(queue) in self.queues[index..].iter().chain(&self.queues[..index]) {
+                let end = queue.end.load(Relaxed);
+                while let left @ 1.. = end.saturating_sub(queue.next.load(Relaxed)) {
                     // Claiming waits for the thread's pending stores, so it takes several tasks while many are left.
                     let count = (left / 4).clamp(1, MOST_CLAIMED);
-                    let first = share.next.fetch_add(count, Relaxed);
-                    (first..end).take(count).for_each(|task| job(task, Scratch::new(scratch)));
+                    let first = queue.next.fetch_add(count, Relaxed);
+                    for task in (first..end).take(count) {
+                        job(task, Scratch::new(scratch));
+                    }
                 }
             }
         }));
@@ -225,12 +239,12 @@ impl Shared {
 }
 
 #[derive(Default)]
-struct Patience {
+struct Backoff {
     spins: usize,
     yielding_since: Option<Instant>,
 }
 
-impl Patience {
+impl Backoff {
     /// Waits a moment, and says for how long this thread has been yielding.
     fn wait(&mut self) -> Duration {
         if self.spins < SPINS {
@@ -273,7 +287,7 @@ mod tests {
         let mut pool = Pool::new(3).unwrap();
         pool.run(8, &|_, _| {});
         let asleep = (0..6000).any(|_| {
-            thread::sleep(WAKEFUL);
+            thread::sleep(SPIN_TIME);
             pool.shared.sleepers.load(SeqCst) == 2
         });
         assert!(asleep);

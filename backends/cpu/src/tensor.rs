@@ -54,7 +54,8 @@ impl Tensor {
                 brisq_quant::decode(self.ty.dtype, row, values).expect("a supported table has a decoder");
             }
             Storage::Matrices(matrices) => {
-                let (matrix, row) = (row / matrices.rows, row % matrices.rows);
+                let matrix = row / matrices.rows;
+                let row = row % matrices.rows;
                 let strip = matrices.strip(matrix, row / STRIP_ROWS, &mut scratch);
                 matrices.kernel.decode(strip, row % STRIP_ROWS, values, scratch);
             }

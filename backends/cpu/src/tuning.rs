@@ -11,7 +11,7 @@ use crate::matrices::Matrices;
 use crate::memory::Region;
 use crate::pool::Pool;
 
-/// The integer kernel's sweep, which every matrix has.
+/// The name of the ordinary kernel, which every matrix has.
 const DOT_PRODUCTS: &str = "dot";
 const NAMES: [&str; 3] = [DOT_PRODUCTS, "tables", "sme"];
 /// A prompt kernel gains nothing on a smaller matrix.
@@ -19,11 +19,19 @@ const FEWEST_STRIPS: usize = 4;
 const TIMED_STRIPS: usize = 16;
 const TIMED_ROUNDS: usize = 3;
 
-/// Remembers each choice, so that a type is timed once.
+/// What a choice depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct MatrixClass {
+    dtype: DType,
+    is_ternary: bool,
+    /// What suits a small matrix may not suit the others.
+    timed_strips: usize,
+}
+
+/// Remembers each choice, so that matrices of one class are timed once.
 pub(crate) struct Tuner {
     wanted: Option<&'static str>,
-    /// By a matrix's type, and whether it is ternary.
-    chosen: HashMap<(DType, bool), &'static str>,
+    chosen: HashMap<MatrixClass, &'static str>,
 }
 
 impl Tuner {
@@ -36,7 +44,7 @@ impl Tuner {
         Ok(Self { wanted: option.map(find).transpose()?, chosen: HashMap::new() })
     }
 
-    /// The best kernel for a packed matrix, unless that is the one that it has.
+    /// The best prompt kernel for a packed matrix, or none if its ordinary kernel is the fastest.
     pub(crate) fn choose(
         &mut self,
         level: &dyn Level,
@@ -46,17 +54,18 @@ impl Tuner {
         if matrices.strips() < FEWEST_STRIPS {
             return Ok(None);
         }
-        let key = (matrices.dtype, matrices.is_ternary());
-        let kernels = level.prompt_kernels(matrices.dtype, matrices.is_ternary());
-        let name = match self.wanted.or(self.chosen.get(&key).copied()) {
+        let class = MatrixClass {
+            dtype: matrices.dtype,
+            is_ternary: matrices.is_ternary(),
+            timed_strips: matrices.strips().min(TIMED_STRIPS),
+        };
+        let kernels = level.prompt_kernels(class.dtype, class.is_ternary);
+        let name = match self.wanted.or(self.chosen.get(&class).copied()) {
             Some(name) => name,
             None => {
                 let name = best(pool, matrices, &kernels)?;
                 log::debug!("cpu: prompts on {} take the {name} kernel", matrices.dtype);
-                // What suits a small matrix may not suit the others.
-                if matrices.strips() >= TIMED_STRIPS {
-                    self.chosen.insert(key, name);
-                }
+                self.chosen.insert(class, name);
                 name
             }
         };

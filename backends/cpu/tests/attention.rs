@@ -70,7 +70,9 @@ impl Entries {
         program.input(keys)?.copy_from_slice(&self.keys);
         program.input(values)?.copy_from_slice(&self.values);
         for ids in [slots, pages] {
-            program.input(ids)?.iter_mut().zip(0_u32..).for_each(|(id, index)| *id = index);
+            for (id, index) in program.input(ids)?.iter_mut().zip(0_u32..) {
+                *id = index;
+            }
         }
         for (span, end) in program.input(spans)?.as_chunks_mut().0.iter_mut().zip(1_u32..) {
             *span = [0, 0, end];
@@ -115,7 +117,9 @@ fn values_of_any_size_err_no_more_than_f16() {
     assert_beats_f16(|random, entries| {
         for values in entries.values.chunks_mut(entries.dim) {
             let size = 10_f32.powi(random.i32(-4..4));
-            values.iter_mut().for_each(|value| *value *= size);
+            for value in values.iter_mut() {
+                *value *= size;
+            }
         }
     });
 }
@@ -126,8 +130,12 @@ fn huge_key_channels_err_no_more_than_f16() {
     assert_beats_f16(|random, entries| {
         for channel in [0, entries.dim / 2 - 1, entries.dim - 1] {
             let sign = if random.bool() { 1.0 } else { -1.0 };
-            entries.keys[channel..].iter_mut().step_by(entries.dim).for_each(|key| *key += 300.0 * sign);
-            entries.queries[channel..].iter_mut().step_by(entries.dim).for_each(|query| *query += 20.0);
+            for key in entries.keys[channel..].iter_mut().step_by(entries.dim) {
+                *key += 300.0 * sign;
+            }
+            for query in entries.queries[channel..].iter_mut().step_by(entries.dim) {
+                *query += 20.0;
+            }
         }
     });
 }

@@ -10,9 +10,9 @@ use tensor_ir::DType;
 use super::ceilings::{Ceilings, Meter};
 use super::options::Options;
 use super::programs::{Peer, Programs, Test};
-use crate::shape_model::{self, Shape};
 use super::work::Work;
 use crate::bench::{Rates, Report};
+use crate::shape_model::{self, Shape};
 
 /// What a section measures.
 pub(super) struct Plan {

@@ -7,10 +7,10 @@ use super::measure::{Measured, Plan, Round};
 use super::median;
 use super::options::Options;
 use super::programs::{Peer, Programs, Test};
-use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
 use crate::bench::Rates;
 use crate::chart::{self, Panel, Series};
 use crate::page::table;
+use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
 
 const FULL: Test = Test { depth: 0, prompt: 512, generated: 64 };
 const SHORT: Test = Test { depth: 0, prompt: 128, generated: 16 };

@@ -51,8 +51,8 @@ impl Work {
 mod tests {
     use tensor_ir::DType;
 
-    use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
     use super::*;
+    use crate::shape_model::{BONSAI2_2B, QWEN3_1_7B};
 
     #[test]
     fn the_shapes_cost_what_the_published_models_do() {

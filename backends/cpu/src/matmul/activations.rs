@@ -1,4 +1,7 @@
 //! Activations as signed bytes, with a scale for each group of weights that has one.
+//!
+//! A group's largest value becomes 127, or less where an instruction set's 16-bit sums would overflow. A record is a
+//! chunk's 256 bytes, and then a [`Group`] for each group in it.
 
 use std::any::TypeId;
 
@@ -119,7 +122,8 @@ pub(super) fn quantize<S: Simd, C: Codes>(s: S, values: &[f32], record: &mut [u8
             largest_pair = s.max(largest_pair, s.abs(s.add(values, s.swap_lanes(values, 1))));
             probe = s.add(probe, values);
         }
-        let (largest, mut limit) = (s.greatest(largest), 127.0);
+        let largest = s.greatest(largest);
+        let mut limit = 127.0;
         if const { S::SATURATES_PAIRS && C::SIGNED } {
             // This costs a third of a bit on even values, and next to nothing beside an outlier, which stays exact.
             limit = f32::max(63.0, (limit * (largest / s.greatest(largest_pair))).floor().min(limit));

@@ -1,4 +1,7 @@
 //! The kernel for F32, F16 and BF16 weights, in f32 throughout. A strip holds its 64 rows column by column.
+//!
+//! So a column is four vectors, one for each panel. Each is multiplied by one activation that is broadcast, and added to
+//! that token's sums. For a few tokens the columns are converted in registers. For more, a chunk is converted once.
 
 use std::any::TypeId;
 use std::marker::PhantomData;

@@ -1,4 +1,11 @@
 //! The kernel for quantized weights: exact integer dot products within a group, and floats only between groups.
+//!
+//! A *group* is the weights of a row that share a scale, and a *quad* is four neighbouring weights. A [`Format`] unpacks
+//! one quad of a panel's 16 rows into 64 bytes. One dot-product instruction multiplies those by a token's four
+//! activations, and adds the result to each row's lane. After a group's quads, the lanes are scaled into the float sums.
+//!
+//! For a few tokens, `stream` uses each quad straight from its register. For more, `unpack` writes a chunk's quads to
+//! scratch once, and `sweep` takes tile after tile of tokens through them.
 
 use std::marker::PhantomData;
 
@@ -29,11 +36,12 @@ impl<'a> Unpacked<'a> {
     }
 
     fn decode<S: Simd, C: Codes>(&self, row: usize, values: &mut [f32]) {
-        let (panel, lane) = (row / LANES, row % LANES);
+        let panel = row / LANES;
+        let lane = row % LANES;
         for (quad, values) in values.as_chunks_mut::<4>().0.iter_mut().enumerate() {
             let group = 4 * quad / C::GROUP;
-            let (scale, min) =
-                (self.scales[group][panel][lane], if C::HAS_MIN { self.mins[group][panel][lane] } else { 0.0 });
+            let scale = self.scales[group][panel][lane];
+            let min = if C::HAS_MIN { self.mins[group][panel][lane] } else { 0.0 };
             *values = at(&self.codes[quad][panel], 4 * lane)
                 .map(|code| scale * f32::from(code.wrapping_sub(C::zero::<S>()) as i8) + min);
         }
@@ -108,7 +116,8 @@ impl<S: Simd, F: Format> Integer<S, F> {
                     }
                 },
             );
-            let (scale, min) = (F::scale(block, inner), F::min(block, inner));
+            let scale = F::scale(block, inner);
+            let min = F::min(block, inner);
             for (token, ([sum, ..], dots)) in tile.iter_mut().zip(dots).enumerate() {
                 *sum = add_group::<S, F::Codes>(s, *sum, dots, scale, min, Group::read(record(token), outer));
             }
@@ -266,7 +275,8 @@ fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
     for (token, (dots, sums)) in dots.iter().zip(sums).enumerate() {
         let activations = Group::read(&records[token * C::RECORD_BYTES..], group);
         for (panel, &dots) in (first..).zip(dots).take(S::TILE_PANELS) {
-            let (scale, min) = (s.load(&unpacked.scales[group][panel]), s.load(&unpacked.mins[group][panel]));
+            let scale = s.load(&unpacked.scales[group][panel]);
+            let min = s.load(&unpacked.mins[group][panel]);
             sums[panel] = s.to_array(add_group::<S, C>(s, s.load(&sums[panel]), dots, scale, min, activations));
         }
     }

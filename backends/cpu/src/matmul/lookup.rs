@@ -34,7 +34,8 @@ pub(super) const LARGEST_ENTRY: f32 = 126.0;
 pub(super) const ENTRY_OFFSET: u32 = 128;
 /// The sign of each of a quad's values in each entry.
 pub(super) const SIGNS: [[f32; LANES]; 4] = {
-    let (mut signs, mut index) = ([[-1.0; LANES]; 4], 0);
+    let mut signs = [[-1.0; LANES]; 4];
+    let mut index = 0;
     while index < 4 * LANES {
         if (index % LANES) >> (index / LANES) & 1 == 1 {
             signs[index / LANES][index % LANES] = 1.0;
@@ -107,7 +108,8 @@ impl<S: Simd> Kernel for Lookup<S> {
                 for (quad, unpacked) in unpacked.iter_mut().enumerate() {
                     *unpacked = s.to_bytes(block.quad(s, quad));
                 }
-                let (scales, mut ahead) = (scales(s, block), Lookahead::after(block, sums.len()));
+                let scales = scales(s, block);
+                let mut ahead = Lookahead::after(block, sums.len());
                 for (record, sums) in records.chunk(index).as_chunks().0.iter().zip(&mut *sums) {
                     ahead.step();
                     add_block(s, unpacked, &scales, record, sums);
@@ -155,7 +157,8 @@ fn tabulate<S: Simd>(s: S, values: &[f32; BLOCK_LEN], record: &mut [u8; RECORD_B
     for (size, quad) in sizes.iter_mut().zip(values.as_chunks::<4>().0) {
         *size = (quad[0].abs() + quad[1].abs()) + (quad[2].abs() + quad[3].abs());
     }
-    let (low, high) = (s.load(at(&sizes, 0)), s.load(at(&sizes, LANES)));
+    let low = s.load(at(&sizes, 0));
+    let high = s.load(at(&sizes, LANES));
     let (factor, scale) = step(s.greatest(s.max(low, high)), LARGEST_ENTRY, s.sum(s.add(low, high)));
 
     let mut signs = [s.splat(0.0); 4];

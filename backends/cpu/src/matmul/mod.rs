@@ -191,7 +191,8 @@ impl Lookahead {
 
     #[inline(always)]
     fn step(&mut self) {
-        let (mut line, end) = (self.next, self.next.wrapping_add(self.step_bytes));
+        let mut line = self.next;
+        let end = self.next.wrapping_add(self.step_bytes);
         while line < end {
             crate::simd::prefetch(line);
             line = line.wrapping_add(64);

@@ -81,7 +81,8 @@ pub(super) fn pack<F: Format>(rows: &[u8], strip: &mut [u8]) {
 /// Packs the blocks at byte `start` of 16 rows.
 #[inline(always)]
 pub(super) fn pack_block<F: Format>(rows: &[&[u8]; LANES], start: usize, packed: &mut [u8]) {
-    let (size, words) = (F::DTYPE.block_bytes(), F::WORDS);
+    let size = F::DTYPE.block_bytes();
+    let words = F::WORDS;
     let packed = &mut packed[..LANES * size];
     for (lane, row) in rows.iter().enumerate() {
         let block = &row[start..start + size];

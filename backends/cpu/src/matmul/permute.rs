@@ -59,7 +59,8 @@ pub(super) struct Permute(pub(super) Vbmi);
 impl Permute {
     /// Multiplies by a few tokens straight from the packed form.
     fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums]) {
-        let (v, s) = (self.0, self.0.simd());
+        let v = self.0;
+        let s = self.0.simd();
         kernel!(v, {
             for (index, block) in strip.as_chunks::<BLOCK_BYTES>().0.iter().enumerate() {
                 let records = records.chunk_as::<Record>(index / BLOCKS, sums.len());
@@ -104,7 +105,8 @@ impl Kernel for Permute {
         if sums.len() <= Avx512::STREAMED_TOKENS {
             return self.stream(strip, records, sums);
         }
-        let (v, s) = (self.0, self.0.simd());
+        let v = self.0;
+        let s = self.0.simd();
         let unpacked: &mut [Unpacked; BLOCKS] = scratch.take();
         kernel!(v, {
             for (index, chunk) in strip.chunks(BLOCKS * BLOCK_BYTES).enumerate() {
@@ -217,7 +219,8 @@ fn tabulate(v: Vbmi, values: &[f32; BLOCK_LEN], record: &mut Record, place: usiz
             sizes[half] = s.add(sizes[half], s.abs(terms[half][bit]));
         }
     }
-    let (largest, probe) = (s.greatest(s.max(sizes[0], sizes[1])), s.sum(s.add(sizes[0], sizes[1])));
+    let largest = s.greatest(s.max(sizes[0], sizes[1]));
+    let probe = s.sum(s.add(sizes[0], sizes[1]));
     let factor;
     (factor, record.scales[place]) = step(largest, LARGEST_MULTIPLIER * LARGEST_ENTRY, probe);
 

@@ -131,7 +131,8 @@ impl<S: Simd, F: Ternary> PromptKernel for Tables<S, F> {
         }
 
         for group in 0..task.strip_bytes / Self::BLOCK_BYTES * Self::GROUPS {
-            let (block, inner) = (group / Self::GROUPS, group % Self::GROUPS);
+            let block = group / Self::GROUPS;
+            let inner = group % Self::GROUPS;
             columns.fill(s, task.records, task.tokens, group);
             for step in 0..STEPS {
                 // This is the step's share of the next chunk's records, which another thread may have written.
@@ -162,7 +163,8 @@ impl<S: Simd, F: Ternary> PromptKernel for Tables<S, F> {
 impl Columns {
     /// Takes the `group`th group of each token's records. The last token stands in for missing ones.
     fn fill<S: Simd>(&mut self, s: S, records: Records<'_>, tokens: usize, group: usize) {
-        let (records, inner) = (records.chunk(group * GROUP / CHUNK), group % (CHUNK / GROUP));
+        let records = records.chunk(group * GROUP / CHUNK);
+        let inner = group % (CHUNK / GROUP);
         let mut quads = [[[0; 4]; TOKENS]; GROUP / 4];
         kernel!(s, {
             for token in 0..TOKENS {

@@ -1,4 +1,8 @@
 //! One token's step of the recurrent ops, on some of its columns. Prompts and generation take the same steps.
+//!
+//! The convolution keeps each column's earlier inputs as rows, oldest first, so a tap is one multiply-add of two rows.
+//! The delta rule keeps a head's matrix with a row for each key dimension. It reads the matrix once to find what it
+//! recalls for the key and for the query, and once more to decay and update it.
 
 use crate::simd::{LANES, Simd, kernel, prefetch_far};
 
@@ -18,7 +22,9 @@ pub(crate) fn convolve<S: Simd>(s: S, ConvolutionTask { x, taps, history, result
     kernel!(s, {
         result.fill(0.0);
         for (values, taps) in history.chunks_exact(x.len()).chain([x]).zip(taps.chunks_exact(x.len())) {
-            result.iter_mut().zip(values).zip(taps).for_each(|((result, value), tap)| *result += value * tap);
+            for ((result, value), tap) in result.iter_mut().zip(values).zip(taps) {
+                *result += value * tap;
+            }
         }
         history.copy_within(x.len().., 0);
         let newest = history.len() - x.len();

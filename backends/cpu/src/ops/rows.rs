@@ -1,4 +1,7 @@
 //! Ops that make one row from the same row of their operands.
+//!
+//! Rows are plain F32 values. Each op goes through them a vector at a time, and pads the last vector, so a value's
+//! result doesn't depend on where in the row it stands.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use tensor_ir::Op;
@@ -72,7 +75,7 @@ pub(crate) fn run<S: Simd>(s: S, RowTask { op, operands: [a, b, c], result }: Ro
 }
 
 /// Whether [`activate`] has this function.
-pub(crate) fn knows(function: Function) -> bool {
+pub(crate) fn has_function(function: Function) -> bool {
     use Function::{Gelu, GeluTanh, Sigmoid, Silu, Softplus, Tanh};
     matches!(function, Silu | Gelu | GeluTanh | Sigmoid | Tanh | Softplus)
 }
@@ -105,7 +108,8 @@ fn broadcast(a: &[f32], b: &[f32], result: &mut [f32], join: impl Fn(f32, f32) -
 fn clamped_swiglu<S: Simd>(s: S, op: op::ClampedSwiglu, gate: &[f32], up: &[f32], result: &mut [f32]) {
     let limit = s.splat(op.limit);
     map!(s, result, |gate, up| {
-        let (gate, up) = (s.min(limit, gate), s.min(limit, s.max(s.splat(-op.limit), up)));
+        let gate = s.min(limit, gate);
+        let up = s.min(limit, s.max(s.splat(-op.limit), up));
         s.mul(math::times_sigmoid(s, gate, s.mul(gate, s.splat(op.alpha))), s.add(up, s.splat(1.0)))
     });
 }
@@ -129,9 +133,13 @@ fn norm<S: Simd>(s: S, op: op::Norm, x: &[f32], scale: &[f32], result: &mut [f32
         let count = if op.kind == NormKind::L2 { 1.0 } else { op.width as f32 };
         let factor = 1.0 / (s.sum(squares) / count + op.eps).sqrt();
         if scale.is_empty() {
-            result.iter_mut().for_each(|result| *result *= factor);
+            for result in result.iter_mut() {
+                *result *= factor;
+            }
         } else {
-            result.iter_mut().zip(scale).for_each(|(result, scale)| *result = *result * factor * scale);
+            for (result, scale) in result.iter_mut().zip(scale) {
+                *result = *result * factor * scale;
+            }
         }
     }
 }
@@ -142,7 +150,8 @@ fn angles(op: op::Angles, positions: &[u32], frequencies: &[f32], result: &mut [
     for (index, (cos, sin)) in cosines.iter_mut().zip(sines).enumerate() {
         let axes = positions.iter().zip(frequencies.chunks_exact(count));
         let angle: f32 = axes.map(|(&position, frequencies)| position as f32 * frequencies[index]).sum();
-        (*cos, *sin) = (op.magnitude * angle.cos(), op.magnitude * angle.sin());
+        *cos = op.magnitude * angle.cos();
+        *sin = op.magnitude * angle.sin();
     }
 }
 
@@ -193,6 +202,8 @@ fn mix_experts(op: op::MixExperts, outputs: &[f32], scores: &[f32], ids: &[u32],
     result.fill(0.0);
     for (output, score) in outputs.chunks_exact(result.len()).zip(chosen) {
         let weight = (score - highest).exp() / total;
-        result.iter_mut().zip(output).for_each(|(result, output)| *result += weight * output);
+        for (result, output) in result.iter_mut().zip(output) {
+            *result += weight * output;
+        }
     }
 }

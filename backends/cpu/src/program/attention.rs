@@ -54,13 +54,17 @@ impl AttentionStage {
 
 impl Stage for AttentionStage {
     fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
-        let (values, op) = (context.values, self.op);
+        let values = context.values;
+        let op = self.op;
         // SAFETY: earlier stages computed the operands.
-        let (queries, pages, spans, sinks) = unsafe {
-            let sinks = self.operands.get(5).map(|&sinks| values.all::<f32>(sinks));
-            (values.all::<f32>(self.operands[0]), values.all(self.operands[3]), values.all(self.operands[4]), sinks)
-        };
-        let (spans, group) = (spans.as_chunks().0, op.heads / op.kv_heads);
+        let floats = |operand: Value| unsafe { values.all::<f32>(operand) };
+        // SAFETY: as above.
+        let ids = |operand: Value| unsafe { values.all::<u32>(operand) };
+        let queries = floats(self.operands[0]);
+        let pages = ids(self.operands[3]);
+        let spans = ids(self.operands[4]).as_chunks().0;
+        let sinks = self.operands.get(5).copied().map(floats);
+        let group = op.heads / op.kv_heads;
         self.plan_runs(spans, pages, (TASK_QUERIES / group).max(1))?;
 
         // A group's heads share each key that they read, so they part only to keep every thread busy.
@@ -72,11 +76,14 @@ impl Stage for AttentionStage {
             // SAFETY: this stage only reads the pools.
             attention::Pool { bytes: unsafe { state.part(0, state.len()) }, layout: self.layouts[side] }
         });
-        let (key_dim, value_dim) = (keys.layout.head_dim, pool_values.layout.head_dim);
+        let key_dim = keys.layout.head_dim;
+        let value_dim = pool_values.layout.head_dim;
 
         pool.run(op.kv_heads * parts * self.runs.len(), &|task, scratch| {
-            let (tokens, part) = (self.runs[task % self.runs.len()].clone(), task / self.runs.len());
-            let (kv_head, first) = (part / parts, part % parts * part_heads);
+            let tokens = self.runs[task % self.runs.len()].clone();
+            let part = task / self.runs.len();
+            let kv_head = part / parts;
+            let first = part % parts * part_heads;
             let heads = kv_head * group + first..kv_head * group + group.min(first + part_heads);
             let query = |token: usize, head: usize| Query {
                 values: &queries[(token * op.heads + head) * key_dim..][..key_dim],

@@ -61,7 +61,9 @@ impl Program {
         let steps = schedule::steps(graph)?;
         let mut step_of = vec![0; graph.nodes().len()];
         for (index, step) in steps.iter().enumerate() {
-            step.nodes.iter().for_each(|value| step_of[value.index()] = index);
+            for value in step.nodes.iter() {
+                step_of[value.index()] = index;
+            }
         }
         let values = Values::new(graph, tensors, &MemoryPlan::new(graph, LINE, |value| step_of[value.index()]))?;
         let stages = schedule::stages(graph, &values, &steps);
@@ -76,10 +78,11 @@ impl Program {
     pub(crate) fn run(&mut self, level: &dyn Level, pool: &mut Pool, frame: &mut Frame<'_>) -> Result<()> {
         self.values.bind(frame);
         let context = Context { level, values: &self.values, prepared: &self.prepared };
-        let (mut stages, threads) = (&mut self.stages[..], pool.threads());
+        let mut stages = &mut self.stages[..];
+        let threads = pool.threads();
         while let [stage, later @ ..] = stages {
             // One token's row stages run on one thread. The others keep the memory busy meanwhile.
-            pool.expect(|thread| {
+            pool.set_idle_prefetch(|thread| {
                 later.iter().take(2).find_map(|next| next.first_read(thread, threads)).unwrap_or_default()
             });
             stage.run(context, pool)?;

@@ -37,11 +37,15 @@ impl ConvolutionStage {
 
 impl Stage for ConvolutionStage {
     fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
-        let (values, [x, kernel, state, ids]) = (context.values, self.operands);
+        let values = context.values;
+        let [x, kernel, state, ids] = self.operands;
         // SAFETY: earlier stages computed the operands.
-        let (kernel, ids) = unsafe { (values.all::<f32>(kernel), values.all::<u32>(ids)) };
+        let kernel = unsafe { values.all::<f32>(kernel) };
+        // SAFETY: as above.
+        let ids = unsafe { values.all::<u32>(ids) };
         check_ids("CausalConv", ids, values.rows(state))?;
-        let (all_cols, earlier) = (values.cols(x), self.taps - 1);
+        let all_cols = values.cols(x);
+        let earlier = self.taps - 1;
         pool.run(all_cols.div_ceil(CONVOLUTION_COLUMNS), &|task, mut scratch| {
             let cols = task * CONVOLUTION_COLUMNS..all_cols.min((task + 1) * CONVOLUTION_COLUMNS);
             let taps: &mut [f32] = scratch.take_slice(self.taps * cols.len());
@@ -79,9 +83,13 @@ fn transpose(columns: &[f32], count: usize, taps: &mut [f32]) {
     let width = columns.len() / count;
     for (tap, taps) in taps.chunks_exact_mut(width).enumerate() {
         if count == 4 {
-            taps.iter_mut().zip(columns.as_chunks::<4>().0).for_each(|(slot, column)| *slot = column[tap % 4]);
+            for (slot, column) in taps.iter_mut().zip(columns.as_chunks::<4>().0) {
+                *slot = column[tap % 4];
+            }
         } else {
-            taps.iter_mut().zip(columns.chunks_exact(count)).for_each(|(slot, column)| *slot = column[tap]);
+            for (slot, column) in taps.iter_mut().zip(columns.chunks_exact(count)) {
+                *slot = column[tap];
+            }
         }
     }
 }
@@ -102,15 +110,18 @@ impl DeltaStage {
 
 impl Stage for DeltaStage {
     fn run(&mut self, context: Context<'_>, pool: &mut Pool) -> Result<()> {
-        let (values, [q, k, v, log_decay, beta, state, ids]) = (context.values, self.operands);
+        let values = context.values;
+        let [q, k, v, log_decay, beta, state, ids] = self.operands;
         // SAFETY: an earlier stage computed the ids.
         let ids = unsafe { values.all::<u32>(ids) };
         check_ids("DeltaNet", ids, values.rows(state))?;
-        let (key_dim, value_dim) = (values.cols(q) / self.op.key_heads, values.cols(v) / self.op.value_heads);
+        let key_dim = values.cols(q) / self.op.key_heads;
+        let value_dim = values.cols(v) / self.op.value_heads;
         let row_lens = [q, k, v].map(|operand| values.cols(operand));
         let parts = value_dim.div_ceil(DELTA_COLUMNS);
         pool.run(self.op.value_heads * parts, &|task, _| {
-            let (head, first) = (task / parts, task % parts * DELTA_COLUMNS);
+            let head = task / parts;
+            let first = task % parts * DELTA_COLUMNS;
             let cols = head * value_dim + first..head * value_dim + value_dim.min(first + DELTA_COLUMNS);
             let key_start = head % self.op.key_heads * key_dim;
             for (token, &id) in ids.iter().enumerate() {

@@ -151,16 +151,14 @@ unsafe fn gather(
 unsafe fn store(context: Context<'_>, heads: usize, operands: &[Value], row: usize, mut scratch: Scratch<'_>) {
     let values = context.values;
     // SAFETY: the caller's promise.
-    let (entries, slot) = unsafe {
-        (
-            [values.row::<f32>(operands[2], row), values.row(operands[3], row)],
-            values.row::<u32>(operands[4], row)[0] as usize,
-        )
-    };
+    let entries = unsafe { [values.row::<f32>(operands[2], row), values.row(operands[3], row)] };
+    // SAFETY: the caller's promise.
+    let slot = unsafe { values.row::<u32>(operands[4], row) }[0] as usize;
     let is_broken = entries.iter().any(|entry| entry.iter().fold(false, |seen, value| seen | value.is_nan()));
     for ((&pool, entry), side) in operands.iter().zip(entries).zip(SIDES) {
         let pool = values.held(pool);
-        let (layout, state) = (Layout::new(side, pool.ty, heads), pool.state());
+        let layout = Layout::new(side, pool.ty, heads);
+        let state = pool.state();
         let mut encoded = Encoded::new(layout, scratch.lend());
         for (head, entry) in entry.chunks_exact(layout.head_dim).enumerate() {
             context.level.to_cache(layout, entry, &mut encoded);

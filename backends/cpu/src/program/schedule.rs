@@ -14,7 +14,7 @@ use super::matmul::MatMulStage;
 use super::recurrent::{ConvolutionStage, DeltaStage};
 use super::rows::RowStage;
 use super::values::Values;
-use crate::ops::rows::knows;
+use crate::ops::rows::has_function;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -34,8 +34,8 @@ pub(crate) fn kind_of(op: &Op) -> Result<Kind> {
         Op::Attention(_) => Kind::Attention,
         Op::CausalConv => Kind::Convolution,
         Op::DeltaNet(_) => Kind::DeltaRule,
-        Op::Activate(op) if knows(op.function) => Kind::Rows,
-        Op::Gated(op) if knows(op.function) => Kind::Rows,
+        Op::Activate(op) if has_function(op.function) => Kind::Rows,
+        Op::Gated(op) if has_function(op.function) => Kind::Rows,
         Op::Norm(op) if matches!(op.kind, NormKind::Rms | NormKind::Layer | NormKind::L2) => Kind::Rows,
         Op::Rope(op) if matches!(op.pairing, Pairing::Halves | Pairing::Adjacent) => Kind::Rows,
         Op::Gather | Op::Add | Op::Mul | Op::Scale(_) | Op::ClampedSwiglu(_) | Op::Angles(_) | Op::StoreKv(_) => {

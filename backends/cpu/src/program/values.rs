@@ -63,9 +63,9 @@ impl Values {
                 if let Some(matrix) = matrix.filter(|_| place.start.is_null()) {
                     let mut scratch = Region::sparse(matrix.scratch_bytes())?;
                     let copy = copies.push_mut(vec![0.0; place.rows.bound() * place.cols]);
-                    copy.chunks_exact_mut(place.cols)
-                        .enumerate()
-                        .for_each(|(row, copy)| matrix.decode_row(row, copy, Scratch::new(&mut scratch)));
+                    for (row, values) in copy.chunks_exact_mut(place.cols).enumerate() {
+                        matrix.decode_row(row, values, Scratch::new(&mut scratch));
+                    }
                     place.start = copy.as_mut_ptr().cast();
                 }
             }

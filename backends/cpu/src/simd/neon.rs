@@ -80,10 +80,12 @@ macro_rules! widening {
 #[inline]
 fn add_pairs(sums: Option<[int16x8_t; 4]>, codes: [int8x16_t; 4], activations: &[u8; 4]) -> [int16x8_t; 4] {
     let both = vreinterpretq_s8_u32(vdupq_n_u32(u32::from_le_bytes(*activations)));
-    let (even_factors, odd_factors) = (vuzp1q_s8(both, both), vuzp2q_s8(both, both));
+    let even_factors = vuzp1q_s8(both, both);
+    let odd_factors = vuzp2q_s8(both, both);
     let mut result = sums.unwrap_or([vdupq_n_s16(0); 4]);
     for ([low, high], &[first, second]) in result.as_chunks_mut().0.iter_mut().zip(codes.as_chunks().0) {
-        let (even, odd) = (vuzp1q_s8(first, second), vuzp2q_s8(first, second));
+        let even = vuzp1q_s8(first, second);
+        let odd = vuzp2q_s8(first, second);
         // SAFETY: the feature is enabled, and the instructions touch only their operands.
         unsafe {
             match sums {
@@ -182,7 +184,8 @@ impl<const DOT: bool> Simd for Neon<DOT> {
         fn splat_32(word: u32) -> Self::I { [vdupq_n_s32(word as i32); 4] }
         fn load_bytes(bytes: &[u8; 4 * LANES]) -> Self::I { cast(each!(vld1q_u8, quarters(bytes))) }
         fn load_i8(bytes: &[u8; LANES]) -> Self::I {
-            let (low, high) = (vmovl_s8(vget_low_s8(cast(*bytes))), vmovl_high_s8(cast(*bytes)));
+            let low = vmovl_s8(vget_low_s8(cast(*bytes)));
+            let high = vmovl_high_s8(cast(*bytes));
             [vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)]
         }
         fn load_u16(bytes: &[u8; 2 * LANES]) -> Self::I {

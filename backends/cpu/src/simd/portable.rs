@@ -8,7 +8,8 @@ pub(crate) struct Portable;
 macro_rules! lanes {
     (|$i:ident| $value:expr) => {{
         // A bare loop, because iterators at every call site take the compiler long to remove.
-        let (mut result, mut $i) = ([Default::default(); LANES], 0);
+        let mut result = [Default::default(); LANES];
+        let mut $i = 0;
         while $i < LANES {
             result[$i] = $value;
             $i += 1;
@@ -22,7 +23,8 @@ macro_rules! binary {
         #[inline]
         fn $name(self, a: Self::$ty, b: Self::$ty) -> Self::$ty {
             lanes!(|i| {
-                let ($a, $b) = (a[i], b[i]);
+                let $a = a[i];
+                let $b = b[i];
                 $value
             })
         }

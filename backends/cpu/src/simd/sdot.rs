@@ -116,7 +116,8 @@ impl I8mm {
 
         /// Joins two quads of 16 rows into eight codes a row: the first eight rows, and the others.
         pub(crate) fn zip_quads(first: Words, second: Words) -> [Words; 2] {
-            let (low, high) = (each!(vzip1q_s32, first, second), each!(vzip2q_s32, first, second));
+            let low = each!(vzip1q_s32, first, second);
+            let high = each!(vzip2q_s32, first, second);
             [[low[0], high[0], low[1], high[1]], [low[2], high[2], low[3], high[3]]]
         }
 

@@ -35,8 +35,15 @@ const REAL: Shapes = Shapes {
     streamed_bytes: 256 << 20,
 };
 
-const SMALL: Shapes =
-    Shapes { width: 512, feed_forward: 256, experts: 8, expert_width: 256, context: 64, most_tokens: 20, streamed_bytes: 1 };
+const SMALL: Shapes = Shapes {
+    width: 512,
+    feed_forward: 256,
+    experts: 8,
+    expert_width: 256,
+    context: 64,
+    most_tokens: 20,
+    streamed_bytes: 1,
+};
 
 /// Ops that each take the result of the one before.
 pub(super) struct Chain {
@@ -184,7 +191,9 @@ impl Chain {
         // Each repeat has its own state, as each layer of a model has.
         for _ in 0..repeats {
             let state = self.graph.state(DType::F32, 1, width * HEAD_DIM)?;
-            x = self.graph.add(op::DeltaNet::new(heads / 2, heads), &[keys, keys, x, log_decay, beta, state, sequence])?;
+            x = self
+                .graph
+                .add(op::DeltaNet::new(heads / 2, heads), &[keys, keys, x, log_decay, beta, state, sequence])?;
             self.count_step(0, 3 * width * HEAD_DIM);
         }
         Ok(x)

@@ -85,7 +85,8 @@ fn add_tile<S: Simd, C: Codes, const TOKENS: usize>(
                 }
             });
         }
-        let (scale, min) = (s.load(&unpacked.scales[group][panel]), s.load(&unpacked.mins[group][panel]));
+        let scale = s.load(&unpacked.scales[group][panel]);
+        let min = s.load(&unpacked.mins[group][panel]);
         unroll!(token < TOKENS => totals[token] = add_group::<S, C>(s, totals[token], dots[token], scale, min, of_token(token)));
     }
     unroll!(token < TOKENS => sums[token][panel] = s.to_array(totals[token]));

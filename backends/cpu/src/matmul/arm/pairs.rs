@@ -36,7 +36,8 @@ impl Pair {
             *zipped = m.zip_halves(*at(first, 16 * run), *at(second, 16 * run));
         }
         for group in 0..CHUNK / C::GROUP {
-            let (a, b) = (Group::read(first, group), Group::read(second, group));
+            let a = Group::read(first, group);
+            let b = Group::read(second, group);
             self.starts[group] = [a.start, a.start, b.start, b.start];
             self.scales[group] = cast([a.scale, a.scale, b.scale, b.scale]);
             if const { C::HAS_MIN } {
@@ -52,7 +53,8 @@ pub(super) fn zip_codes(m: I8mm, codes: &mut [[[u8; 64]; PANELS]]) {
     for [first, second] in codes.as_chunks_mut().0 {
         for (first, second) in first.iter_mut().zip(second) {
             let [low, high] = m.zip_quads(s.load_bytes(first), s.load_bytes(second));
-            (*first, *second) = (s.to_bytes(low), s.to_bytes(high));
+            *first = s.to_bytes(low);
+            *second = s.to_bytes(high);
         }
     }
 }
@@ -92,7 +94,9 @@ fn add_tile<C: Codes, const PAIRS: usize>(
     pairs: &[Pair; PAIRS],
     sums: &mut [[Sums; 2]; PAIRS],
 ) {
-    let (s, panel, half) = (m.neon(), tile / 2 % PANELS, tile % 2);
+    let s = m.neon();
+    let panel = tile / 2 % PANELS;
+    let half = tile % 2;
     let mut totals = [s.splat(0.0); PAIRS];
     unroll!(pair < PAIRS => {
         let [first, second] = tile_sums(&mut sums[pair], panel, half);

@@ -43,7 +43,8 @@ const fn entries<const WIDTH: usize, const COUNT: usize>(
     let mut entries = [[0; 4]; COUNT];
     let mut index = 0;
     while index < COUNT * WIDTH {
-        let (entry, weight) = (index / WIDTH, index % WIDTH);
+        let entry = index / WIDTH;
+        let weight = index % WIDTH;
         let mut level = 0;
         while levels[level] != grid[entry][weight] {
             level += 1;
@@ -140,63 +141,77 @@ fn step<S: Simd>(s: S, d: S::F, scale: S::I, unit: f32) -> S::F {
     s.mul(d, s.mul_add(s.to_float(scale), s.splat(unit), s.splat(unit / 2.0)))
 }
 
-/// Implements [`Format`] for a grid with wide indices. `run` gives the nibbles of one of a group's runs, and the braces hold any more of
-/// the trait's items.
-macro_rules! grid_format {
-    ($(#[$doc:meta])* $name:ident: $dtype:expr, words $words:expr, $codes:ty, $table:expr;
-     run($block:ident, $s:ident, $indices:pat, $group:ident, $run:ident) => $nibbles:expr;
-     scale => $scale:expr;
-     { $($item:item)* }
-    ) => {
-        $(#[$doc])*
-        pub(in crate::matmul) struct $name;
+pub(in crate::matmul) struct Iq1S;
 
-        impl Format for $name {
-            const DTYPE: DType = $dtype;
-            const WORDS: Range<usize> = $words;
-            type Codes = $codes;
-            const STREAMS_TILES: bool = false;
+impl Format for Iq1S {
+    const DTYPE: DType = DType::IQ1_S;
+    const WORDS: Range<usize> = 2..50;
+    type Codes = Small<32, 9>;
+    const STREAMS_TILES: bool = false;
+    const INDICES: usize = 32;
 
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+        join(block.s, block.field(34, run / 4 * 2, run % 4 * 3, 3), 8, block.field(2, run, 0, 8))
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        each_run::<S, 4>(
+            s,
+            &IQ1_CODES,
+            take,
             #[inline(always)]
-            fn unpack<S: Simd>($block: Block<'_, S>, $indices: &Indices, $group: usize, take: impl FnMut(usize, S::I)) {
-                const RUNS: usize = <$codes as super::Codes>::GROUP / 8;
-                let $s = $block.s;
-                each_run::<S, RUNS>($s, &$table, take, #[inline(always)] |$run| $nibbles);
-            }
+            |run| {
+                shifted(s, s.gather(&IQ1_ENTRIES, &indices[4 * group + run], 0), block.field(34, 2 * group, 0, 16), 15)
+            },
+        );
+    }
 
-            #[inline(always)]
-            fn scale<S: Simd>($block: Block<'_, S>, $group: usize) -> S::F {
-                let $s = $block.s;
-                $scale
-            }
-
-            $($item)*
-        }
-    };
-}
-
-grid_format! {
-    Iq1S: DType::IQ1_S, words 2..50, Small<32, 9>, IQ1_CODES;
-    run(block, s, indices, group, run) => {
-        shifted(s, s.gather(&IQ1_ENTRIES, &indices[4 * group + run], 0), block.field(34, 2 * group, 0, 16), 15)
-    };
-    scale => step(s, block.f16(0), block.field(34, 2 * group, 12, 3), 0.25);
-    {
-        const INDICES: usize = 32;
-
-        #[inline(always)]
-        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
-            join(block.s, block.field(34, run / 4 * 2, run % 4 * 3, 3), 8, block.field(2, run, 0, 8))
-        }
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        let s = block.s;
+        step(s, block.f16(0), block.field(34, 2 * group, 12, 3), 0.25)
     }
 }
 
-grid_format! {
-    Iq1M: DType::IQ1_M, words 0..56, Small<16, 9>, IQ1_CODES;
-    run(block, s, indices, group, run) => {
-        shifted(s, s.gather(&IQ1_ENTRIES, &indices[2 * group + run], 0), block.field(32, group, 0, 8), 4 * run + 3)
-    };
-    scale => {
+pub(in crate::matmul) struct Iq1M;
+
+impl Format for Iq1M {
+    const DTYPE: DType = DType::IQ1_M;
+    const WORDS: Range<usize> = 0..56;
+    type Codes = Small<16, 9>;
+    const STREAMS_TILES: bool = false;
+    const INDICES: usize = 32;
+
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+        join(block.s, block.field(32, run / 2, run % 2 * 4, 3), 8, block.field(0, run, 0, 8))
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        each_run::<S, 2>(
+            s,
+            &IQ1_CODES,
+            take,
+            #[inline(always)]
+            |run| {
+                shifted(
+                    s,
+                    s.gather(&IQ1_ENTRIES, &indices[2 * group + run], 0),
+                    block.field(32, group, 0, 8),
+                    4 * run + 3,
+                )
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        let s = block.s;
         let mut d = s.splat_32(0);
         for nibble in 0..4 {
             d = join(s, block.field(48, 2 * nibble, 12, 4), 4 * nibble, d);
@@ -205,14 +220,6 @@ grid_format! {
         let d = s.with_bits(s.and(s.sar(s.shl(d, 16), 3), s.splat_32(0x8fff_e000)));
         let d = s.mul(d, s.splat(f32::from_bits((127 + 112) << 23)));
         step(s, d, block.field(48, group / 4 * 2, group % 4 * 3, 3), 0.25)
-    };
-    {
-        const INDICES: usize = 32;
-
-        #[inline(always)]
-        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
-            join(block.s, block.field(32, run / 2, run % 2 * 4, 3), 8, block.field(0, run, 0, 8))
-        }
     }
 }
 
@@ -249,65 +256,103 @@ impl Format for Iq2Xxs {
     }
 }
 
-grid_format! {
-    /// Packing lays each four runs out as IQ2_XXS does, with the ninth bits of their indices in place of the scale.
-    Iq2Xs: DType::IQ2_XS, words 2..74, Small<16, 43>, IQ2_CODES;
-    run(block, s, indices, group, run) => {
-        let nibbles = s.gather(&IQ2_XS_ENTRIES, &indices[2 * group + run], 0);
-        signed(s, nibbles, with_even_signs(s, block.word(6 + group / 2 * 8)), group % 2 * 2 + run)
-    };
-    scale => step(s, block.f16(0), nibble(block, 66, group), 0.25);
-    {
-        const INDICES: usize = 32;
+/// Packing lays each four runs out as IQ2_XXS does, with the ninth bits of their indices in place of the scale.
+pub(in crate::matmul) struct Iq2Xs;
 
-        #[inline(always)]
-        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
-            let start = 2 + run / 4 * 8;
-            join(block.s, block.field(start, 4, 28 + run % 4, 1), 8, block.field(start, run % 4, 0, 8))
-        }
+impl Format for Iq2Xs {
+    const DTYPE: DType = DType::IQ2_XS;
+    const WORDS: Range<usize> = 2..74;
+    type Codes = Small<16, 43>;
+    const STREAMS_TILES: bool = false;
+    const INDICES: usize = 32;
 
-        #[inline(always)]
-        fn word(block: &[u8], offset: usize) -> [u8; 4] {
-            if offset >= 66 {
-                return *at(block, offset);
-            }
-            let runs: [[u8; 2]; 4] = bytemuck::cast(*at::<u8, 8>(block, 2 + offset / 8 * 8));
-            if offset % 8 == 2 {
-                return runs.map(|[low, _]| low);
-            }
-            let mut word = 0;
-            for (run, [_, high]) in runs.into_iter().enumerate() {
-                word |= u32::from(high >> 1) << (7 * run) | u32::from(high & 1) << (28 + run);
-            }
-            word.to_le_bytes()
-        }
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+        let start = 2 + run / 4 * 8;
+        join(block.s, block.field(start, 4, 28 + run % 4, 1), 8, block.field(start, run % 4, 0, 8))
+    }
 
-        #[inline(always)]
-        fn arrange(offset: usize, word: u32) -> u32 {
-            if offset < 66 && offset % 8 == 6 { spread_seven(word) } else { word }
+    #[inline(always)]
+    fn word(block: &[u8], offset: usize) -> [u8; 4] {
+        if offset >= 66 {
+            return *at(block, offset);
         }
+        let runs: [[u8; 2]; 4] = bytemuck::cast(*at::<u8, 8>(block, 2 + offset / 8 * 8));
+        if offset % 8 == 2 {
+            return runs.map(|[low, _]| low);
+        }
+        let mut word = 0;
+        for (run, [_, high]) in runs.into_iter().enumerate() {
+            word |= u32::from(high >> 1) << (7 * run) | u32::from(high & 1) << (28 + run);
+        }
+        word.to_le_bytes()
+    }
+
+    #[inline(always)]
+    fn arrange(offset: usize, word: u32) -> u32 {
+        if offset < 66 && offset % 8 == 6 { spread_seven(word) } else { word }
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        each_run::<S, 2>(
+            s,
+            &IQ2_CODES,
+            take,
+            #[inline(always)]
+            |run| {
+                let nibbles = s.gather(&IQ2_XS_ENTRIES, &indices[2 * group + run], 0);
+                signed(s, nibbles, with_even_signs(s, block.word(6 + group / 2 * 8)), group % 2 * 2 + run)
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        let s = block.s;
+        step(s, block.f16(0), nibble(block, 66, group), 0.25)
     }
 }
 
-grid_format! {
-    Iq2S: DType::IQ2_S, words 2..82, Small<16, 43>, IQ2_CODES;
-    run(block, s, indices, group, run) => {
-        let nibbles = s.gather(&IQ2_S_ENTRIES, &indices[2 * group + run], 0);
-        signed(s, nibbles, block.word(34 + group / 2 * 4), group % 2 * 2 + run)
-    };
-    scale => step(s, block.f16(0), nibble(block, 74, group), 0.25);
-    {
-        const INDICES: usize = 32;
+pub(in crate::matmul) struct Iq2S;
 
-        #[inline(always)]
-        fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
-            join(block.s, block.field(66, run / 4, run % 4 * 2, 2), 8, block.field(2, run, 0, 8))
-        }
+impl Format for Iq2S {
+    const DTYPE: DType = DType::IQ2_S;
+    const WORDS: Range<usize> = 2..82;
+    type Codes = Small<16, 43>;
+    const STREAMS_TILES: bool = false;
+    const INDICES: usize = 32;
 
-        #[inline(always)]
-        fn arrange(offset: usize, word: u32) -> u32 {
-            if (34..66).contains(&offset) { spread_signs(word, 8) } else { word }
-        }
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, run: usize) -> S::I {
+        join(block.s, block.field(66, run / 4, run % 4 * 2, 2), 8, block.field(2, run, 0, 8))
+    }
+
+    #[inline(always)]
+    fn arrange(offset: usize, word: u32) -> u32 {
+        if (34..66).contains(&offset) { spread_signs(word, 8) } else { word }
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        each_run::<S, 2>(
+            s,
+            &IQ2_CODES,
+            take,
+            #[inline(always)]
+            |run| {
+                let nibbles = s.gather(&IQ2_S_ENTRIES, &indices[2 * group + run], 0);
+                signed(s, nibbles, block.word(34 + group / 2 * 4), group % 2 * 2 + run)
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        let s = block.s;
+        step(s, block.f16(0), nibble(block, 74, group), 0.25)
     }
 }
 
@@ -343,25 +388,44 @@ impl Format for Iq3Xxs {
     }
 }
 
-grid_format! {
-    Iq3S: DType::IQ3_S, words 2..110, Small<32, 15>, IQ3_S_CODES;
-    run(block, s, indices, group, run) => {
-        let first = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run], 0);
-        let second = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run + 1], 0);
-        signed(s, join(s, second, 4, first), block.word(74 + 4 * group), run)
-    };
-    scale => step(s, block.f16(0), nibble(block, 106, group), 2.0);
-    {
-        const INDICES: usize = 64;
+pub(in crate::matmul) struct Iq3S;
 
-        #[inline(always)]
-        fn index<S: Simd>(block: Block<'_, S>, quad: usize) -> S::I {
-            join(block.s, block.field(66, quad / 8, quad % 8, 1), 8, block.field(2, quad, 0, 8))
-        }
+impl Format for Iq3S {
+    const DTYPE: DType = DType::IQ3_S;
+    const WORDS: Range<usize> = 2..110;
+    type Codes = Small<32, 15>;
+    const STREAMS_TILES: bool = false;
+    const INDICES: usize = 64;
 
-        #[inline(always)]
-        fn arrange(offset: usize, word: u32) -> u32 {
-            if (74..106).contains(&offset) { spread_signs(word, 8) } else { word }
-        }
+    #[inline(always)]
+    fn index<S: Simd>(block: Block<'_, S>, quad: usize) -> S::I {
+        join(block.s, block.field(66, quad / 8, quad % 8, 1), 8, block.field(2, quad, 0, 8))
+    }
+
+    #[inline(always)]
+    fn arrange(offset: usize, word: u32) -> u32 {
+        if (74..106).contains(&offset) { spread_signs(word, 8) } else { word }
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I)) {
+        let s = block.s;
+        each_run::<S, 4>(
+            s,
+            &IQ3_S_CODES,
+            take,
+            #[inline(always)]
+            |run| {
+                let first = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run], 0);
+                let second = s.gather(&IQ3_S_ENTRIES, &indices[8 * group + 2 * run + 1], 0);
+                signed(s, join(s, second, 4, first), block.word(74 + 4 * group), run)
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn scale<S: Simd>(block: Block<'_, S>, group: usize) -> S::F {
+        let s = block.s;
+        step(s, block.f16(0), nibble(block, 106, group), 2.0)
     }
 }

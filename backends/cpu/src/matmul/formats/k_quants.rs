@@ -16,7 +16,8 @@ weight_format! {
     Q3K: DType::Q3_K, words 0..108, Small<16, 4>;
     quad(block, s, quad) => join(s, planes::<S, 1, 32>(block, 0, quad), 2, planes::<S, 2, 32>(block, 32, quad));
     scale(block, s, group) => {
-        let (high, low) = (block.field(104, group % 4, group / 4 * 2, 2), block.field(96, group % 8, group / 8 * 4, 4));
+        let high = block.field(104, group % 4, group / 4 * 2, 2);
+        let low = block.field(96, group % 8, group / 8 * 4, 4);
         times(s, block.f16(108), join(s, high, 4, low), -32.0)
     };
 }

@@ -1,4 +1,8 @@
 //! How each quantized type unpacks. The layouts themselves are described in `brisq-quant`.
+//!
+//! A format reads a [`Block`] with the byte offsets of GGUF's layout, and gets that field of 16 rows at once. Most are
+//! written with [`weight_format!`], which takes the type, the range of bytes that hold words, the [`Codes`], and a line
+//! for each method of [`Format`] that differs from its default.
 
 mod grid;
 mod k_quants;
@@ -110,7 +114,8 @@ fn each_quad<S: Simd, C: Codes>(group: usize, mut take: impl FnMut(usize, S::I),
 /// `RUN` codes in the lowest bits of each byte, the next `RUN` above them, and so on. Then the next run follows.
 #[inline(always)]
 fn planes<S: Simd, const BITS: usize, const RUN: usize>(block: Block<'_, S>, start: usize, quad: usize) -> S::I {
-    let (plane, per_byte) = (4 * quad / RUN, 8 / BITS);
+    let plane = 4 * quad / RUN;
+    let per_byte = 8 / BITS;
     block.codes(start + plane / per_byte * RUN + 4 * quad % RUN, plane % per_byte * BITS, BITS)
 }
 

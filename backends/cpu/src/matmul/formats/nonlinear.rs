@@ -10,7 +10,8 @@ const IQ4_CODES: [u8; 16] = offset_by(IQ4_VALUES, 0);
 const FP4_CODES: [u8; 16] = offset_by(FP4_DOUBLED, 12);
 
 const fn offset_by(values: [i8; 16], zero: i8) -> [u8; 16] {
-    let (mut codes, mut index) = ([0; 16], 0);
+    let mut codes = [0; 16];
+    let mut index = 0;
     while index < codes.len() {
         codes[index] = (values[index] + zero) as u8;
         index += 1;
@@ -19,7 +20,8 @@ const fn offset_by(values: [i8; 16], zero: i8) -> [u8; 16] {
 }
 
 static NVFP4_SCALES: [[u8; 4]; 256] = {
-    let (mut scales, mut byte) = ([[0; 4]; 256], 0);
+    let mut scales = [[0; 4]; 256];
+    let mut byte = 0;
     while byte < scales.len() {
         scales[byte] = nvfp4_half_scale(byte as u8).to_le_bytes();
         byte += 1;

@@ -81,7 +81,8 @@ impl Ptq1_0 {
     /// A word whose places 0 and 2 are the last two quads, which the block keeps in two bytes of four trits.
     #[inline(always)]
     fn tail<S: Simd>(block: Block<'_, S>) -> S::I {
-        let (s, bytes) = (block.s, block.u16(24));
+        let s = block.s;
+        let bytes = block.u16(24);
         s.or(bytes, s.shl(tripled(s, bytes), 16))
     }
 }

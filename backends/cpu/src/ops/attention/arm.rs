@@ -208,7 +208,8 @@ impl<const ROWS: usize> Form<ROWS> for Whole {
         ahead.step();
         ahead.step();
         unroll!(part < 8 => {
-            let (half, run) = (part / 4 % 2, part % 4);
+            let half = part / 4 % 2;
+            let run = part % 4;
             let bytes = s.split_numbers(at(&lines[2 * half], 16 * run), at(&lines[2 * half + 1], 16 * run));
             add_terms::<P, ROWS>(*s, terms, bytes, factors, half, run);
             // Otherwise the compiler loads all four lines at once, and spills the sums.
@@ -238,7 +239,8 @@ impl Form<2> for Split {
     fn add<P: Product>(&mut self, terms: &mut [Terms; 2], lines: &[Line; 4], factors: [&Factors; 2]) {
         let s = self.0;
         unroll!(part < 8 => {
-            let (half, run) = (part / 4 % 2, part % 4);
+            let half = part / 4 % 2;
+            let run = part % 4;
             let bytes = [s.load_bytes(&lines[2 * half])[run], s.load_bytes(&lines[2 * half + 1])[run]];
             add_terms::<P, 2>(s, terms, bytes, factors, half, run)
         });

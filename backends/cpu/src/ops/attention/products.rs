@@ -1,4 +1,8 @@
 //! Attention's two products for a tile of queries. Both multiply a panel's lines by pairs that are broadcast.
+//!
+//! For scores, a line has two dimensions of 16 keys, and the pair is those dimensions of a query. For the result, a line
+//! has 16 dimensions of two values, and the pair is those tokens' weights. Each lane keeps its own 32-bit sum, and a
+//! line that is loaded once serves every query of the tile.
 
 use super::{Pair, Work};
 use crate::ops::cache::{Line, Page};

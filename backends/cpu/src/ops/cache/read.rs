@@ -1,4 +1,7 @@
 //! Reading one head of one page as panels of 16-bit numbers.
+//!
+//! An F16 pool with whole panels is used where it lies. A Q8_0 pool's bytes are multiplied by their blocks' multipliers
+//! into a buffer, and a head that lies token by token is padded into one. Either way attention gets one [layout](super).
 
 use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, Layout, Line, Side};
 use crate::simd::{LANES, Simd, at, kernel, math};

@@ -1,4 +1,7 @@
 //! Rounding an entry, and putting it in its page.
+//!
+//! An entry gets the smallest power of two as its scale with which its numbers fit their limits. [`Encoded`] holds it
+//! rounded, and then scatters its numbers over the page's lines, in the [layout](super) that attention reads.
 
 use super::{BLOCK, BROKEN, EXPONENT_BIAS, EXPONENT_CARRIERS, KEY_LENGTH, LARGEST_NUMBER, Layout, Side};
 use crate::memory::{LINE, Scratch};

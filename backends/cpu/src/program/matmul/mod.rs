@@ -51,7 +51,8 @@ impl MatMulStage {
     pub(super) fn new(graph: &Graph, values: &Values, nodes: &[Value]) -> Self {
         let first = graph.node(nodes[0]);
         let choices = first.operands.get(2).map_or(1, |&ids| graph.ty(ids).cols);
-        let (places, cols) = (first.ty.rows.bound() * choices, graph.ty(first.operands[1]).cols);
+        let places = first.ty.rows.bound() * choices;
+        let cols = graph.ty(first.operands[1]).cols;
         let mut preparation = Preparation::new(first.operands[0], cols, choices);
         let product = |&result: &Value| {
             let weight = Arc::clone(values.held(graph.node(result).operands[1]));
@@ -131,15 +132,20 @@ impl MatMulStage {
         let sums: &mut [Sums] = scratch.take_slice(places.len());
         let strip = matrices.strip(batch.matrix, index, &mut scratch);
         sums.fill([[0.0; LANES]; PANELS]);
-        let (first, width) = (index * STRIP_ROWS, STRIP_ROWS.min(matrices.rows - index * STRIP_ROWS));
+        let first = index * STRIP_ROWS;
+        let width = STRIP_ROWS.min(matrices.rows - index * STRIP_ROWS);
         let results = places.map(|place| {
             let start = self.choice(place) * matrices.rows + first;
             // SAFETY: these columns of this choice belong to this task, which holds one such slice at a time.
             unsafe { context.values.result(product.result, 0, start..start + width) }
         });
-        results.clone().for_each(|result| prefetch_to_write(result.as_ptr().cast(), size_of_val(result)));
+        for result in results.clone() {
+            prefetch_to_write(result.as_ptr().cast(), size_of_val(result));
+        }
         matrices.kernel.multiply(strip, records, sums, scratch);
-        results.zip(sums).for_each(|(result, sums)| result.copy_from_slice(&sums.as_flattened()[..width]));
+        for (result, sums) in results.zip(sums) {
+            result.copy_from_slice(&sums.as_flattened()[..width]);
+        }
     }
 }
 

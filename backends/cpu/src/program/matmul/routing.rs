@@ -17,10 +17,16 @@ impl Routing {
     pub(super) fn sort(&mut self, ids: &[u32]) -> Result<()> {
         check_ids("ExpertMatMul", ids, self.ends.len())?;
         self.ends.fill(0);
-        ids.iter().for_each(|&id| self.ends[id as usize] += 1);
+        for &id in ids.iter() {
+            self.ends[id as usize] += 1;
+        }
         // Each count becomes its expert's start, and filling moves that on to its end.
         let mut start = 0;
-        self.ends.iter_mut().for_each(|count| start += std::mem::replace(count, start));
+        for count in self.ends.iter_mut() {
+            let pairs = *count;
+            *count = start;
+            start += pairs;
+        }
         for (choice, &id) in ids.iter().enumerate() {
             self.order[self.ends[id as usize]] = choice;
             self.ends[id as usize] += 1;

@@ -9,7 +9,8 @@ use tensor_ir::ErrorKind;
 use super::as_line;
 use crate::console::print_line;
 
-const NO_SUCH_NAME: &str = "nothing has such a name; they look like matmul/Q4_0, rope, real-size/attention or speed/matmul";
+const NO_SUCH_NAME: &str =
+    "nothing has such a name; they look like matmul/Q4_0, rope, real-size/attention or speed/matmul";
 
 /// With a filter, only the cases or workloads whose names contain it run.
 pub(super) fn run(device: &Device, options: &[(String, String)], filter: Option<&str>, size: Size) -> Result<()> {
