@@ -14,12 +14,30 @@ pub(crate) fn processor_name() -> String {
         let brand = leaves.map(|leaf| [leaf.eax, leaf.ebx, leaf.ecx, leaf.edx]);
         return String::from_utf8_lossy(bytemuck::bytes_of(&brand)).trim_matches(['\0', ' ']).to_owned();
     }
+    #[cfg(target_vendor = "apple")]
+    if let Some(name) = system::brand() {
+        return name;
+    }
     format!("{} processor", std::env::consts::ARCH)
 }
 
 /// Bytes of memory in all, and bytes that could be taken now. Both are zero if unknown.
 pub(crate) fn memory() -> (u64, u64) {
     system::memory().unwrap_or_default()
+}
+
+/// Whether the processor has Arm's 8-bit matrix multiplies. On Windows the standard library can't yet tell.
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn has_i8mm() -> bool {
+    #[cfg(windows)]
+    {
+        const PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE: u32 = 66;
+        use windows_sys::Win32::System::Threading::IsProcessorFeaturePresent;
+        // SAFETY: the call takes no pointer, and gives zero for a feature that it doesn't know.
+        unsafe { IsProcessorFeaturePresent(PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE) != 0 }
+    }
+    #[cfg(not(windows))]
+    std::arch::is_aarch64_feature_detected!("i8mm")
 }
 
 /// Whether programs may use Arm's Scalable Matrix Extension. The standard library can't yet tell.
@@ -129,6 +147,16 @@ mod system {
     #[cfg(target_arch = "aarch64")]
     pub(super) fn has_sme() -> bool {
         sysctl(c"hw.optional.arm.FEAT_SME") == Some(1)
+    }
+
+    pub(super) fn brand() -> Option<String> {
+        let mut bytes = [0u8; 128];
+        let mut len = bytes.len();
+        let key = c"machdep.cpu.brand_string";
+        // SAFETY: at most `len` bytes are written to `bytes`.
+        unsafe { libc::sysctlbyname(key.as_ptr(), bytes.as_mut_ptr().cast(), &mut len, std::ptr::null_mut(), 0) };
+        let name = std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
+        (!name.is_empty()).then(|| name.to_owned())
     }
 
     /// The performance cores.

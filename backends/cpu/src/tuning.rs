@@ -17,7 +17,7 @@ const NAMES: [&str; 3] = [DOT_PRODUCTS, "tables", "sme"];
 /// A prompt kernel gains nothing on a smaller matrix.
 const FEWEST_STRIPS: usize = 4;
 const TIMED_STRIPS: usize = 16;
-const TIMED_ROUNDS: usize = 3;
+const TIMED_ROUNDS: usize = 2;
 
 /// What a choice depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,14 +82,19 @@ fn best(pool: &mut Pool, matrices: &Matrices, kernels: &[Box<dyn PromptKernel>])
 }
 
 /// Times each kernel with the matrix's first strips and activations of zero. All threads run it at once, since cores
-/// may share what it needs, as they do an SME unit.
+/// may share what it needs, as they do an SME unit. Each has several tasks, so that a phone's big cores take work from
+/// its little ones, as in a real run.
 fn fastest(pool: &mut Pool, matrices: &Matrices, kernels: &[Box<dyn PromptKernel>]) -> Result<&'static str> {
     let strip_bytes = matrices.strip_bytes();
     let count = matrices.strips().min(TIMED_STRIPS);
     let strips = &matrices.packed()[..count * strip_bytes];
-    let tokens = kernels.iter().map(|kernel| kernel.tile_tokens()).max().unwrap_or(1);
+    let tile = kernels.iter().map(|kernel| kernel.tile_tokens()).max().unwrap_or(1);
+    // The ordinary kernel unpacks once for a whole sweep, so fewer tokens would be unfair to it.
+    let tokens = (matrices.kernel.sweep_tokens() / tile).max(1) * tile;
     let form = matrices.kernel.form();
     let mut prepared = Region::sparse(tokens * form.bytes(matrices.cols()))?;
+    // Memory that was never written may all be one page, which would always be in the first-level cache.
+    prepared.bytes_mut().fill(0);
     let records = Records { bytes: prepared.bytes_mut(), stride: tokens * form.record_bytes };
     let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes(count)).max().unwrap_or(0);
     pool.reserve_scratch(scratch_bytes + tokens * size_of::<Sums>() + KERNEL_SCRATCH)?;
@@ -98,12 +103,11 @@ fn fastest(pool: &mut Pool, matrices: &Matrices, kernels: &[Box<dyn PromptKernel
     // The kernels take turns, so that a busy moment can't fall on all of one's rounds.
     for _ in 0..TIMED_ROUNDS {
         let start = Instant::now();
-        pool.run(pool.threads(), &|_, mut scratch| {
+        pool.run(pool.threads() * count, &|task, mut scratch| {
             let sums: &mut [Sums] = scratch.take_slice(tokens);
             sums.fill(Sums::default());
-            for strip in strips.chunks_exact(strip_bytes) {
-                matrices.kernel.multiply(strip, records, sums, scratch.lend());
-            }
+            let strip = &strips[task % count * strip_bytes..][..strip_bytes];
+            matrices.kernel.multiply(strip, records, sums, scratch);
         });
         best = best.min((start.elapsed(), DOT_PRODUCTS));
         for kernel in kernels {

@@ -140,6 +140,16 @@ fn huge_key_channels_err_no_more_than_f16() {
     });
 }
 
+/// All of a head's values share one scale, so a huge channel leaves the others fewer bits.
+#[test]
+fn a_huge_value_channel_errs_no_more_than_f16() {
+    assert_beats_f16(|_, entries| {
+        for value in entries.values[5..].iter_mut().step_by(entries.dim) {
+            *value *= 100.0;
+        }
+    });
+}
+
 /// Equal scores give every weight its largest size, and these values round to the largest number.
 #[test]
 fn the_largest_sums_do_not_overflow() {

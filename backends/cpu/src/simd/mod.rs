@@ -299,6 +299,11 @@ pub(crate) fn prefetch_to_write(start: *const u8, len: usize) {
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
         }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
         let _ = address;
     }
 }

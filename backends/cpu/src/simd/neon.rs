@@ -25,7 +25,7 @@ impl<const DOT: bool> Neon<DOT> {
 
 impl Neon<true> {
     pub(crate) fn detect_i8mm() -> Option<Self> {
-        Self::detect().and(is_aarch64_feature_detected!("i8mm").then_some(Self { has_i8mm: true }))
+        Self::detect().and(crate::machine::has_i8mm().then_some(Self { has_i8mm: true }))
     }
 }
 

@@ -59,6 +59,8 @@ pub(super) unsafe fn by_element(sums: Words, codes: Words, activations: int32x4_
 pub(crate) const LARGEST_TO_SPLIT: i16 = 127 * 256 + 127;
 
 /// Products of 16-bit numbers that are split into `256·high + low`, both signed bytes.
+///
+/// A low byte of 128 or more reads as 256 less, so the high byte gets one more to make up for it.
 impl Neon<true> {
     super::intrinsics! {
         /// The low bytes and the high bytes of four lanes of two numbers in each of two registers. A lane then has

@@ -31,6 +31,15 @@ impl Sme {
     ///
     /// With `n` 32-bit lanes in a vector, ZA's four tiles cover `2·n` tokens by `2·n` rows. Predicates cut off what long
     /// vectors have in excess.
+    ///
+    /// | Registers | Hold |
+    /// | --- | --- |
+    /// | x0, x1, x2 | This group's part of `rows`, `tokens` and `dots` |
+    /// | x3, x4 | The groups that are left, and the quads in a group |
+    /// | x5, x6, x7 | `n`, [`ROWS`] and [`TOKENS`] |
+    /// | x8, x9; p0, p1 | The first token of the upper and of the lower tiles; which of their lanes are tokens |
+    /// | x10, x11; p2 to p5 | The first row of the left and of the right tiles; which lanes of each tile are rows |
+    /// | x12, x14, x15, x16 | Counters and addresses of the inner loops |
     pub(crate) fn multiply(self, rows: &[RowQuads], tokens: &[TokenQuads], dots: &mut [Dots]) {
         let group_quads = rows.len() / dots.len();
         assert!(group_quads > 0 && rows.len() == tokens.len());
@@ -40,7 +49,8 @@ impl Sme {
         unsafe {
             asm!(
                 ".arch_extension sme",
-                // A caller may have left data in ZA. The calling convention then has us save it where it says.
+                // This is the lazy save of Arm's calling convention. A caller that has left data in ZA points TPIDR2 at
+                // a buffer's address and a 16-bit count of ZA's rows. We save those rows, and clear TPIDR2 to say so.
                 "mrs x5, tpidr2_el0",
                 "cbz x5, 4f",
                 "ldr x6, [x5]",

@@ -2,6 +2,7 @@
 //!
 //! A table's entry `15 − i` is minus its entry `i`. So a lookup is the dot product of the first eight entries and eight
 //! codes, of which one is 1 or -1 and the others are zero. A block of 128 weights becomes one group of 256 codes.
+//! Index 2, say, gives the code 1 at place 2, and index 13 gives -1 at place 2, since 13 is `15 − 2`.
 
 use super::outer::Operands;
 use crate::matmul::activations::{CHUNK, Group, Signed};

@@ -22,7 +22,7 @@ use crate::simd::{LANES, Simd, at, kernel};
 
 /// The quads in a chunk.
 pub(super) const QUADS: usize = CHUNK / 4;
-/// The most groups in a chunk.
+/// The most groups in a chunk. No type with this kernel has groups of fewer than 32.
 const GROUPS: usize = 8;
 
 /// How a type's strips and records become signed bytes, chunk by chunk.
@@ -117,6 +117,7 @@ impl<O: Operands> PromptKernel for Outer<O> {
         TOKENS
     }
 
+    /// A guess, since SME has never been timed: a tile that is two thirds full pays if the kernel is half as fast again.
     fn fewest_tokens(&self) -> usize {
         22
     }

@@ -1,7 +1,7 @@
 //! Attention's two products by Arm's 8-bit dot products, which have twice the throughput of its 16-bit multiplies.
 //!
 //! Each number is split into `256·high + low`, both signed bytes, so a product has four terms. Scores take them all, and
-//! are exact. Weighted values leave out `low·low`, which is about as large as the weights' own rounding.
+//! are exact. Weighted values leave out `low·low`, which comes to about one step of a cached value.
 //!
 //! A few queries split a page in registers. More of them split it once, to memory, where `smmla` also has it zipped.
 //! Every path adds the same terms, so all give the same bits.
@@ -48,6 +48,7 @@ pub(super) fn add_values(s: Neon<true>, values: &Page<'_>, ahead: NextPage, rows
             *factors = s.split_factors(*factors);
         }
     }
+    // Without `low·low`, the sums come in units of 256.
     for running in &mut work.running[rows.clone()] {
         running.page_factor *= 256.0;
     }
