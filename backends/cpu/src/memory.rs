@@ -127,8 +127,8 @@ impl Slabs {
             slot => slot.insert(Region::dense(Self::SLAB)?),
         };
         let region = Region { mapping: Arc::clone(&rest.mapping), offset: rest.offset, len };
-        rest.offset = rest.offset + padded;
-        rest.len = rest.len - padded;
+        rest.offset += padded;
+        rest.len -= padded;
         Ok(region)
     }
 }
