@@ -1,13 +1,12 @@
 //! The workloads that time a device.
 
+use brisq_conformance::Interpreter;
 use brisq_conformance::speed::{Size, Work, Workload, measure};
-use tensor_ir::DType;
-
-use crate::faults::Fault;
+use tensor_ir::{DType, Plugin};
 
 #[test]
 fn every_kind_of_work_runs_and_no_name_contains_another() {
-    let device = Fault::default().device();
+    let device = Plugin::linked::<Interpreter>().open(0, &[]).unwrap();
     let all = Workload::all();
     for workload in &all {
         let name = workload.to_string();
@@ -20,7 +19,7 @@ fn every_kind_of_work_runs_and_no_name_contains_another() {
 
 #[test]
 fn a_step_counts_the_weights_and_the_cache_that_it_reads() {
-    let device = Fault::default().device();
+    let device = Plugin::linked::<Interpreter>().open(0, &[]).unwrap();
     // A matrix of 512 by 256, at 18 bytes for 32 weights.
     let matmul = measure(&device, Workload::new(Work::MatMul(DType::Q4_0), 3), Size::Small).unwrap();
     assert_eq!((matmul.bytes, matmul.multiply_adds), (73_728.0, 393_216.0));
