@@ -43,11 +43,11 @@ const OUTPUT: &str = "output.weight";
 #[derive(Clone, Debug)]
 pub struct Hadamard {
     block: usize,
-    /// By width. With none at all, there are no signs.
+    /// The diagonal `D` for each length of a row. If this is empty, no signs are flipped.
     signs: BTreeMap<usize, Vec<f32>>,
-    /// The embedding is among them if it is also the output matrix.
+    /// The rotated matrices' names. The embedding is among them if it is also the output matrix.
     pub(crate) matrices: BTreeSet<String>,
-    /// Those that rows are looked up in.
+    /// The names of the rotated embeddings, which rows are looked up in.
     pub(crate) tables: BTreeSet<String>,
     /// Whether the inputs of `ssm_out` are reordered before they are rotated.
     pub(crate) groups_value_heads: bool,
@@ -88,7 +88,7 @@ impl Hadamard {
     }
 
     /// The values in a block of `H`.
-    pub fn block(&self) -> usize {
+    pub(crate) fn block(&self) -> usize {
         self.block
     }
 
@@ -104,7 +104,7 @@ impl Hadamard {
             Some(signs) => row.iter_mut().zip(signs).for_each(|(value, sign)| *value *= sign * normalizer),
             None => row.iter_mut().for_each(|value| *value *= normalizer),
         }
-        row.chunks_exact_mut(self.block).for_each(butterflies);
+        row.chunks_exact_mut(self.block).for_each(fast_walsh_hadamard);
     }
 
     pub(crate) fn read(source: &Source) -> Result<Option<Self>> {
@@ -136,9 +136,12 @@ impl Hadamard {
         if matrices.contains(EMBEDDING) {
             return Err(damaged(format_args!("{MATRICES} lists the table {EMBEDDING}")));
         }
-        matrices.extend(is_tied.then(|| EMBEDDING.to_owned()));
+        if is_tied {
+            matrices.insert(EMBEDDING.to_owned());
+        }
         let groups_value_heads = metadata.get(GROUPS_VALUE_HEADS)?.unwrap_or(false);
-        Ok(Some(Self { tables, groups_value_heads, ..Self::new(block, signs, matrices).map_err(damaged)? }))
+        let rotation = Self::new(block, signs, matrices).map_err(damaged)?;
+        Ok(Some(Self { tables, groups_value_heads, ..rotation }))
     }
 
     /// Rewrites the keys of a model whose embedding has just been copied to `output.weight`.
@@ -183,12 +186,16 @@ fn read_signs(metadata: &Metadata) -> Result<Vec<Vec<f32>>> {
         .ok_or_else(|| damaged(format_args!("{SIGN_VALUES} should hold one run of ±1 for each of sign_widths")))
 }
 
-/// The product with Sylvester's matrix of ±1.
-fn butterflies(block: &mut [f32]) {
+/// Multiplies by Sylvester's matrix of ±1.
+fn fast_walsh_hadamard(block: &mut [f32]) {
     for half in (0..block.len().ilog2()).map(|level| 1 << level) {
         for pair in block.chunks_exact_mut(2 * half) {
             let (low, high) = pair.split_at_mut(half);
-            low.iter_mut().zip(high).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+            for (a, b) in low.iter_mut().zip(high) {
+                let difference = *a - *b;
+                *a += *b;
+                *b = difference;
+            }
         }
     }
 }

@@ -16,15 +16,16 @@
 
 mod adapter;
 mod arch;
+mod builder;
 mod description;
 mod embedding;
 mod hadamard;
 mod import;
-mod layers;
 mod model_graph;
 mod probe;
 mod refusal;
 mod settings;
+mod text;
 mod values;
 mod vision;
 
@@ -74,5 +75,5 @@ pub fn describe(source: &Source) -> Result<Description> {
 
 /// Makes the graph that takes a batch of tokens, from any number of sequences, to the logits of some of them.
 pub fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
-    layers::build(source, limits).map_err(|error| error.in_file(source.path()))
+    text::build(source, limits).map_err(|error| error.in_file(source.path()))
 }

@@ -28,8 +28,10 @@ pub struct Limits {
     pub key_type: DType,
     /// How values are stored: F16 or Q8_0.
     pub value_type: DType,
-    /// Whether the graph ends at the last states and not at logits. An embedding model's always does.
+    /// Whether the graph ends at the hidden states and not at logits. An embedding model's always does.
     pub states: bool,
+    /// Whether a graph that ends at logits also outputs [`ModelGraph::HIDDEN_STATES`].
+    pub hidden_states: bool,
     /// Whether rows of images may take the place of tokens.
     pub images: bool,
     /// The adapters to apply.
@@ -51,6 +53,7 @@ impl Default for Limits {
             key_type: DType::F16,
             value_type: DType::F16,
             states: false,
+            hidden_states: false,
             images: false,
             adapters: Vec::new(),
             probe: None,
@@ -85,7 +88,7 @@ pub struct ModelGraph {
     pub token_types: Option<Value>,
     /// Input `[outputs, 1]`: the places in the batch of the tokens that get logits.
     pub output_rows: Value,
-    /// Output `[outputs, vocabulary]`, or `[outputs, width]` if the graph ends at [states](Limits::states).
+    /// The output that the graph ends at: [`Self::LOGITS`], or with [`Limits::states`] [`Self::HIDDEN_STATES`].
     pub logits: Value,
     /// One for each of [`Description::kv_groups`].
     pub kv_groups: Vec<KvGroup>,
@@ -95,6 +98,13 @@ pub struct ModelGraph {
     pub images: Option<ImageInputs>,
     /// The outputs that [`Limits::probe`] asks for, in the order in which they are computed.
     pub taps: Vec<Tap>,
+}
+
+impl ModelGraph {
+    /// The name of the output `[outputs, vocabulary]`, for [`Graph::find_output`].
+    pub const LOGITS: &str = "logits";
+    /// The name of the output `[outputs, width]`: the last layer's result, after the final norm.
+    pub const HIDDEN_STATES: &str = "hidden_states";
 }
 
 /// How rows of images enter a graph. A batch of text alone needs just one row, of zeros.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use brisq_formats::{FromValue, Metadata, Source, Value};
+use tensor_ir::op::NormKind;
 
 use crate::refusal::{damaged, unsupported};
 use crate::{Error, Result};
@@ -12,22 +13,6 @@ pub(crate) const MAX_COUNT: usize = 1 << 26;
 pub(crate) const MAX_LAYERS: usize = 1024;
 /// The bound on the heads in a layer, and on the values in a head.
 pub(crate) const MAX_HEAD: usize = 1 << 14;
-
-/// Keys that would change the result and that no architecture here implements, with their harmless values.
-const UNIMPLEMENTED: &[(&str, &[f64])] = &[
-    ("attention.max_alibi_bias", &[0.0]),
-    ("attention.clamp_kqv", &[0.0]),
-    ("attention.rope_pattern", &[]),
-    ("attn_logit_softcapping", &[0.0]),
-    ("embedding_scale", &[0.0, 1.0]),
-    ("residual_scale", &[0.0, 1.0]),
-    ("logit_scale", &[0.0, 1.0]),
-    ("expert_gating_func", &[0.0, 1.0]),
-    ("expert_group_count", &[0.0, 1.0]),
-    ("expert_weights_scale", &[0.0, 1.0]),
-    ("rope.scaling.alpha", &[0.0]),
-    ("rope.scaling.yarn_ext_factor", &[-1.0, 1.0]),
-];
 
 /// The shape of an attention layer.
 #[derive(Clone, Copy)]
@@ -69,7 +54,10 @@ impl<'a> Settings<'a> {
 
     /// A count for which zero means the same as no key.
     pub(crate) fn optional_count(&self, name: &str) -> Result<Option<usize>> {
-        self.get(name)?.filter(|&count: &usize| count > 0).map(|_| self.count(name)).transpose()
+        match self.get::<usize>(name)? {
+            None | Some(0) => Ok(None),
+            Some(_) => self.count(name).map(Some),
+        }
     }
 
     /// A count that's given once for all layers, or as a list.
@@ -77,6 +65,7 @@ impl<'a> Settings<'a> {
         self.bounded(name, self.in_layer(layer, name)?, MAX_COUNT)
     }
 
+    /// Checks that `count`, which was read from the key `name`, is from one to `max`.
     pub(crate) fn bounded(&self, name: &str, count: Option<usize>, max: usize) -> Result<usize> {
         count.filter(|count| (1..=max).contains(count)).ok_or_else(|| self.invalid(name, format!("from 1 to {max}")))
     }
@@ -89,9 +78,12 @@ impl<'a> Settings<'a> {
         }
     }
 
-    /// What keeps the divisor of a norm above zero.
-    pub(crate) fn eps(&self, of_layer_norm: bool) -> Result<f32> {
-        let name = if of_layer_norm { "attention.layer_norm_epsilon" } else { "attention.layer_norm_rms_epsilon" };
+    /// The epsilon of the model's norms, whose key depends on their kind.
+    pub(crate) fn eps(&self, norm: NormKind) -> Result<f32> {
+        let name = match norm {
+            NormKind::Layer => "attention.layer_norm_epsilon",
+            _ => "attention.layer_norm_rms_epsilon",
+        };
         self.positive(name)?.ok_or_else(|| self.invalid(name, "above zero"))
     }
 
@@ -100,10 +92,14 @@ impl<'a> Settings<'a> {
         if self.get(name)? == Some(0.0_f32) { Ok(None) } else { self.positive(name) }
     }
 
+    /// A layer's value of a key that is given once for all layers, or as a list.
     pub(crate) fn in_layer<T: for<'v> FromValue<'v>>(&self, layer: usize, name: &str) -> Result<Option<T>> {
         let Some(Value::Array(list)) = self.metadata.value(&self.key(name)) else { return self.get(name) };
         let item = list.get(layer).and_then(|item| T::from_value(&item));
-        item.map(Some).ok_or_else(|| self.invalid(name, format!("{} for each layer", T::expected())))
+        match item {
+            Some(item) => Ok(Some(item)),
+            None => Err(self.invalid(name, format!("{} for each layer", T::expected()))),
+        }
     }
 
     pub(crate) fn heads(&self, layer: usize) -> Result<Heads> {
@@ -134,11 +130,11 @@ impl<'a> Settings<'a> {
     /// period of zero all have it.
     pub(crate) fn window(&self, layer: usize, period: usize) -> Result<Option<usize>> {
         const PATTERN: &str = "attention.sliding_window_pattern";
-        let slides = match self.metadata.value(&self.key(PATTERN)) {
+        let is_sliding = match self.metadata.value(&self.key(PATTERN)) {
             Some(Value::Array(_)) => self.in_layer(layer, PATTERN)? == Some(true),
             _ => !(layer + 1).is_multiple_of(self.get(PATTERN)?.unwrap_or(period)),
         };
-        Ok(self.optional_count("attention.sliding_window")?.filter(|_| slides))
+        Ok(self.optional_count("attention.sliding_window")?.filter(|_| is_sliding))
     }
 
     /// Ollama's converter leaves out or renames settings that the result depends on.
@@ -162,16 +158,14 @@ impl<'a> Settings<'a> {
         )))
     }
 
-    pub(crate) fn refuse_unimplemented(&self, is_causal: bool) -> Result<()> {
-        let causal = [f64::from(is_causal)];
-        for (name, harmless) in UNIMPLEMENTED.iter().chain(&[("attention.causal", &causal[..])]) {
-            let key = self.key(name);
-            let Some(value) = self.metadata.value(&key) else { continue };
-            let number = f64::from_value(value).or_else(|| bool::from_value(value).map(f64::from));
-            if !number.is_some_and(|number| harmless.contains(&number)) {
-                return Err(unsupported(format_args!("the setting {key} = {value}")));
-            }
+    /// Refuses the key unless it is absent or has one of the `harmless` values. True counts as one.
+    pub(crate) fn refuse_unless(&self, name: &str, harmless: &[f64]) -> Result<()> {
+        let key = self.key(name);
+        let Some(value) = self.metadata.value(&key) else { return Ok(()) };
+        let number = f64::from_value(value).or_else(|| bool::from_value(value).map(f64::from));
+        match number {
+            Some(number) if harmless.contains(&number) => Ok(()),
+            _ => Err(unsupported(format_args!("the setting {key} = {value}"))),
         }
-        Ok(())
     }
 }

@@ -9,7 +9,7 @@ pub(crate) fn decode(tensor: &Tensor) -> Result<Vec<f32>> {
     brisq_quant::decode_to_vec(tensor.dtype(), &tensor.data()?).map_err(|error| Error::new(error.to_string()))
 }
 
-/// An F32 tensor of what `change` makes of all the values, computed when it's asked for.
+/// Makes an F32 tensor by applying `change` to all the values. That happens only when its bytes are asked for.
 pub(crate) fn derive(
     tensor: &Tensor,
     dims: &[usize],
@@ -19,16 +19,18 @@ pub(crate) fn derive(
     Tensor::lazy(DType::F32, dims, move || Ok(Bytes::from_f32(&change(decode(&original)?)?)))
 }
 
-/// The same with `change` of each value.
+/// Like [`derive()`], but `change` takes one value at a time.
 pub(crate) fn map(tensor: &Tensor, change: impl Fn(f32) -> f32 + Send + Sync + 'static) -> Result<Tensor> {
     derive(tensor, tensor.dims(), move |values| Ok(values.into_iter().map(&change).collect()))
 }
 
-/// `tensor`, with the values of `addend` added to its first ones.
+/// Adds the values of `addend` to the first values of `tensor`.
 pub(crate) fn sum(tensor: &Tensor, addend: &Tensor) -> Result<Tensor> {
     let addend = addend.clone();
     derive(tensor, tensor.dims(), move |mut values| {
-        values.iter_mut().zip(decode(&addend)?).for_each(|(value, more)| *value += more);
+        for (value, more) in values.iter_mut().zip(decode(&addend)?) {
+            *value += more;
+        }
         Ok(values)
     })
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use brisq_formats::Source;
 
 use super::{other_model, unsupported};
-use crate::{Description, Error, Result, arch, values};
+use crate::arch::{self, Architecture};
+use crate::{Description, Error, Result, values};
 
 #[derive(Clone, Debug)]
 pub(super) struct ControlVector {
@@ -22,23 +23,29 @@ fn layer_of(name: &str) -> Option<usize> {
 impl ControlVector {
     pub(super) fn open(path: &Path, layers: RangeInclusive<usize>) -> Result<Self> {
         let source = brisq_formats::open_gguf(path)?;
-        let mut own_layers = source.tensors().filter_map(|(name, _)| layer_of(name)).peekable();
-        if own_layers.peek().is_none() {
+        let own_layers: Vec<usize> = source.tensors().filter_map(|(name, _)| layer_of(name)).collect();
+        if own_layers.is_empty() {
             return Err(Error::new("this is no control vector: it has no tensor direction.N; check the path"));
         }
-        if !own_layers.any(|layer| layers.contains(&layer)) {
+        if !own_layers.iter().any(|layer| layers.contains(layer)) {
             let (first, last) = (layers.start(), layers.end());
             return Err(Error::new(format!("it has no direction for layers {first} to {last}; choose other layers")));
         }
-        drop(own_layers);
         Ok(Self { source, layers })
     }
 
-    pub(super) fn add_to(&self, sums: &mut [Option<Vec<f32>>], scale: f32, model: &Description) -> Result<()> {
+    /// Adds its directions, times `scale`, to each layer's sum.
+    pub(super) fn add_to(
+        &self,
+        sums: &mut [Option<Vec<f32>>],
+        scale: f32,
+        architecture: &Architecture,
+        model: &Description,
+    ) -> Result<()> {
         let path = self.source.path();
         // Writers put an architecture or a model type here, or nothing of use.
         let hint = self.source.metadata.get::<&str>("controlvector.model_hint").ok().flatten().unwrap_or_default();
-        if arch::is_another(hint, model.architecture) {
+        if arch::is_another(hint, architecture) {
             return Err(other_model(path, format_args!("it names {hint}, and the model is {}", model.architecture)));
         }
         for (name, tensor) in self.source.tensors() {
@@ -56,7 +63,9 @@ impl ControlVector {
                 return Err(Error::new(format!("direction.{layer} isn't finite; make the vector again")).in_file(path));
             }
             let sum = sums[layer].get_or_insert_with(|| vec![0.0; model.width]);
-            sum.iter_mut().zip(direction).for_each(|(sum, value)| *sum += scale * value);
+            for (sum, value) in sum.iter_mut().zip(direction) {
+                *sum += scale * value;
+            }
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// The change to one matrix.
 #[derive(Clone)]
-pub(crate) struct Update {
+pub(crate) struct LoraUpdate {
     pub(crate) a: Tensor,
     pub(crate) b: Tensor,
     pub(crate) scale: f32,
@@ -21,7 +21,7 @@ pub(crate) struct Update {
 pub(crate) struct Lora {
     pub(crate) path: PathBuf,
     /// The updates that are still to be applied, by the name of their matrix.
-    pub(super) updates: BTreeMap<String, Update>,
+    pub(super) updates: BTreeMap<String, LoraUpdate>,
 }
 
 pub(super) fn open_gguf(path: &Path) -> Result<Source> {
@@ -38,14 +38,14 @@ pub(super) fn open_gguf(path: &Path) -> Result<Source> {
     if metadata.contains(ACTIVATED) { Err(unsupported(path, ACTIVATED)) } else { Ok(source) }
 }
 
-/// The tensor that belongs with one that's there.
-pub(super) fn partner<'a>(source: &'a Source, name: &str) -> Result<&'a Tensor> {
+/// Gives an update's `A` or `B`, each of which must be there if the other is.
+pub(super) fn required_tensor(source: &Source, name: &str) -> Result<Tensor> {
     let missing = || Error::new(format!("the tensor {} is missing; download the adapter again", printable(name)));
-    source.get(name).ok_or_else(|| missing().in_file(source.path()))
+    source.get(name).cloned().ok_or_else(|| missing().in_file(source.path()))
 }
 
 impl Lora {
-    pub(super) fn new(path: &Path, updates: BTreeMap<String, Update>) -> Result<Self> {
+    pub(super) fn new(path: &Path, updates: BTreeMap<String, LoraUpdate>) -> Result<Self> {
         if updates.is_empty() {
             return Err(Error::new("this adapter changes no matrix of the text model; check the path").in_file(path));
         }
@@ -53,7 +53,8 @@ impl Lora {
     }
 
     pub(super) fn from_gguf(source: &Source, scale: f32, architecture: &str) -> Result<Self> {
-        let (path, in_file) = (source.path(), |error: Error| error.in_file(source.path()));
+        let path = source.path();
+        let in_file = |error: Error| error.in_file(path);
         let own: &str = source.metadata.require("general.architecture").map_err(in_file)?;
         if own != architecture {
             return Err(other_model(path, format_args!("its architecture is {own}, and the model's {architecture}")));
@@ -66,23 +67,23 @@ impl Lora {
         for (name, _) in source.tensors() {
             let matrix = name.strip_suffix(".lora_a").or(name.strip_suffix(".lora_b"));
             let matrix = matrix.ok_or_else(|| unsupported(path, format_args!("the tensor {name}")))?;
-            let [a, b] = ["a", "b"].map(|half| partner(source, &format!("{matrix}.lora_{half}")).cloned());
-            let (a, b) = (a?, b?);
+            let a = required_tensor(source, &format!("{matrix}.lora_a"))?;
+            let b = required_tensor(source, &format!("{matrix}.lora_b"))?;
             let scale = scale * alpha.map_or(1.0, |alpha| alpha / b.row_len() as f32);
-            updates.insert(matrix.to_owned(), Update { a, b, scale });
+            updates.insert(matrix.to_owned(), LoraUpdate { a, b, scale });
         }
         Self::new(path, updates)
     }
 
-    /// Takes out the update for a matrix of these dimensions. `A` has one row for each token if it's for a table.
-    pub(crate) fn take(&mut self, matrix: &str, dims: &[usize], is_table: bool) -> Result<Option<Update>> {
+    /// Takes out the update for a matrix of these dimensions. An embedding's `A` has one row for each token.
+    pub(crate) fn take(&mut self, matrix: &str, dims: &[usize], is_embedding: bool) -> Result<Option<LoraUpdate>> {
         let Some(update) = self.updates.remove(matrix) else { return Ok(None) };
-        let Update { a, b, .. } = &update;
+        let LoraUpdate { a, b, .. } = &update;
         let rank = b.row_len();
         let [a_dims, b_dims] =
-            if is_table { [[rank, dims[1]], [rank, dims[0]]] } else { [[dims[0], rank], [rank, dims[1]]] };
+            if is_embedding { [[rank, dims[1]], [rank, dims[0]]] } else { [[dims[0], rank], [rank, dims[1]]] };
         let fits = |half: &Tensor, own: [usize; 2]| {
-            half.dtype() != DType::I32 && crate::layers::same_shape(half.dims(), &[&own, &dims[2..]].concat())
+            half.dtype() != DType::I32 && crate::builder::same_shape(half.dims(), &[&own, &dims[2..]].concat())
         };
         if rank > 0 && fits(a, a_dims) && fits(b, b_dims) {
             return Ok(Some(update));
@@ -96,7 +97,9 @@ impl Lora {
     }
 
     pub(crate) fn refuse_unused(&self) -> Result<()> {
-        let unused = |name| other_model(&self.path, format_args!("the model has no matrix {name}"));
-        self.updates.keys().next().map(unused).map_or(Ok(()), Err)
+        match self.updates.keys().next() {
+            Some(name) => Err(other_model(&self.path, format_args!("the model has no matrix {name}"))),
+            None => Ok(()),
+        }
     }
 }

@@ -5,22 +5,21 @@
 
 use brisq_formats::{Source, Tensor};
 
-use super::{Adapter, Kind, Update};
-use crate::layers::{self, Rotation};
-use crate::settings::Settings;
-use crate::{Error, Hadamard, Limits, Result, arch, values};
+use super::{Adapter, AdapterFile, LoraUpdate};
+use crate::builder::Rotation;
+use crate::{Error, Hadamard, Limits, Result, arch, text, values};
 
 const EMBEDDING: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";
 
-/// An update as the graph has used it.
-pub(crate) struct Applied {
+/// An update, with the stored matrix and the rows that the graph has applied it to.
+pub(crate) struct AppliedLora {
     /// The adapter's file, for messages.
     pub(crate) path: std::path::PathBuf,
     pub(crate) matrix: String,
     pub(crate) first_row: usize,
-    pub(crate) is_table: bool,
-    pub(crate) update: Update,
+    pub(crate) is_embedding: bool,
+    pub(crate) update: LoraUpdate,
 }
 
 /// A low-rank product to add to some rows of a stored matrix, or of each expert's.
@@ -41,20 +40,21 @@ pub struct Change {
 /// A tied embedding that they change, in either of its uses, is first copied to an output matrix.
 pub fn lora_changes(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<Change>> {
     let path = source.path().to_owned();
-    let mut list = || {
-        if let Some(vector) = adapters.iter().find(|adapter| matches!(adapter.kind, Kind::Control(_))) {
-            return Err(Error::new("a control vector changes no matrix; apply it at run time").in_file(vector.path()));
-        }
-        let limits = Limits { adapters: adapters.to_vec(), ..Limits::default() };
-        let applied = layers::applied_updates(source, &limits)?;
-        let is_tied = source.get(OUTPUT).is_none() && !arch::of(source)?.is_encoder();
-        if is_tied && applied.iter().any(|applied| [EMBEDDING, OUTPUT].contains(&applied.matrix.as_str())) {
-            untie(source)?;
-        }
-        let rotation = Rotation::read(source)?;
-        applied.into_iter().map(|applied| change(source, rotation.as_ref(), applied)).collect::<Result<_>>()
-    };
-    list().map_err(|error| error.in_file(path))
+    list_changes(source, adapters).map_err(|error| error.in_file(path))
+}
+
+fn list_changes(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<Change>> {
+    if let Some(vector) = adapters.iter().find(|adapter| matches!(adapter.file, AdapterFile::Control(_))) {
+        return Err(Error::new("a control vector changes no matrix; apply it at run time").in_file(vector.path()));
+    }
+    let options = Limits { adapters: adapters.to_vec(), ..Limits::default() };
+    let applied = text::applied_loras(source, &options)?;
+    let is_tied = source.get(OUTPUT).is_none() && !arch::of(source)?.is_encoder;
+    if is_tied && applied.iter().any(|applied| [EMBEDDING, OUTPUT].contains(&applied.matrix.as_str())) {
+        untie(source)?;
+    }
+    let rotation = Rotation::read(source)?;
+    applied.into_iter().map(|applied| change(source, rotation.as_ref(), applied)).collect()
 }
 
 fn untie(source: &mut Source) -> Result<()> {
@@ -66,8 +66,8 @@ fn untie(source: &mut Source) -> Result<()> {
     Hadamard::untie(&mut source.metadata)
 }
 
-fn change(source: &Source, rotation: Option<&Rotation>, applied: Applied) -> Result<Change> {
-    let Applied { path, matrix, first_row, is_table, update: Update { a, b, scale } } = applied;
+fn change(source: &Source, rotation: Option<&Rotation>, applied: AppliedLora) -> Result<Change> {
+    let AppliedLora { path, matrix, first_row, is_embedding, update: LoraUpdate { a, b, scale } } = applied;
     for half in [&a, &b] {
         if !values::decode(half).map_err(|error| error.in_file(&path))?.iter().all(|value| value.is_finite()) {
             let message = format!("its change to {matrix} holds NaN or infinite weights; download or train it again");
@@ -75,10 +75,13 @@ fn change(source: &Source, rotation: Option<&Rotation>, applied: Applied) -> Res
         }
     }
     let stored = source.tensor(&matrix)?;
-    let (rank, cols, experts) = (b.row_len(), stored.row_len(), stored.dims().iter().skip(2).product::<usize>());
-    let (amounts, directions) = if is_table { (a, b) } else { (b, a) };
+    let rank = b.row_len();
+    let cols = stored.row_len();
+    let experts: usize = stored.dims().iter().skip(2).product();
+    let (amounts, directions) = if is_embedding { (a, b) } else { (b, a) };
     let rows = amounts.value_count() / rank / experts;
 
+    // The graph multiplies the stored matrix by its `.scale`, so the change is divided by that.
     let own_scales = source.get(&matrix.replace(".weight", ".scale")).filter(|_| !matrix.contains("ffn_gate_inp."));
     let own_scales = own_scales.map_or(Ok(vec![1.0; experts]), values::decode)?;
     let amounts = values::derive(&amounts, &[rank, rows, experts], move |mut amounts| {
@@ -88,14 +91,18 @@ fn change(source: &Source, rotation: Option<&Rotation>, applied: Applied) -> Res
         Ok(amounts)
     })?;
 
-    let settings = Settings { metadata: &source.metadata, architecture: arch::of(source)?.name };
-    let turn = rotation.map(|rotation| rotation.turn(settings, &matrix, cols)).transpose()?.flatten();
+    let row_rotation = match rotation {
+        Some(rotation) => rotation.of_rows(arch::of(source)?.settings(source), &matrix, cols)?,
+        None => None,
+    };
     let directions = values::derive(&directions, &[cols, rank, experts], move |mut directions| {
-        if is_table {
+        if is_embedding {
             directions = (0..rank * cols).map(|at| directions[at % cols * rank + at / cols]).collect();
         }
-        if let Some(turn) = &turn {
-            directions.chunks_mut(cols).for_each(|direction| turn.apply(direction));
+        if let Some(rotation) = &row_rotation {
+            for direction in directions.chunks_mut(cols) {
+                rotation.apply(direction);
+            }
         }
         Ok(directions)
     })?;

@@ -11,8 +11,8 @@ use std::path::Path;
 use brisq_formats::{MappedFiles, Source};
 
 use self::control::ControlVector;
-pub(crate) use self::lora::{Lora, Update};
-pub(crate) use self::merge::Applied;
+pub(crate) use self::lora::{Lora, LoraUpdate};
+pub(crate) use self::merge::AppliedLora;
 pub use self::merge::{Change, lora_changes};
 use self::peft::Peft;
 use crate::arch::Architecture;
@@ -24,12 +24,12 @@ use crate::{Description, Error, Result};
 /// that's built. The effects of several add up.
 #[derive(Clone, Debug)]
 pub struct Adapter {
-    kind: Kind,
+    file: AdapterFile,
     scale: f32,
 }
 
 #[derive(Clone, Debug)]
-enum Kind {
+enum AdapterFile {
     Gguf(Source),
     Peft(Peft),
     Control(ControlVector),
@@ -40,70 +40,71 @@ impl Adapter {
     /// it the strength that it was trained with.
     pub fn lora(path: impl AsRef<Path>, scale: f32) -> Result<Self> {
         let path = path.as_ref();
-        let kind = match peft::folder_of(path) {
-            Some(folder) => Peft::open(folder).map(Kind::Peft),
-            None => lora::open_gguf(path).map(Kind::Gguf),
+        let file = match peft::folder_of(path) {
+            Some(folder) => Peft::open(folder).map(AdapterFile::Peft),
+            None => lora::open_gguf(path).map(AdapterFile::Gguf),
         };
-        Self::new(kind, scale).map_err(|error| error.in_file(path))
+        Self::new(file, scale).map_err(|error| error.in_file(path))
     }
 
     /// Opens a control vector in llama.cpp's format. Its directions, times `scale`, are added to the outputs of those
     /// of `layers` that it has one for. Layers count from zero.
     pub fn control_vector(path: impl AsRef<Path>, scale: f32, layers: RangeInclusive<usize>) -> Result<Self> {
         let path = path.as_ref();
-        Self::new(ControlVector::open(path, layers).map(Kind::Control), scale).map_err(|error| error.in_file(path))
+        Self::new(ControlVector::open(path, layers).map(AdapterFile::Control), scale)
+            .map_err(|error| error.in_file(path))
     }
 
     /// The GGUF file or the PEFT folder that it was read from.
     pub fn path(&self) -> &Path {
-        match &self.kind {
-            Kind::Gguf(source) => source.path(),
-            Kind::Peft(peft) => peft.folder(),
-            Kind::Control(vector) => vector.source.path(),
+        match &self.file {
+            AdapterFile::Gguf(source) => source.path(),
+            AdapterFile::Peft(peft) => peft.folder(),
+            AdapterFile::Control(vector) => vector.source.path(),
         }
     }
 
     /// The mapped files that its weights are read from.
     pub fn files(&self) -> &MappedFiles {
-        match &self.kind {
-            Kind::Gguf(source) => &source.files,
-            Kind::Peft(peft) => &peft.weights.files,
-            Kind::Control(vector) => &vector.source.files,
+        match &self.file {
+            AdapterFile::Gguf(source) => &source.files,
+            AdapterFile::Peft(peft) => &peft.weights.files,
+            AdapterFile::Control(vector) => &vector.source.files,
         }
     }
 
-    fn new(kind: Result<Kind>, scale: f32) -> Result<Self> {
+    fn new(file: Result<AdapterFile>, scale: f32) -> Result<Self> {
         if !scale.is_finite() {
             return Err(Error::new(format!("its scale is {scale}; give a finite number")));
         }
-        Ok(Self { kind: kind?, scale })
+        Ok(Self { file: file?, scale })
     }
 }
 
-/// Adapters in the terms of one model.
-pub(crate) struct Fitted {
+/// Adapters that have been checked against one model, with its GGUF names and layouts.
+pub(crate) struct LoadedAdapters {
     pub(crate) loras: Vec<Lora>,
-    /// The updates that the graph has taken from `loras`.
-    pub(crate) applied: Vec<Applied>,
     /// For each layer, the sum of the control vectors' directions.
-    pub(crate) directions: Vec<Option<Vec<f32>>>,
+    pub(crate) control_directions: Vec<Option<Vec<f32>>>,
 }
 
-pub(crate) fn fit(
+pub(crate) fn load(
     adapters: &[Adapter],
     architecture: &Architecture,
     settings: Settings,
     model: &Description,
-) -> Result<Fitted> {
-    let mut fitted = Fitted { loras: Vec::new(), applied: Vec::new(), directions: vec![None; model.layers] };
-    for &Adapter { ref kind, scale } in adapters {
-        match kind {
-            Kind::Gguf(source) => fitted.loras.push(Lora::from_gguf(source, scale, architecture.name)?),
-            Kind::Peft(peft) => fitted.loras.push(peft.fit(scale, architecture, settings)?),
-            Kind::Control(vector) => vector.add_to(&mut fitted.directions, scale, model)?,
+) -> Result<LoadedAdapters> {
+    let mut loras = Vec::new();
+    let mut control_directions = vec![None; model.layers];
+    for adapter in adapters {
+        let scale = adapter.scale;
+        match &adapter.file {
+            AdapterFile::Gguf(source) => loras.push(Lora::from_gguf(source, scale, architecture.name)?),
+            AdapterFile::Peft(peft) => loras.push(peft.to_lora(scale, architecture, settings)?),
+            AdapterFile::Control(vector) => vector.add_to(&mut control_directions, scale, architecture, model)?,
         }
     }
-    Ok(fitted)
+    Ok(LoadedAdapters { loras, control_directions })
 }
 
 fn other_model(path: &Path, cause: impl std::fmt::Display) -> Error {

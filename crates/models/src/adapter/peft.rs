@@ -7,10 +7,10 @@ use brisq_formats::{Source, Tensor};
 use regex_lite::Regex;
 use serde_json::Value as Json;
 
-use super::lora::{Lora, Update, partner};
+use super::lora::{Lora, LoraUpdate, required_tensor};
 use super::{other_model, unsupported};
 use crate::arch::Architecture;
-use crate::import::{Config, Every, names, transposed};
+use crate::import::{Config, RowSelection, names, transposed};
 use crate::settings::Settings;
 use crate::{Error, Result};
 
@@ -32,8 +32,8 @@ const VARIANTS: &[&str] = &[
     "arrow_config",
 ];
 
-/// Ways to start training that leave the base model's weights as they are.
-const PLAIN_STARTS: &[&str] = &["gaussian", "eva", "orthogonal"];
+/// The values of `init_lora_weights` that leave the base model's weights as they are.
+const PLAIN_INITS: &[&str] = &["gaussian", "eva", "orthogonal"];
 
 #[derive(Clone, Debug)]
 pub(super) struct Peft {
@@ -64,7 +64,7 @@ impl Peft {
             let is_on = *value != Json::Bool(false) && value.as_array().is_none_or(|list| !list.is_empty());
             let is_refused = match key {
                 "peft_type" => value != "LORA",
-                "init_lora_weights" => value.as_str().is_some_and(|start| !PLAIN_STARTS.contains(&start)),
+                "init_lora_weights" => value.as_str().is_some_and(|init| !PLAIN_INITS.contains(&init)),
                 "use_rslora" => false,
                 _ => is_on && (key.starts_with("use_") || VARIANTS.contains(&key)),
             };
@@ -76,10 +76,8 @@ impl Peft {
         let patterns = config.object("alpha_pattern")?.unwrap_or_else(|| config.empty());
         let pattern = |key| {
             let regex = Regex::new(&format!(r"^(.*\.)?({key})$"));
-            Ok((
-                regex.map_err(|_| unsupported(&path, format_args!("the pattern {key}")))?,
-                patterns.required_number(key)?,
-            ))
+            let regex = regex.map_err(|_| unsupported(&path, format_args!("the pattern {key}")))?;
+            Ok((regex, patterns.required_number(key)?))
         };
         Ok(Self {
             weights: brisq_formats::open_safetensors(folder.join(WEIGHTS))?,
@@ -94,16 +92,15 @@ impl Peft {
     }
 
     /// Renames and reorders the updates just as the matrices of the base model were.
-    pub(super) fn fit(&self, scale: f32, architecture: &Architecture, settings: Settings) -> Result<Lora> {
+    pub(super) fn to_lora(&self, scale: f32, architecture: &Architecture, settings: Settings) -> Result<Lora> {
         let path = self.weights.path();
         let mut updates = BTreeMap::new();
         // With an adapted embedding, PEFT also saves a copy of the base model's.
         for (name, _) in names::text_tensors(&self.weights).filter(|(name, _)| !name.ends_with(".base_layer.weight")) {
-            let is_half = |ends: [&'static str; 2]| Some((ends.iter().find_map(|end| name.strip_suffix(end))?, ends));
-            let half = is_half(LINEAR).or(is_half(EMBEDDING));
-            let (module, ends) = half.ok_or_else(|| unsupported(path, format_args!("the tensor {name}")))?;
-            let [a, b] = ends.map(|end| partner(&self.weights, &format!("{module}{end}")).cloned());
-            let (mut a, mut b) = (a?, b?);
+            let (module, suffixes) =
+                split_name(name).ok_or_else(|| unsupported(path, format_args!("the tensor {name}")))?;
+            let mut a = required_tensor(&self.weights, &format!("{module}{}", suffixes[0]))?;
+            let mut b = required_tensor(&self.weights, &format!("{module}{}", suffixes[1]))?;
 
             let module = module.strip_prefix("base_model.model.").unwrap_or(module);
             let renamed = names::rename(architecture, &format!("{module}.weight"));
@@ -112,28 +109,39 @@ impl Peft {
                 return Err(unsupported(path, format_args!("a change to one expert, as in {module},")));
             }
             let misfit = |_| other_model(path, format_args!("its tensors for {module} don't fit the model"));
-            if ends == EMBEDDING {
-                a = table(module, &a).map_err(misfit)?;
+            if suffixes == EMBEDDING {
+                a = transpose_embedding(module, &a).map_err(misfit)?;
             }
             if let Some(reorder) = (architecture.reorder)(settings, names::stem(&renamed.name))? {
                 let half = if reorder.of_columns { &mut a } else { &mut b };
                 *half = reorder.apply(module, half).map_err(misfit)?;
             }
-            let scale = scale * self.strength(module, b.row_len());
-            updates.insert(renamed.name, Update { a, b, scale });
+            let scale = scale * self.lora_scale(module, b.row_len());
+            updates.insert(renamed.name, LoraUpdate { a, b, scale });
         }
         Lora::new(path, updates)
     }
 
-    fn strength(&self, module: &str, rank: usize) -> f32 {
+    /// The factor on a module's `B·A`: alpha over the rank, or over its root.
+    fn lora_scale(&self, module: &str, rank: usize) -> f32 {
         let own = self.alpha_patterns.iter().find(|(pattern, _)| pattern.is_match(module));
         let divisor = if self.is_rank_stabilized { (rank as f64).sqrt() } else { rank as f64 };
         (own.map_or(self.alpha, |&(_, alpha)| alpha) / divisor) as f32
     }
 }
 
-/// An embedding's `A`, with a row for each token instead of a column.
-fn table(name: &str, a: &Tensor) -> Result<Tensor> {
-    let table = transposed(name, &a.reshape(&[a.dims(), &[1]].concat())?, Every::ONE)?;
+/// Gives the module that a tensor belongs to, and the suffixes of that module's `A` and `B`.
+fn split_name(name: &str) -> Option<(&str, [&'static str; 2])> {
+    for suffixes in [LINEAR, EMBEDDING] {
+        if let Some(module) = suffixes.iter().find_map(|suffix| name.strip_suffix(suffix)) {
+            return Some((module, suffixes));
+        }
+    }
+    None
+}
+
+/// Gives an embedding's `A` a row for each token, where PEFT has a column.
+fn transpose_embedding(name: &str, a: &Tensor) -> Result<Tensor> {
+    let table = transposed(name, &a.reshape(&[a.dims(), &[1]].concat())?, RowSelection::ALL)?;
     table.reshape(&table.dims()[..2])
 }

@@ -4,19 +4,23 @@
 use brisq_formats::Tensor;
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::Function;
+use tensor_ir::op::{Function, NormKind};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::Result;
 use crate::embedding::{CLASSIFIER, POOLER, Pooling, keys};
 use crate::import::Importer;
 use crate::import::names::DROPPED;
-use crate::layers::Builder;
 use crate::refusal::{damaged, unsupported};
+use crate::text::TextBuilder;
 
 pub(super) const BERT: Architecture = Architecture {
     name: "bert",
     model_types: &["bert", "roberta", "xlm-roberta", "camembert", "distilbert"],
+    is_encoder: true,
+    norm: NormKind::Layer,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, MULTIPLIERS],
     tensor_names: &[
         ("embeddings.word_embeddings", "token_embd"),
         ("embeddings.position_embeddings", "position_embd"),
@@ -30,7 +34,7 @@ pub(super) const BERT: Architecture = Architecture {
         ("intermediate.dense", "ffn_up"),
         ("output.dense", "ffn_down"),
         ("output.LayerNorm", "layer_output_norm"),
-        // DistilBERT's.
+        // These are DistilBERT's names.
         ("attention.q_lin", "attn_q"),
         ("attention.k_lin", "attn_k"),
         ("attention.v_lin", "attn_v"),
@@ -39,12 +43,12 @@ pub(super) const BERT: Architecture = Architecture {
         ("ffn.lin1", "ffn_up"),
         ("ffn.lin2", "ffn_down"),
         ("output_layer_norm", "layer_output_norm"),
-        // `classifier` gives these their last names.
+        // The function `classifier` renames these once more.
         ("pooler.dense", "pooler"),
         ("classifier.dense", POOLER),
         ("classifier.out_proj", "classifier"),
         ("classifier", "classifier"),
-        // Buffers, and the heads that predict masked words.
+        // Buffers and the heads that predict masked words have no bearing on embeddings.
         ("embeddings.position_ids", DROPPED),
         ("cls.", DROPPED),
         ("lm_head.", DROPPED),
@@ -67,7 +71,7 @@ fn import(i: &mut Importer) -> Result<()> {
     i.config.allow_only("hidden_act", "gelu")?;
     i.config.allow_only("position_embedding_type", "absolute")?;
     encoder(i)?;
-    if !matches!(i.model_type, "bert" | "distilbert") {
+    if !matches!(i.model_type.as_str(), "bert" | "distilbert") {
         // RoBERTa counts positions from just after the padding token's id.
         let skipped = i.config.whole("pad_token_id")?.unwrap_or(1) + 1;
         i.set("context_length", i.config.count("max_position_embeddings")?.saturating_sub(skipped));
@@ -76,7 +80,7 @@ fn import(i: &mut Importer) -> Result<()> {
     classifier(i)
 }
 
-/// The keys that BERT shares with its descendants.
+/// Writes the keys that BERT shares with its descendants.
 pub(super) fn encoder(i: &mut Importer) -> Result<()> {
     i.config.allow_only("is_decoder", false)?;
     i.set("block_count", i.layer_count()?);
@@ -106,8 +110,9 @@ fn classifier(i: &mut Importer) -> Result<()> {
     }
     for part in ["weight", "bias"] {
         for (from, to) in [("pooler", POOLER), ("classifier", CLASSIFIER)] {
-            let (tensor, name) = (i.out.remove(&format!("{from}.{part}")), format!("{to}.{part}"));
-            if let Some(tensor) = tensor.filter(|_| labels.is_some() && i.out.get(&name).is_none()) {
+            let Some(tensor) = i.out.remove(&format!("{from}.{part}")) else { continue };
+            let name = format!("{to}.{part}");
+            if labels.is_some() && i.out.get(&name).is_none() {
                 i.out.insert(name, tensor);
             }
         }
@@ -120,26 +125,27 @@ fn without_first_rows(name: &str, table: &Tensor, skipped: usize) -> Result<Tens
         [cols, rows] if rows > skipped => (cols, rows),
         _ => return Err(damaged(format_args!("the tensor {name} is {table:?}, which leaves no positions"))),
     };
-    let (whole, start) = (table.clone(), table.byte_len() / rows * skipped);
+    let start = table.byte_len() / rows * skipped;
+    let whole = table.clone();
     Tensor::lazy(table.dtype(), &[cols, rows - skipped], move || Ok(whole.data()?[start..].to_vec().into()))
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let x = m.embed()?;
     let x = m.add_token_types(x)?;
     let x = m.add_positions(x)?;
-    let x = m.layer_norm(x, "token_embd_norm")?;
+    let x = m.biased_layer_norm(x, "token_embd_norm")?;
     let x = m.layers(x, |m, layer, x| {
         let qkv = m.qkv(x, m.settings.heads(layer)?)?;
         let h = m.attention(qkv, None)?;
         let x = m.add(x, h)?;
-        let x = m.layer_norm(x, "attn_output_norm")?;
+        let x = m.biased_layer_norm(x, "attn_output_norm")?;
 
         let h = m.linear(x, "ffn_up", m.settings.count_in(layer, "feed_forward_length")?)?;
         let h = m.activate(h, Function::Gelu)?;
         let h = m.linear_out(h, "ffn_down")?;
         let x = m.add(x, h)?;
-        m.layer_norm(x, "layer_output_norm")
+        m.biased_layer_norm(x, "layer_output_norm")
     })?;
-    m.states(x)
+    m.hidden_states(x)
 }

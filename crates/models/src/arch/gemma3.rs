@@ -2,17 +2,21 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Pairing};
+use tensor_ir::op::{Function, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::import::Importer;
-use crate::layers::Builder;
 use crate::settings::Heads;
+use crate::text::TextBuilder;
 use crate::{Result, values};
 
 pub(super) const GEMMA3: Architecture = Architecture {
     name: "gemma3",
     model_types: &["gemma3_text", "gemma3"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),
         ("pre_feedforward_layernorm", "ffn_norm"),
@@ -23,10 +27,10 @@ pub(super) const GEMMA3: Architecture = Architecture {
     build,
 };
 
-/// EmbeddingGemma: the same layers, with attention in both directions.
+/// EmbeddingGemma has the same layers, with bidirectional attention.
 pub(super) const GEMMA_EMBEDDING: Architecture = Architecture {
     name: "gemma-embedding",
-    model_types: &[],
+    is_encoder: true,
     import: |i| {
         i.set("attention.causal", false);
         import(i)
@@ -34,6 +38,7 @@ pub(super) const GEMMA_EMBEDDING: Architecture = Architecture {
     ..GEMMA3
 };
 
+/// Every sixth layer has full attention.
 const PERIOD: usize = 6;
 
 /// The 27B model scales its scores by its width and not its heads' length. Its GGUF files don't say so.
@@ -51,28 +56,30 @@ fn import(i: &mut Importer) -> Result<()> {
     i.sliding_rope()?;
     let period = i.config.count_or("sliding_window_pattern", PERIOD)?;
     i.windows(|layer| !(layer + 1).is_multiple_of(period))?;
+    // Gemma multiplies by one plus a norm's weight, and GGUF stores that sum.
     i.edit("norm.weight", |_, norm| values::map(norm, |weight| weight + 1.0))
 }
 
-fn heads(m: &Builder, layer: usize) -> Result<Heads> {
+fn heads(m: &TextBuilder, layer: usize) -> Result<Heads> {
     let mut heads = m.settings.heads(layer)?;
-    if m.description.layers == LAYERS_OF_27B && m.settings.optional_number("attention.scale")?.is_none() {
-        heads.scale = (heads.queries as f32 / m.description.width as f32).sqrt();
+    if m.layer_count() == LAYERS_OF_27B && m.settings.optional_number("attention.scale")?.is_none() {
+        heads.scale = (heads.queries as f32 / m.width() as f32).sqrt();
     }
     Ok(heads)
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let head_dim = m.settings.heads(0)?.key_dim;
-    let (full_rope, sliding_rope) = (m.rope(head_dim, Pairing::Halves)?, m.sliding_rope(head_dim)?);
+    let full_rope = m.rope(head_dim, Pairing::Halves)?;
+    let sliding_rope = m.sliding_rope(head_dim)?;
     let x = m.embed()?;
-    let x = m.scale(x, (m.description.width as f32).sqrt())?;
+    let x = m.scale(x, (m.width() as f32).sqrt())?;
     let x = m.layers(x, |m, layer, x| {
         let window = m.settings.window(layer, PERIOD)?;
         let h = m.rms_norm(x, "attn_norm")?;
         let qkv = m.qkv(h, heads(m, layer)?)?;
         let qkv = m.norm_qk(qkv)?;
-        let qkv = m.turn_qk(qkv, if window.is_some() { sliding_rope } else { full_rope })?;
+        let qkv = m.rope_qk(qkv, if window.is_some() { sliding_rope } else { full_rope })?;
         let h = m.attention(qkv, window)?;
         let h = m.rms_norm(h, "post_attention_norm")?;
         let x = m.add(x, h)?;

@@ -6,17 +6,22 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Gated, Pairing};
+use tensor_ir::op::{Function, Gated, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, ROUTING_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::Result;
-use crate::import::Importer;
-use crate::layers::{Builder, Cache, Qkv, Rope};
+use crate::builder::{Qkv, Rope};
+use crate::import::{Config, Importer};
 use crate::settings::Heads;
+use crate::text::{LayerCache, TextBuilder};
 
 pub(super) const GEMMA4: Architecture = Architecture {
     name: "gemma4",
     model_types: &["gemma4_text", "gemma4", "gemma4_unified_text", "gemma4_unified"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),
         ("pre_feedforward_layernorm", "ffn_norm"),
@@ -42,9 +47,11 @@ pub(super) const GEMMA4: Architecture = Architecture {
     build,
 };
 
+/// Every sixth layer has full attention.
 const PERIOD: usize = 6;
 const GELU: Function = Function::GeluTanh;
 const SHARED_LAYERS: &str = "attention.shared_kv_layers";
+const OVERRIDES: &str = "per_layer_config";
 const PER_LAYER_WIDTH: &str = "embedding_length_per_layer_input";
 
 fn import(i: &mut Importer) -> Result<()> {
@@ -61,7 +68,7 @@ fn import(i: &mut Importer) -> Result<()> {
     i.decoder("gelu_pytorch_tanh")?;
     let layers = i.layer_count()?;
     let mut slides = i.layers_of_kind("sliding_attention", |layer| !(layer + 1).is_multiple_of(PERIOD))?;
-    // transformers insists on this, whatever the file says.
+    // transformers gives the last layer full attention, whatever the file says.
     slides[layers - 1] = false;
     import_heads(i, &slides)?;
     i.counts(&[("sliding_window", "attention.sliding_window")])?;
@@ -80,74 +87,95 @@ fn import(i: &mut Importer) -> Result<()> {
     if i.config.flag("enable_moe_block")? == Some(true) { i.experts() } else { Ok(()) }
 }
 
+/// The part of an attention layer's shape that differs between sliding and full layers.
+#[derive(Clone, Copy, PartialEq)]
+struct KvShape {
+    head_dim: usize,
+    kv_heads: usize,
+}
+
 /// The full layers' heads are in `global_*` keys, or in overrides for each layer.
 fn import_heads(i: &mut Importer, slides: &[bool]) -> Result<()> {
-    const OVERRIDES: &str = "per_layer_config";
     let config = &i.config;
-    let sliding = (config.count("head_dim")?, config.count("num_key_value_heads")?);
-    let mut full = (config.count_or("global_head_dim", 512)?, sliding.1);
+    let sliding = KvShape { head_dim: config.count("head_dim")?, kv_heads: config.count("num_key_value_heads")? };
+    let mut full = KvShape { head_dim: config.count_or("global_head_dim", 512)?, ..sliding };
     if config.flag("attention_k_eq_v")? == Some(true) {
-        full.1 = config.count_or("num_global_key_value_heads", sliding.1)?;
+        full.kv_heads = config.count_or("num_global_key_value_heads", sliding.kv_heads)?;
     }
     if let Some(overrides) = config.object(OVERRIDES)? {
-        let mut heads = vec![sliding; slides.len()];
-        for key in overrides.keys() {
-            let own = overrides.object(key)?.unwrap_or_else(|| config.empty());
-            let layer = key.parse().ok().and_then(|layer: usize| heads.get_mut(layer));
-            *layer.ok_or_else(|| config.invalid(OVERRIDES, "by layer number"))? =
-                (own.count_or("head_dim", sliding.0)?, own.count_or("num_key_value_heads", sliding.1)?);
-            if let Some(other) = own.keys().find(|key| !["head_dim", "num_key_value_heads"].contains(key)) {
-                return Err(own.unsupported(other));
-            }
-        }
-        full = heads[slides.len() - 1];
-        if heads.iter().zip(slides).any(|(&heads, &slides)| heads != if slides { sliding } else { full }) {
-            return Err(config.unsupported(OVERRIDES));
-        }
+        full = overridden_full_shape(config, &overrides, sliding, slides)?;
     }
-    i.head_lengths("", full.0);
-    i.head_lengths("_swa", sliding.0);
-    i.set("rope.dimension_count_swa", sliding.0);
-    if full.1 != sliding.1 {
-        let kv_heads = slides.iter().map(|&slides| if slides { sliding.1 } else { full.1 } as u32);
-        i.set("attention.head_count_kv", kv_heads.collect::<Vec<_>>());
+    i.head_lengths("", full.head_dim);
+    i.head_lengths("_swa", sliding.head_dim);
+    i.set("rope.dimension_count_swa", sliding.head_dim);
+    if full.kv_heads != sliding.kv_heads {
+        let shapes = slides.iter().map(|&is_sliding| if is_sliding { sliding } else { full });
+        i.set("attention.head_count_kv", shapes.map(|shape| shape.kv_heads as u32).collect::<Vec<_>>());
     }
     Ok(())
 }
 
+/// GGUF has one shape for all full layers and one for all sliding ones, so other overrides are refused.
+fn overridden_full_shape(config: &Config, overrides: &Config, sliding: KvShape, slides: &[bool]) -> Result<KvShape> {
+    let mut shapes = vec![sliding; slides.len()];
+    for key in overrides.keys() {
+        let own = overrides.object(key)?.unwrap_or_else(|| config.empty());
+        let head_dim = own.count_or("head_dim", sliding.head_dim)?;
+        let kv_heads = own.count_or("num_key_value_heads", sliding.kv_heads)?;
+        let Some(shape) = key.parse().ok().and_then(|layer: usize| shapes.get_mut(layer)) else {
+            return Err(config.invalid(OVERRIDES, "by layer number"));
+        };
+        *shape = KvShape { head_dim, kv_heads };
+        if let Some(other) = own.keys().find(|key| !["head_dim", "num_key_value_heads"].contains(key)) {
+            return Err(own.unsupported(other));
+        }
+    }
+    let full = shapes[slides.len() - 1];
+    for (&shape, &is_sliding) in shapes.iter().zip(slides) {
+        let expected = if is_sliding { sliding } else { full };
+        if shape != expected {
+            return Err(config.unsupported(OVERRIDES));
+        }
+    }
+    Ok(full)
+}
+
 /// What the sliding layers, or the full ones, have in common.
-struct Kind {
+struct LayerKind {
     key_suffix: &'static str,
     rope: Rope,
     keys_are_values: bool,
-    latest_cache: Option<Cache>,
+    latest_cache: Option<LayerCache>,
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let settings = m.settings;
     settings.count("attention.sliding_window")?;
-    let storing_layers = m.description.layers.saturating_sub(settings.get(SHARED_LAYERS)?.unwrap_or(0));
+    let storing_layers = m.layer_count().saturating_sub(settings.get(SHARED_LAYERS)?.unwrap_or(0));
+    // The large models' full layers have no matrix for values, and use their keys.
     let mut keys_are_values = true;
     for layer in 0..storing_layers {
         let has_values = ["attn_v", "attn_qkv"].iter().any(|name| m.has(&format!("blk.{layer}.{name}.weight")));
-        keys_are_values &= !has_values || settings.window(layer, PERIOD)?.is_some();
+        if has_values && settings.window(layer, PERIOD)?.is_none() {
+            keys_are_values = false;
+        }
     }
     m.require("rope_freqs.weight")?;
     let rope = m.rope(settings.heads(0)?.key_dim, Pairing::Halves)?;
-    let mut full = Kind { key_suffix: "", rope, keys_are_values, latest_cache: None };
+    let mut full = LayerKind { key_suffix: "", rope, keys_are_values, latest_cache: None };
     let rope = m.sliding_rope(settings.heads_with(0, "_swa")?.key_dim)?;
-    let mut sliding = Kind { key_suffix: "_swa", rope, keys_are_values: false, latest_cache: None };
+    let mut sliding = LayerKind { key_suffix: "_swa", rope, keys_are_values: false, latest_cache: None };
 
     let x = m.embed()?;
-    let x = m.scale(x, (m.description.width as f32).sqrt())?;
-    let own_width = settings.optional_count(PER_LAYER_WIDTH)?;
-    let own_inputs = own_width.map(|width| per_layer_inputs(m, x, width)).transpose()?;
+    let x = m.scale(x, (m.width() as f32).sqrt())?;
+    let per_layer_width = settings.optional_count(PER_LAYER_WIDTH)?;
+    let per_layer = per_layer_width.map(|width| per_layer_inputs(m, x, width)).transpose()?;
     let x = m.layers(x, |m, layer, x| {
         let window = settings.window(layer, PERIOD)?;
         let kind = if window.is_some() { &mut sliding } else { &mut full };
         let heads = Heads { scale: 1.0, ..settings.heads_with(layer, kind.key_suffix)? };
-        // A layer that stores nothing is of no use to other tokens.
-        let x = if layer < storing_layers { x } else { m.rows_of_use(x)? };
+        // No token needs another's result from a layer that stores no keys, so it runs for the output rows alone.
+        let x = if layer < storing_layers { x } else { m.drop_unneeded_rows(x)? };
         let h = m.rms_norm(x, "attn_norm")?;
         let (q, cache) =
             if layer < storing_layers { store(m, h, heads, kind, window)? } else { reuse(m, h, heads, kind)? };
@@ -160,35 +188,41 @@ fn build(m: &mut Builder) -> Result<Value> {
         let h = m.rms_norm(h, "post_ffw_norm")?;
         let mut x = m.add(x, h)?;
 
-        if let Some((inputs, width)) = own_inputs.zip(own_width) {
+        if let Some((inputs, width)) = per_layer.zip(per_layer_width) {
             let gate = m.linear(x, "inp_gate", width)?;
-            let input = m.slice(inputs, m.description.layers * width, layer * width, width)?;
+            let input = m.slice(inputs, m.layer_count() * width, layer * width, width)?;
             let h = m.gated(GELU, gate, input)?;
             let h = m.linear_out(h, "proj")?;
             let h = m.rms_norm(h, "post_norm")?;
             x = m.add(x, h)?;
         }
         const FACTOR: &str = "layer_output_scale.weight";
-        let factor = if m.has(FACTOR) { m.numbers(FACTOR, 1)?[0] } else { 1.0 };
+        let factor = if m.has(FACTOR) { m.read_vector(FACTOR, 1)?[0] } else { 1.0 };
         m.scale(x, factor)
     })?;
     m.logits(x)
 }
 
-/// Each layer's own input, side by side: a mix of a second embedding and a projection of the first.
-fn per_layer_inputs(m: &mut Builder, x: Value, width: usize) -> Result<Value> {
-    let all_widths = m.description.layers.saturating_mul(width);
-    let embedded = m.look_up("per_layer_token_embd", all_widths)?;
+/// Gives the layers' own inputs side by side. Each is a mix of a second embedding and a projection of the first.
+fn per_layer_inputs(m: &mut TextBuilder, x: Value, width: usize) -> Result<Value> {
+    let all_widths = m.layer_count().saturating_mul(width);
+    let embedded = m.embed_with("per_layer_token_embd", all_widths)?;
     let embedded = m.scale(embedded, (width as f32).sqrt())?;
     let projected = m.linear(x, "per_layer_model_proj", all_widths)?;
-    let projected = m.scale(projected, (m.description.width as f32).sqrt().recip())?;
-    let projected = m.rms_norm_runs(projected, width, Some("per_layer_proj_norm.weight"))?;
+    let projected = m.scale(projected, (m.width() as f32).sqrt().recip())?;
+    let projected = m.grouped_rms_norm(projected, width, Some("per_layer_proj_norm.weight"))?;
     let sum = m.add(projected, embedded)?;
     m.scale(sum, FRAC_1_SQRT_2)
 }
 
-/// The queries, and a cache with this layer's keys and values.
-fn store(m: &mut Builder, x: Value, heads: Heads, kind: &mut Kind, window: Option<usize>) -> Result<(Value, Cache)> {
+/// Gives the queries, and a cache with this layer's keys and values.
+fn store(
+    m: &mut TextBuilder,
+    x: Value,
+    heads: Heads,
+    kind: &mut LayerKind,
+    window: Option<usize>,
+) -> Result<(Value, LayerCache)> {
     let qkv = if kind.keys_are_values {
         let q = m.linear(x, "attn_q", heads.queries * heads.key_dim)?;
         let k = m.linear(x, "attn_k", heads.kv * heads.key_dim)?;
@@ -197,23 +231,25 @@ fn store(m: &mut Builder, x: Value, heads: Heads, kind: &mut Kind, window: Optio
         m.qkv(x, heads)?
     };
     let qkv = m.norm_qk(qkv)?;
-    let mut qkv = m.turn_qk(qkv, kind.rope)?;
-    qkv.v = m.rms_norm_runs(qkv.v, heads.value_dim, None)?;
-    Ok((qkv.q, *kind.latest_cache.insert(m.store(qkv, window)?)))
+    let mut qkv = m.rope_qk(qkv, kind.rope)?;
+    qkv.v = m.grouped_rms_norm(qkv.v, heads.value_dim, None)?;
+    let cache = m.store_kv(qkv, window)?;
+    kind.latest_cache = Some(cache);
+    Ok((qkv.q, cache))
 }
 
-/// The queries, and the cache of the last layer of this kind that has one.
-fn reuse(m: &mut Builder, x: Value, heads: Heads, kind: &Kind) -> Result<(Value, Cache)> {
+/// Gives the queries, and the cache of the last layer of this kind that has one.
+fn reuse(m: &mut TextBuilder, x: Value, heads: Heads, kind: &LayerKind) -> Result<(Value, LayerCache)> {
     let cache = kind.latest_cache.ok_or_else(|| m.settings.invalid(SHARED_LAYERS, "small enough to leave a cache"))?;
     for name in ["attn_k", "attn_v", "attn_k_norm"] {
         m.ignore_module(name);
     }
     let q = m.linear(x, "attn_q", heads.queries * heads.key_dim)?;
-    let q = m.rms_norm_runs(q, heads.key_dim, Some("attn_q_norm.weight"))?;
-    Ok((m.turn(q, kind.rope)?, cache))
+    let q = m.grouped_rms_norm(q, heads.key_dim, Some("attn_q_norm.weight"))?;
+    Ok((m.apply_rope(q, kind.rope)?, cache))
 }
 
-fn feed_forward(m: &mut Builder, x: Value) -> Result<Value> {
+fn feed_forward(m: &mut TextBuilder, x: Value) -> Result<Value> {
     let h = m.rms_norm(x, "ffn_norm")?;
     let dense = m.feed_forward(h, GELU)?;
     if m.settings.optional_count("expert_count")?.is_none() {
@@ -221,8 +257,8 @@ fn feed_forward(m: &mut Builder, x: Value) -> Result<Value> {
     }
     let dense = m.rms_norm(dense, "post_ffw_norm_1")?;
 
-    let width = m.description.width;
-    let h = m.rms_norm_runs(x, width, Some("ffn_gate_inp.scale"))?;
+    let width = m.width();
+    let h = m.grouped_rms_norm(x, width, Some("ffn_gate_inp.scale"))?;
     let scores = m.router(h)?;
     let scores = m.scale(scores, (width as f32).sqrt().recip())?;
     let h = m.rms_norm(x, "pre_ffw_norm_2")?;

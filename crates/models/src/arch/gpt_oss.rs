@@ -3,16 +3,20 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{ClampedSwiglu, Pairing};
+use tensor_ir::op::{ClampedSwiglu, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, ROUTING_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::Result;
 use crate::import::Importer;
-use crate::layers::Builder;
+use crate::text::TextBuilder;
 
 pub(super) const GPT_OSS: Architecture = Architecture {
     name: "gpt-oss",
     model_types: &["gpt_oss"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("self_attn.sinks", "attn_sinks.weight"),
         ("post_attention_layernorm", "post_attention_norm"),
@@ -29,6 +33,7 @@ pub(super) const GPT_OSS: Architecture = Architecture {
     build,
 };
 
+/// Every second layer has full attention.
 const PERIOD: usize = 2;
 
 /// GGUF has no keys for these.
@@ -53,14 +58,14 @@ fn import(i: &mut Importer) -> Result<()> {
     i.interleaved_experts()
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
     let x = m.embed()?;
     let x = m.layers(x, |m, layer, x| {
         let h = m.rms_norm(x, "attn_norm")?;
         let qkv = m.qkv(h, m.settings.heads(layer)?)?;
-        let qkv = m.turn_qk(qkv, rope)?;
-        let cache = m.store(qkv, m.settings.window(layer, PERIOD)?)?;
+        let qkv = m.rope_qk(qkv, rope)?;
+        let cache = m.store_kv(qkv, m.settings.window(layer, PERIOD)?)?;
         let sinks = m.vector("attn_sinks.weight", qkv.heads.queries)?;
         let h = m.attend(qkv.q, cache, Some(sinks))?;
         let h = m.linear_out(h, "attn_output")?;

@@ -2,17 +2,21 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::Pairing;
+use tensor_ir::op::{NormKind, Pairing};
 
 use super::Architecture;
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, ROUTING_VARIANTS, SCORE_SOFTCAP};
 use crate::Result;
 use crate::import::{Importer, Reorder};
-use crate::layers::Builder;
 use crate::settings::Settings;
+use crate::text::TextBuilder;
 
 pub(super) const LLAMA: Architecture = Architecture {
     name: "llama",
     model_types: &["llama", "mistral", "ministral", "mixtral"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("block_sparse_moe.gate", "ffn_gate_inp"),
         ("block_sparse_moe.experts.#.w1", "ffn_gate_exps"),
@@ -24,14 +28,17 @@ pub(super) const LLAMA: Architecture = Architecture {
     build: |m| build(m, None),
 };
 
-/// Hugging Face turns the two halves of a head against each other, and GGUF neighbours.
+/// Hugging Face's rope pairs the two halves of a head, and GGUF's pairs neighbouring values.
 fn reorder(settings: Settings, name: &str) -> Result<Option<Reorder>> {
-    let is_turned = matches!(name, "attn_q" | "attn_k");
-    Ok(if is_turned { Some(Reorder::rows(0, [2, settings.heads(0)?.key_dim / 2, 1])) } else { None })
+    if !matches!(name, "attn_q" | "attn_k") {
+        return Ok(None);
+    }
+    let pairs = settings.heads(0)?.key_dim / 2;
+    Ok(Some(Reorder::rows(0, [2, pairs, 1])))
 }
 
 fn import(i: &mut Importer) -> Result<()> {
-    match i.model_type {
+    match i.model_type.as_str() {
         // Multimodal checkpoints leave out whatever has its default value.
         "llama" => i.config.defaults(json!({
             "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
@@ -45,21 +52,24 @@ fn import(i: &mut Importer) -> Result<()> {
     }
     i.decoder("silu")?;
     i.rope()?;
-    match i.model_type {
-        "llama" => Ok(()),
-        "mixtral" => i.experts().and_then(|()| i.split_gate_up_experts()).and_then(|()| i.windows(|_| true)),
-        _ => i.windows(|_| true),
+    if i.model_type == "mixtral" {
+        i.experts()?;
+        i.split_gate_up_experts()?;
     }
+    if i.model_type != "llama" {
+        i.windows(|_| true)?;
+    }
+    Ok(())
 }
 
 /// `query_factors` has a factor for each token's queries.
-pub(super) fn build(m: &mut Builder, query_factors: Option<Value>) -> Result<Value> {
+pub(super) fn build(m: &mut TextBuilder, query_factors: Option<Value>) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Adjacent)?;
     let x = m.embed()?;
     let x = m.layers(x, |m, layer, x| {
         let h = m.rms_norm(x, "attn_norm")?;
         let qkv = m.qkv(h, m.settings.heads(layer)?)?;
-        let mut qkv = m.turn_qk(qkv, rope)?;
+        let mut qkv = m.rope_qk(qkv, rope)?;
         if let Some(factors) = query_factors {
             qkv.q = m.mul(qkv.q, factors)?;
         }

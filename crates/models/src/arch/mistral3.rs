@@ -7,7 +7,7 @@ use super::Architecture;
 use super::llama::{self, LLAMA};
 use crate::Result;
 use crate::import::Importer;
-use crate::layers::Builder;
+use crate::text::TextBuilder;
 
 pub(super) const MISTRAL3: Architecture =
     Architecture { name: "mistral3", model_types: &["ministral3"], import, build, ..LLAMA };
@@ -23,10 +23,12 @@ fn import(i: &mut Importer) -> Result<()> {
     i.windows(|_| true)
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let step = m.original_context()?;
-    let beta = m.settings.optional_number("attention.temperature_scale")?.filter(|_| m.limits.context > step);
-    let factor = |beta: f32| move |position: usize| 1.0 + beta * ((position / step) as f32).ln_1p();
-    let factors = beta.map(|beta| m.of_position("attention.temperatures", factor(beta))).transpose()?;
-    llama::build(m, factors)
+    let beta = m.settings.optional_number("attention.temperature_scale")?;
+    // Within the original context, every factor is one.
+    let Some(beta) = beta.filter(|_| m.context() > step) else { return llama::build(m, None) };
+    let factor = move |position: usize| 1.0 + beta * ((position / step) as f32).ln_1p();
+    let factors = m.per_position("attention.temperatures", factor)?;
+    llama::build(m, Some(factors))
 }

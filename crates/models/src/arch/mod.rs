@@ -12,14 +12,17 @@ mod qwen2;
 mod qwen3;
 mod qwen35;
 mod qwen3moe;
+mod refused_keys;
 
 use brisq_formats::Source;
 use tensor_ir::Value;
+use tensor_ir::op::NormKind;
 
+use self::refused_keys::RefusedKey;
 use crate::import::{Config, Importer, Reorder};
-use crate::layers::Builder;
 use crate::refusal::printable;
 use crate::settings::Settings;
+use crate::text::TextBuilder;
 use crate::{Error, Result};
 
 const ALL: &[Architecture] = &[
@@ -39,11 +42,18 @@ const ALL: &[Architecture] = &[
     gemma3::GEMMA_EMBEDDING,
 ];
 
+/// All that brisq knows about one architecture.
 pub(crate) struct Architecture {
     /// GGUF's `general.architecture`.
     pub(crate) name: &'static str,
     /// The values of `model_type` in `config.json` that convert to it.
     pub(crate) model_types: &'static [&'static str],
+    /// Whether each token attends to the later ones too.
+    pub(crate) is_encoder: bool,
+    /// The kind of its norms, which decides the key for their epsilon.
+    pub(crate) norm: NormKind,
+    /// The keys that would change its results and that it doesn't implement.
+    pub(crate) refused_keys: &'static [&'static [RefusedKey]],
     /// Its Hugging Face tensors with their GGUF names, where they aren't the common ones.
     pub(crate) tensor_names: &'static [(&'static str, &'static str)],
     /// How GGUF orders the rows or columns of a layer's tensor, such as `attn_q`, if not as Hugging Face does.
@@ -52,26 +62,29 @@ pub(crate) struct Architecture {
     /// Writes the keys for a `config.json`, and changes the tensors that need more than a name and an order.
     pub(crate) import: fn(&mut Importer) -> Result<()>,
     /// Goes from tokens to logits, or to an encoder's last states.
-    pub(crate) build: fn(&mut Builder) -> Result<Value>,
+    pub(crate) build: fn(&mut TextBuilder) -> Result<Value>,
 }
 
 impl Architecture {
-    /// Whether each token attends to the later ones too.
-    pub(crate) fn is_encoder(&self) -> bool {
-        self.has_layer_norms() || self.name == gemma3::GEMMA_EMBEDDING.name
+    /// The keys of a model that has this architecture.
+    pub(crate) fn settings<'a>(&self, source: &'a Source) -> Settings<'a> {
+        Settings { metadata: &source.metadata, architecture: self.name }
     }
 
-    pub(crate) fn has_layer_norms(&self) -> bool {
-        [bert::BERT.name, nomic_bert::NOMIC_BERT.name].contains(&self.name)
+    /// Refuses a model whose keys ask for something that this architecture doesn't implement.
+    pub(crate) fn refuse_keys(&self, settings: Settings) -> Result<()> {
+        for &(name, harmless) in self.refused_keys.iter().copied().flatten() {
+            settings.refuse_unless(name, harmless)?;
+        }
+        settings.refuse_unless("attention.causal", &[f64::from(!self.is_encoder)])
     }
 
-    /// The encoder that has this decoder's `model_type`, if `config` calls for it.
-    pub(crate) fn or_encoder(&'static self, config: &Config) -> &'static Self {
-        let is_bidirectional = config.get("use_bidirectional_attention").is_some_and(|value| value == true);
-        if is_bidirectional && self.name == gemma3::GEMMA3.name { &gemma3::GEMMA_EMBEDDING } else { self }
+    fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.model_types.contains(&name)
     }
 }
 
+/// The `reorder` of an architecture whose tensors are the same in GGUF as in Hugging Face.
 fn same_order(_: Settings, _: &str) -> Result<Option<Reorder>> {
     Ok(None)
 }
@@ -89,15 +102,18 @@ pub(crate) fn of(source: &Source) -> Result<&'static Architecture> {
     ALL.iter().find(|known| known.name == name).ok_or_else(|| unknown("architecture", name))
 }
 
-/// The architecture, and its own copy of the name.
-pub(crate) fn for_model_type(name: &str) -> Result<(&'static Architecture, &'static str)> {
-    let mut known = ALL.iter().flat_map(|known| known.model_types.iter().map(move |&model_type| (known, model_type)));
-    known.find(|&(_, model_type)| model_type == name).ok_or_else(|| unknown("model_type", name))
+/// The architecture that a folder with this `model_type` converts to. If a decoder and an encoder share the
+/// `model_type`, the folder's `config` decides.
+pub(crate) fn for_model_type(model_type: &str, config: &Config) -> Result<&'static Architecture> {
+    let is_bidirectional = config.get("use_bidirectional_attention").is_some_and(|value| value == true);
+    let candidates = || ALL.iter().filter(|known| known.model_types.contains(&model_type));
+    let best = candidates().find(|known| known.is_encoder == is_bidirectional);
+    best.or(candidates().next()).ok_or_else(|| unknown("model_type", model_type))
 }
 
-/// Whether `name` is that of a known architecture or model type, and not of `own`.
-pub(crate) fn is_another(name: &str, own: &str) -> bool {
-    ALL.iter().any(|known| known.name != own && (known.name == name || known.model_types.contains(&name)))
+/// Whether `name` is the name or a `model_type` of some architecture, but not of `own`.
+pub(crate) fn is_another(name: &str, own: &Architecture) -> bool {
+    !own.is_called(name) && ALL.iter().any(|known| known.is_called(name))
 }
 
 fn unknown(what: &str, name: &str) -> Error {

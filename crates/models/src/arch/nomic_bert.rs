@@ -2,16 +2,20 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Pairing};
+use tensor_ir::op::{Function, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, bert, same_order};
 use crate::Result;
 use crate::import::Importer;
-use crate::layers::Builder;
+use crate::text::TextBuilder;
 
 pub(super) const NOMIC_BERT: Architecture = Architecture {
     name: "nomic-bert",
     model_types: &["nomic_bert"],
+    is_encoder: true,
+    norm: NormKind::Layer,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[
         ("embeddings.word_embeddings", "token_embd"),
         ("embeddings.token_type_embeddings", "token_types"),
@@ -51,21 +55,21 @@ fn import(i: &mut Importer) -> Result<()> {
     i.rope()
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
     let x = m.embed()?;
     let x = m.add_token_types(x)?;
-    let x = m.layer_norm(x, "token_embd_norm")?;
+    let x = m.biased_layer_norm(x, "token_embd_norm")?;
     let x = m.layers(x, |m, layer, x| {
         let qkv = m.qkv(x, m.settings.heads(layer)?)?;
-        let qkv = m.turn_qk(qkv, rope)?;
+        let qkv = m.rope_qk(qkv, rope)?;
         let h = m.attention(qkv, None)?;
         let x = m.add(x, h)?;
-        let x = m.layer_norm(x, "attn_output_norm")?;
+        let x = m.biased_layer_norm(x, "attn_output_norm")?;
 
         let h = m.feed_forward(x, Function::Silu)?;
         let x = m.add(x, h)?;
-        m.layer_norm(x, "layer_output_norm")
+        m.biased_layer_norm(x, "layer_output_norm")
     })?;
-    m.states(x)
+    m.hidden_states(x)
 }

@@ -2,16 +2,20 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Pairing};
+use tensor_ir::op::{Function, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::Result;
 use crate::import::Importer;
-use crate::layers::Builder;
+use crate::text::TextBuilder;
 
 pub(super) const PHI3: Architecture = Architecture {
     name: "phi3",
     model_types: &["phi3"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[("self_attn.qkv_proj", "attn_qkv"), ("mlp.gate_up_proj", "ffn_up")],
     reorder: same_order,
     import,
@@ -29,13 +33,13 @@ fn import(i: &mut Importer) -> Result<()> {
     Ok(())
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
     let x = m.embed()?;
     let x = m.layers(x, |m, layer, x| {
         let h = m.rms_norm(x, "attn_norm")?;
         let qkv = m.qkv(h, m.settings.heads(layer)?)?;
-        let qkv = m.turn_qk(qkv, rope)?;
+        let qkv = m.rope_qk(qkv, rope)?;
         let h = m.attention(qkv, m.settings.window(layer, 0)?)?;
         let x = m.add(x, h)?;
 

@@ -2,15 +2,25 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Pairing};
+use tensor_ir::op::{Function, NormKind, Pairing};
 
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, SCORE_SOFTCAP};
 use super::{Architecture, same_order};
 use crate::Result;
 use crate::import::Importer;
-use crate::layers::Builder;
+use crate::text::TextBuilder;
 
-pub(super) const QWEN2: Architecture =
-    Architecture { name: "qwen2", model_types: &["qwen2"], tensor_names: &[], reorder: same_order, import, build };
+pub(super) const QWEN2: Architecture = Architecture {
+    name: "qwen2",
+    model_types: &["qwen2"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
+    tensor_names: &[],
+    reorder: same_order,
+    import,
+    build,
+};
 
 fn import(i: &mut Importer) -> Result<()> {
     i.config.defaults(json!({
@@ -22,14 +32,14 @@ fn import(i: &mut Importer) -> Result<()> {
     i.optional_windows()
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
     let x = m.embed()?;
     let x = m.layers(x, |m, layer, x| {
         let h = m.rms_norm(x, "attn_norm")?;
         let qkv = m.qkv(h, m.settings.heads(layer)?)?;
         m.require_biases(&["attn_q", "attn_k", "attn_v"])?;
-        let qkv = m.turn_qk(qkv, rope)?;
+        let qkv = m.rope_qk(qkv, rope)?;
         let h = m.attention(qkv, m.settings.window(layer, 0)?)?;
         let x = m.add(x, h)?;
 

@@ -3,17 +3,22 @@
 
 use serde_json::json;
 use tensor_ir::Value;
-use tensor_ir::op::{Function, Pairing};
+use tensor_ir::op::{Function, NormKind, Pairing};
 
 use super::Architecture;
+use super::refused_keys::{ATTENTION_VARIANTS, MULTIPLIERS, ROPE_VARIANTS, ROUTING_VARIANTS, SCORE_SOFTCAP};
+use crate::builder::Rope;
 use crate::import::{Importer, Reorder};
-use crate::layers::{Builder, DeltaHeads, Rope};
 use crate::settings::Settings;
+use crate::text::{DeltaHeads, TextBuilder};
 use crate::{Result, values};
 
 pub(super) const QWEN35: Architecture = Architecture {
     name: "qwen35",
     model_types: &["qwen3_5_text", "qwen3_5"],
+    is_encoder: false,
+    norm: NormKind::Rms,
+    refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),
         ("linear_attn.in_proj_qkv", "attn_qkv"),
@@ -46,10 +51,12 @@ pub(super) const QWEN35_MOE: Architecture = Architecture {
     ..QWEN35
 };
 
+/// Every fourth layer has attention.
 const PERIOD: usize = 4;
 const SHARED_EXPERT: &str = "expert_shared_feed_forward_length";
 
-/// Hugging Face keeps the value heads of a key head together. GGUF goes round the key heads again and again.
+/// Hugging Face keeps the value heads of a key head together. GGUF lists the first value head of every
+/// key head, then every second one, and so on.
 fn reorder(settings: Settings, name: &str) -> Result<Option<Reorder>> {
     let heads = DeltaHeads::read(settings)?;
     let run = |width| [heads.keys, heads.values / heads.keys, width];
@@ -71,7 +78,8 @@ fn import(i: &mut Importer) -> Result<()> {
     i.config.allow_only("output_gate_type", "swish").or_else(|_| i.config.allow_only("output_gate_type", "silu"))?;
     i.decoder("silu")?;
     i.partial_rope()?;
-    // The pairs that follow each axis of an image. In text, all axes have the same position.
+    // M-RoPE's sections say how many pairs follow each axis of an image.
+    // In text, all axes have the same position.
     let sections = i.rope_config()?.numbers("mrope_section")?.unwrap_or_else(|| vec![11.0, 11.0, 10.0]);
     let sections = (0..4).map(|axis| sections.get(axis).map_or(0, |&pairs| pairs as i32));
     i.set("rope.dimension_sections", sections.collect::<Vec<_>>());
@@ -99,7 +107,7 @@ fn import(i: &mut Importer) -> Result<()> {
     })
 }
 
-fn build(m: &mut Builder) -> Result<Value> {
+fn build(m: &mut TextBuilder) -> Result<Value> {
     let rope = m.rope(m.settings.heads(0)?.key_dim, Pairing::Halves)?;
     let period = m.settings.optional_count("full_attention_interval")?.unwrap_or(PERIOD);
     let x = m.embed()?;
@@ -117,15 +125,17 @@ fn build(m: &mut Builder) -> Result<Value> {
     m.logits(x)
 }
 
-fn recurrence(m: &mut Builder, x: Value) -> Result<Value> {
+fn recurrence(m: &mut TextBuilder, x: Value) -> Result<Value> {
     let heads = DeltaHeads::read(m.settings)?;
-    let (key_len, value_len) = (heads.keys * heads.key_dim, heads.values * heads.value_dim);
+    let key_len = heads.keys * heads.key_dim;
+    let value_len = heads.values * heads.value_dim;
     let [qkv, gate] =
         m.linears(x, "attn_qkv_gate", [("attn_qkv", 2 * key_len + value_len), ("attn_gate", value_len)])?;
     let [beta, alpha] = m.linears(x, "ssm_beta_alpha", [("ssm_beta", heads.values), ("ssm_alpha", heads.values)])?;
 
     let beta = m.activate(beta, Function::Sigmoid)?;
-    let (step_bias, rate) = (m.vector("ssm_dt.bias", heads.values)?, m.vector("ssm_a", heads.values)?);
+    let step_bias = m.vector("ssm_dt.bias", heads.values)?;
+    let rate = m.vector("ssm_a", heads.values)?;
     let step = m.add(alpha, step_bias)?;
     let step = m.activate(step, Function::Softplus)?;
     let log_decay = m.mul(step, rate)?;
@@ -134,28 +144,28 @@ fn recurrence(m: &mut Builder, x: Value) -> Result<Value> {
     let qkv = m.activate(qkv, Function::Silu)?;
     let qkv = m.split(qkv, [key_len, key_len, value_len])?;
     let h = m.delta_rule(qkv, log_decay, beta, heads)?;
-    let h = m.rms_norm_runs(h, heads.value_dim, Some("ssm_norm.weight"))?;
+    let h = m.grouped_rms_norm(h, heads.value_dim, Some("ssm_norm.weight"))?;
     let h = m.gated(Function::Silu, gate, h)?;
     m.linear_out(h, "ssm_out")
 }
 
-fn attention(m: &mut Builder, x: Value, layer: usize, rope: Rope) -> Result<Value> {
+fn attention(m: &mut TextBuilder, x: Value, layer: usize, rope: Rope) -> Result<Value> {
     let heads = m.settings.heads(layer)?;
     // Each query head comes with its gate.
-    let mut qkv = m.qkv_with(x, heads, 2 * heads.key_dim)?;
+    let mut qkv = m.qkv_with_query_dim(x, heads, 2 * heads.key_dim)?;
     let [q, gate] = m.split(qkv.q, [heads.key_dim; 2])?;
     qkv.q = q;
     let qkv = m.norm_qk(qkv)?;
-    let qkv = m.turn_qk(qkv, rope)?;
-    let cache = m.store(qkv, None)?;
+    let qkv = m.rope_qk(qkv, rope)?;
+    let cache = m.store_kv(qkv, None)?;
     let h = m.attend(qkv.q, cache, None)?;
     let gate = m.activate(gate, Function::Sigmoid)?;
     let h = m.mul(h, gate)?;
     m.linear_out(h, "attn_output")
 }
 
-/// A dense network, or experts together with one that all tokens share.
-fn feed_forward(m: &mut Builder, x: Value, layer: usize) -> Result<Value> {
+/// Applies a dense network, or experts together with one that all tokens share.
+fn feed_forward(m: &mut TextBuilder, x: Value, layer: usize) -> Result<Value> {
     let h = m.swiglu(x)?;
     if m.settings.optional_count("expert_count")?.is_none() {
         return Ok(h);

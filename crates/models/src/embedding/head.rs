@@ -3,9 +3,8 @@
 use brisq_formats::Source;
 
 use super::{Pooling, keys};
-use crate::layers::same_shape;
+use crate::builder::same_shape;
 use crate::refusal::{damaged, unsupported};
-use crate::settings::Settings;
 use crate::{Error, Result, arch, values};
 
 /// The layer before a cross-encoder's classifier.
@@ -21,7 +20,7 @@ pub struct Head {
     layers: Vec<Layer>,
     width: usize,
     /// Whether the last layer gives the logits of "yes" and "no", and the score is the probability of the first.
-    is_verdict: bool,
+    is_yes_no: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -39,8 +38,8 @@ impl Head {
 
     fn read(source: &Source, pooling: Pooling) -> Result<Self> {
         let architecture = arch::of(source)?;
-        let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
-        let mut head = Self { layers: Vec::new(), width: settings.count("embedding_length")?, is_verdict: false };
+        let settings = architecture.settings(source);
+        let mut head = Self { layers: Vec::new(), width: settings.count("embedding_length")?, is_yes_no: false };
         if pooling != Pooling::Rank {
             for name in DENSE {
                 head.push(source, name, settings.get(&keys::tanh_after(name))?.unwrap_or(false))?;
@@ -53,7 +52,7 @@ impl Head {
                 "it has no classifier to rank with; use a cross-encoder, or the model's own pooling",
             ));
         }
-        head.is_verdict = head.width == 2 && !architecture.is_encoder();
+        head.is_yes_no = head.width == 2 && !architecture.is_encoder;
         if head.dimensions() != 1 {
             return Err(unsupported(format_args!("ranking with a classifier of {} labels", head.width)));
         }
@@ -63,7 +62,8 @@ impl Head {
     /// Appends the layer of this name, and tells whether the model has it.
     fn push(&mut self, source: &Source, name: &str, has_tanh: bool) -> Result<bool> {
         let Some(matrix) = source.get(&format!("{name}.weight")) else { return Ok(false) };
-        let (inputs, bias) = (self.width, source.get(&format!("{name}.bias")));
+        let bias = source.get(&format!("{name}.bias"));
+        let inputs = self.width;
         let outputs = matrix.value_count() / inputs;
         if matrix.row_len() != inputs || outputs == 0 || bias.is_some_and(|bias| !same_shape(bias.dims(), &[outputs])) {
             return Err(damaged(format_args!(
@@ -78,7 +78,7 @@ impl Head {
 
     /// The numbers in a result.
     pub fn dimensions(&self) -> usize {
-        if self.is_verdict { 1 } else { self.width }
+        if self.is_yes_no { 1 } else { self.width }
     }
 
     /// The number of layers.
@@ -90,7 +90,7 @@ impl Head {
     pub fn apply(&self, state: Vec<f32>) -> Vec<f32> {
         let result = self.layers.iter().fold(state, |x, layer| layer.apply(&x));
         match result[..] {
-            [yes, no] if self.is_verdict => vec![(1.0 + (no - yes).exp()).recip()],
+            [yes, no] if self.is_yes_no => vec![(1.0 + (no - yes).exp()).recip()],
             _ => result,
         }
     }
@@ -105,8 +105,14 @@ impl Layer {
 
 /// Keeps several sums side by side, which lets the compiler use vector instructions.
 fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
-    let sums =
-        a.iter().zip(b).fold([0.0; 16], |sums, (a, b)| std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]));
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+    let (a, a_rest) = a.as_chunks::<16>();
+    let (b, b_rest) = b.as_chunks::<16>();
+    let mut sums = [0.0; 16];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..16 {
+            sums[lane] += a[lane] * b[lane];
+        }
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| a * b);
+    sums.into_iter().chain(rest).sum()
 }

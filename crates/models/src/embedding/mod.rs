@@ -8,7 +8,6 @@ use brisq_formats::Source;
 
 pub use self::head::Head;
 pub(crate) use self::head::{CLASSIFIER, DENSE, HEAD_MODULES, POOLER};
-use crate::settings::Settings;
 use crate::{Result, arch};
 
 /// The keys under `ARCHITECTURE.`. Those under `brisq` hold what sentence-transformers says and GGUF has no key for.
@@ -92,15 +91,16 @@ impl Recipe {
 
     fn read(source: &Source) -> Result<Self> {
         let architecture = arch::of(source)?;
-        let settings = Settings { metadata: &source.metadata, architecture: architecture.name };
-        let is_bidirectional = architecture.is_encoder();
+        let settings = architecture.settings(source);
+        let is_bidirectional = architecture.is_encoder;
         let pooling = match settings.get::<i64>(keys::POOLING)?.filter(|&code| code > 0) {
             // llama.cpp's converter names no pooling for a cross-encoder, and leaves it to a flag.
             _ if is_bidirectional && source.get(&format!("{CLASSIFIER}.weight")).is_some() => Some(Pooling::Rank),
             None => is_bidirectional.then_some(Pooling::Mean),
             Some(code) => {
                 let known = Pooling::NAMED.into_iter().find(|&(_, pooling)| pooling as i64 == code);
-                Some(known.ok_or_else(|| settings.invalid(keys::POOLING, "from 0 to 4"))?.1)
+                let (_, pooling) = known.ok_or_else(|| settings.invalid(keys::POOLING, "from 0 to 4"))?;
+                Some(pooling)
             }
         };
         let texts = |key| settings.get::<Vec<String>>(key).map(Option::unwrap_or_default);

@@ -9,7 +9,10 @@ use crate::settings::MAX_LAYERS;
 impl Importer {
     /// Copies counts from the first key of each pair to the second.
     pub(crate) fn counts(&mut self, keys: &[(&str, &str)]) -> Result<()> {
-        keys.iter().try_for_each(|(from, to)| self.config.count(from).map(|count| self.set(to, count)))
+        for (from, to) in keys {
+            self.set(to, self.config.count(from)?);
+        }
+        Ok(())
     }
 
     pub(crate) fn layer_count(&self) -> Result<usize> {
@@ -18,13 +21,13 @@ impl Importer {
         if layers <= MAX_LAYERS { Ok(layers) } else { Err(self.config.invalid(KEY, format!("at most {MAX_LAYERS}"))) }
     }
 
-    /// The sizes of a causal decoder, whose feed-forward layers must have this activation.
+    /// Writes the sizes of a causal decoder, whose feed-forward layers must have this activation.
     pub(crate) fn decoder(&mut self, activation: &str) -> Result<()> {
         let config = &self.config;
         let key = if config.get("hidden_activation").is_some() { "hidden_activation" } else { "hidden_act" };
         config.allow_only(key, activation)?;
         config.allow_only("attn_logit_softcapping", 0)?;
-        if !self.architecture.is_encoder() {
+        if !self.architecture.is_encoder {
             config.allow_only("is_causal", true)?;
             // With "vision", only an image's tokens see ahead.
             let bidirectional = "use_bidirectional_attention";
@@ -59,6 +62,7 @@ impl Importer {
         self.set(&format!("attention.value_length{suffix}"), head_dim);
     }
 
+    /// Writes the experts' sizes, each of which has two spellings in `config.json`.
     pub(crate) fn experts(&mut self) -> Result<()> {
         let spelling = |usual, other| if self.config.get(other).is_some() { other } else { usual };
         self.counts(&[
@@ -93,7 +97,7 @@ impl Importer {
         Ok(())
     }
 
-    /// Qwen's windows, which need a switch and start at some layer.
+    /// Writes Qwen's sliding window, which a flag turns on and which starts at some layer.
     pub(crate) fn optional_windows(&mut self) -> Result<()> {
         if self.config.flag("use_sliding_window")? != Some(true) {
             return Ok(());

@@ -39,7 +39,9 @@ impl Reorder {
             for line in from.chunks_exact(len * item) {
                 let (kept, moved) = line.split_at(self.skip * item);
                 to.extend_from_slice(kept);
-                moved.chunks_exact(run * item).for_each(|run| transpose_into(to, run, inner, width * item));
+                for run in moved.chunks_exact(run * item) {
+                    transpose_into(to, run, inner, width * item);
+                }
             }
         })
     }
@@ -48,7 +50,9 @@ impl Reorder {
 /// Appends a matrix with rows of `cols` items of `item` bytes, column by column.
 fn transpose_into(to: &mut Vec<u8>, from: &[u8], cols: usize, item: usize) {
     for col in 0..cols {
-        from.chunks_exact(cols * item).for_each(|row| to.extend_from_slice(&row[col * item..][..item]));
+        for row in from.chunks_exact(cols * item) {
+            to.extend_from_slice(&row[col * item..][..item]);
+        }
     }
 }
 
@@ -66,7 +70,7 @@ fn rearranged(
     })
 }
 
-/// One tensor of the experts' own, which are numbered from zero.
+/// Stacks the experts' own tensors into one. They must be numbered from zero.
 pub(super) fn stack(name: &str, mut experts: Vec<(usize, Tensor)>) -> Result<Tensor> {
     experts.sort_by_key(|&(expert, _)| expert);
     let first = experts[0].1.clone();
@@ -92,7 +96,7 @@ pub(super) fn expert_dims(name: &str, tensor: &Tensor) -> Result<[usize; 3]> {
     })
 }
 
-/// The first half of each expert's rows, and the second.
+/// Splits each expert's matrix into the first half of its rows and the second.
 pub(super) fn halves(name: &str, tensor: &Tensor) -> Result<[Tensor; 2]> {
     let [cols, rows, experts] = expert_dims(name, tensor)?;
     if !rows.is_multiple_of(2) {
@@ -101,25 +105,27 @@ pub(super) fn halves(name: &str, tensor: &Tensor) -> Result<[Tensor; 2]> {
     let half_bytes = tensor.byte_len() / experts / 2;
     let half = |first: usize| {
         rearranged(tensor, &[cols, rows / 2, experts], move |from, to| {
-            from.chunks_exact(half_bytes).skip(first).step_by(2).for_each(|half| to.extend_from_slice(half));
+            for half in from.chunks_exact(half_bytes).skip(first).step_by(2) {
+                to.extend_from_slice(half);
+            }
         })
     };
     Ok([half(0)?, half(1)?])
 }
 
-/// One of every `step` rows.
+/// Every `step`-th row, starting at `first`.
 #[derive(Clone, Copy)]
-pub(crate) struct Every {
+pub(crate) struct RowSelection {
     pub(super) first: usize,
     pub(super) step: usize,
 }
 
-impl Every {
-    pub(crate) const ONE: Self = Self { first: 0, step: 1 };
+impl RowSelection {
+    pub(crate) const ALL: Self = Self { first: 0, step: 1 };
 }
 
-/// The chosen rows of the transpose of each expert's matrix.
-pub(crate) fn transposed(name: &str, tensor: &Tensor, chosen: Every) -> Result<Tensor> {
+/// Transposes each expert's matrix, and keeps the chosen rows of the result.
+pub(crate) fn transposed(name: &str, tensor: &Tensor, chosen: RowSelection) -> Result<Tensor> {
     let [cols, rows, experts] = expert_dims(name, tensor)?;
     let transpose = match tensor.dtype().bytes_for(1) {
         Some(2) if cols.is_multiple_of(chosen.step) => transpose_values::<2>,
@@ -135,14 +141,17 @@ pub(crate) fn transposed(name: &str, tensor: &Tensor, chosen: Every) -> Result<T
     })
 }
 
-fn transpose_values<const BYTES: usize>(from: &[u8], to: &mut [u8], rows: usize, chosen: Every) {
+fn transpose_values<const BYTES: usize>(from: &[u8], to: &mut [u8], rows: usize, chosen: RowSelection) {
     /// The rows that are read side by side, few enough to stay in the cache.
     const BAND: usize = 64;
-    let (from, to) = (from.as_chunks::<BYTES>().0, to.as_chunks_mut::<BYTES>().0);
+    let from = from.as_chunks::<BYTES>().0;
+    let to = to.as_chunks_mut::<BYTES>().0;
     let cols = from.len() / rows;
     for (band, from) in from.chunks(BAND * cols).enumerate() {
         for (to, col) in to.chunks_exact_mut(rows).zip((chosen.first..cols).step_by(chosen.step)) {
-            to[band * BAND..].iter_mut().zip(from.chunks_exact(cols)).for_each(|(to, row)| *to = row[col]);
+            for (to, row) in to[band * BAND..].iter_mut().zip(from.chunks_exact(cols)) {
+                *to = row[col];
+            }
         }
     }
 }

@@ -16,32 +16,32 @@ use std::path::Path;
 use brisq_formats::{Folder, Source, Tensor, Value};
 
 pub(crate) use self::config::Config;
-pub(crate) use self::layout::{Every, Reorder, transposed};
+pub(crate) use self::layout::{Reorder, RowSelection, transposed};
 use crate::arch::{self, Architecture};
 use crate::refusal::{damaged, printable, unsupported};
 use crate::settings::Settings;
 use crate::{Description, Error, Recipe, Result, values};
 
 /// The tensors, besides vectors and biases, that GGUF always holds as F32.
-const PRECISE: [&str; 2] = ["ffn_gate_inp", "ssm_conv1d"];
+const ALWAYS_F32: [&str; 2] = ["ffn_gate_inp", "ssm_conv1d"];
 
 /// A conversion under way. The tensors have their GGUF names from the start.
 pub(crate) struct Importer {
     /// The text model's settings.
     pub(crate) config: Config,
-    pub(crate) model_type: &'static str,
+    pub(crate) model_type: String,
+    /// The GGUF keys and tensors so far.
     pub(crate) out: Source,
     architecture: &'static Architecture,
 }
 
-/// All but the tokenizer.
+/// Imports everything but the tokenizer.
 pub(crate) fn import_model(folder: &Folder) -> Result<Source> {
     let outer = Config::new(&folder.path().join("config.json"), &folder.config);
     let config = outer.object("text_config")?.unwrap_or_else(|| outer.clone());
     let model_type = config.text("model_type")?.or(outer.text("model_type")?);
-    let (architecture, model_type) =
-        arch::for_model_type(model_type.ok_or_else(|| outer.invalid("model_type", "text"))?)?;
-    let architecture = architecture.or_encoder(&config);
+    let model_type = model_type.ok_or_else(|| outer.invalid("model_type", "text"))?.to_owned();
+    let architecture = arch::for_model_type(&model_type, &config)?;
     refuse_packed_weights(folder.path(), &outer)?;
     refuse_packed_weights(folder.path(), &config)?;
 
@@ -55,10 +55,11 @@ pub(crate) fn import_model(folder: &Folder) -> Result<Source> {
     importer.sentence_modules()?;
     importer.require_output(&outer)?;
     (architecture.import)(&mut importer)?;
-    importer.settle_tensors()?;
+    importer.reorder_and_widen_tensors()?;
     Ok(importer.out)
 }
 
+/// Imports the model and its tokenizer.
 pub(crate) fn import(folder: &Folder, pre_tokenizer: Option<&str>) -> Result<Source> {
     let mut source = import_model(folder)?;
     let Description { architecture, vocabulary, .. } = crate::describe(&source)?;
@@ -121,7 +122,7 @@ impl Importer {
 
     /// The keys that are set so far.
     pub(crate) fn settings(&self) -> Settings<'_> {
-        Settings { metadata: &self.out.metadata, architecture: self.architecture.name }
+        self.architecture.settings(&self.out)
     }
 
     /// The names of the tensors that end in `suffix`.
@@ -149,7 +150,7 @@ impl Importer {
         Ok(())
     }
 
-    /// For the architectures whose fused experts llama.cpp doesn't open.
+    /// Splits fused gate and up experts, for the architectures in which llama.cpp doesn't open them.
     pub(crate) fn split_gate_up_experts(&mut self) -> Result<()> {
         self.split_experts("weight", layout::halves)
     }
@@ -192,13 +193,15 @@ impl Importer {
     }
 
     /// Gives each tensor its final order and type.
-    fn settle_tensors(&mut self) -> Result<()> {
+    fn reorder_and_widen_tensors(&mut self) -> Result<()> {
         for name in self.names_ending("") {
-            let (mut tensor, stem) = (self.out.tensor(&name)?.clone(), names::stem(&name));
+            let mut tensor = self.out.tensor(&name)?.clone();
+            let stem = names::stem(&name);
             if let Some(reorder) = (self.architecture.reorder)(self.settings(), stem)? {
                 tensor = reorder.apply(&name, &tensor)?;
             }
-            if tensor.dims().len() < 2 || name.ends_with(".bias") || PRECISE.iter().any(|kind| stem.starts_with(kind)) {
+            let is_vector = tensor.dims().len() < 2 || name.ends_with(".bias");
+            if is_vector || ALWAYS_F32.iter().any(|prefix| stem.starts_with(prefix)) {
                 tensor = values::to_f32(&tensor)?;
             }
             self.out.insert(name, tensor);

@@ -37,15 +37,15 @@ const IN_LAYER: &[(&str, &str)] = &[
     ("mlp.experts.down_proj", "ffn_down_exps.weight"),
 ];
 
-/// What holds the text model in a multimodal checkpoint.
+/// The modules that hold the text model in a multimodal checkpoint.
 const TEXT_MODULES: [&str; 2] = ["language_model.", "text_model."];
 
-/// What else may hold it.
+/// The other modules that may wrap the text model.
 const WRAPPERS: [&str; 4] = ["model.", "bert.", "roberta.", "distilbert."];
-/// What holds the layers.
+/// The modules that hold the layers.
 const LAYER_LISTS: [&str; 4] = ["layers.", "encoder.layer.", "encoder.layers.", "transformer.layer."];
 
-/// In place of a GGUF name: the tensors whose names start so have no bearing on the results.
+/// Stands in place of a GGUF name for a prefix whose tensors have no bearing on the results.
 pub(crate) const DROPPED: &str = "";
 
 /// A tensor's place in GGUF.
@@ -74,6 +74,7 @@ fn unwrapped(mut name: &str) -> &str {
     name
 }
 
+/// Gives the GGUF name of a Hugging Face tensor, if the architecture knows it.
 pub(crate) fn rename(architecture: &Architecture, name: &str) -> Option<Renamed> {
     let name = unwrapped(name);
     let Some(in_layers) = LAYER_LISTS.iter().find_map(|list| name.strip_prefix(list)) else {
@@ -86,7 +87,7 @@ pub(crate) fn rename(architecture: &Architecture, name: &str) -> Option<Renamed>
     Some(Renamed { name: format!("blk.{}.{name}", layer.parse::<usize>().ok()?), expert })
 }
 
-/// The other way round, for messages.
+/// Gives the Hugging Face name of a GGUF tensor, for messages.
 pub(crate) fn original_name(architecture: &Architecture, name: &str) -> Option<String> {
     let swap = |(original, renamed)| (renamed, original);
     match name.strip_prefix("blk.").and_then(|name| name.split_once('.')) {

@@ -7,20 +7,23 @@ use serde_json::json;
 
 use super::{Config, Importer};
 use crate::Result;
-use crate::layers::{frequencies, yarn_magnitude};
+use crate::text::{rope_frequencies, yarn_magnitude};
 
 const ORIGINAL_CONTEXT: &str = "original_max_position_embeddings";
 const FRACTION: &str = "partial_rotary_factor";
 
-/// A divisor that stops a pair from turning at all, as llama.cpp's converter writes it.
-const STANDSTILL: f64 = 1e30;
+/// A divisor that stops a pair from rotating at all, as llama.cpp's converter writes it.
+const NO_ROTATION: f64 = 1e30;
 
 impl Importer {
     /// The rope settings of the layers without a window, wherever the file has them.
     pub(crate) fn rope_config(&self) -> Result<Config> {
         let config = &self.config;
-        let (old, new) = (config.object("rope_scaling")?, config.object("rope_parameters")?);
-        let new = new.map(|new| Ok(new.object("full_attention")?.unwrap_or(new))).transpose()?;
+        let old = config.object("rope_scaling")?;
+        let new = match config.object("rope_parameters")? {
+            Some(all) => Some(all.object("full_attention")?.unwrap_or(all)),
+            None => None,
+        };
         let mut rope = old.or_else(|| new.clone()).unwrap_or_else(|| config.empty());
         let theta = new.as_ref().and_then(|new| new.get("rope_theta")).or(config.get("rope_theta"));
         rope.defaults(json!({
@@ -32,7 +35,7 @@ impl Importer {
         Ok(rope)
     }
 
-    /// Writes the keys and tensors of a rope that turns whole heads.
+    /// Writes the keys and tensors of a rope that rotates whole heads.
     pub(crate) fn rope(&mut self) -> Result<()> {
         let rope = self.rope_config()?;
         if rope.text("rope_type")? != Some("proportional") {
@@ -41,10 +44,11 @@ impl Importer {
         self.partial_rope()
     }
 
-    /// The same for a rope that may turn only the start of each head.
+    /// Like [`Importer::rope`], but the rope may rotate only the start of each head.
     pub(crate) fn partial_rope(&mut self) -> Result<()> {
         let rope = self.rope_config()?;
-        let (base, fraction) = (rope.required_number("rope_theta")?, rope.required_number(FRACTION)?);
+        let base = rope.required_number("rope_theta")?;
+        let fraction = rope.required_number(FRACTION)?;
         let head_dim = self.settings().heads(0)?.key_dim;
         let dims = (head_dim as f64 * fraction) as usize;
         if dims > head_dim {
@@ -59,10 +63,10 @@ impl Importer {
             // Early Phi-3 files have two other names for it.
             "longrope" | "su" | "yarn" if rope.get("long_factor").is_some() => self.long_rope(&rope, dims)?,
             "yarn" => self.yarn(&rope)?,
-            // The frequencies of the whole head, of which only the first turn.
+            // The frequencies are those of the whole head, but only the first pairs rotate.
             "proportional" => {
                 let factor = rope.number("factor")?.unwrap_or(1.0);
-                let divisor = |pair| if pair < dims / 2 { factor } else { STANDSTILL };
+                let divisor = |pair| if pair < dims / 2 { factor } else { NO_ROTATION };
                 self.set("rope.dimension_count", head_dim);
                 self.divisors("rope_freqs.weight", &(0..head_dim / 2).map(divisor).collect::<Vec<_>>());
             }
@@ -97,7 +101,8 @@ impl Importer {
         let original = rope.count(ORIGINAL_CONTEXT)?;
         self.set("rope.scaling.original_context_length", original);
         let implied = self.config.count("max_position_embeddings")? as f64 / original as f64;
-        Ok((original as f64, if rope.get("factor").is_some() { rope.required_number("factor")? } else { implied }))
+        let factor = if rope.get("factor").is_some() { rope.required_number("factor")? } else { implied };
+        Ok((original as f64, factor))
     }
 
     fn yarn(&mut self, rope: &Config) -> Result<()> {
@@ -136,14 +141,16 @@ impl Importer {
     }
 }
 
-/// Llama 3 slows the pairs that turn less than `low_freq_factor` times in the original context, keeps those that
-/// turn more than `high_freq_factor` times, and blends the rest.
+/// Llama 3 slows the pairs that rotate less than `low_freq_factor` times in the original context, keeps those that
+/// rotate more than `high_freq_factor` times, and blends the rest.
 fn llama3_divisors(rope: &Config, base: f64, dims: usize) -> Result<Vec<f64>> {
-    let (factor, context) = (rope.required_number("factor")?, rope.count(ORIGINAL_CONTEXT)? as f64);
-    let (low, high) = (rope.required_number("low_freq_factor")?, rope.required_number("high_freq_factor")?);
+    let factor = rope.required_number("factor")?;
+    let context = rope.count(ORIGINAL_CONTEXT)? as f64;
+    let low = rope.required_number("low_freq_factor")?;
+    let high = rope.required_number("high_freq_factor")?;
     let divisor = |frequency: f64| {
         let kept = ((context * frequency / TAU - low) / (high - low).max(f64::EPSILON)).clamp(0.0, 1.0);
         ((1.0 - kept) / factor + kept).recip()
     };
-    Ok(frequencies(base, dims).into_iter().map(divisor).collect())
+    Ok(rope_frequencies(base, dims).into_iter().map(divisor).collect())
 }

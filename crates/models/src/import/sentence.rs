@@ -35,7 +35,8 @@ impl Importer {
         }
         let list = read_json(&path)?;
         let modules = list.as_array().ok_or_else(|| damaged("it should hold a list").in_file(&path))?;
-        let (mut previous, mut dense_names) = (String::new(), DENSE.into_iter());
+        let mut previous = String::new();
+        let mut dense_names = DENSE.into_iter();
         for module in modules.iter().map(|module| Config::new(&path, module)) {
             let class = class_name(module.text("type")?.unwrap_or_default());
             match (previous.as_str(), class) {
@@ -78,12 +79,13 @@ impl Importer {
         let is_on = |key: &&str| key.starts_with(MODE) && config.get(key) == Some(&Json::Bool(true));
         let switches: Vec<&str> = config.keys().filter(is_on).collect();
         let known = match (config.get(MODE), &switches[..]) {
-            (Some(mode), _) => POOLINGS.iter().find(|known| mode == known.1).ok_or(MODE),
-            (None, &[switch]) => POOLINGS.iter().find(|known| switch == known.2).ok_or(switch),
+            (Some(given), _) => POOLINGS.iter().find(|(_, mode, _)| given == mode).ok_or(MODE),
+            (None, &[given]) => POOLINGS.iter().find(|&&(_, _, switch)| given == switch).ok_or(given),
             (None, []) => return Err(config.invalid(MODE, "mean, cls or lasttoken")),
             (None, _) => return Err(unsupported(format_args!("pooling with {}", switches.join(" and ")))),
         };
-        self.set(keys::POOLING, known.map_err(|key| config.unsupported(key))?.0 as u32);
+        let &(pooling, ..) = known.map_err(|key| config.unsupported(key))?;
+        self.set(keys::POOLING, pooling as u32);
         Ok(())
     }
 

@@ -1,21 +1,18 @@
-//! An encoder's graph in the making: its weights, and its inputs with the way to fill each from a tile.
-
-use std::collections::HashSet;
+//! A vision encoder's graph: how its builder starts and ends, and how its inputs are filled from a tile.
 
 use brisq_formats::{Source, Tensor};
 use brisq_image::{Pixels, Size};
-use tensor_ir::op::{self, NormKind};
-use tensor_ir::{DType, Dim, Element, Graph, Op, Symbol, Value};
+use tensor_ir::{DType, Dim, Element, Graph, Symbol, Value};
 
-use super::shape::Shape;
-use crate::layers::same_shape;
+use super::config::{self, VisionConfig};
+use crate::builder::{Builder, Modality};
 use crate::refusal::{damaged, unsupported};
 use crate::{Error, Result, Weight, values};
 
-/// Below this many values, rounding a matrix saves no time that anyone would notice.
-const WORTH_ROUNDING: usize = 1 << 18;
+/// Below this many values, quantizing a matrix saves no time that anyone would notice.
+const WORTH_QUANTIZING: usize = 1 << 18;
 
-/// One input's words, for a tile with this many patches across and down.
+/// Makes one input's words, for a tile with this many patches across and down.
 type Fill = Box<dyn Fn(Size) -> Vec<u32> + Send + Sync>;
 
 /// The graph that takes one tile to its rows.
@@ -27,13 +24,7 @@ pub struct EncoderGraph {
     pub weights: Vec<Weight>,
     /// Output: the rows for the language model, line by line of the tile.
     pub rows: Value,
-    shape: Shape,
-    pixels: Value,
-    /// The patches, and a class token before them if the encoder has one.
-    places: Symbol,
-    class_tokens: usize,
-    outputs: Symbol,
-    inputs: Vec<(Value, Fill)>,
+    vision: Vision,
 }
 
 /// The methods of [`tensor_ir::Program`] that prepare a run, for whatever runs a graph.
@@ -47,169 +38,114 @@ pub trait Inputs {
 impl EncoderGraph {
     /// Readies a program that was compiled from the graph for a tile from [`Projector::cut`](crate::Projector::cut).
     pub fn feed(&self, program: &mut impl Inputs, tile: &Pixels) -> tensor_ir::Result<()> {
-        let Shape { patch_side, merge, mean, deviation, .. } = self.shape;
+        let vision = &self.vision;
+        let VisionConfig { patch_side, merge, mean, deviation, .. } = vision.config;
         let patches = tile.size().map(|side| side / patch_side);
-        program.set(self.places, self.class_tokens + patches.area())?;
-        program.set(self.outputs, patches.area() / merge.pow(2))?;
+        program.set(vision.tokens, vision.class_tokens + patches.area())?;
+        program.set(vision.outputs, patches.area() / merge.pow(2))?;
         // A class token's row stays zero.
-        let pixels = &mut program.input(self.pixels)?[self.class_tokens * 3 * patch_side.pow(2)..];
+        let pixels = &mut program.input(vision.pixels)?[vision.class_tokens * 3 * patch_side.pow(2)..];
         pixels.copy_from_slice(&tile.patches(patch_side, mean, deviation));
-        for (input, fill) in &self.inputs {
+        for (input, fill) in &vision.inputs {
             program.input(*input)?.copy_from_slice(&fill(patches));
         }
         Ok(())
     }
 }
 
-pub(super) struct Encoder<'a> {
-    pub(super) source: &'a Source,
-    pub(super) shape: &'a Shape,
-    pub(super) graph: Graph,
-    /// Input `[places, 3·patch_side²]`.
-    pub(super) pixels: Value,
-    pub(super) places: Symbol,
+/// What a projector builds its graph with.
+pub(super) type VisionBuilder<'a> = Builder<'a, Vision>;
+
+/// The state of a vision encoder's builder.
+pub(super) struct Vision {
+    pub(super) config: VisionConfig,
+    /// The number of the transformer's tokens: the patches, and a class token before them if the encoder has one.
+    pub(super) tokens: Symbol,
     pub(super) class_tokens: usize,
+    /// The number of rows for the language model.
     pub(super) outputs: Symbol,
-    weights: Vec<Weight>,
+    /// Input `[tokens, 3·patch_side²]`.
+    pub(super) pixels: Value,
+    /// The other inputs, which depend only on a tile's size.
     inputs: Vec<(Value, Fill)>,
-    /// The source's tensors that are accounted for.
-    used: HashSet<String>,
-    rounded: bool,
+    quantizes_layers: bool,
 }
 
-pub(super) fn graph_error(error: tensor_ir::Error) -> Error {
-    damaged(format_args!("its tensors don't fit together: {error}"))
+impl Modality for Vision {
+    const LAYER_PREFIX: &'static str = "v.blk.";
+
+    fn graph_error(error: tensor_ir::Error) -> Error {
+        damaged(format_args!("its tensors don't fit together: {error}"))
+    }
+
+    /// The projection into the language model is never quantized. It is little of the work, and nothing after it
+    /// averages its errors out.
+    fn layer_matrix(&self, stored: &Tensor) -> Result<Tensor> {
+        let is_large = matches!(stored.dtype(), DType::F16 | DType::BF16) && stored.value_count() >= WORTH_QUANTIZING;
+        let has_whole_blocks = stored.row_len().is_multiple_of(DType::Q8_0.block_len());
+        if self.quantizes_layers && is_large && has_whole_blocks { values::to_q8_0(stored) } else { Ok(stored.clone()) }
+    }
 }
 
-impl<'a> Encoder<'a> {
-    pub(super) fn new(source: &'a Source, shape: &'a Shape, rounded: bool) -> Result<Self> {
-        let mut graph = Graph::new();
-        let class_tokens = usize::from(source.get("v.class_embd").is_some());
-        let places = graph.symbol(class_tokens + shape.tile_rows * shape.merge.pow(2)).map_err(graph_error)?;
-        let outputs = graph.symbol(shape.tile_rows).map_err(graph_error)?;
-        let pixels = graph.input(DType::F32, places, 3 * shape.patch_side.pow(2)).map_err(graph_error)?;
-        let (weights, inputs, used) = Default::default();
-        let mut encoder =
-            Self { source, shape, graph, pixels, places, class_tokens, outputs, weights, inputs, used, rounded };
-        // Some files hold an encoder for sound too.
-        encoder.ignore("a.");
-        encoder.ignore("mm.a.");
-        Ok(encoder)
+/// Makes the graph whose layers `build_layers` adds. With `quantizes_layers`, their large 16-bit matrices become Q8_0.
+pub(super) fn build(
+    source: &Source,
+    config: &VisionConfig,
+    quantizes_layers: bool,
+    build_layers: fn(&mut VisionBuilder) -> Result<Value>,
+) -> Result<EncoderGraph> {
+    let mut graph = Graph::new();
+    let class_tokens = usize::from(source.get("v.class_embd").is_some());
+    let tokens = graph.symbol(class_tokens + config.tile_rows * config.merge.pow(2)).map_err(Vision::graph_error)?;
+    let outputs = graph.symbol(config.tile_rows).map_err(Vision::graph_error)?;
+    let pixels = graph.input(DType::F32, tokens, 3 * config.patch_side.pow(2)).map_err(Vision::graph_error)?;
+    let vision =
+        Vision { config: config.clone(), tokens, class_tokens, outputs, pixels, inputs: Vec::new(), quantizes_layers };
+    let mut builder = Builder::new(source, config::settings(source), graph, config.eps, vision);
+    // Some files hold an audio encoder too.
+    builder.ignore_prefix("a.");
+    builder.ignore_prefix("mm.a.");
+
+    let rows = build_layers(&mut builder)?;
+    if let Some(name) = builder.unused_tensor() {
+        return Err(unsupported(format_args!("a projector with the tensor {name}")));
+    }
+    builder.output("rows", rows)?;
+    Ok(EncoderGraph { graph: builder.graph, weights: builder.weights, rows, vision: builder.state })
+}
+
+impl VisionBuilder<'_> {
+    pub(super) fn config(&self) -> &VisionConfig {
+        &self.state.config
     }
 
-    pub(super) fn finish(mut self, rows: Value) -> Result<EncoderGraph> {
-        if let Some((name, _)) = self.source.tensors().find(|(name, _)| !self.used.contains(*name)) {
-            return Err(unsupported(format_args!("a projector with the tensor {name}")));
-        }
-        self.graph.output(rows).map_err(graph_error)?;
-        let Self { graph, weights, pixels, places, class_tokens, outputs, inputs, .. } = self;
-        Ok(EncoderGraph {
-            graph,
-            weights,
-            rows,
-            shape: self.shape.clone(),
-            pixels,
-            places,
-            class_tokens,
-            outputs,
-            inputs,
-        })
-    }
-
-    pub(super) fn op(&mut self, op: impl Into<Op>, operands: &[Value]) -> Result<Value> {
-        self.graph.add(op, operands).map_err(graph_error)
-    }
-
-    /// An input of ids, which `fill` makes from a tile's size in patches.
-    pub(super) fn ids<I: Iterator<Item = usize>>(
+    /// Adds an input of ids, which `fill` makes from a tile's size in patches.
+    pub(super) fn id_input<I: Iterator<Item = usize>>(
         &mut self,
         rows: impl Into<Dim>,
         cols: usize,
         fill: impl Fn(Size) -> I + Send + Sync + 'static,
     ) -> Result<Value> {
-        let input = self.graph.input(DType::I32, rows, cols).map_err(graph_error)?;
-        self.inputs.push((input, Box::new(move |patches| fill(patches).map(|id| id as u32).collect())));
+        let input = self.input(DType::I32, rows, cols)?;
+        self.state.inputs.push((input, Box::new(move |patches| fill(patches).map(|id| id as u32).collect())));
         Ok(input)
     }
 
-    /// The same for `cols` numbers for each place.
-    pub(super) fn numbers<I: Iterator<Item = f32>>(
+    /// Adds an input of `cols` numbers for each token, which `fill` makes from a tile's size in patches.
+    pub(super) fn float_input<I: Iterator<Item = f32>>(
         &mut self,
         cols: usize,
         fill: impl Fn(Size) -> I + Send + Sync + 'static,
     ) -> Result<Value> {
-        let input = self.graph.input(DType::F32, self.places, cols).map_err(graph_error)?;
-        self.inputs.push((input, Box::new(move |patches| fill(patches).map(f32::to_bits).collect())));
+        let input = self.input(DType::F32, self.state.tokens, cols)?;
+        self.state.inputs.push((input, Box::new(move |patches| fill(patches).map(f32::to_bits).collect())));
         Ok(input)
     }
 
-    pub(super) fn has(&self, name: &str) -> bool {
-        self.source.get(name).is_some()
-    }
-
-    /// Accounts for the tensors whose names start so, which have no bearing on the result.
-    pub(super) fn ignore(&mut self, prefix: &str) {
-        let names = self.source.tensors().map(|(name, _)| name);
-        self.used.extend(names.filter(|name| name.starts_with(prefix)).map(str::to_owned));
-    }
-
-    /// A tensor of this shape, row length first.
-    pub(super) fn tensor(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
-        let tensor = self.source.tensor(name)?;
-        if !same_shape(tensor.dims(), dims) || tensor.dtype() == DType::I32 {
-            return Err(damaged(format_args!("the tensor {name} is {tensor:?}, but the settings call for {dims:?}")));
-        }
-        self.used.insert(name.to_owned());
-        Ok(tensor.clone())
-    }
-
-    /// Adds a weight with rows of `cols`.
-    pub(super) fn weight(&mut self, name: &str, tensor: Tensor, cols: usize) -> Result<Value> {
-        let value = self.graph.weight(tensor.dtype(), tensor.value_count() / cols, cols).map_err(graph_error)?;
-        self.weights.push(Weight { value, name: name.to_owned(), tensor });
-        Ok(value)
-    }
-
-    /// An F32 weight of one row.
-    pub(super) fn vector(&mut self, name: &str, len: usize) -> Result<Value> {
-        let tensor = values::to_f32(&self.tensor(name, &[len])?)?;
-        self.weight(name, tensor, len)
-    }
-
-    /// `x` times `NAME.weight`, which may have any number of rows.
-    pub(super) fn product(&mut self, x: Value, name: &str) -> Result<Value> {
-        let (name, cols) = (format!("{name}.weight"), self.graph.ty(x).cols);
-        let rows = self.source.tensor(&name)?.dims().get(1).copied().unwrap_or(1);
-        let mut matrix = self.tensor(&name, &[cols, rows])?;
-        // The projection into the language model is little of the work, and its errors aren't averaged out.
-        let is_in_layer = name.starts_with("v.blk.") && cols.is_multiple_of(DType::Q8_0.block_len());
-        let is_wide = matches!(matrix.dtype(), DType::F16 | DType::BF16) && matrix.value_count() >= WORTH_ROUNDING;
-        if self.rounded && is_in_layer && is_wide {
-            matrix = values::to_q8_0(&matrix)?;
-        }
-        let matrix = self.weight(&name, matrix, cols)?;
-        self.op(Op::MatMul, &[x, matrix])
-    }
-
-    /// Adds `NAME.bias`, if there is one.
-    pub(super) fn biased(&mut self, x: Value, name: &str) -> Result<Value> {
-        let name = format!("{name}.bias");
-        if !self.has(&name) {
-            return Ok(x);
-        }
-        let bias = self.vector(&name, self.graph.ty(x).cols)?;
-        self.op(Op::Add, &[x, bias])
-    }
-
-    pub(super) fn linear(&mut self, x: Value, name: &str) -> Result<Value> {
-        let product = self.product(x, name)?;
-        self.biased(product, name)
-    }
-
-    /// Normalises each row, with `NAME.weight` and `NAME.bias`.
-    pub(super) fn norm(&mut self, x: Value, kind: NormKind, name: &str) -> Result<Value> {
-        let scale = self.vector(&format!("{name}.weight"), self.shape.width)?;
-        let normed = self.op(op::Norm::new(kind, self.shape.width, self.shape.eps), &[x, scale])?;
-        self.biased(normed, name)
+    /// Applies a linear layer with as many outputs as its matrix has rows. The keys of an mmproj file often lack that
+    /// number, or have it wrong.
+    pub(super) fn linear_as_stored(&mut self, x: Value, name: &str) -> Result<Value> {
+        let outputs = self.require(&format!("{name}.weight"))?.dims().get(1).copied().unwrap_or(1);
+        self.linear(x, name, outputs)
     }
 }

@@ -2,25 +2,25 @@
 
 use brisq_image::Filter;
 use brisq_text::ImageSyntax;
-use tensor_ir::op::{self, NormKind};
 use tensor_ir::{Op, Value};
 
-use super::shape::Fit;
-use super::{Encoder, ImageAttention, Importer, Kind, one_square};
+use super::config::Fit;
+use super::{ImageAttention, Importer, ProjectorType, VisionBuilder, one_square};
 use crate::{Result, values};
 
-pub(super) const GEMMA3: Kind = Kind {
+pub(super) const GEMMA3: ProjectorType = ProjectorType {
     name: "gemma3",
     model_types: &["gemma3"],
     tensor_names: &[("mm_input_projection_weight", PROJECTION), ("mm_soft_emb_norm", "mm.soft_emb_norm")],
-    merge: (MERGE, 4),
+    merge_key: MERGE,
+    default_merge: 4,
     filter: Filter::Bilinear,
     syntax: ImageSyntax::new("<start_of_image>", ["", ""]),
     attention: ImageAttention::Bidirectional,
     import,
     tiles: one_square,
     markup: |_, _| vec!["\n\n<start_of_image>".into(), "<end_of_image>\n\n".into()],
-    cut: |shape, image| vec![shape.square(image, Fit::Stretch)],
+    cut: |config, image| vec![config.square(image, Fit::Stretch)],
     build,
 };
 
@@ -39,20 +39,21 @@ fn import(i: &mut Importer) -> Result<()> {
     Ok(())
 }
 
-fn build(e: &mut Encoder) -> Result<Value> {
-    let x = e.embed_square()?;
-    let x = e.transform(x, e.shape.layers, None)?;
-    let x = e.merge(x)?;
-    let x = e.sum_runs(x)?;
-    let x = e.op(op::Scale::new((e.shape.merge.pow(2) as f32).recip()), &[x])?;
-    let x = e.norm(x, NormKind::Rms, "mm.soft_emb_norm")?;
+fn build(m: &mut VisionBuilder) -> Result<Value> {
+    let x = m.embed_square()?;
+    let x = m.transformer(x, m.config().layers, None)?;
+    let x = m.merge_patches(x)?;
+    let x = m.sum_vectors(x)?;
+    let x = m.scale(x, (m.config().merge.pow(2) as f32).recip())?;
+    let x = m.rms_norm(x, "mm.soft_emb_norm")?;
 
     // This matrix is stored with a row for each input.
-    let (inputs, outputs) = (e.shape.width, e.source.tensor(PROJECTION)?.row_len());
-    let stored = e.tensor(PROJECTION, &[outputs, inputs])?;
-    let transposed = values::derive(&stored, &[inputs, outputs], move |stored| {
+    let inputs = m.config().width;
+    let outputs = m.require(PROJECTION)?.row_len();
+    let stored = m.tensor(PROJECTION, &[outputs, inputs])?;
+    let transposed = values::derive(stored, &[inputs, outputs], move |stored| {
         Ok((0..outputs).flat_map(|output| stored[output..].iter().copied().step_by(outputs)).collect())
     })?;
-    let projection = e.weight(PROJECTION, transposed, inputs)?;
-    e.op(Op::MatMul, &[x, projection])
+    let projection = m.weight(PROJECTION.into(), transposed, inputs)?;
+    m.op(Op::MatMul, &[x, projection])
 }

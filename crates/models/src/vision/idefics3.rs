@@ -6,26 +6,27 @@ use brisq_text::ImageSyntax;
 use serde_json::json;
 use tensor_ir::Value;
 
-use super::{Encoder, ImageAttention, Importer, Kind, Shape};
+use super::{ImageAttention, Importer, ProjectorType, VisionBuilder, VisionConfig};
 use crate::Result;
 
-pub(super) const IDEFICS3: Kind = Kind {
+pub(super) const IDEFICS3: ProjectorType = ProjectorType {
     name: "idefics3",
     model_types: &["idefics3", "smolvlm"],
     tensor_names: &[("modality_projection.proj", "mm.model.fc")],
-    merge: (MERGE, 2),
+    merge_key: MERGE,
+    default_merge: 2,
     filter: Filter::Lanczos,
     syntax: ImageSyntax::new("<image>", ["", ""]),
     attention: ImageAttention::Causal,
     import,
-    tiles: |shape, image| vec![Size::square(shape.image_side); tile_count(sizes(shape, image).1)],
+    tiles: |config, image| vec![Size::square(config.image_side); tile_count(tiling(config, image).grid)],
     markup,
     cut,
     build,
 };
 
 const MERGE: &str = "projector.scale_factor";
-const FENCE: &str = "<fake_token_around_image>";
+const SEPARATOR: &str = "<fake_token_around_image>";
 
 fn import(i: &mut Importer) -> Result<()> {
     i.config.defaults(json!({ "hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32 }));
@@ -38,19 +39,26 @@ fn import(i: &mut Importer) -> Result<()> {
     Ok(())
 }
 
-/// The size that an image gets first, and the tiles across and down that it is then stretched over. The longer side
-/// loses a tile at a time until the rows are few enough.
-fn sizes(shape: &Shape, image: Size) -> (Size, Size) {
-    let mut longest = shape.longest_side;
+struct Tiling {
+    /// The size that the image is resized to first.
+    resized: Size,
+    /// The tiles across and down that it is then stretched over.
+    grid: Size,
+}
+
+/// The longer side loses a tile at a time until the image has few enough rows.
+fn tiling(config: &VisionConfig, image: Size) -> Tiling {
+    let mut longest = config.longest_side;
     loop {
-        let first = with_longer_side(image, longest).map(|side| if side == longest { side } else { side + side % 2 });
-        let first = first.map(|side| side.max(1));
-        let covering = with_longer_side(first, longest.next_multiple_of(shape.image_side));
-        let grid = covering.map(|side| side.div_ceil(shape.image_side).max(1));
-        if grid.area() == 1 || tile_count(grid) * shape.tile_rows <= shape.max_rows {
-            return (first, grid);
+        // The model's processor makes the shorter side even.
+        let even = |side: usize| if side == longest { side } else { side + side % 2 };
+        let resized = with_longer_side(image, longest).map(|side| even(side).max(1));
+        let covering = with_longer_side(resized, longest.next_multiple_of(config.image_side));
+        let grid = covering.map(|side| side.div_ceil(config.image_side).max(1));
+        if grid.area() == 1 || tile_count(grid) * config.tile_rows <= config.max_rows {
+            return Tiling { resized, grid };
         }
-        longest = (grid.width.max(grid.height) - 1) * shape.image_side;
+        longest = (grid.width.max(grid.height) - 1) * config.image_side;
     }
 }
 
@@ -69,24 +77,31 @@ fn tile_count(grid: Size) -> usize {
     if grid.area() == 1 { 1 } else { grid.area() + 1 }
 }
 
-fn markup(shape: &Shape, image: Size) -> Vec<String> {
-    let grid = sizes(shape, image).1;
-    let tile = |(column, row): (usize, usize)| {
-        format!("{}{FENCE}<row_{}_col_{}>", if column == 0 && row > 0 { "\n" } else { "" }, row + 1, column + 1)
-    };
-    let whole = format!("{}{FENCE}<global-img>", if grid.area() > 1 { "\n\n" } else { "" });
-    grid.places().take(tile_count(grid) - 1).map(tile).chain([whole, FENCE.into()]).collect()
+fn markup(config: &VisionConfig, image: Size) -> Vec<String> {
+    let grid = tiling(config, image).grid;
+    let mut pieces = Vec::new();
+    for (column, row) in grid.places().take(tile_count(grid) - 1) {
+        let line_break = if column == 0 && row > 0 { "\n" } else { "" };
+        pieces.push(format!("{line_break}{SEPARATOR}<row_{}_col_{}>", row + 1, column + 1));
+    }
+    let blank_line = if grid.area() > 1 { "\n\n" } else { "" };
+    pieces.push(format!("{blank_line}{SEPARATOR}<global-img>"));
+    pieces.push(SEPARATOR.into());
+    pieces
 }
 
-fn cut(shape: &Shape, image: &Pixels) -> Vec<Pixels> {
-    let ((first, grid), side) = (sizes(shape, image.size()), shape.image_side);
-    let large = image.resized(first, shape.filter).resized(grid.map(|tiles| tiles * side), shape.filter);
-    large.squares(side).take(tile_count(grid) - 1).chain([large.resized(Size::square(side), shape.filter)]).collect()
+fn cut(config: &VisionConfig, image: &Pixels) -> Vec<Pixels> {
+    let Tiling { resized, grid } = tiling(config, image.size());
+    let side = config.image_side;
+    let large = image.resized(resized, config.filter).resized(grid.map(|tiles| tiles * side), config.filter);
+    let mut tiles: Vec<Pixels> = large.squares(side).take(tile_count(grid) - 1).collect();
+    tiles.push(large.resized(Size::square(side), config.filter));
+    tiles
 }
 
-fn build(e: &mut Encoder) -> Result<Value> {
-    let x = e.embed_square()?;
-    let x = e.transform(x, e.shape.layers, None)?;
-    let x = e.merge(x)?;
-    e.linear(x, "mm.model.fc")
+fn build(m: &mut VisionBuilder) -> Result<Value> {
+    let x = m.embed_square()?;
+    let x = m.transformer(x, m.config().layers, None)?;
+    let x = m.merge_patches(x)?;
+    m.linear_as_stored(x, "mm.model.fc")
 }

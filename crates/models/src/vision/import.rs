@@ -5,8 +5,8 @@ use std::path::Path;
 use brisq_formats::{Source, Value, read_json};
 use serde_json::{Value as Json, json};
 
-use super::shape::PREFIX;
-use super::{ALL, ARCHITECTURE, Kind, unknown};
+use super::config::PREFIX;
+use super::{ALL, ARCHITECTURE, ProjectorType, unknown};
 use crate::import::{Config, model_name};
 use crate::refusal::unsupported;
 use crate::{Result, values};
@@ -74,12 +74,15 @@ pub(super) fn import(path: &Path) -> Result<Option<Source>> {
 
 /// Newer folders hold the settings inside those of the whole processor.
 fn processor_config(folder: &Path) -> Result<Config> {
-    let read = |name: &str| {
+    let read = |name: &str| -> Result<Config> {
         let path = folder.join(name);
-        Ok(Config::new(&path, &if path.exists() { read_json(&path)? } else { Json::Null }))
+        let json = if path.exists() { read_json(&path)? } else { Json::Null };
+        Ok(Config::new(&path, &json))
     };
-    let nested: Result<Config> = read("processor_config.json");
-    nested?.object("image_processor")?.map_or_else(|| read("preprocessor_config.json"), Ok)
+    match read("processor_config.json")?.object("image_processor")? {
+        Some(nested) => Ok(nested),
+        None => read("preprocessor_config.json"),
+    }
 }
 
 impl Importer {
@@ -104,7 +107,7 @@ impl Importer {
         }));
     }
 
-    /// The transformer's sizes and activation.
+    /// Writes the transformer's sizes and activation.
     pub(super) fn transformer(&mut self) -> Result<()> {
         for (from, to) in [
             ("hidden_size", "embedding_length"),
@@ -127,7 +130,7 @@ impl Importer {
         Ok(())
     }
 
-    /// Drops the tensors whose names start so.
+    /// Drops the tensors whose names start with `prefix`.
     pub(super) fn drop_tensors(&mut self, prefix: &str) {
         let names = self.out.tensors().map(|(name, _)| name.to_owned());
         for name in names.filter(|name| name.starts_with(prefix)).collect::<Vec<_>>() {
@@ -140,10 +143,8 @@ impl Importer {
         let is_normalised = self.processor.flag("do_normalize")? != Some(false);
         for (key, plain) in [("image_mean", 0.0), ("image_std", 1.0)] {
             let numbers = self.processor.numbers(key)?.unwrap_or_else(|| vec![0.5; 3]);
-            self.set(
-                key,
-                Vec::from_iter(numbers.iter().map(|&number| if is_normalised { number as f32 } else { plain })),
-            );
+            let numbers = numbers.iter().map(|&number| if is_normalised { number as f32 } else { plain });
+            self.set(key, numbers.collect::<Vec<_>>());
         }
         // These are Pillow's numbers for its filters.
         match self.processor.whole("resample")? {
@@ -154,7 +155,7 @@ impl Importer {
         Ok(())
     }
 
-    fn rename_tensors(&mut self, weights: &Source, kind: &Kind) -> Result<()> {
+    fn rename_tensors(&mut self, weights: &Source, kind: &ProjectorType) -> Result<()> {
         for (whole_name, tensor) in weights.tensors() {
             // SigLIP's head only serves to match images with captions.
             let is_needed = |name: &&str| !name.starts_with("head.") && !name.ends_with(".position_ids");
@@ -177,7 +178,7 @@ fn vision_name(name: &str) -> Option<&str> {
     }
 }
 
-fn rename(kind: &Kind, name: &str) -> Option<String> {
+fn rename(kind: &ProjectorType, name: &str) -> Option<String> {
     let layer = name.split('.').find(|part| part.parse::<usize>().is_ok()).unwrap_or("#");
     kind.tensor_names.iter().chain(COMMON).find_map(|(from, to)| {
         let suffix = name.strip_prefix(&from.replace('#', layer))?;

@@ -1,21 +1,22 @@
-//! LLaVA 1.5. CLIP or SigLIP encodes one square, and a perceptron takes each patch of a late layer to a row.
+//! LLaVA 1.5. CLIP or SigLIP encodes one square, and an MLP takes each patch of a late layer to a row.
 
 use brisq_image::Filter;
 use brisq_text::ImageSyntax;
 use serde_json::json;
 use tensor_ir::Value;
 
-use super::shape::{Fit, settings};
-use super::{Encoder, ImageAttention, Importer, Kind, no_markup, one_square};
+use super::config::Fit;
+use super::{ImageAttention, Importer, ProjectorType, VisionBuilder, no_markup, one_square};
 use crate::Result;
 use crate::refusal::unsupported;
 use crate::settings::MAX_LAYERS;
 
-pub(super) const LLAVA: Kind = Kind {
+pub(super) const LLAVA: ProjectorType = ProjectorType {
     name: "mlp",
     model_types: &["llava"],
     tensor_names: &[("linear_1", "mm.0"), ("linear_2", "mm.2")],
-    merge: ("projector.scale_factor", 1),
+    merge_key: "projector.scale_factor",
+    default_merge: 1,
     filter: Filter::Bicubic,
     syntax: ImageSyntax::new("<image>", ["", "\n"]),
     attention: ImageAttention::Causal,
@@ -23,7 +24,7 @@ pub(super) const LLAVA: Kind = Kind {
     tiles: one_square,
     markup: no_markup,
     // The original models were trained on padded images, and llama.cpp's files are of those.
-    cut: |shape, image| vec![shape.square(image, shape.fit.unwrap_or(Fit::Pad))],
+    cut: |config, image| vec![config.square(image, config.fit.unwrap_or(Fit::Pad))],
     build,
 };
 
@@ -49,6 +50,7 @@ fn import(i: &mut Importer) -> Result<()> {
     i.outer.allow_only("projector_hidden_act", "gelu")?;
 
     let all = i.config.count("num_hidden_layers")?;
+    // A negative index counts back from the last layer's output.
     let chosen = i.outer.get("vision_feature_layer").and_then(serde_json::Value::as_i64);
     let layers = chosen.and_then(|index| usize::try_from(if index < 0 { all as i64 + 1 + index } else { index }).ok());
     let layers = layers.filter(|layers| (1..=all).contains(layers));
@@ -61,28 +63,32 @@ fn import(i: &mut Importer) -> Result<()> {
     i.set(FEATURE_LAYER, vec![layers as i32]);
 
     let is_padded = i.processor.flag("do_pad")? == Some(true);
-    let is_stretched = i.size("height")?.is_some() || !is_clip && i.size("shortest_edge")?.is_none();
-    i.set(
-        "image_fit",
-        [(is_padded, "pad"), (is_stretched, "stretch")].iter().find(|fit| fit.0).map_or("crop", |fit| fit.1),
-    );
+    let is_stretched = i.size("height")?.is_some() || (!is_clip && i.size("shortest_edge")?.is_none());
+    let fit = if is_padded {
+        "pad"
+    } else if is_stretched {
+        "stretch"
+    } else {
+        "crop"
+    };
+    i.set("image_fit", fit);
     Ok(())
 }
 
-fn build(e: &mut Encoder) -> Result<Value> {
-    let keys = settings(e.source);
+fn build(m: &mut VisionBuilder) -> Result<Value> {
+    let keys = m.settings;
     if keys.get::<Vec<i64>>("image_grid_pinpoints")?.is_some_and(|sizes| !sizes.is_empty()) {
         return Err(unsupported("the tiling of LLaVA 1.6 (image_grid_pinpoints)"));
     }
     let layers = match keys.get::<Vec<usize>>(FEATURE_LAYER)?.as_deref() {
-        Some(&[layer]) if layer <= e.shape.layers => layer,
+        Some(&[layer]) if layer <= m.config().layers => layer,
         Some([_, ..]) => return Err(unsupported(format_args!("this choice of {}", keys.key(FEATURE_LAYER)))),
         // The rows come from CLIP's last layer but one, and the script has left the last out already.
-        _ if e.is_from_llava_script()? && !e.has("v.post_ln.weight") => e.shape.layers,
-        _ => e.shape.layers - 1,
+        _ if m.is_from_llava_script()? && !m.has("v.post_ln.weight") => m.config().layers,
+        _ => m.config().layers - 1,
     };
-    let x = e.embed_square()?;
-    let x = e.transform(x, layers, None)?;
-    let x = e.merge(x)?;
-    e.perceptron(x)
+    let x = m.embed_square()?;
+    let x = m.transformer(x, layers, None)?;
+    let x = m.merge_patches(x)?;
+    m.mlp_projector(x)
 }

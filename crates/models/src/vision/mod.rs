@@ -1,12 +1,12 @@
 //! Projectors: vision encoders that turn an image into rows of a language model's input. Each kind has one file.
 
+mod config;
 mod encoder;
 mod gemma3;
 mod idefics3;
 mod import;
 mod llava;
 mod qwen3vl;
-mod shape;
 mod transformer;
 
 use std::path::Path;
@@ -16,39 +16,42 @@ use brisq_image::{Filter, Pixels, Size};
 use brisq_text::{ImageSyntax, ImageTokens};
 use tensor_ir::Value;
 
-use self::encoder::Encoder;
+pub use self::config::ImageLimits;
+use self::config::VisionConfig;
+use self::encoder::VisionBuilder;
 pub use self::encoder::{EncoderGraph, Inputs};
 use self::import::Importer;
-pub use self::shape::ImageLimits;
-use self::shape::Shape;
 use crate::refusal::printable;
 use crate::{Error, Limits, ModelGraph, Result};
 
 const ARCHITECTURE: &str = "clip";
-const ALL: &[Kind] = &[idefics3::IDEFICS3, llava::LLAVA, gemma3::GEMMA3, qwen3vl::QWEN3VL];
+const ALL: &[ProjectorType] = &[idefics3::IDEFICS3, llava::LLAVA, gemma3::GEMMA3, qwen3vl::QWEN3VL];
 
-struct Kind {
+/// All that brisq knows about one type of projector.
+struct ProjectorType {
     /// GGUF's `clip.projector_type`.
     name: &'static str,
     /// The values of `model_type` in `config.json` that have it.
     model_types: &'static [&'static str],
     /// Its Hugging Face modules with their GGUF names, besides those that all encoders share.
     tensor_names: &'static [(&'static str, &'static str)],
-    /// The key for the patches along the side of one token, and its default.
-    merge: (&'static str, usize),
+    /// The key for the number of patches along the side of one token.
+    merge_key: &'static str,
+    default_merge: usize,
+    /// How images are resized, unless the file says otherwise.
     filter: Filter,
     syntax: ImageSyntax,
     attention: ImageAttention,
     /// Writes the keys for a folder.
     import: fn(&mut Importer) -> Result<()>,
     /// The tiles for an image of this size, in pixels.
-    tiles: fn(&Shape, Size) -> Vec<Size>,
+    tiles: fn(&VisionConfig, Size) -> Vec<Size>,
     /// The markup before each of those tiles, and last that after them all.
-    markup: fn(&Shape, Size) -> Vec<String>,
+    markup: fn(&VisionConfig, Size) -> Vec<String>,
     /// Makes the tiles.
-    cut: fn(&Shape, &Pixels) -> Vec<Pixels>,
+    cut: fn(&VisionConfig, &Pixels) -> Vec<Pixels>,
     /// Goes from a tile's patches to its rows.
-    build: fn(&mut Encoder) -> Result<Value>,
+    build: fn(&mut VisionBuilder) -> Result<Value>,
 }
 
 /// How a language model treats an image's rows.
@@ -86,8 +89,8 @@ pub fn is_projector(source: &Source) -> bool {
 #[derive(Clone)]
 pub struct Projector {
     source: Source,
-    kind: &'static Kind,
-    shape: Shape,
+    kind: &'static ProjectorType,
+    config: VisionConfig,
     width: usize,
 }
 
@@ -96,8 +99,8 @@ impl Projector {
     pub fn new(source: Source, limits: ImageLimits) -> Result<Self> {
         let in_file = |error: Error| error.in_file(source.path());
         let kind = kind_of(&source).map_err(in_file)?;
-        let shape = Shape::read(&source, kind, limits).map_err(in_file)?;
-        let mut projector = Self { source, kind, shape, width: 0 };
+        let config = VisionConfig::read(&source, kind, limits).map_err(in_file)?;
+        let mut projector = Self { source, kind, config, width: 0 };
         let encoder = projector.build(false)?;
         projector.width = encoder.graph.ty(encoder.rows).cols;
         Ok(projector)
@@ -127,7 +130,8 @@ impl Projector {
     pub fn check_fit(&self, model: &Source) -> Result<()> {
         let limits = Limits { images: true, ..Limits::default() };
         let ModelGraph { description, graph, positions, .. } = crate::build(model, &limits)?;
-        let (ours, theirs) = (self.width, description.width);
+        let ours = self.width;
+        let theirs = description.width;
         let mismatch = match self.attention() {
             _ if ours != theirs => format!("it makes rows of {ours} values, and the model takes {theirs}"),
             ImageAttention::Grid if graph.ty(positions).cols != 3 => "the model has no rope on several axes".into(),
@@ -150,38 +154,36 @@ impl Projector {
 
     /// The most rows of one tile.
     pub fn tile_rows(&self) -> usize {
-        self.shape.tile_rows
+        self.config.tile_rows
     }
 
     /// The rows across and down of each tile that an image of this size is cut into.
     pub fn tiles(&self, image: Size) -> Vec<Size> {
-        let token_side = self.shape.token_side();
-        (self.kind.tiles)(&self.shape, image).into_iter().map(|tile| tile.map(|side| side / token_side)).collect()
+        let token_side = self.config.token_side();
+        (self.kind.tiles)(&self.config, image).into_iter().map(|tile| tile.map(|side| side / token_side)).collect()
     }
 
     /// What stands in a prompt for an image of this size, with `row` for each of its rows.
     pub fn tokens(&self, image: Size, row: u32) -> ImageTokens {
+        let markup = (self.kind.markup)(&self.config, image);
+        // The last piece of markup closes the image, so no rows follow it.
         let rows = self.tiles(image).into_iter().map(Size::area).chain([0]);
-        ImageTokens::new(self.kind.syntax, row, (self.kind.markup)(&self.shape, image).into_iter().zip(rows).collect())
+        ImageTokens::new(self.kind.syntax, row, markup.into_iter().zip(rows).collect())
     }
 
     /// Resizes an image and cuts it into its [`tiles`](Self::tiles).
     pub fn cut(&self, image: &Pixels) -> Vec<Pixels> {
-        (self.kind.cut)(&self.shape, image)
+        (self.kind.cut)(&self.config, image)
     }
 
-    /// Makes the graph that encodes one tile. With `rounded`, its large 16-bit matrices become Q8_0.
-    pub fn build(&self, rounded: bool) -> Result<EncoderGraph> {
-        let build = || {
-            let mut encoder = Encoder::new(&self.source, &self.shape, rounded)?;
-            let rows = (self.kind.build)(&mut encoder)?;
-            encoder.finish(rows)
-        };
-        build().map_err(|error| error.in_file(self.path()))
+    /// Makes the graph that encodes one tile. With `quantized`, its large 16-bit matrices become Q8_0.
+    pub fn build(&self, quantized: bool) -> Result<EncoderGraph> {
+        encoder::build(&self.source, &self.config, quantized, self.kind.build)
+            .map_err(|error| error.in_file(self.path()))
     }
 }
 
-fn kind_of(source: &Source) -> Result<&'static Kind> {
+fn kind_of(source: &Source) -> Result<&'static ProjectorType> {
     let metadata = &source.metadata;
     if metadata.get("clip.has_vision_encoder")? == Some(false) || !metadata.contains("clip.vision.block_count") {
         return Err(Error::new("this projector has no encoder for images, and brisq takes no other media"));
@@ -193,18 +195,19 @@ fn kind_of(source: &Source) -> Result<&'static Kind> {
 
 fn unknown(what: &str, name: &str) -> Error {
     let known: Vec<_> = ALL.iter().map(|kind| kind.name).collect();
-    let (name, known) = (printable(name), known.join(", "));
+    let known = known.join(", ");
+    let name = printable(name);
     Error::new(format!(
         "the {what} \"{name}\" is not supported; for images, use a model whose projector is one of {known}"
     ))
 }
 
-/// For the kinds that see an image as one square.
-fn one_square(shape: &Shape, _: Size) -> Vec<Size> {
-    vec![Size::square(shape.image_side)]
+/// The `tiles` of a projector that sees an image as one square.
+fn one_square(config: &VisionConfig, _: Size) -> Vec<Size> {
+    vec![Size::square(config.image_side)]
 }
 
-/// For the kinds whose rows take the placeholder's place and no more.
-fn no_markup(_: &Shape, _: Size) -> Vec<String> {
+/// The `markup` of a projector whose rows replace the placeholder, with nothing around them.
+fn no_markup(_: &VisionConfig, _: Size) -> Vec<String> {
     vec![String::new()]
 }

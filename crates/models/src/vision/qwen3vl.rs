@@ -1,20 +1,22 @@
-//! The encoder of Qwen3.5. An image keeps its shape, as one tile of any size. Patches have learned positions, which are
-//! interpolated, and a rope on two axes. A perceptron takes each square of them to a row.
+//! The encoder of Qwen3.5. An image keeps its config, as one tile of any size. Patches have learned positions, which are
+//! interpolated, and a rope on two axes. An MLP takes each square of them to a row.
 
 use brisq_formats::Tensor;
 use brisq_image::{Filter, Size};
 use brisq_text::ImageSyntax;
 use serde_json::json;
-use tensor_ir::{Op, Value, op};
+use tensor_ir::Value;
+use tensor_ir::op::{self, Pairing};
 
-use super::shape::{USUAL_MAX_ROWS, settings};
+use super::config::USUAL_MAX_ROWS;
 use super::transformer::PATCH_KERNEL;
-use super::{Encoder, ImageAttention, Importer, Kind, Shape, no_markup};
-use crate::layers::frequencies;
+use super::{ImageAttention, Importer, ProjectorType, VisionBuilder, VisionConfig, no_markup};
+use crate::builder::Rope;
 use crate::refusal::{damaged, unsupported};
+use crate::text::rope_frequencies;
 use crate::{Result, values};
 
-pub(super) const QWEN3VL: Kind = Kind {
+pub(super) const QWEN3VL: ProjectorType = ProjectorType {
     name: "qwen3vl_merger",
     model_types: &["qwen3_5", "qwen3_5_moe"],
     tensor_names: &[
@@ -30,19 +32,20 @@ pub(super) const QWEN3VL: Kind = Kind {
         ("merger.linear_fc1", "mm.0"),
         ("merger.linear_fc2", "mm.2"),
     ],
-    merge: (MERGE, 2),
+    merge_key: MERGE,
+    default_merge: 2,
     filter: Filter::Bicubic,
     syntax: ImageSyntax::new("<|image_pad|>", ["<|vision_start|>", "<|vision_end|>"]),
     attention: ImageAttention::Grid,
     import,
-    tiles: |shape, image| vec![tile(shape, image)],
+    tiles: |config, image| vec![tile(config, image)],
     markup: no_markup,
-    cut: |shape, image| vec![image.resized(tile(shape, image.size()), shape.filter)],
+    cut: |config, image| vec![image.resized(tile(config, image.size()), config.filter)],
     build,
 };
 
 const MERGE: &str = "spatial_merge_size";
-/// The kernel for the second of two frames of a video. An image is both.
+/// The kernel for the second of two frames of a video. An image counts as both frames, so the kernels are added.
 const SECOND_KERNEL: &str = "v.patch_embd.weight.1";
 const ROPE_BASE: f64 = 10_000.0;
 
@@ -51,7 +54,8 @@ fn import(i: &mut Importer) -> Result<()> {
         "hidden_size": 1152, "intermediate_size": 4304, "depth": 27, "num_heads": 16, "patch_size": 16,
         "num_position_embeddings": 2304, "spatial_merge_size": 2, "hidden_act": "gelu_pytorch_tanh",
     }));
-    let (patch_side, merge) = (i.config.count("patch_size")?, i.config.count(MERGE)?);
+    let patch_side = i.config.count("patch_size")?;
+    let merge = i.config.count(MERGE)?;
     i.config.defaults(json!({
         "num_hidden_layers": i.config.count("depth")?, "num_attention_heads": i.config.count("num_heads")?,
         "image_size": i.config.count("num_position_embeddings")?.isqrt() * patch_side, "layer_norm_eps": 1e-6,
@@ -79,46 +83,52 @@ fn import(i: &mut Importer) -> Result<()> {
 }
 
 /// The nearest size that is a whole number of rows each way, with as many rows as are allowed.
-fn tile(shape: &Shape, image: Size) -> Size {
-    let side = shape.token_side() as f64;
+fn tile(config: &VisionConfig, image: Size) -> Size {
+    let side = config.token_side() as f64;
     let ratio_to = |rows: usize| image.area() as f64 / (rows as f64 * side * side);
     let nearest = image.map(|length| (length as f64 / side).round_ties_even() as usize);
-    let grid = if nearest.area() > shape.tile_rows {
-        image.map(|length| (length as f64 / ratio_to(shape.tile_rows).sqrt() / side) as usize)
-    } else if nearest.area() < shape.min_rows {
-        let enlargement = (shape.min_rows as f64 * side * side / image.area() as f64).sqrt();
+    let grid = if nearest.area() > config.tile_rows {
+        image.map(|length| (length as f64 / ratio_to(config.tile_rows).sqrt() / side) as usize)
+    } else if nearest.area() < config.min_rows {
+        let enlargement = (config.min_rows as f64 * side * side / image.area() as f64).sqrt();
         image.map(|length| (length as f64 * enlargement / side).ceil() as usize)
     } else {
         nearest
     };
     // Rounding up can pass the limit, above all for a thin strip.
-    let shorter = grid.width.min(grid.height).clamp(1, shape.tile_rows.isqrt());
-    let longer = grid.width.max(grid.height).clamp(1, shape.tile_rows / shorter);
+    let shorter = grid.width.min(grid.height).clamp(1, config.tile_rows.isqrt());
+    let longer = grid.width.max(grid.height).clamp(1, config.tile_rows / shorter);
     let grid = if grid.width >= grid.height { Size::new(longer, shorter) } else { Size::new(shorter, longer) };
-    grid.map(|rows| rows * shape.token_side())
+    grid.map(|rows| rows * config.token_side())
 }
 
-fn build(e: &mut Encoder) -> Result<Value> {
-    let deep_layers = settings(e.source).get::<Vec<bool>>("is_deepstack_layers")?.unwrap_or_default();
-    if deep_layers.contains(&true) || e.class_tokens > 0 {
-        return Err(unsupported(if e.class_tokens > 0 { "a class token" } else { "the deepstack of Qwen3-VL" }));
+fn build(m: &mut VisionBuilder) -> Result<Value> {
+    let deep_layers = m.settings.get::<Vec<bool>>("is_deepstack_layers")?.unwrap_or_default();
+    if m.state.class_tokens > 0 {
+        return Err(unsupported("a class token"));
     }
-    let kernel = values::sum(&e.patch_kernel(PATCH_KERNEL)?, &e.patch_kernel(SECOND_KERNEL)?)?;
-    let (x, positions) = (e.embed_patches(kernel)?, learned_positions(e)?);
-    let x = e.op(Op::Add, &[x, positions])?;
-    let angles = angles(e)?;
-    let x = e.transform(x, e.shape.layers, Some(angles))?;
-    let x = e.merge(x)?;
-    e.perceptron(x)
+    if deep_layers.contains(&true) {
+        return Err(unsupported("the deepstack of Qwen3-VL"));
+    }
+    let kernel = values::sum(&m.patch_kernel(PATCH_KERNEL)?, &m.patch_kernel(SECOND_KERNEL)?)?;
+    let x = m.embed_patches(kernel)?;
+    let positions = learned_positions(m)?;
+    let x = m.add(x, positions)?;
+    let rope = rope(m)?;
+    let x = m.transformer(x, m.config().layers, Some(rope))?;
+    let x = m.merge_patches(x)?;
+    m.mlp_projector(x)
 }
 
-fn learned_positions(e: &mut Encoder) -> Result<Value> {
-    let (table, side) = (e.position_table()?, e.shape.image_side / e.shape.patch_side);
-    let ids = e.ids(e.places, 4, move |patches| corners(patches, side).map(|(id, _)| id))?;
-    let weights = e.numbers(4, move |patches| corners(patches, side).map(|(_, weight)| weight))?;
-    let rows = e.op(Op::Gather, &[table, ids])?;
-    let rows = e.op(Op::Mul, &[rows, weights])?;
-    e.sum_runs(rows)
+/// Interpolates each patch's position embedding from the four nearest in the learned table.
+fn learned_positions(m: &mut VisionBuilder) -> Result<Value> {
+    let table = m.position_table()?;
+    let side = m.config().image_side / m.config().patch_side;
+    let ids = m.id_input(m.state.tokens, 4, move |patches| corners(patches, side).map(|(id, _)| id))?;
+    let weights = m.float_input(4, move |patches| corners(patches, side).map(|(_, weight)| weight))?;
+    let rows = m.gather(table, ids)?;
+    let rows = m.mul(rows, weights)?;
+    m.sum_vectors(rows)
 }
 
 /// The four learned positions around each patch, with their weights, once the table is stretched corner to corner.
@@ -135,14 +145,20 @@ fn corners(patches: Size, side: usize) -> impl Iterator<Item = (usize, f32)> {
     })
 }
 
-/// Half of a head's pairs turn with a patch's row, and half with its column.
-fn angles(e: &mut Encoder) -> Result<Value> {
-    let half: Vec<f32> = frequencies(ROPE_BASE, e.shape.width / e.shape.heads / 2).iter().map(|&f| f as f32).collect();
-    if half.is_empty() {
+/// Half of a head's pairs rotate with a patch's row, and half with its column.
+fn rope(m: &mut VisionBuilder) -> Result<Rope> {
+    let head_dim = m.config().width / m.config().heads;
+    let frequencies: Vec<f32> =
+        rope_frequencies(ROPE_BASE, head_dim / 2).into_iter().map(|frequency| frequency as f32).collect();
+    if frequencies.is_empty() {
         return Err(damaged("its heads are too short for a rope"));
     }
-    let zeros = vec![0.0; 2 * half.len()];
-    let table = e.weight("v.rope.frequencies", Tensor::from_f32(&[&half[..], &zeros, &half].concat()), zeros.len())?;
-    let positions = e.ids(e.places, 2, |patches| patches.places().flat_map(|(column, row)| [row, column]))?;
-    e.op(op::Angles::new(1.0), &[positions, table])
+    // The table has a row for each axis, in which the other axis's half is zero.
+    let zeros = vec![0.0; frequencies.len()];
+    let table = Tensor::from_f32(&[frequencies.as_slice(), &zeros, &zeros, &frequencies].concat());
+    let table = m.weight("v.rope.frequencies".into(), table, 2 * frequencies.len())?;
+    let positions =
+        m.id_input(m.state.tokens, 2, |patches| patches.places().flat_map(|(column, row)| [row, column]))?;
+    let angles = m.op(op::Angles::new(1.0), &[positions, table])?;
+    Ok(Rope { angles, head_dim, pairing: Pairing::Halves })
 }

@@ -5,21 +5,21 @@
 
 use brisq_formats::Source;
 
-use super::Builder;
+use super::TextBuilder;
 use super::rope::is_long_rope;
 use crate::refusal::unsupported;
 use crate::settings::Settings;
 use crate::{Limits, Result};
 
 const SECTIONS: &str = "rope.dimension_sections";
-/// One for short sequences, and one for long ones.
+/// LongRoPE has one column for short sequences and one for long ones.
 pub(super) const LONG_ROPE_COLUMNS: usize = 2;
-/// Time, down and across. They differ only in images, so one column is enough without those.
+/// M-RoPE's axes are time, height and width. They differ only in images, so text alone needs just one column.
 const IMAGE_AXES: usize = 3;
 
-pub(super) fn columns(source: &Source, settings: Settings, limits: &Limits) -> Result<usize> {
-    let has_axes = limits.images && settings.metadata.contains(&settings.key(SECTIONS));
-    let has_lengths = limits.mixed_lengths && is_long_rope(source, settings)?;
+pub(super) fn columns(source: &Source, settings: Settings, options: &Limits) -> Result<usize> {
+    let has_axes = options.images && settings.metadata.contains(&settings.key(SECTIONS));
+    let has_lengths = options.mixed_lengths && is_long_rope(source, settings)?;
     match (has_axes, has_lengths) {
         (true, true) => Err(unsupported("LongRoPE on several axes")),
         (true, false) => Ok(IMAGE_AXES),
@@ -28,17 +28,17 @@ pub(super) fn columns(source: &Source, settings: Settings, limits: &Limits) -> R
     }
 }
 
-impl Builder<'_> {
-    /// A row for each column, of frequencies that don't depend on a sequence's length.
+impl TextBuilder<'_> {
+    /// Gives each column of the positions its row of these frequencies, which don't depend on a sequence's length.
     pub(super) fn frequency_rows(&self, frequencies: &[f64]) -> Result<Vec<f64>> {
-        match self.cols(self.positions) {
+        match self.cols(self.state.positions) {
             IMAGE_AXES => self.by_axis(frequencies),
             columns => Ok(frequencies.repeat(columns)),
         }
     }
 
-    /// A row for each axis, in which the frequencies that follow another axis are zero. The pairs go round the axes,
-    /// until down and across have as many as their sections say.
+    /// Lays out interleaved M-RoPE. Each axis has a row, in which the frequencies that follow another axis are zero.
+    /// The pairs take the axes in turn, until height and width have as many as their sections say. Time gets the rest.
     fn by_axis(&self, frequencies: &[f64]) -> Result<Vec<f64>> {
         let sections = self.settings.get::<Vec<usize>>(SECTIONS)?.filter(|sections| sections.len() >= 3);
         let sections = sections.ok_or_else(|| self.settings.invalid(SECTIONS, "three numbers or more"))?;

@@ -1,15 +1,15 @@
-//! Rotary positions, with the ways in which models stretch them over longer contexts.
+//! Rotary position embeddings (rope), with the scalings that stretch them over longer contexts.
 
 use std::f64::consts::TAU;
 
 use brisq_formats::{Source, Tensor};
 use tensor_ir::op::{self, Pairing};
-use tensor_ir::{Bytes, DType, Op, Value};
+use tensor_ir::{Bytes, DType, Value};
 
-use super::Builder;
-use super::attention::Qkv;
+use super::TextBuilder;
 use super::positions::LONG_ROPE_COLUMNS;
 use crate::Result;
+use crate::builder::Rope;
 use crate::refusal::{damaged, unsupported};
 use crate::settings::Settings;
 
@@ -18,20 +18,12 @@ const DIVISORS: &str = "rope_freqs.weight";
 const SHORT_DIVISORS: &str = "rope_factors_short.weight";
 const LONG_DIVISORS: &str = "rope_factors_long.weight";
 
-/// The batch's angles, which all layers share, and how a head uses them.
-#[derive(Clone, Copy)]
-pub(crate) struct Rope {
-    angles: Value,
-    head_dim: usize,
-    pairing: Pairing,
-}
-
-/// The radians that each pair of `dims` values turns from one position to the next.
-pub(crate) fn frequencies(base: f64, dims: usize) -> Vec<f64> {
+/// Gives the radians by which each pair of `dims` values rotates from one position to the next.
+pub(crate) fn rope_frequencies(base: f64, dims: usize) -> Vec<f64> {
     (0..dims / 2).map(|pair| base.powf(-2.0 * pair as f64 / dims as f64)).collect()
 }
 
-/// What YaRN multiplies cosines and sines by (Peng et al., 2023).
+/// Gives the factor that YaRN multiplies cosines and sines by (Peng et al., 2023).
 pub(crate) fn yarn_magnitude(factor: f64, weight: f64) -> f64 {
     1.0 + 0.1 * weight * factor.max(1.0).ln()
 }
@@ -41,15 +33,16 @@ pub(super) fn is_long_rope(source: &Source, settings: Settings) -> Result<bool> 
     Ok(has_divisors || settings.get("rope.scaling.type")? == Some("longrope"))
 }
 
-impl Builder<'_> {
-    /// The model's rope, with its scaling.
+impl TextBuilder<'_> {
+    /// Computes the batch's angles for the model's rope, with its scaling.
     pub(crate) fn rope(&mut self, head_dim: usize, pairing: Pairing) -> Result<Rope> {
         let settings = self.settings;
         let base = settings.positive("rope.freq_base")?.unwrap_or(DEFAULT_BASE).into();
-        let mut frequencies = frequencies(base, self.rotated_dims("rope.dimension_count", head_dim)?);
+        let mut frequencies = rope_frequencies(base, self.rotated_dims("rope.dimension_count", head_dim)?);
         let mut magnitude = settings.positive("rope.scaling.attn_factor")?.unwrap_or(1.0).into();
         let factor = settings.optional_number("rope.scaling.factor")?;
-        let factor = f64::from(factor.or(settings.optional_number("rope.scale_linear")?).unwrap_or(1.0));
+        let legacy_factor = settings.optional_number("rope.scale_linear")?;
+        let factor = f64::from(factor.or(legacy_factor).unwrap_or(1.0));
         match settings.get("rope.scaling.type")?.unwrap_or("linear") {
             "none" | "longrope" => {}
             "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
@@ -67,44 +60,33 @@ impl Builder<'_> {
         self.angles("rope.frequencies", &rows, magnitude, head_dim, pairing)
     }
 
-    /// The unscaled rope that some models have for their sliding layers.
+    /// Computes the angles of the unscaled rope that some models have for their sliding layers.
     pub(crate) fn sliding_rope(&mut self, head_dim: usize) -> Result<Rope> {
         let base = self.settings.positive("rope.freq_base_swa")?.unwrap_or(DEFAULT_BASE);
-        let frequencies = frequencies(base.into(), self.rotated_dims("rope.dimension_count_swa", head_dim)?);
+        let frequencies = rope_frequencies(base.into(), self.rotated_dims("rope.dimension_count_swa", head_dim)?);
         let rows = self.frequency_rows(&frequencies)?;
         self.angles("rope.frequencies_swa", &rows, 1.0, head_dim, Pairing::Halves)
     }
 
-    pub(crate) fn turn(&mut self, x: Value, rope: Rope) -> Result<Value> {
-        self.combine(op::Rope::new(rope.head_dim, rope.pairing), x, rope.angles)
-    }
-
-    pub(crate) fn turn_qk(&mut self, qkv: Qkv, rope: Rope) -> Result<Qkv> {
-        if qkv.heads.key_dim != rope.head_dim {
-            return Err(unsupported("a model whose layers differ in the length of their heads"));
-        }
-        Ok(Qkv { q: self.turn(qkv.q, rope)?, k: self.turn(qkv.k, rope)?, ..qkv })
-    }
-
-    /// A number for each token, that depends on its position alone.
-    pub(crate) fn of_position(
+    /// Gives each token a number that depends on its position alone.
+    pub(crate) fn per_position(
         &mut self,
         name: &str,
         number: impl Fn(usize) -> f32 + Send + Sync + 'static,
     ) -> Result<Value> {
-        if self.cols(self.positions) > 1 {
+        if self.cols(self.state.positions) > 1 {
             return Err(unsupported(format_args!("{name} together with LongRoPE or a rope on several axes")));
         }
-        let context = self.limits.context;
+        let context = self.context();
         let numbers = move || Ok(Bytes::from_f32(&(0..context).map(&number).collect::<Vec<_>>()));
         let table = self.weight(name.into(), Tensor::lazy(DType::F32, &[1, context], numbers)?, 1)?;
-        self.op(Op::Gather, &[table, self.positions])
+        self.gather(table, self.state.positions)
     }
 
     /// The context that the model had before it was stretched.
     pub(crate) fn original_context(&self) -> Result<usize> {
         let original = self.settings.optional_count("rope.scaling.original_context_length")?;
-        Ok(original.unwrap_or(self.description.trained_context))
+        Ok(original.unwrap_or(self.state.description.trained_context))
     }
 
     fn rotated_dims(&self, key: &str, head_dim: usize) -> Result<usize> {
@@ -113,9 +95,9 @@ impl Builder<'_> {
         if fits { Ok(dims) } else { Err(self.settings.invalid(key, format!("even, and within a head of {head_dim}"))) }
     }
 
-    /// Each frequency over its divisor in the tensor of this name.
+    /// Divides each frequency by its factor in the tensor of this name.
     fn divided(&mut self, frequencies: &[f64], name: &str) -> Result<Vec<f64>> {
-        let divisors = self.numbers(name, frequencies.len())?;
+        let divisors = self.read_vector(name, frequencies.len())?;
         if divisors.iter().any(|&divisor| divisor <= 0.0) {
             return Err(damaged(format_args!("the tensor {name} holds a factor that isn't above zero")));
         }
@@ -127,28 +109,33 @@ impl Builder<'_> {
         let short = self.divided(frequencies, SHORT_DIVISORS)?;
         let long = self.divided(frequencies, LONG_DIVISORS)?;
         let original = self.original_context()?;
-        if self.cols(self.positions) == LONG_ROPE_COLUMNS {
-            self.long_rope_after = Some(original);
+        if self.cols(self.state.positions) == LONG_ROPE_COLUMNS {
+            self.state.long_rope_after = Some(original);
             return Ok([short, long].concat());
         }
-        self.frequency_rows(if self.limits.context > original { &long } else { &short })
+        self.frequency_rows(if self.context() > original { &long } else { &short })
     }
 
-    /// Slows the frequencies that turn less than `beta_slow` times in the original context, keeps those that turn
-    /// more than `beta_fast` times, and blends the rest. Returns the magnitude.
+    /// Slows the frequencies that rotate less than `beta_slow` times in the original context, keeps those that
+    /// rotate more than `beta_fast` times, and blends the rest. Returns the magnitude.
     fn yarn(&self, frequencies: &mut [f64], base: f64, factor: f64) -> Result<f64> {
-        let number = |name| Ok(self.settings.optional_number(&format!("rope.scaling.yarn_{name}"))?.map(f64::from));
+        let number = |name: &str| -> Result<Option<f64>> {
+            Ok(self.settings.optional_number(&format!("rope.scaling.yarn_{name}"))?.map(f64::from))
+        };
         if base <= 1.0 {
             return Err(self.settings.invalid("rope.freq_base", "above one"));
         }
-        let (pairs, context) = (frequencies.len() as f64, self.original_context()? as f64);
-        let pair_that_turns = |times: f64| pairs * (context / (times * TAU)).log(base);
-        let mut low = pair_that_turns(number("beta_fast")?.unwrap_or(32.0));
-        let mut high = pair_that_turns(number("beta_slow")?.unwrap_or(1.0));
+        let pairs = frequencies.len() as f64;
+        let context = self.original_context()? as f64;
+        let pair_with_rotations = |rotations: f64| pairs * (context / (rotations * TAU)).log(base);
+        let mut low = pair_with_rotations(number("beta_fast")?.unwrap_or(32.0));
+        let mut high = pair_with_rotations(number("beta_slow")?.unwrap_or(1.0));
         if self.settings.get("rope.scaling.yarn_truncate")?.unwrap_or(true) {
-            (low, high) = (low.floor(), high.ceil());
+            low = low.floor();
+            high = high.ceil();
         }
-        let (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+        let low = low.max(0.0);
+        let high = high.min(2.0 * pairs - 1.0);
         for (pair, frequency) in frequencies.iter_mut().enumerate() {
             let slowed = ((pair as f64 - low) / (high - low).max(0.001)).clamp(0.0, 1.0);
             *frequency *= 1.0 - slowed + slowed / factor;
@@ -157,14 +144,15 @@ impl Builder<'_> {
         let usual = yarn_magnitude(factor, 1.0) / yarn_magnitude(factor, number("log_multiplier")?.unwrap_or(0.0));
         // llama.cpp's converter writes two settings to this key: the magnitude itself, and a factor below one that
         // neither llama.cpp nor transformers heeds.
-        number("attn_factor").map(|given| given.filter(|&given| given >= 1.0).unwrap_or(usual))
+        let given = number("attn_factor")?;
+        Ok(given.filter(|&given| given >= 1.0).unwrap_or(usual))
     }
 
     fn angles(&mut self, name: &str, rows: &[f64], magnitude: f64, head_dim: usize, pairing: Pairing) -> Result<Rope> {
         let rows: Vec<f32> = rows.iter().map(|&frequency| frequency as f32).collect();
-        let pairs = rows.len() / self.cols(self.positions);
+        let pairs = rows.len() / self.cols(self.state.positions);
         let frequencies = self.weight(name.into(), Tensor::from_f32(&rows), pairs)?;
-        let angles = self.op(op::Angles::new(magnitude as f32), &[self.positions, frequencies])?;
+        let angles = self.op(op::Angles::new(magnitude as f32), &[self.state.positions, frequencies])?;
         Ok(Rope { angles, head_dim, pairing })
     }
 }

@@ -2,8 +2,9 @@
 
 use brisq_formats::Source;
 use brisq_image::{Filter, Pixels, Size};
+use tensor_ir::op::NormKind;
 
-use super::{ImageAttention, Kind};
+use super::{ImageAttention, ProjectorType};
 use crate::Result;
 use crate::refusal::{damaged, unsupported};
 use crate::settings::{MAX_HEAD, MAX_LAYERS, Settings};
@@ -13,7 +14,7 @@ const FILTERS: [(&str, Filter); 3] =
     [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("lanczos", Filter::Lanczos)];
 /// The most rows of an image of any size, unless the user allows more. It is llama.cpp's default too.
 pub(super) const USUAL_MAX_ROWS: usize = 4096;
-/// Qwen's own least.
+/// The fewest rows of an image, as in Qwen's own processor.
 const USUAL_MIN_ROWS: usize = 64;
 /// The usual number of tiles along an image's longer side.
 const USUAL_TILES: usize = 4;
@@ -39,8 +40,9 @@ pub(super) enum Fit {
     Pad,
 }
 
+/// A vision encoder's sizes, and how images are prepared for it.
 #[derive(Clone)]
-pub(super) struct Shape {
+pub(super) struct VisionConfig {
     pub(super) width: usize,
     pub(super) heads: usize,
     pub(super) layers: usize,
@@ -66,32 +68,34 @@ pub(super) fn settings(source: &Source) -> Settings<'_> {
     Settings { metadata: &source.metadata, architecture: PREFIX }
 }
 
-impl Shape {
-    pub(super) fn read(source: &Source, kind: &Kind, limits: ImageLimits) -> Result<Self> {
+impl VisionConfig {
+    pub(super) fn read(source: &Source, kind: &ProjectorType, limits: ImageLimits) -> Result<Self> {
         const HEADS: &str = "attention.head_count";
-        const EPS: &str = "attention.layer_norm_epsilon";
         let keys = settings(source);
         let count = |name, default: Option<usize>, max| keys.bounded(name, keys.get(name)?.or(default), max);
-        let (width, heads) = (count("embedding_length", None, MAX_HEAD)?, count(HEADS, None, MAX_HEAD)?);
+        let width = count("embedding_length", None, MAX_HEAD)?;
+        let heads = count(HEADS, None, MAX_HEAD)?;
         if !width.is_multiple_of(heads) {
             return Err(keys.invalid(HEADS, format!("a divisor of {width}")));
         }
-        let (image_side, patch_side) =
-            (count("image_size", None, MAX_SIDE)?, count("patch_size", None, MAX_PATCH_SIDE)?);
-        let merge = count(kind.merge.0, Some(kind.merge.1), MAX_PATCH_SIDE)?;
-        let (patches, is_fixed) = (image_side / patch_side, kind.attention != ImageAttention::Grid);
-        if !(1..=MAX_PATCHES).contains(&patches.pow(2)) || is_fixed && !patches.is_multiple_of(merge) {
+        let image_side = count("image_size", None, MAX_SIDE)?;
+        let patch_side = count("patch_size", None, MAX_PATCH_SIDE)?;
+        let merge = count(kind.merge_key, Some(kind.default_merge), MAX_PATCH_SIDE)?;
+        let patches = image_side / patch_side;
+        let has_fixed_tiles = kind.attention != ImageAttention::Grid;
+        if !(1..=MAX_PATCHES).contains(&patches.pow(2)) || (has_fixed_tiles && !patches.is_multiple_of(merge)) {
             return Err(damaged(format_args!("{patches} patches along an image's side can't be merged by {merge}")));
         }
         let rows = |name| Ok(keys.get::<usize>(name)?.map(|pixels| pixels / (patch_side * merge).pow(2)));
         let max_rows = limits.max_rows.or(rows("image_max_pixels")?.map(|rows| rows.min(USUAL_MAX_ROWS)));
         let max_rows = max_rows.unwrap_or(USUAL_MAX_ROWS.max(limits.min_rows.unwrap_or(0))).max(1);
-        let tile_rows = if is_fixed { (patches / merge).pow(2) } else { max_rows.min(MAX_PATCHES / merge.pow(2)) };
+        let tile_rows =
+            if has_fixed_tiles { (patches / merge).pow(2) } else { max_rows.min(MAX_PATCHES / merge.pow(2)) };
         Ok(Self {
             width,
             heads,
             layers: count("block_count", None, MAX_LAYERS)?,
-            eps: keys.positive(EPS)?.ok_or_else(|| keys.invalid(EPS, "above zero"))?,
+            eps: keys.eps(NormKind::Layer)?,
             image_side,
             patch_side,
             merge,
@@ -111,8 +115,10 @@ impl Shape {
         self.patch_side * self.merge
     }
 
+    /// Makes the one tile of a projector that takes a square.
     pub(super) fn square(&self, image: &Pixels, fit: Fit) -> Pixels {
-        let (size, square) = (image.size(), Size::square(self.image_side));
+        let size = image.size();
+        let square = Size::square(self.image_side);
         let scaled = |to_side: usize| size.map(|side| (side * self.image_side / to_side).max(1));
         match fit {
             Fit::Stretch => image.resized(square, self.filter),
@@ -120,9 +126,13 @@ impl Shape {
             Fit::Pad => {
                 let background = self.mean.map(|mean| (mean * 255.0) as u8);
                 // Padding comes first, as in the model's own code, unless the square would be very large.
-                let small = (size.width.max(size.height) > MAX_SIDE)
-                    .then(|| image.resized(scaled(size.width.max(size.height)), self.filter));
-                small.as_ref().unwrap_or(image).padded(background).resized(square, self.filter)
+                let longer_side = size.width.max(size.height);
+                let padded = if longer_side > MAX_SIDE {
+                    image.resized(scaled(longer_side), self.filter).padded(background)
+                } else {
+                    image.padded(background)
+                };
+                padded.resized(square, self.filter)
             }
         }
     }
@@ -135,6 +145,8 @@ fn colour(keys: Settings, name: &str, is_usable: fn(f32) -> bool) -> Result<[f32
 
 fn choice<T: Copy>(keys: Settings, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let Some(given) = keys.get::<&str>(name)? else { return Ok(None) };
-    let chosen = choices.iter().find(|(name, _)| *name == given).map(|&(_, choice)| Some(choice));
-    chosen.ok_or_else(|| unsupported(format_args!("{} = {given:?}", keys.key(name))))
+    match choices.iter().find(|(name, _)| *name == given) {
+        Some(&(_, choice)) => Ok(Some(choice)),
+        None => Err(unsupported(format_args!("{} = {given:?}", keys.key(name)))),
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use brisq_formats::{Source, Tensor};
 use tensor_ir::{Value, op};
 
-use super::Builder;
+use super::{Builder, Modality};
 use crate::Result;
 use crate::hadamard::{Hadamard, PREFIX};
 use crate::refusal::unsupported;
@@ -17,25 +17,31 @@ use crate::settings::Settings;
 pub(crate) struct Rotation {
     hadamard: Arc<Hadamard>,
     /// The rotated matrices and tables that the graph has made up for.
-    met_matrices: BTreeSet<String>,
-    met_tables: BTreeSet<String>,
-    /// The inputs that are rotated already.
-    inputs: HashMap<Value, Value>,
+    used_matrices: BTreeSet<String>,
+    used_tables: BTreeSet<String>,
+    /// The rotated form of each input so far. Matrices that share an input share its rotation.
+    rotated_inputs: HashMap<Value, Value>,
 }
 
 impl Rotation {
     pub(crate) fn read(source: &Source) -> Result<Option<Self>> {
-        let (met_matrices, met_tables, inputs) = Default::default();
-        Ok(Hadamard::read(source)?.map(Arc::new).map(|hadamard| Self { hadamard, met_matrices, met_tables, inputs }))
+        let Some(hadamard) = Hadamard::read(source)? else { return Ok(None) };
+        Ok(Some(Self {
+            hadamard: Arc::new(hadamard),
+            used_matrices: BTreeSet::new(),
+            used_tables: BTreeSet::new(),
+            rotated_inputs: HashMap::new(),
+        }))
     }
 
     /// What was done to each row of the matrix or table of this name, if it is rotated.
-    pub(crate) fn turn(&self, settings: Settings, name: &str, width: usize) -> Result<Option<Turn>> {
+    pub(crate) fn of_rows(&self, settings: Settings, name: &str, width: usize) -> Result<Option<RowRotation>> {
         if !self.hadamard.covers(name) {
             return Ok(None);
         }
         self.hadamard.signs(name, width)?;
-        Ok(Some(Turn { regrouping: self.regrouping(settings, name, width)?, hadamard: Arc::clone(&self.hadamard) }))
+        let regrouping = self.regrouping(settings, name, width)?;
+        Ok(Some(RowRotation { regrouping, hadamard: Arc::clone(&self.hadamard) }))
     }
 
     /// How the inputs of the matrix of this name are reordered before they are rotated.
@@ -44,12 +50,14 @@ impl Rotation {
             return Ok(None);
         }
         let value_heads = settings.count("ssm.time_step_rank")?;
-        Ok(Some(op::Transpose::new(value_heads / settings.count("ssm.group_count")?, width / value_heads)))
+        let key_heads = settings.count("ssm.group_count")?;
+        Ok(Some(op::Transpose::new(value_heads / key_heads, width / value_heads)))
     }
 
-    pub(super) fn refuse_unused(&self) -> Result<()> {
+    /// Refuses a rotated tensor that the graph hasn't used as a matrix or as an embedding.
+    pub(crate) fn refuse_unused(&self) -> Result<()> {
         let Hadamard { matrices, tables, .. } = &*self.hadamard;
-        match matrices.difference(&self.met_matrices).chain(tables.difference(&self.met_tables)).next() {
+        match matrices.difference(&self.used_matrices).chain(tables.difference(&self.used_tables)).next() {
             Some(name) => Err(unsupported(format_args!("the rotation of {name} that {PREFIX}* asks for"))),
             None => Ok(()),
         }
@@ -62,15 +70,16 @@ impl Rotation {
 }
 
 /// The rotation of one matrix's rows, which is the same as that of its inputs.
-pub(crate) struct Turn {
+pub(crate) struct RowRotation {
     regrouping: Option<op::Transpose>,
     hadamard: Arc<Hadamard>,
 }
 
-impl Turn {
+impl RowRotation {
     pub(crate) fn apply(&self, row: &mut [f32]) {
         if let Some(op::Transpose { outer, width, .. }) = self.regrouping {
-            let (plain, inner) = (row.to_vec(), row.len() / outer / width);
+            let plain = row.to_vec();
+            let inner = row.len() / outer / width;
             for (head, values) in row.chunks_mut(width).enumerate() {
                 values.copy_from_slice(&plain[(head % outer * inner + head / outer) * width..][..width]);
             }
@@ -79,19 +88,21 @@ impl Turn {
     }
 }
 
-impl Builder<'_> {
-    /// `x` as the matrix of this name, with rows of `width`, must see it.
+impl<M: Modality> Builder<'_, M> {
+    /// Rotates `x` if the matrix of this name, which has rows of `width`, is stored rotated.
     pub(super) fn rotate_input(&mut self, x: Value, name: &str, width: usize) -> Result<Value> {
-        let (name, cols) = (self.full_name(name), self.cols(x));
+        let name = self.full_name(name);
+        let cols = self.cols(x);
         let Some(rotation) = &mut self.rotation else { return Ok(x) };
         if !rotation.hadamard.matrices.contains(&name) {
             return Ok(x);
         }
-        rotation.met_matrices.insert(name.clone());
-        if let Some(&rotated) = rotation.inputs.get(&x) {
+        rotation.used_matrices.insert(name.clone());
+        if let Some(&rotated) = rotation.rotated_inputs.get(&x) {
             return Ok(rotated);
         }
-        let (block, signs) = (rotation.hadamard.block(), rotation.signs(&name, width, cols)?);
+        let block = rotation.hadamard.block();
+        let signs = rotation.signs(&name, width, cols)?;
         let mut y = x;
         if let Some(regrouping) = rotation.regrouping(self.settings, &name, width)? {
             y = self.op(regrouping, &[y])?;
@@ -99,20 +110,21 @@ impl Builder<'_> {
         y = self.flip_signs(y, signs, width)?;
         y = self.op(op::Hadamard::new(block), &[y])?;
         if let Some(rotation) = &mut self.rotation {
-            rotation.inputs.insert(x, y);
+            rotation.rotated_inputs.insert(x, y);
         }
         Ok(y)
     }
 
-    /// What rows of the table of this name stand for.
+    /// Undoes the rotation of rows that were looked up in the embedding of this name, if it is stored rotated.
     pub(super) fn unrotate(&mut self, rows: Value, name: &str) -> Result<Value> {
         let width = self.cols(rows);
         let Some(rotation) = &mut self.rotation else { return Ok(rows) };
         if !rotation.hadamard.tables.contains(name) {
             return Ok(rows);
         }
-        rotation.met_tables.insert(name.to_owned());
-        let (block, signs) = (rotation.hadamard.block(), rotation.signs(name, width, width)?);
+        rotation.used_tables.insert(name.to_owned());
+        let block = rotation.hadamard.block();
+        let signs = rotation.signs(name, width, width)?;
         let rows = self.op(op::Hadamard::new(block), &[rows])?;
         self.flip_signs(rows, signs, width)
     }

@@ -1,0 +1,67 @@
+//! LoRA adapters as ops in the graph.
+
+use tensor_ir::Value;
+
+use super::{Builder, MatrixShape, Modality};
+use crate::Result;
+use crate::adapter::{AppliedLora, LoraUpdate};
+
+/// A [`LoraUpdate`] whose matrices are weights of the graph.
+struct LoraWeights {
+    a: Value,
+    b: Value,
+    scale: f32,
+}
+
+impl<M: Modality> Builder<'_, M> {
+    /// Adds each LoRA's change to `y`, the product of `x` and `NAME.weight`. Here `x` is never rotated.
+    pub(super) fn add_lora(&mut self, x: Value, mut y: Value, name: &str, shape: MatrixShape) -> Result<Value> {
+        for LoraWeights { a, b, scale } in self.take_loras(name, &shape.dims(), false)? {
+            let h = self.matmul(x, a, shape.routing)?;
+            let h = self.scale(h, scale)?;
+            let h = self.matmul(h, b, shape.routing)?;
+            y = self.add(y, h)?;
+        }
+        Ok(y)
+    }
+
+    /// Adds each LoRA's change to `y`, which was looked up with `ids` among the `rows` of `NAME.weight`.
+    pub(super) fn add_embedding_lora(&mut self, mut y: Value, ids: Value, name: &str, rows: usize) -> Result<Value> {
+        for LoraWeights { a, b, scale } in self.take_loras(name, &[self.cols(y), rows], true)? {
+            let h = self.gather(a, ids)?;
+            let h = self.scale(h, scale)?;
+            let h = self.matmul(h, b, None)?;
+            y = self.add(y, h)?;
+        }
+        Ok(y)
+    }
+
+    /// Records that all but the `earlier` applied LoRAs change `FUSED.weight` from `first_row` on. Merging needs that.
+    pub(super) fn move_loras_to_fused(&mut self, earlier: usize, fused: &str, first_row: usize) {
+        let matrix = self.full_name(&format!("{fused}.weight"));
+        for applied in &mut self.applied_loras[earlier..] {
+            applied.matrix = matrix.clone();
+            applied.first_row = first_row;
+        }
+    }
+
+    /// Takes the update for `NAME.weight` out of each adapter that has one, and adds its matrices to the graph.
+    fn take_loras(&mut self, name: &str, dims: &[usize], is_embedding: bool) -> Result<Vec<LoraWeights>> {
+        let matrix = self.full_name(&format!("{name}.weight"));
+        let mut taken = Vec::new();
+        for index in 0..self.loras.len() {
+            let lora = &mut self.loras[index];
+            let Some(update) = lora.take(&matrix, dims, is_embedding)? else { continue };
+            let LoraUpdate { a, b, scale } = update.clone();
+            let path = lora.path.clone();
+            self.applied_loras.push(AppliedLora { path, matrix: matrix.clone(), first_row: 0, is_embedding, update });
+
+            let rank = b.row_len();
+            let a_cols = if is_embedding { rank } else { dims[0] };
+            let a = self.weight(format!("{matrix}.lora_a.{index}"), a, a_cols)?;
+            let b = self.weight(format!("{matrix}.lora_b.{index}"), b, rank)?;
+            taken.push(LoraWeights { a, b, scale });
+        }
+        Ok(taken)
+    }
+}

@@ -1,0 +1,101 @@
+//! Attention over the paged KV cache.
+
+use tensor_ir::{DType, PAGE_TOKENS, Value, op};
+
+use super::TextBuilder;
+use crate::builder::Qkv;
+use crate::settings::Heads;
+use crate::{Error, KvGroup, KvLayout, Result};
+
+/// One layer's part of the KV cache. Later layers may read it too.
+#[derive(Clone, Copy)]
+pub(crate) struct LayerCache {
+    /// The index of its [`KvGroup`].
+    group: usize,
+    keys: Value,
+    values: Value,
+    heads: Heads,
+}
+
+impl TextBuilder<'_> {
+    /// Stores the keys and values, attends to them, and applies `attn_output`.
+    pub(crate) fn attention(&mut self, qkv: Qkv, window: Option<usize>) -> Result<Value> {
+        let cache = self.store_kv(qkv, window)?;
+        let attended = self.attend(qkv.q, cache, None)?;
+        self.linear_out(attended, "attn_output")
+    }
+
+    pub(crate) fn store_kv(&mut self, qkv: Qkv, window: Option<usize>) -> Result<LayerCache> {
+        let is_encoder = self.state.architecture.is_encoder;
+        // A decoder's window hides nothing if it is as long as the context.
+        let window = window.filter(|&window| is_encoder || window < self.state.description.trained_context);
+        let group = self.kv_group(window)?;
+        let [keys, values] = match self.state.kv_groups[group].pools[..] {
+            // An encoder runs each text whole, so each layer can write over the keys and values of the one before.
+            [keys, values] if is_encoder => [keys, values],
+            _ => self.add_pools(group, qkv.heads)?,
+        };
+        let slots = self.state.kv_groups[group].slots;
+        self.op(op::StoreKv::new(qkv.heads.kv), &[keys, values, qkv.k, qkv.v, slots])?;
+        Ok(LayerCache { group, keys, values, heads: qkv.heads })
+    }
+
+    /// `sinks` has one more score for each head's softmax.
+    pub(crate) fn attend(&mut self, q: Value, cache: LayerCache, sinks: Option<Value>) -> Result<Value> {
+        let spans = self.spans_for(q, cache.group)?;
+        let mut operands = vec![q, cache.keys, cache.values, self.state.kv_groups[cache.group].pages, spans];
+        operands.extend(sinks);
+        let Heads { queries, kv, scale, .. } = cache.heads;
+        let attended = self.op(op::Attention::new(queries, kv, scale, 0.0), &operands)?;
+        self.after_token_mixing(attended)
+    }
+
+    /// The input that has a span for each row of `q`, which is either each token or each output row.
+    fn spans_for(&mut self, q: Value, group: usize) -> Result<Value> {
+        if self.graph.ty(q).rows != self.state.outputs.into() {
+            return Ok(self.state.kv_groups[group].spans);
+        }
+        if let Some(spans) = self.state.kv_groups[group].output_spans {
+            return Ok(spans);
+        }
+        let spans = self.input(DType::I32, self.state.outputs, 3)?;
+        self.state.kv_groups[group].output_spans = Some(spans);
+        Ok(spans)
+    }
+
+    /// The index of the group for this window. The first layer that has the window adds it.
+    fn kv_group(&mut self, window: Option<usize>) -> Result<usize> {
+        if let Some(index) = self.state.kv_groups.iter().position(|group| group.window == window) {
+            return Ok(index);
+        }
+        let page_list = self.symbol(self.state.options.page_list)?;
+        let slots = self.token_input(1)?;
+        let spans = self.token_input(3)?;
+        let pages = self.input(DType::I32, page_list, 1)?;
+        let group = KvGroup { window, slots, spans, output_spans: None, pages, page_list, pools: Vec::new() };
+        self.state.kv_groups.push(group);
+        self.state.description.kv_groups.push(KvLayout { window, layers: 0, key_len: 0, value_len: 0 });
+        Ok(self.state.kv_groups.len() - 1)
+    }
+
+    /// Adds a pool for one layer's keys and another for its values.
+    fn add_pools(&mut self, group: usize, heads: Heads) -> Result<[Value; 2]> {
+        let keys = self.add_pool(group, self.state.options.key_type, heads.kv, heads.key_dim)?;
+        let values = self.add_pool(group, self.state.options.value_type, heads.kv, heads.value_dim)?;
+        let layout = &mut self.state.description.kv_groups[group];
+        layout.layers += 1;
+        layout.key_len += heads.kv * heads.key_dim;
+        layout.value_len += heads.kv * heads.value_dim;
+        Ok([keys, values])
+    }
+
+    fn add_pool(&mut self, group: usize, dtype: DType, heads: usize, head_dim: usize) -> Result<Value> {
+        if !matches!(dtype, DType::F16 | DType::Q8_0) || !head_dim.is_multiple_of(dtype.block_len()) {
+            return Err(Error::new(format!("its heads of {head_dim} values can't be cached as {dtype}; use F16")));
+        }
+        let pages = self.state.options.pages.get(group).copied().unwrap_or(1);
+        let pool = self.state_tensor(dtype, pages, (heads * head_dim).saturating_mul(PAGE_TOKENS))?;
+        self.state.kv_groups[group].pools.push(pool);
+        Ok(pool)
+    }
+}

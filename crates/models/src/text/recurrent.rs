@@ -1,0 +1,86 @@
+//! Layers that carry a state from token to token.
+
+use tensor_ir::op::{self, NormKind};
+use tensor_ir::{DType, Op, Value};
+
+use super::TextBuilder;
+use crate::settings::{MAX_HEAD, Settings};
+use crate::{Recurrent, Result};
+
+/// transformers normalises the delta rule's queries and keys with this epsilon, whatever the model's own is.
+const L2_NORM_EPS: f32 = 1e-6;
+
+/// The numbers and lengths of the heads in a Gated DeltaNet layer.
+#[derive(Clone, Copy)]
+pub(crate) struct DeltaHeads {
+    pub(crate) keys: usize,
+    pub(crate) values: usize,
+    pub(crate) key_dim: usize,
+    pub(crate) value_dim: usize,
+}
+
+impl DeltaHeads {
+    pub(crate) fn read(settings: Settings) -> Result<Self> {
+        let bounded = |name| settings.bounded(name, settings.get(name)?, MAX_HEAD);
+        let keys = bounded("ssm.group_count")?;
+        let values = bounded("ssm.time_step_rank")?;
+        if !values.is_multiple_of(keys) {
+            return Err(settings.invalid("ssm.group_count", format!("a divisor of the {values} value heads")));
+        }
+        let value_len = settings.count("ssm.inner_size")?;
+        if !value_len.is_multiple_of(values) {
+            return Err(settings.invalid("ssm.inner_size", format!("a multiple of the {values} value heads")));
+        }
+        Ok(Self { keys, values, key_dim: bounded("ssm.state_size")?, value_dim: value_len / values })
+    }
+}
+
+impl TextBuilder<'_> {
+    /// Convolves each column with the tokens before it.
+    pub(crate) fn causal_conv(&mut self, x: Value, kernel: &str) -> Result<Value> {
+        let taps = self.settings.count("ssm.conv_kernel")?;
+        let channels = self.cols(x);
+        if taps < 2 {
+            return Err(self.settings.invalid("ssm.conv_kernel", "at least 2"));
+        }
+        let kernel = self.f32_matrix(kernel, taps, channels)?;
+        let LayerState { state, rows } = self.add_recurrent_state((taps - 1) * channels)?;
+        self.op(Op::CausalConv, &[x, kernel, state, rows])
+    }
+
+    /// Applies the gated delta rule to queries and keys that are first brought to unit length.
+    pub(crate) fn delta_rule(
+        &mut self,
+        [q, k, v]: [Value; 3],
+        log_decay: Value,
+        beta: Value,
+        heads: DeltaHeads,
+    ) -> Result<Value> {
+        let l2_norm = op::Norm::new(NormKind::L2, heads.key_dim, L2_NORM_EPS);
+        let q = self.op(l2_norm, &[q])?;
+        let k = self.op(l2_norm, &[k])?;
+        let q = self.scale(q, (heads.key_dim as f32).sqrt().recip())?;
+        let LayerState { state, rows } = self.add_recurrent_state(self.cols(v).saturating_mul(heads.key_dim))?;
+        let y = self.op(op::DeltaNet::new(heads.keys, heads.values), &[q, k, v, log_decay, beta, state, rows])?;
+        self.after_token_mixing(y)
+    }
+
+    /// Adds a state with `len` values for each sequence.
+    fn add_recurrent_state(&mut self, len: usize) -> Result<LayerState> {
+        let rows = match &self.state.recurrent {
+            Some(recurrent) => recurrent.rows,
+            None => self.token_input(1)?,
+        };
+        let state = self.state_tensor(DType::F32, self.state.options.state_rows, len)?;
+        self.state.description.recurrent_bytes += self.graph.ty(state).row_bytes();
+        let recurrent = self.state.recurrent.get_or_insert(Recurrent { rows, states: Vec::new() });
+        recurrent.states.push(state);
+        Ok(LayerState { state, rows })
+    }
+}
+
+struct LayerState {
+    state: Value,
+    /// The input that names each token's row of the state.
+    rows: Value,
+}
