@@ -71,6 +71,24 @@ fn bad_keys() {
 }
 
 #[test]
+fn keys_for_features_that_an_architecture_lacks() {
+    let refused = |model: &str, key: &str| {
+        let mut source = open(&format!("{model}.gguf"));
+        let key = format!("{model}.{key}");
+        source.metadata.set(&key, 2.0_f32);
+        assert_refused(describe(&source), &[&key, "not supported"]);
+    };
+    for model in FOLDERS.into_iter().chain(["qwen3"]) {
+        for key in ["attention.max_alibi_bias", "attn_logit_softcapping", "rope.scaling.alpha", "logit_scale"] {
+            refused(model, key);
+        }
+    }
+    for model in ["llama", "qwen3moe", "qwen35moe", "gemma4", "gpt-oss"] {
+        refused(model, "expert_gating_func");
+    }
+}
+
+#[test]
 fn vision_keys_alone_are_googles_layout_and_not_ollamas() {
     let mut google = open("gemma3");
     google.metadata.set("gemma3.vision.block_count", 27_u32);

@@ -8,7 +8,7 @@ use brisq_conformance::Interpreter;
 use brisq_formats::{Source, Tensor};
 use brisq_models::{Adapter, Limits, ModelGraph};
 use tempfile::TempDir;
-use tensor_ir::{Bytes, DType, PAGE_TOKENS, Plugin, Program, Usage, Value};
+use tensor_ir::{Bytes, DType, Device, PAGE_TOKENS, Plugin, Program, Usage, Value};
 
 /// The error that F16 keys and values explain, as a share of the logits' root mean square.
 pub(crate) const TOLERANCE: f32 = 0.004;
@@ -32,16 +32,18 @@ pub(crate) fn copy_folder(model: &str) -> TempDir {
     copy
 }
 
-/// qwen35 in the other spelling that its GGUF files have.
+/// qwen35 with its recurrent layers' projections fused, as llama.cpp's converter writes them.
 pub(crate) fn fused_qwen35() -> Source {
     let mut source = open("qwen35");
     for layer in 0..3 {
         for (fused, parts) in
             [("attn_qkv_gate", ["attn_qkv", "attn_gate"]), ("ssm_beta_alpha", ["ssm_beta", "ssm_alpha"])]
         {
-            let values =
-                parts.map(|part| floats(&source.remove(&format!("blk.{layer}.{part}.weight")).unwrap())).concat();
-            source.insert(format!("blk.{layer}.{fused}.weight"), tensor(&[64, values.len() / 64], values));
+            let parts = parts.map(|part| source.remove(&format!("blk.{layer}.{part}.weight")).unwrap());
+            let bytes = parts.each_ref().map(|part| part.data().unwrap().to_vec()).concat();
+            let dims = [parts[0].row_len(), parts[0].dims()[1] + parts[1].dims()[1]];
+            let whole = Tensor::from_bytes(parts[0].dtype(), &dims, bytes).unwrap();
+            source.insert(format!("blk.{layer}.{fused}.weight"), whole);
         }
     }
     source
@@ -81,10 +83,18 @@ impl Answer {
     /// How far the model's logits are off, as a share of their root mean square. To see that the right rows are
     /// kept, it asks for those of every third token, and for none in the second batch.
     pub(crate) fn error_of(&self, source: &Source, adapters: &[Adapter]) -> f32 {
+        self.error_on(&interpreter(), source, adapters)
+    }
+
+    /// Like [`Answer::error_of`], on any device.
+    pub(crate) fn error_on(&self, device: &Device, source: &Source, adapters: &[Adapter]) -> f32 {
         let is_wanted = |position: usize| position.is_multiple_of(3) && position / BATCH != 1;
         let rows = self.logits.chunks(self.logits.len() / self.tokens.len()).enumerate();
         let expected: Vec<f32> = rows.filter(|&(at, _)| is_wanted(at)).flat_map(|(_, row)| row).copied().collect();
-        relative_error(&run(source, adapters, &self.tokens, is_wanted), &expected)
+        let mut options = Limits::default();
+        options.adapters = adapters.to_vec();
+        let [logits] = run_with(device, source, options, &self.tokens, is_wanted, [ModelGraph::LOGITS]);
+        relative_error(&logits, &expected)
     }
 }
 
@@ -101,15 +111,35 @@ pub(crate) fn run(
     tokens: &[u32],
     is_wanted: impl Fn(usize) -> bool,
 ) -> Vec<f32> {
-    let pages = tokens.len().div_ceil(PAGE_TOKENS);
-    let mut limits = Limits::default();
-    (limits.tokens, limits.outputs, limits.context, limits.page_list) = (BATCH, BATCH, tokens.len(), pages);
-    limits.pages = vec![pages; brisq_models::describe(source).unwrap().kv_groups.len()];
-    limits.adapters = adapters.to_vec();
-    let model = brisq_models::build(source, &limits).unwrap();
-    let mut program = compile(&model);
+    let mut options = Limits::default();
+    options.adapters = adapters.to_vec();
+    let [logits] = run_with(&interpreter(), source, options, tokens, is_wanted, [ModelGraph::LOGITS]);
+    logits
+}
 
-    let mut logits = Vec::new();
+pub(crate) fn interpreter() -> Device {
+    Plugin::linked::<Interpreter>().open(0, &[]).unwrap()
+}
+
+/// The wanted positions' rows of each named output. The sizes in `options` are set here.
+pub(crate) fn run_with<const N: usize>(
+    device: &Device,
+    source: &Source,
+    mut options: Limits,
+    tokens: &[u32],
+    is_wanted: impl Fn(usize) -> bool,
+    output_names: [&str; N],
+) -> [Vec<f32>; N] {
+    let pages = tokens.len().div_ceil(PAGE_TOKENS);
+    options.tokens = BATCH;
+    options.outputs = BATCH;
+    options.context = tokens.len();
+    options.page_list = pages;
+    options.pages = vec![pages; brisq_models::describe(source).unwrap().kv_groups.len()];
+    let model = brisq_models::build(source, &options).unwrap();
+    let mut program = compile(device, &model);
+
+    let mut results = output_names.map(|_| Vec::new());
     for start in (0..tokens.len()).step_by(BATCH) {
         let positions: Vec<usize> = (start..tokens.len().min(start + BATCH)).collect();
         let wanted: Vec<usize> = positions.iter().copied().filter(|&position| is_wanted(position)).collect();
@@ -132,13 +162,14 @@ pub(crate) fn run(
             fill(&mut program, recurrent.rows, positions.iter().map(|_| 0));
         }
         program.run().unwrap();
-        logits.extend_from_slice(program.output::<f32>(model.logits).unwrap());
+        for (result, name) in results.iter_mut().zip(output_names) {
+            result.extend_from_slice(program.output::<f32>(model.graph.find_output(name).unwrap()).unwrap());
+        }
     }
-    logits
+    results
 }
 
-fn compile(model: &ModelGraph) -> Program {
-    let device = Plugin::linked::<Interpreter>().open(0, &[]).unwrap();
+fn compile(device: &Device, model: &ModelGraph) -> Program {
     let mut weights = model.weights.iter();
     let tensors = model.graph.tensors().map(|(value, spec)| {
         if spec.usage() == Usage::State {

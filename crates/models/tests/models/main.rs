@@ -1,8 +1,11 @@
 //! Whole models on the interpreter, against transformers' logits.
 
 mod adapters;
+mod converter;
 mod damaged;
 mod harness;
+mod outputs;
 mod reference;
+mod rewritten;
 mod rotated;
 mod variants;

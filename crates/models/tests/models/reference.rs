@@ -6,7 +6,7 @@ use brisq_formats::Source;
 use brisq_models::Limits;
 use tensor_ir::{DType, Op};
 
-use crate::harness::{Answer, TOLERANCE, copy_folder, floats, open, relative_error, testdata, write_gguf};
+use crate::harness::{Answer, TOLERANCE, copy_folder, open, testdata, write_gguf};
 
 fn check(name: &str, source: &Source, tolerance: f32) {
     let model = name.split('.').next().unwrap();
@@ -25,44 +25,23 @@ macro_rules! match_transformers {
 
 match_transformers! {
     llama: "llama", "llama.gguf";
-    qwen2: "qwen2";
-    qwen3: "qwen3";
+    qwen2: "qwen2", "qwen2.gguf";
+    qwen3: "qwen3", "qwen3.gguf";
     qwen3_low_bit: "qwen3-q1_0.gguf", "qwen3-q2_0.gguf", "qwen3-q2_0.g128.gguf", "qwen3-q2_0.pq2_0.gguf";
     qwen3_ternary: "qwen3-ternary_0.gguf", "qwen3-ternary_0.ptq1_0.gguf";
-    qwen3moe: "qwen3moe";
-    qwen35: "qwen35";
-    qwen35moe: "qwen35moe";
-    gemma3: "gemma3";
-    gemma4: "gemma4";
-    phi3: "phi3";
-    gpt_oss: "gpt-oss";
+    qwen3moe: "qwen3moe", "qwen3moe.gguf";
+    qwen35: "qwen35", "qwen35.gguf";
+    qwen35moe: "qwen35moe", "qwen35moe.gguf";
+    gemma3: "gemma3", "gemma3.gguf";
+    gemma4: "gemma4", "gemma4.gguf";
+    phi3: "phi3", "phi3.gguf";
+    gpt_oss: "gpt-oss", "gpt-oss.gguf";
 }
 
 #[test]
 fn qwen35_rotated() {
     // Its rotated weights are rounded to F16. Noise of that size moves transformers' own logits by 0.003 to 0.007.
     check("qwen35", &open("qwen35.hadamard.gguf"), 0.01);
-}
-
-#[test]
-fn qwen35_with_fused_matrices() {
-    check("qwen35", &crate::harness::fused_qwen35(), TOLERANCE);
-}
-
-#[test]
-fn a_folder_imports_as_llama_cpp_converts_it() {
-    let (imported, converted) = (open("llama"), open("llama.gguf"));
-    for (key, value) in converted.metadata.iter().filter(|(key, _)| key.starts_with("llama.")) {
-        assert_eq!(imported.metadata.value(key), Some(value), "{key}");
-    }
-    assert_eq!(imported.tensors().len(), converted.tensors().len());
-    for (name, expected) in converted.tensors() {
-        let tensor = imported.tensor(name).unwrap();
-        assert_eq!(tensor.dims(), expected.dims(), "{name}");
-        assert_eq!(tensor.dtype() == DType::F32, expected.dtype() == DType::F32, "{name}");
-        assert!(relative_error(&floats(tensor), &floats(expected)) < 1e-6, "{name}");
-    }
-    assert!(imported.tensor("blk.0.ffn_up.weight").unwrap().is_mapped());
 }
 
 #[test]
