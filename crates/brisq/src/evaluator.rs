@@ -1,12 +1,10 @@
 //! Logits for given tokens, with no sampling and no prefix cache: what scoring and benchmarks need.
 
 use std::fmt;
-use std::ops::Range;
 
-use crate::cache::{Hit, SequenceId};
-use crate::error::ensure;
-use crate::network::{Network, check_tokens};
-use crate::{Reading, Result};
+use brisq_runtime::{Network, PrefixMatch, SequenceId, ensure};
+
+use crate::{Input, Reading, Result};
 
 /// A model's sequences, numbered from zero and empty at first. Made by [`Model::evaluator`](crate::Model::evaluator).
 pub struct Evaluator<'m> {
@@ -14,58 +12,11 @@ pub struct Evaluator<'m> {
     sequences: Vec<SequenceId>,
 }
 
-/// Tokens to append to a sequence.
-#[derive(Clone, Debug)]
-pub struct Input<'t> {
-    pub(crate) sequence: usize,
-    pub(crate) tokens: &'t [u32],
-    pub(crate) logits: Range<usize>,
-    pub(crate) total_len: usize,
-}
-
-impl<'t> Input<'t> {
-    /// Tokens whose logits aren't wanted.
-    pub fn new(sequence: usize, tokens: &'t [u32]) -> Self {
-        Self { sequence, tokens, logits: 0..0, total_len: 0 }
-    }
-
-    /// Asks for the logits that follow each of `tokens[range]`.
-    #[must_use]
-    pub fn with_logits(self, range: Range<usize>) -> Self {
-        Self { logits: range, ..self }
-    }
-
-    /// Asks for the logits that follow the last token.
-    #[must_use]
-    pub fn with_last_logits(self) -> Self {
-        let len = self.tokens.len();
-        self.with_logits(len.saturating_sub(1)..len)
-    }
-
-    /// Tells how long the sequence will be in the end, for a text that is given a part at a time.
-    ///
-    /// Only LongRoPE depends on that. Without it, a sequence gets the factors for its length after this input, and
-    /// its earlier tokens are computed again if they had the others.
-    #[must_use]
-    pub fn with_total_len(self, total_len: usize) -> Self {
-        Self { total_len, ..self }
-    }
-
-    /// Cuts off the longest start that has at most `tokens` tokens and `outputs` rows of logits.
-    pub(crate) fn take(&mut self, tokens: usize, outputs: usize) -> Self {
-        let Range { start, end } = self.logits;
-        let len = if self.logits.len() > outputs { start + outputs } else { self.tokens.len() }.min(tokens);
-        let (taken, rest) = self.tokens.split_at(len);
-        (self.tokens, self.logits) = (rest, start.saturating_sub(len)..end.saturating_sub(len));
-        Self { tokens: taken, logits: start.min(len)..end.min(len), ..*self }
-    }
-}
-
 impl<'m> Evaluator<'m> {
     pub(crate) fn new(network: &'m mut Network) -> Result<Self> {
         let mut evaluator = Self { network, sequences: Vec::new() };
-        for _ in 0..evaluator.network.limits.sequences {
-            evaluator.sequences.push(evaluator.network.cache.open(Hit::default(), None)?);
+        for _ in 0..evaluator.network.capacity.sequences {
+            evaluator.sequences.push(evaluator.network.cache.open(PrefixMatch::default(), None)?);
         }
         Ok(evaluator)
     }
@@ -86,22 +37,14 @@ impl<'m> Evaluator<'m> {
         mut visit: impl FnMut(usize, usize, &[f32]),
         mut read: impl FnMut(Reading<'_>),
     ) -> Result<()> {
-        for (index, Input { sequence, tokens, logits, .. }) in inputs.iter().enumerate() {
-            let (len, context) = (self.len(*sequence)? + tokens.len(), self.network.limits.context);
-            ensure!(
-                inputs[..index].iter().all(|other| other.sequence != *sequence),
-                "sequence {sequence} is given twice"
-            );
-            ensure!(logits.end <= tokens.len(), "{} tokens have no logits {logits:?}", tokens.len());
-            check_tokens(tokens, self.network.vocab_size)?;
-            if len > context {
-                return Err(crate::Error::context_exceeded(len, context));
+        self.network.check_inputs(&self.sequences, inputs)?;
+        let outcome = self.network.observe(&self.sequences, inputs, &mut visit, &mut read);
+        if outcome.is_err() {
+            for &sequence in &self.sequences {
+                self.network.cache.truncate(sequence, 0)?;
             }
         }
-        self.network.observe(&self.sequences, inputs, &mut visit, &mut read).or_else(|error| {
-            self.sequences.iter().try_for_each(|&sequence| self.network.cache.truncate(sequence, 0))?;
-            Err(error)
-        })
+        outcome
     }
 
     /// The tokens in a sequence.
@@ -114,7 +57,8 @@ impl<'m> Evaluator<'m> {
     /// Keeps at most the first `len` tokens of a sequence. Where a sliding window or a recurrent state has moved on
     /// from them, this computes them again.
     pub fn truncate(&mut self, sequence: usize, len: usize) -> Result<()> {
-        let (len, id) = (len.min(self.len(sequence)?), self.sequences[sequence]);
+        let len = len.min(self.len(sequence)?);
+        let id = self.sequences[sequence];
         let tokens = self.network.cache.sequence(id).tokens[..len].to_vec();
         self.network.cache.truncate(id, len)?;
         self.evaluate(&[Input::new(sequence, &tokens[self.network.cache.len(id)..])], |_, _, _| {})
@@ -123,7 +67,9 @@ impl<'m> Evaluator<'m> {
 
 impl Drop for Evaluator<'_> {
     fn drop(&mut self) {
-        self.sequences.iter().for_each(|&sequence| self.network.cache.discard(sequence));
+        for &sequence in &self.sequences {
+            self.network.cache.discard(sequence);
+        }
     }
 }
 

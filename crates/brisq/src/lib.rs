@@ -20,12 +20,9 @@
 //!
 //! The cargo features `cpu`, `grammar`, `hub` and `vulkan` are on by default.
 
-mod backends;
-mod cache;
 mod disk;
 mod embed;
 mod engine;
-mod error;
 mod evaluator;
 mod event;
 #[cfg(feature = "grammar")]
@@ -34,10 +31,7 @@ mod form;
 mod grammar;
 mod load;
 mod model;
-mod network;
-mod placement;
 mod prepare;
-mod reading;
 mod request;
 mod sampling;
 mod shared;
@@ -46,23 +40,21 @@ mod stream;
 mod tokenizer;
 mod vision;
 
-pub use backends::{Backends, Device, Skipped};
 pub use brisq_formats::MappedFiles;
 #[cfg(feature = "hub")]
 pub use brisq_hub as hub;
 pub use brisq_image::{Error as ImageError, Image};
 pub use brisq_models::Probe;
+pub use brisq_runtime::{Backends, Device, Error, ErrorKind, Input, Reading, Result, Skipped};
 pub use brisq_text::{ChatOptions, EncodeOptions, Encoded, Message, Part, Role, ToolCall};
 pub use embed::{EmbedOptions, Embedder, Embedding, ModelKind, Normalization, Pooling, Ranked};
-pub use error::{Error, ErrorKind, Result};
-pub use evaluator::{Evaluator, Input};
+pub use evaluator::Evaluator;
 pub use event::{Event, Finish, Reply, Token, Usage};
 #[cfg(feature = "grammar")]
 pub use grammar::{Grammar, ToolChoice};
-pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate, Projector, ProjectorEstimate};
+pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate, ProjectorEstimate};
 pub use model::{Model, Status};
 pub use prepare::{Prepared, Preparer};
-pub use reading::Reading;
 pub use request::{Prompt, Request, RequestId};
 pub use sampling::{Logprob, Sampling};
 pub use shared::{Canceller, SharedModel, SharedStream};
@@ -70,6 +62,7 @@ pub use speculation::Speculation;
 pub use stream::Stream;
 pub use tensor_ir::{DeviceKind, Plugin};
 pub use tokenizer::Tokenizer;
+pub use vision::Projector;
 
 /// The path of `OWNER/REPO[:QUANT]` in the Hugging Face cache, after downloading it if it isn't there.
 /// [`hub::Hub`] adds progress and cancelling.

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::engine::Engine;
-use crate::error::ensure;
 use crate::{
     Device, Evaluator, Event, LoadOptions, MappedFiles, Message, Prepared, Preparer, Reply, Request, RequestId, Result,
     Sampling, Stream, Tokenizer,
 };
+use brisq_runtime::ensure;
 
 /// A model on a device, with the memory of its conversations.
 ///
@@ -17,7 +17,6 @@ use crate::{
 /// A server [submits](Self::submit) requests as they come and calls [`step`](Self::step) in a loop.
 pub struct Model {
     engine: Engine,
-    device: Device,
 }
 
 /// How busy a model is.
@@ -40,8 +39,7 @@ impl Model {
 
     /// As [`Model::load`], with options.
     pub fn load_with(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let (engine, device) = crate::load::load(path.as_ref(), options)?;
-        Ok(Self { engine, device })
+        Ok(Self { engine: crate::load::load_engine(path.as_ref(), options)? })
     }
 
     /// Streams the next turn of a conversation.
@@ -73,12 +71,12 @@ impl Model {
 
     /// The first half of [`Model::submit`], for other threads: a long prompt or a large grammar then holds up no step.
     pub fn preparer(&self) -> Preparer {
-        Preparer(Arc::clone(&self.engine.profile))
+        Preparer(Arc::clone(&self.engine.info))
     }
 
     /// The second half of [`Model::submit`]. It fails only for a request that was prepared for another model.
     pub fn enqueue(&mut self, request: Prepared) -> Result<RequestId> {
-        ensure!(Arc::ptr_eq(&request.profile, &self.engine.profile), "the request was prepared for another model");
+        ensure!(Arc::ptr_eq(&request.info, &self.engine.info), "the request was prepared for another model");
         Ok(self.engine.enqueue(*request.job))
     }
 
@@ -119,37 +117,37 @@ impl Model {
 
     /// The model's tokenizer and chat template.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.engine.profile.tokenizer
+        &self.engine.info.tokenizer
     }
 
     /// The most tokens of a prompt and its reply, and of all running requests together.
     pub fn context(&self) -> usize {
-        self.engine.profile.context
+        self.engine.info.context
     }
 
     /// The most requests that run at once.
     pub fn sequences(&self) -> usize {
-        self.engine.network.limits.sequences
+        self.engine.network.capacity.sequences
     }
 
     /// `options`, with this model's defaults for the numbers that they leave out.
     pub fn sampling(&self, options: &Sampling) -> Result<Sampling> {
-        self.engine.profile.sampling.complete(options)
+        self.engine.info.sampling.complete(options)
     }
 
     /// The most tokens in one run.
     pub fn batch(&self) -> usize {
-        self.engine.network.limits.batch
+        self.engine.network.capacity.batch
     }
 
     /// The length of a row of logits. Padding can make it differ from the tokenizer's size.
     pub fn vocab_size(&self) -> usize {
-        self.engine.profile.vocab_size
+        self.engine.info.vocab_size
     }
 
     /// Whether messages may hold images, as they may if the model has a [`Projector`](crate::Projector) that works.
     pub fn accepts_images(&self) -> bool {
-        self.tokenizer().projector().is_ok()
+        self.engine.info.projector.is_ok()
     }
 
     /// The files that every reply depends on. Once their [check](MappedFiles::check) fails, which any thread may run,
@@ -160,12 +158,12 @@ impl Model {
 
     /// The device that runs the model, or the first of those that share it.
     pub fn device(&self) -> &Device {
-        &self.device
+        self.engine.network.device()
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("device", &self.device).field("context", &self.context()).finish_non_exhaustive()
+        f.debug_struct("Model").field("device", self.device()).field("context", &self.context()).finish_non_exhaustive()
     }
 }

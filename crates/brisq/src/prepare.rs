@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::{Job, Profile};
+use crate::engine::{Job, ModelInfo};
 use crate::{Request, Result};
 
 /// Checks and tokenizes requests for one model, and compiles their grammars. Clones are cheap, and work on any thread.
 #[derive(Clone)]
-pub struct Preparer(pub(crate) Arc<Profile>);
+pub struct Preparer(pub(crate) Arc<ModelInfo>);
 
 /// A request that is ready for [`Model::enqueue`](crate::Model::enqueue).
 pub struct Prepared {
     pub(crate) job: Box<Job>,
-    pub(crate) profile: Arc<Profile>,
+    pub(crate) info: Arc<ModelInfo>,
 }
 
 impl Preparer {
@@ -21,7 +21,7 @@ impl Preparer {
     pub fn prepare(&self, request: &Request) -> Result<Prepared> {
         // The model gives the real id.
         let job = Job::new(crate::RequestId(0), request, &self.0)?;
-        Ok(Prepared { job: Box::new(job), profile: Arc::clone(&self.0) })
+        Ok(Prepared { job: Box::new(job), info: Arc::clone(&self.0) })
     }
 }
 

@@ -9,10 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, process};
 
-use crate::error::ensure;
 use crate::stream::is_last;
 use crate::{Device, Error, ErrorKind, Event, Finish, Model, Prepared, Preparer, Request, RequestId, Result};
 use crate::{Sampling, Tokenizer};
+use brisq_runtime::ensure;
 
 /// A [`Model`] that runs on a thread of its own, and answers the requests of all other threads in one batch.
 ///

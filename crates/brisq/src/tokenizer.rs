@@ -8,12 +8,17 @@ use std::sync::{Arc, OnceLock};
 use brisq_formats::{Metadata, Source};
 use brisq_text::{ChatOptions, ChatTemplate, EncodeOptions, Encoded, ImageTokens, Message};
 
-use crate::vision::{Sight, size_of};
-use crate::{Error, LoadOptions, Result};
+use crate::{Error, Image, LoadOptions, Result};
+
+/// Gives the tokens that an image takes up in a prompt, which only the model's projector knows.
+pub(crate) type ImageTokenizer = Arc<dyn Fn(&Image, &brisq_text::Tokenizer) -> Result<ImageTokens> + Send + Sync>;
 
 /// Turns text and conversations into tokens, and tokens into text. Clones are cheap, and work on any thread.
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Inner>, Sight);
+pub struct Tokenizer {
+    inner: Arc<Inner>,
+    image_tokens: Option<ImageTokenizer>,
+}
 
 struct Inner {
     text: brisq_text::Tokenizer,
@@ -29,34 +34,34 @@ impl Tokenizer {
     /// Reads a model's vocabulary and no weights, so a vocabulary-only GGUF will do. Of the options, only
     /// `pre_tokenizer` and `chat_template` count, so it takes no images.
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        Self::new(&options.open(path)?, options)
+        Self::new(&options.open(path)?, options.chat_template.clone())
     }
 
-    pub(crate) fn new(source: &Source, options: &LoadOptions) -> Result<Self> {
+    pub(crate) fn new(source: &Source, custom_template: Option<String>) -> Result<Self> {
         let text = brisq_text::Tokenizer::from_metadata(&source.metadata)
             .map_err(|error| Error::model(error).in_file(source.path()))?;
         let mut templates = Metadata::new();
         for (key, value) in source.metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.chat_template")) {
             templates.set(key, value.clone());
         }
-        let (path, custom_template) = (source.path().to_owned(), options.chat_template.clone());
-        let sight = Err(Error::invalid("only a loaded model's tokenizer takes images"));
-        Ok(Self(Arc::new(Inner { text, path, templates, custom_template, template: OnceLock::new() }), sight))
+        let inner =
+            Inner { text, path: source.path().to_owned(), templates, custom_template, template: OnceLock::new() };
+        Ok(Self { inner: Arc::new(inner), image_tokens: None })
     }
 
-    pub(crate) fn with_sight(self, sight: Sight) -> Self {
-        Self(self.0, sight)
+    pub(crate) fn with_image_tokens(self, image_tokens: ImageTokenizer) -> Self {
+        Self { image_tokens: Some(image_tokens), ..self }
     }
 
     /// The tokens of a text.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
-        self.0.text.encode(text, options)
+        self.inner.text.encode(text, options)
     }
 
     /// The same, for a caller that has no use for more than `most` tokens. Of a text over 2 MiB that has more, only
     /// the start is read.
     pub fn encode_up_to(&self, text: &str, options: EncodeOptions, most: usize) -> Encoded {
-        self.0.text.encode_up_to(text, options, most)
+        self.inner.text.encode_up_to(text, options, most)
     }
 
     /// The prompt for a conversation. Only the template makes control tokens. An image shows as the tokens that it
@@ -73,63 +78,62 @@ impl Tokenizer {
     }
 
     fn placeholders(&self, messages: &[Message]) -> Result<Vec<ImageTokens>> {
-        let tokens = |image| {
-            let projector = self.projector()?;
-            Ok(projector.tokens(size_of(image), self.0.text.token_id(projector.syntax().placeholder).unwrap_or(0)))
+        let tokens = |image| match &self.image_tokens {
+            Some(image_tokens) => image_tokens(image, &self.inner.text),
+            None => Err(takes_no_images()),
         };
         messages.iter().flat_map(Message::images).map(tokens).collect()
     }
 
     /// The text of tokens, without control tokens.
     pub fn decode(&self, tokens: &[u32]) -> String {
-        self.0.text.decode(tokens)
+        self.inner.text.decode(tokens)
     }
 
     /// The bytes that a token stands for, which needn't be whole characters. A control token gives its spelling.
     pub fn token_bytes(&self, token: u32) -> Cow<'_, [u8]> {
-        self.0.text.token_bytes(token)
+        self.inner.text.token_bytes(token)
     }
 
     /// The number of tokens.
     pub fn vocab_size(&self) -> usize {
-        self.0.text.vocab_size()
+        self.inner.text.vocab_size()
     }
 
     /// The token that the model expects before every text, if it expects one.
     pub fn bos(&self) -> Option<u32> {
-        self.0.text.bos().filter(|_| self.0.text.adds_bos())
+        self.inner.text.bos().filter(|_| self.inner.text.adds_bos())
     }
 
     /// The token that ends a text, if the model names one.
     pub fn eos(&self) -> Option<u32> {
-        self.0.text.eos()
+        self.inner.text.eos()
     }
 
     /// Whether a token ends a reply.
     pub fn is_ending(&self, token: u32) -> bool {
-        self.0.text.is_end_of_generation(token)
+        self.inner.text.is_end_of_generation(token)
     }
 
     /// The source of the chat template.
     pub fn chat_template(&self) -> Option<&str> {
-        self.0.custom_template.as_deref().or_else(|| self.0.templates.get("tokenizer.chat_template").ok().flatten())
+        self.inner
+            .custom_template
+            .as_deref()
+            .or_else(|| self.inner.templates.get("tokenizer.chat_template").ok().flatten())
     }
 
     /// Whether there is a chat template. Base models have none.
     pub fn has_chat_template(&self) -> bool {
-        self.0.custom_template.is_some() || self.0.templates.iter().len() > 0
-    }
-
-    pub(crate) fn projector(&self) -> Sight {
-        self.1.clone()
+        self.inner.custom_template.is_some() || self.inner.templates.iter().len() > 0
     }
 
     pub(crate) fn text(&self) -> &brisq_text::Tokenizer {
-        &self.0.text
+        &self.inner.text
     }
 
     pub(crate) fn template(&self) -> Result<&ChatTemplate> {
-        let Inner { text, path, templates, custom_template, template } = &*self.0;
+        let Inner { text, path, templates, custom_template, template } = &*self.inner;
         let compile = || match custom_template {
             Some(source) => {
                 let template = ChatTemplate::new(source, text).map_err(Error::invalid)?;
@@ -142,8 +146,12 @@ impl Tokenizer {
     }
 }
 
+pub(crate) fn takes_no_images() -> Error {
+    Error::invalid("only a loaded model's tokenizer takes images")
+}
+
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.text.fmt(f)
+        self.inner.text.fmt(f)
     }
 }

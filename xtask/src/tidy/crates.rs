@@ -17,6 +17,7 @@ const TABLE: &[&[&str]] = &[
     &["crates/text"],
     &["crates/grammar"],
     &["crates/models"],
+    &["crates/runtime"],
     &["crates/hub"],
     &["crates/brisq"],
     &["crates/calibrate"],

@@ -20,10 +20,10 @@ use self::folder::Folder;
 pub(crate) use self::key::Key;
 pub(crate) use self::trail::Trail;
 use self::writer::Writer;
-use crate::cache::Scope;
 use crate::{Error, Result};
+use brisq_runtime::Namespace;
 
-pub(crate) struct Disk {
+pub(crate) struct DiskCache {
     folder: Folder,
     writer: Writer,
     model: Key,
@@ -31,7 +31,7 @@ pub(crate) struct Disk {
     unfinished: VecDeque<Trail>,
 }
 
-impl Disk {
+impl DiskCache {
     /// `model` stands for all besides the prompt that decides a row's bytes.
     pub(crate) fn open(path: &Path, limit: u64, model: Key) -> Result<Self> {
         let unusable = |error| {
@@ -44,7 +44,7 @@ impl Disk {
     }
 
     /// The trail of a prompt whose rows depend on `tokens` alone.
-    pub(crate) fn trail(&self, tokens: &[u32], scope: &Scope, is_long: bool) -> Trail {
-        Trail::new(self.model, tokens, scope, is_long)
+    pub(crate) fn trail(&self, tokens: &[u32], namespace: &Namespace, long_rope: bool) -> Trail {
+        Trail::new(self.model, tokens, namespace, long_rope)
     }
 }

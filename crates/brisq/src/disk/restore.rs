@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use tensor_ir::PAGE_TOKENS;
 
-use super::{Disk, Key, Trail};
+use super::{DiskCache, Key, Trail};
 use crate::Result;
-use crate::cache::{Cache, Memory, SequenceId};
+use brisq_runtime::{KvCache, KvMemory, SequenceId};
 
 /// The pages that are read in one step, so that running streams go on between them.
 const PAGES_PER_STEP: usize = 16;
@@ -21,12 +21,12 @@ struct Reach {
     shared: usize,
 }
 
-impl Disk {
+impl DiskCache {
     /// Extends a sequence towards `most` tokens. It is to be called in each step while the trail is restoring.
-    pub(crate) fn restore(&self, cache: &mut Cache, id: SequenceId, trail: &mut Trail, most: usize) -> Result<()> {
+    pub(crate) fn restore(&self, cache: &mut KvCache, id: SequenceId, trail: &mut Trail, most: usize) -> Result<()> {
         let (first, last) = (cache.len(id) / PAGE_TOKENS, trail.pages().min(most / PAGE_TOKENS));
         // A model that forgets can't stop halfway, where a window or a state may be missing.
-        let limit = if cache.memory().forgets() { last } else { last.min(first + PAGES_PER_STEP) };
+        let limit = if cache.memory().needs_checkpoints() { last } else { last.min(first + PAGES_PER_STEP) };
         let mut unusable = HashSet::new();
         let reach = loop {
             let reach = self.reach(cache.memory(), trail, first..limit, &unusable);
@@ -51,7 +51,7 @@ impl Disk {
     }
 
     /// `pages` starts with the first page that isn't whole in memory.
-    fn reach(&self, memory: &Memory, trail: &Trail, pages: Range<usize>, unusable: &HashSet<Key>) -> Reach {
+    fn reach(&self, memory: &KvMemory, trail: &Trail, pages: Range<usize>, unusable: &HashSet<Key>) -> Reach {
         let is_usable = |key| self.folder.contains(key) && !unusable.contains(&key);
         let has = |pool, page| is_usable(trail.key(pool, page));
         let mut reach = Reach { resumable: pages.start, shared: pages.start };

@@ -3,9 +3,9 @@
 use tensor_ir::PAGE_TOKENS;
 
 use super::writer::Task;
-use super::{Disk, Trail};
+use super::{DiskCache, Trail};
 use crate::Result;
-use crate::cache::{Cache, Memory, Sequence, common_prefix};
+use brisq_runtime::{KvCache, KvMemory, Sequence, common_prefix};
 
 /// While the writer has this much to do, pages wait in the KV pool.
 const MAX_QUEUED_BYTES: usize = 256 << 20;
@@ -14,9 +14,15 @@ const CATCH_UP_PAGES: usize = 16;
 /// The finished requests whose pages may still be waiting.
 const MAX_UNFINISHED: usize = 64;
 
-impl Disk {
+impl DiskCache {
     /// Saves what `sequence` holds of the trail, after a run that added `computed` tokens to it.
-    pub(crate) fn save(&self, memory: &Memory, sequence: &Sequence, trail: &mut Trail, computed: usize) -> Result<()> {
+    pub(crate) fn save(
+        &self,
+        memory: &KvMemory,
+        sequence: &Sequence,
+        trail: &mut Trail,
+        computed: usize,
+    ) -> Result<()> {
         if trail.is_restoring {
             return Ok(());
         }
@@ -41,10 +47,11 @@ impl Disk {
     }
 
     /// Goes on with the oldest of those trails, from whichever sequence still holds its tokens.
-    pub(crate) fn catch_up(&mut self, cache: &Cache) -> Result<()> {
+    pub(crate) fn catch_up(&mut self, cache: &KvCache) -> Result<()> {
         let Some(mut trail) = self.unfinished.pop_front() else { return Ok(()) };
-        let holders =
-            cache.in_scope(&trail.scope, trail.is_long).map(|held| (held, common_prefix(&held.tokens, &trail.tokens)));
+        let holders = cache
+            .in_namespace(&trail.namespace, trail.long_rope)
+            .map(|held| (held, common_prefix(&held.tokens, &trail.tokens)));
         if let Some((sequence, len)) = holders.max_by_key(|&(_, len)| len) {
             self.save_pages(cache.memory(), sequence, len, &mut trail, CATCH_UP_PAGES)?;
             if trail.saved < len / PAGE_TOKENS {
@@ -55,7 +62,7 @@ impl Disk {
     }
 
     /// Hands the writer all that is left.
-    pub(crate) fn flush(&mut self, cache: &Cache) -> Result<()> {
+    pub(crate) fn flush(&mut self, cache: &KvCache) -> Result<()> {
         while !self.unfinished.is_empty() {
             if self.writer.queued_bytes() >= MAX_QUEUED_BYTES {
                 std::thread::sleep(std::time::Duration::from_millis(5));
@@ -68,7 +75,7 @@ impl Disk {
     /// Goes through the pages within `len` tokens, until `most` have been copied or the queue is full.
     fn save_pages(
         &self,
-        memory: &Memory,
+        memory: &KvMemory,
         sequence: &Sequence,
         len: usize,
         trail: &mut Trail,
@@ -91,7 +98,7 @@ impl Disk {
 
     /// Says whether the row had to be copied. What was computed is written even if it has a file, which was of no
     /// use and may be damaged.
-    fn put(&self, memory: &Memory, trail: &Trail, pool: usize, page: usize, row: u32) -> Result<bool> {
+    fn put(&self, memory: &KvMemory, trail: &Trail, pool: usize, page: usize, row: u32) -> Result<bool> {
         let key = trail.key(pool, page);
         let is_needed = page >= trail.reused || !self.folder.contains(key);
         let row = is_needed.then(|| memory.pool(pool).export(row)).transpose()?;

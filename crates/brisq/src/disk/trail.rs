@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use tensor_ir::PAGE_TOKENS;
 
 use super::Key;
-use crate::cache::Scope;
+use brisq_runtime::Namespace;
 
 /// A recurrent state is as large as many pages, so one is saved only where it spares this many tokens.
 const WORTH_A_STATE: usize = 2 * PAGE_TOKENS;
@@ -14,9 +14,9 @@ const WORTH_A_STATE: usize = 2 * PAGE_TOKENS;
 #[derive(Default)]
 pub(crate) struct Trail {
     pub(super) tokens: Vec<u32>,
-    pub(super) scope: Scope,
+    pub(super) namespace: Namespace,
     /// Whether the rows have LongRoPE's long factors.
-    pub(super) is_long: bool,
+    pub(super) long_rope: bool,
     /// For each whole page, the key of the prefix that ends with it.
     prefixes: Vec<Key>,
     used: Option<SystemTime>,
@@ -31,17 +31,17 @@ pub(crate) struct Trail {
 }
 
 impl Trail {
-    pub(super) fn new(model: Key, tokens: &[u32], scope: &Scope, is_long: bool) -> Self {
-        let Some(namespace) = scope else { return Self::default() };
+    pub(super) fn new(model: Key, tokens: &[u32], namespace: &Namespace, long_rope: bool) -> Self {
+        let Some(name) = namespace else { return Self::default() };
         let extend = |prefix: &mut Key, page: &[u32]| {
             *prefix = prefix.and(page.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>());
             Some(*prefix)
         };
-        let start = model.and(&**namespace);
-        let start = if is_long { start.and("long") } else { start };
+        let start = model.and(&**name);
+        let start = if long_rope { start.and("long") } else { start };
         let prefixes = tokens.chunks_exact(PAGE_TOKENS).scan(start, extend).collect();
-        let (tokens, scope, used) = (tokens.to_vec(), scope.clone(), Some(SystemTime::now()));
-        Self { tokens, scope, is_long, prefixes, used, is_restoring: true, ..Self::default() }
+        let (tokens, namespace, used) = (tokens.to_vec(), namespace.clone(), Some(SystemTime::now()));
+        Self { tokens, namespace, long_rope, prefixes, used, is_restoring: true, ..Self::default() }
     }
 
     pub(super) fn pages(&self) -> usize {

@@ -1,23 +1,23 @@
 //! Embeddings and reranking.
 
-mod encoding;
 mod kind;
 mod options;
-mod reader;
+mod pooler;
+mod preprocess;
 
 use std::fmt;
 use std::path::Path;
 
 use brisq_models::Head;
 pub use brisq_models::Pooling;
-pub(crate) use encoding::Encoding;
-use encoding::Sequence;
 pub use kind::ModelKind;
 pub use options::{EmbedOptions, Normalization};
-pub(crate) use reader::Reader;
+pub(crate) use pooler::Pooler;
+pub(crate) use preprocess::Preprocessor;
+use preprocess::Sequence;
 
-use crate::error::ensure;
 use crate::{Device, Error, LoadOptions, Result, Tokenizer};
+use brisq_runtime::ensure;
 
 /// The names that sentence-transformers looks for, in its order.
 const QUERY_PROMPTS: &[&str] = &["query"];
@@ -35,10 +35,9 @@ const DOCUMENT_PROMPTS: &[&str] = &["document", "passage", "corpus"];
 /// Texts that are given together run together, which is faster. On the CPU that changes no result by one bit.
 /// All are checked before any is run.
 pub struct Embedder {
-    encoding: Encoding,
-    reader: Reader,
+    preprocessor: Preprocessor,
+    pooler: Pooler,
     head: Head,
-    device: Device,
 }
 
 /// A text's vector.
@@ -85,8 +84,8 @@ impl Embedder {
         crate::load::load_embedder(path.as_ref(), options)
     }
 
-    pub(crate) fn new(encoding: Encoding, reader: Reader, head: Head, device: Device) -> Self {
-        Self { encoding, reader, head, device }
+    pub(crate) fn new(preprocessor: Preprocessor, pooler: Pooler, head: Head) -> Self {
+        Self { preprocessor, pooler, head }
     }
 
     /// A vector for each text, with the model's own pooling and normalisation.
@@ -97,22 +96,22 @@ impl Embedder {
     /// As [`Embedder::embed`], with options.
     pub fn embed_with(&mut self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         self.check(options)?;
-        let prompt = self.encoding.prompt(options.prompt_name.as_deref())?;
-        let sequences = each(texts, "text", |text| self.encoding.text(prompt, text.as_ref(), options.truncate))?;
+        let prompt = self.preprocessor.prompt(options.prompt_name.as_deref())?;
+        let sequences = each(texts, "text", |text| self.preprocessor.text(prompt, text.as_ref(), options.truncate))?;
         self.finish(&sequences, options)
     }
 
     /// The same for texts that are tokens already. Nothing is added to them.
     pub fn embed_tokens(&mut self, texts: &[impl AsRef<[u32]>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         self.check(options)?;
-        let sequences = each(texts, "text", |tokens| self.encoding.tokens(tokens.as_ref(), options.truncate))?;
+        let sequences = each(texts, "text", |tokens| self.preprocessor.tokens(tokens.as_ref(), options.truncate))?;
         self.finish(&sequences, options)
     }
 
     /// The tokens that [`Embedder::embed_with`] would read for a text.
     pub fn tokenize(&self, text: &str, options: &EmbedOptions) -> Result<Vec<u32>> {
-        let prompt = self.encoding.prompt(options.prompt_name.as_deref())?;
-        Ok(self.encoding.text(prompt, text, options.truncate)?.tokens)
+        let prompt = self.preprocessor.prompt(options.prompt_name.as_deref())?;
+        Ok(self.preprocessor.text(prompt, text, options.truncate)?.tokens)
     }
 
     /// The documents in order of how well they answer the query, best first. A reranker reads each together with
@@ -128,16 +127,18 @@ impl Embedder {
         documents: &[impl AsRef<str>],
         options: &EmbedOptions,
     ) -> Result<Vec<Ranked>> {
-        let (encoding, truncate) = (&self.encoding, options.truncate);
+        let (preprocessor, truncate) = (&self.preprocessor, options.truncate);
         let scores: Vec<(f32, usize)> = if self.kind() == ModelKind::Reranker {
-            let query = encoding.words(query);
-            let pairs = each(documents, "document", |document| encoding.pair(&query, document.as_ref(), truncate))?;
+            let query = preprocessor.words(query);
+            let pairs = each(documents, "document", |document| preprocessor.pair(&query, document.as_ref(), truncate))?;
             self.run(&pairs)?.iter().map(|scored| (scored.values[0], scored.tokens)).collect()
         } else {
-            let query = encoding.text(encoding.first_prompt(QUERY_PROMPTS)?, query, truncate);
+            let query = preprocessor.text(preprocessor.first_prompt(QUERY_PROMPTS)?, query, truncate);
             let mut texts = vec![query.map_err(|error| error.about("the query"))?];
-            let prompt = encoding.first_prompt(DOCUMENT_PROMPTS)?;
-            texts.extend(each(documents, "document", |document| encoding.text(prompt, document.as_ref(), truncate))?);
+            let prompt = preprocessor.first_prompt(DOCUMENT_PROMPTS)?;
+            texts.extend(each(documents, "document", |document| {
+                preprocessor.text(prompt, document.as_ref(), truncate)
+            })?);
             let vectors = self.run(&texts)?;
             vectors[1..].iter().map(|document| (document.similarity(&vectors[0]), document.tokens)).collect()
         };
@@ -149,7 +150,7 @@ impl Embedder {
 
     /// Whether it is an embedder or a reranker. A reranker can only [rank](Self::rank).
     pub fn kind(&self) -> ModelKind {
-        ModelKind::with(Some(self.reader.pooling))
+        ModelKind::with(Some(self.pooler.pooling))
     }
 
     /// The numbers in a vector.
@@ -159,22 +160,22 @@ impl Embedder {
 
     /// The most tokens of a text, or of a query and a document that are read together.
     pub fn window(&self) -> usize {
-        self.encoding.window
+        self.preprocessor.window
     }
 
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.encoding.tokenizer
+        &self.preprocessor.tokenizer
     }
 
     /// The files that every result depends on, like [`Model::mapped_files`](crate::Model::mapped_files).
     pub fn mapped_files(&self) -> crate::MappedFiles {
-        self.reader.network.files().clone()
+        self.pooler.network.files().clone()
     }
 
     /// The device that runs the model.
     pub fn device(&self) -> &Device {
-        &self.device
+        self.pooler.network.device()
     }
 
     fn check(&self, options: &EmbedOptions) -> Result<()> {
@@ -186,7 +187,7 @@ impl Embedder {
         let mut embeddings = self.run(sequences)?;
         for Embedding { values, .. } in &mut embeddings {
             values.truncate(options.dimensions.unwrap_or(usize::MAX));
-            options.normalization.apply(values, self.encoding.recipe.normalizes);
+            options.normalization.apply(values, self.preprocessor.recipe.normalizes);
         }
         Ok(embeddings)
     }
@@ -201,7 +202,7 @@ impl Embedder {
             }
             Ok(Embedding { values, tokens: sequence.tokens.len() })
         };
-        self.reader.pooled(sequences)?.into_iter().zip(sequences).map(result).collect()
+        self.pooler.pooled(sequences)?.into_iter().zip(sequences).map(result).collect()
     }
 }
 
@@ -215,6 +216,9 @@ fn each<T>(items: &[T], noun: &str, encode: impl Fn(&T) -> Result<Sequence>) -> 
 
 impl fmt::Debug for Embedder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Embedder").field("device", &self.device).field("window", &self.window()).finish_non_exhaustive()
+        f.debug_struct("Embedder")
+            .field("device", self.device())
+            .field("window", &self.window())
+            .finish_non_exhaustive()
     }
 }

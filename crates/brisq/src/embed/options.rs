@@ -1,7 +1,7 @@
 //! What may differ from one call of an embedder to the next.
 
-use crate::error::ensure;
 use crate::{Error, Result};
+use brisq_runtime::ensure;
 
 /// How texts are embedded. Start from the default, then set fields.
 #[derive(Clone, Debug, Default)]

@@ -3,8 +3,8 @@
 use tensor_ir::PAGE_TOKENS;
 
 use super::{Engine, Job, Running};
-use crate::cache::{Hit, common_prefix};
 use crate::speculation::Draft;
+use brisq_runtime::{PrefixMatch, common_prefix};
 
 /// The fewest shared tokens that are worth a wait or a checkpoint.
 const WORTH_SHARING: usize = PAGE_TOKENS;
@@ -21,9 +21,9 @@ impl Engine {
         let mut passed = 0;
         // The first job that lacks memory.
         let mut blocked: Option<usize> = None;
-        while index < self.waiting.len() && passed < LOOKAHEAD && self.running.len() < self.network.limits.sequences {
+        while index < self.waiting.len() && passed < LOOKAHEAD && self.running.len() < self.network.capacity.sequences {
             let job = &self.waiting[index];
-            let hit = self.network.cache.find(job.reusable(), &job.scope, self.is_long(job));
+            let hit = self.network.cache.find(job.reusable(), &job.namespace, self.is_long(job));
             let pending = job.tokens.len() - hit.len;
             let may_start = self.has_room_for(pending) && blocked.is_none_or(|at| self.may_overtake(at, pending));
             if !may_start {
@@ -50,25 +50,28 @@ impl Engine {
         let cache = &self.network.cache;
         let ready = self.running.iter().filter(|running| !running.awaits_encoder(cache));
         let others = ready.map(|running| running.pending(cache));
-        others.clone().sum::<usize>() < self.network.limits.batch || others.max() >= Some(2 * pending)
+        others.clone().sum::<usize>() < self.network.capacity.batch || others.max() >= Some(2 * pending)
     }
 
     fn may_overtake(&self, blocked: usize, pending: usize) -> bool {
         let blocked = &self.waiting[blocked];
-        blocked.overtaken < MAX_OVERTAKEN && pending <= self.network.limits.batch.min(blocked.tokens.len() / 2)
+        blocked.overtaken < MAX_OVERTAKEN && pending <= self.network.capacity.batch.min(blocked.tokens.len() / 2)
     }
 
-    fn has_memory_for(&mut self, tokens: usize, hit: Hit) -> bool {
+    fn has_memory_for(&mut self, tokens: usize, hit: PrefixMatch) -> bool {
         // Every job needs room for one more token, or it would be paused at once.
         let others = self.running.iter().map(|running| (running.sequence, running.job.tokens.len() + 1));
         self.running.is_empty() || self.network.cache.fits(hit, tokens + 1, others)
     }
 
     /// A running job that is about to compute a longer prefix of `job` than `hit`, and that prefix's length.
-    fn leader(&self, job: &Job, hit: Hit) -> Option<(usize, usize)> {
-        let peers =
-            self.running.iter().enumerate().filter(|(_, peer)| job.scope.is_some() && peer.job.scope == job.scope);
-        let peers = peers.filter(|(_, peer)| self.is_long(&peer.job) == hit.is_long);
+    fn leader(&self, job: &Job, hit: PrefixMatch) -> Option<(usize, usize)> {
+        let peers = self
+            .running
+            .iter()
+            .enumerate()
+            .filter(|(_, peer)| job.namespace.is_some() && peer.job.namespace == job.namespace);
+        let peers = peers.filter(|(_, peer)| self.is_long(&peer.job) == hit.long_rope);
         let ahead = peers.filter_map(|(index, peer)| {
             let shared = common_prefix(&peer.job.tokens, job.reusable());
             (shared >= hit.len + WORTH_SHARING && shared > self.network.cache.len(peer.sequence))
@@ -77,8 +80,8 @@ impl Engine {
         ahead.max_by_key(|&(_, shared)| shared)
     }
 
-    fn start(&mut self, mut job: Job, hit: Hit) {
-        let sequence = match self.network.cache.open(hit, job.scope.clone()) {
+    fn start(&mut self, mut job: Job, hit: PrefixMatch) {
+        let sequence = match self.network.cache.open(hit, job.namespace.clone()) {
             Ok(sequence) => sequence,
             Err(error) => return job.finish(Err(error), &mut self.events),
         };
@@ -93,7 +96,7 @@ impl Engine {
 
     fn want_checkpoint(&mut self, index: usize, len: usize) {
         let checkpoints = &mut self.running[index].job.checkpoints;
-        if self.profile.needs_checkpoints && !checkpoints.contains(&len) {
+        if self.info.needs_checkpoints && !checkpoints.contains(&len) {
             checkpoints.push(len);
         }
     }

@@ -1,8 +1,8 @@
 //! What each running request puts into the next batch.
 
 use super::{Engine, Running};
-use crate::cache::Cache;
 use crate::{Error, Result};
+use brisq_runtime::KvCache;
 
 /// The CPU multiplies a prompt's rows in tiles of this many, and takes as long for a part of one.
 const TILE_ROWS: usize = 32;
@@ -15,12 +15,12 @@ const OLDEST_SHARE_DIVISOR: usize = 4;
 
 impl Running {
     /// The tokens that are left to compute.
-    pub(super) fn pending(&self, cache: &Cache) -> usize {
+    pub(super) fn pending(&self, cache: &KvCache) -> usize {
         self.job.tokens.len() - cache.len(self.sequence)
     }
 
     /// How many of its prompt's tokens go into a batch that has `rows` for them.
-    fn prompt_chunk(&self, cache: &Cache, rows: usize) -> usize {
+    fn prompt_chunk(&self, cache: &KvCache, rows: usize) -> usize {
         let job = &self.job;
         let done = cache.len(self.sequence);
         // A recurrent state can be copied only between runs.
@@ -28,7 +28,7 @@ impl Running {
         let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
         let chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
         // The graph has spare rows to finish a tile whose tokens all see each other.
-        if chunk > 0 { job.tiles.visible_end(done + chunk - 1) - done } else { 0 }
+        if chunk > 0 { job.images.tiles.visible_end(done + chunk - 1) - done } else { 0 }
     }
 }
 
@@ -46,7 +46,7 @@ impl Engine {
         let mut streams = 0;
         for running in &mut self.running {
             let is_stream = !running.awaits_encoder(cache) && running.pending(cache) == 1;
-            running.chunk = usize::from(is_stream && streams < self.network.limits.batch);
+            running.chunk = usize::from(is_stream && streams < self.network.capacity.batch);
             running.draft.tokens.clear();
             streams += running.chunk;
         }
@@ -56,7 +56,7 @@ impl Engine {
     /// Gives rows to the prompts, first to those that are nearest their end, and says how many rows are left.
     fn plan_prompts(&mut self, streams: usize) -> usize {
         let cache = &self.network.cache;
-        let batch = self.network.limits.batch;
+        let batch = self.network.capacity.batch;
         let has_prompt = |running: &&mut Running| {
             running.chunk == 0 && !running.job.trail.is_restoring && !running.awaits_encoder(cache)
         };
@@ -93,12 +93,12 @@ impl Engine {
         let Some(speculator) = &mut self.speculator else { return Ok(()) };
         let streams = self.running.len();
         // Rows are cheap only while there are few, so the streams share one draft's length.
-        let spare = rows.min(self.network.limits.outputs.saturating_sub(streams)).min(speculator.max_tokens);
+        let spare = rows.min(self.network.capacity.outputs.saturating_sub(streams)).min(speculator.max_tokens);
         for Running { job, sequence, chunk, draft } in &mut self.running {
             if *chunk == 1 && cache.len(*sequence) + 1 == job.tokens.len() {
                 let most = (spare / streams).min(job.remaining().saturating_sub(1));
-                let most = most.min(self.network.room_before_long(job.tokens.len()));
-                speculator.propose(draft, &job.tokens, &job.scope, job.pace, most)?;
+                let most = most.min(self.network.room_before_long_rope(job.tokens.len()));
+                speculator.propose(draft, &job.tokens, &job.namespace, job.pace, most)?;
             }
         }
         Ok(())
@@ -118,7 +118,7 @@ impl Engine {
                 log::debug!("the KV pool is full, so a request of {} tokens is paused", paused.tokens.len());
                 self.waiting.push_front(paused);
             } else {
-                return Err(Error::context_exceeded(len, self.profile.context));
+                return Err(Error::context_exceeded(len, self.info.context));
             }
         }
         Ok(())

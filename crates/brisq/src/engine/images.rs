@@ -2,12 +2,12 @@
 
 use super::{Engine, Running};
 use crate::Event;
-use crate::cache::Cache;
+use brisq_runtime::KvCache;
 
 impl Running {
     /// Whether its prompt waits for the encoder. Tiles within a reused prefix are never needed.
-    pub(super) fn awaits_encoder(&self, cache: &Cache) -> bool {
-        self.job.tiles.unencoded(cache.len(self.sequence)).next().is_some()
+    pub(super) fn awaits_encoder(&self, cache: &KvCache) -> bool {
+        self.job.images.tiles.unencoded(cache.len(self.sequence)).next().is_some()
     }
 }
 
@@ -15,16 +15,20 @@ impl Engine {
     /// Works on the oldest request that has a tile to encode. A failure, as of a damaged image, ends that one alone.
     pub(super) fn encode_tile(&mut self) {
         let cache = &self.network.cache;
+        let Ok(projector) = &self.info.projector else { return };
         let Some(index) = self.running.iter().position(|running| running.awaits_encoder(cache)) else { return };
         let Running { job, sequence, .. } = &mut self.running[index];
-        let unencoded = || job.tiles.unencoded(cache.len(*sequence));
-        let outcome = unencoded().next().map_or(Ok(false), |tile| self.vision.advance(tile, &mut job.cut));
-        match outcome {
+        let unencoded = || job.images.tiles.unencoded(cache.len(*sequence));
+        let Some(tile) = unencoded().next() else { return };
+        match self.vision.advance(projector, &job.images.sources[tile], &mut job.resized) {
             Ok(is_encoded) => {
-                self.profile.encodings.trim();
+                self.info.images.trim();
                 job.usage.encoded_tiles += usize::from(is_encoded);
-                let (done, left) = (job.usage.encoded_tiles, unencoded().count());
-                job.cut.take_if(|_| left == 0);
+                let left = unencoded().count();
+                if left == 0 {
+                    job.resized = None;
+                }
+                let done = job.usage.encoded_tiles;
                 self.events.push_back((job.id, Ok(Event::ImageProgress { done, total: done + left })));
             }
             Err(error) => self.stop(index).finish(Err(error), &mut self.events),

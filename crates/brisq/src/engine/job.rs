@@ -9,13 +9,13 @@ use brisq_text::{EncodeOptions, Encoded, ImageTokens};
 #[cfg(feature = "grammar")]
 use super::constraint::{Constraint, LazyVocabulary};
 use super::transcript::Transcript;
-use crate::cache::{Scope, common_prefix};
 use crate::disk::Trail;
-use crate::error::ensure;
 use crate::sampling::{Sampler, Scratch, Settings};
 use crate::speculation::Pace;
-use crate::vision::{Cut, Encodings, Shown, Tiles};
+use crate::vision::{ImageCache, MaybeProjector, PromptImage, PromptTiles, ResizedImage};
 use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tokenizer, Usage};
+use brisq_runtime::ensure;
+use brisq_runtime::{Namespace, common_prefix};
 
 /// The tokens at a text's end that may change when the text is continued.
 const UNSETTLED_TOKENS: usize = 4;
@@ -25,14 +25,15 @@ const ALWAYS_RENDERED_MESSAGES: usize = 16 << 10;
 pub(crate) type Events = VecDeque<(RequestId, Result<Event>)>;
 
 /// What a request is checked against and built from. Only its record of images changes after loading.
-pub(crate) struct Profile {
+pub(crate) struct ModelInfo {
     pub(crate) tokenizer: Tokenizer,
+    pub(crate) projector: MaybeProjector,
     pub(crate) sampling: Settings,
     pub(crate) context: usize,
     pub(crate) vocab_size: usize,
     /// Whether prefixes can be reused only where a checkpoint was taken.
     pub(crate) needs_checkpoints: bool,
-    pub(crate) encodings: Encodings,
+    pub(crate) images: ImageCache,
     #[cfg(feature = "grammar")]
     pub(crate) vocabulary: LazyVocabulary,
 }
@@ -42,9 +43,9 @@ pub(crate) struct Job {
     /// The prompt, and the reply so far.
     pub(super) tokens: Vec<u32>,
     /// Where the prompt has images.
-    pub(super) tiles: Tiles,
-    pub(super) cut: Option<Cut>,
-    pub(super) scope: Scope,
+    pub(super) images: PromptTiles,
+    pub(super) resized: Option<ResizedImage>,
+    pub(super) namespace: Namespace,
     /// The lengths at which a later request is likely to go another way.
     pub(super) checkpoints: Vec<usize>,
     pub(super) pace: Pace,
@@ -72,25 +73,28 @@ enum Phase {
 }
 
 impl Job {
-    pub(crate) fn new(id: RequestId, request: &Request, profile: &Profile) -> Result<Self> {
-        let tokenizer = &profile.tokenizer;
+    pub(crate) fn new(id: RequestId, request: &Request, info: &ModelInfo) -> Result<Self> {
+        let tokenizer = &info.tokenizer;
         let endings = tokenizer.text().end_of_generation();
-        let sampler = Sampler::new(profile.sampling, &request.sampling, profile.vocab_size, endings)?;
+        let sampler = Sampler::new(info.sampling, &request.sampling, info.vocab_size, endings)?;
         let sampler = sampler.without(tokenizer.text().suppressed());
-        let scope = request.cache_namespace.as_deref().map(Arc::from);
-        let show = |image| Shown::new(image, &*tokenizer.projector()?, &profile.encodings, &scope);
-        let shown = request.prompt.images().into_iter().map(show).collect::<Result<Vec<_>>>()?;
-        let images: Vec<_> = shown.iter().map(|shown| shown.tokens.clone()).collect();
-        let tokens = encode(request, &images, profile)?;
+        let namespace = request.cache_namespace.as_deref().map(Arc::from);
+        let mut prompt_images = Vec::new();
+        for image in request.prompt.images() {
+            let projector = info.projector.as_ref().map_err(Error::clone)?;
+            prompt_images.push(PromptImage::new(image, projector, &info.images, &namespace)?);
+        }
+        let images: Vec<ImageTokens> = prompt_images.iter().map(|image| image.tokens.clone()).collect();
+        let tokens = encode(request, &images, info)?;
         ensure!(!tokens.is_empty(), "the prompt is empty; give the model something to continue");
-        let room = profile.context.checked_sub(tokens.len());
-        let room = room.ok_or_else(|| Error::context_exceeded(tokens.len(), profile.context))?;
-        let wants_checkpoint = profile.needs_checkpoints && request.cache_namespace.is_some();
+        let room = info.context.checked_sub(tokens.len());
+        let room = room.ok_or_else(|| Error::context_exceeded(tokens.len(), info.context))?;
+        let wants_checkpoint = info.needs_checkpoints && request.cache_namespace.is_some();
         Ok(Self {
             id,
-            tiles: Shown::locate(&shown, &tokens),
-            cut: None,
-            scope,
+            images: PromptTiles::locate(&prompt_images, &tokens),
+            resized: None,
+            namespace,
             checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, &images, tokenizer))),
             pace: Pace::default(),
             trail: Trail::default(),
@@ -103,7 +107,7 @@ impl Job {
             logprobs: request.logprobs,
             sampler,
             #[cfg(feature = "grammar")]
-            constraint: Constraint::of(request, &tokens, tokenizer, &profile.vocabulary)?,
+            constraint: Constraint::of(request, &tokens, tokenizer, &info.vocabulary)?,
             transcript: Transcript::new(request, &tokens, tokenizer)?,
             tokenizer: tokenizer.clone(),
             tokens,
@@ -203,9 +207,9 @@ impl Job {
     }
 }
 
-fn encode(request: &Request, images: &[ImageTokens], profile: &Profile) -> Result<Vec<u32>> {
-    let tokenizer = &profile.tokenizer;
-    let context = profile.context;
+fn encode(request: &Request, images: &[ImageTokens], info: &ModelInfo) -> Result<Vec<u32>> {
+    let tokenizer = &info.tokenizer;
+    let context = info.context;
     let encoded = match &request.prompt {
         // Rendering these would take long, and each has a token at least.
         Prompt::Chat(messages) if messages.len() > context.max(ALWAYS_RENDERED_MESSAGES) => {
@@ -220,8 +224,8 @@ fn encode(request: &Request, images: &[ImageTokens], profile: &Profile) -> Resul
     if !is_whole {
         return Err(Error::context_exceeded_by_start(tokens.len(), context));
     }
-    let is_text = |token: &&u32| images.is_empty() || !crate::vision::is_image(**token);
-    crate::network::check_tokens(tokens.iter().filter(is_text).max().copied().as_slice(), profile.vocab_size)?;
+    let is_text = |token: &&u32| images.is_empty() || !crate::vision::is_image_token(**token);
+    brisq_runtime::check_tokens(tokens.iter().filter(is_text).max().copied().as_slice(), info.vocab_size)?;
     Ok(tokens)
 }
 

@@ -5,14 +5,14 @@ use super::{Engine, Job};
 impl Engine {
     /// Whether a job's next token takes the long factors.
     pub(super) fn is_long(&self, job: &Job) -> bool {
-        self.network.is_long(job.tokens.len())
+        self.network.needs_long_rope(job.tokens.len())
     }
 
     /// Pauses the jobs that have just become long. They start again with a sequence of that kind.
     pub(super) fn restart_outgrown(&mut self) {
         for index in (0..self.running.len()).rev() {
             let running = &self.running[index];
-            if self.is_long(&running.job) && !self.network.cache.sequence(running.sequence).is_long {
+            if self.is_long(&running.job) && !self.network.cache.sequence(running.sequence).long_rope {
                 let job = self.stop(index);
                 self.waiting.push_front(job);
             }

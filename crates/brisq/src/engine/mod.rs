@@ -13,21 +13,21 @@ mod transcript;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub(crate) use job::{Events, Job, Profile};
+pub(crate) use job::{Events, Job, ModelInfo};
 
-use crate::cache::SequenceId;
-use crate::disk::Disk;
-use crate::network::Network;
+use crate::disk::DiskCache;
 use crate::sampling::Scratch;
 use crate::speculation::{Draft, Speculator};
 use crate::vision::Vision;
 use crate::{Event, Finish, RequestId, Result};
+use brisq_runtime::Network;
+use brisq_runtime::SequenceId;
 
 pub(crate) struct Engine {
-    pub(crate) profile: Arc<Profile>,
+    pub(crate) info: Arc<ModelInfo>,
     pub(crate) network: Network,
     pub(crate) events: Events,
-    pub(crate) disk: Option<Disk>,
+    pub(crate) disk: Option<DiskCache>,
     speculator: Option<Speculator>,
     vision: Vision,
     waiting: VecDeque<Job>,
@@ -47,10 +47,10 @@ struct Running {
 }
 
 impl Engine {
-    pub(crate) fn new(profile: Profile, network: Network, speculator: Option<Speculator>, vision: Vision) -> Self {
+    pub(crate) fn new(info: ModelInfo, network: Network, speculator: Option<Speculator>, vision: Vision) -> Self {
         let (disk, events, waiting, running, scratch) = Default::default();
         Self {
-            profile: Arc::new(profile),
+            info: Arc::new(info),
             network,
             events,
             disk,
@@ -95,7 +95,7 @@ impl Engine {
 
     pub(crate) fn clear_cache(&mut self) {
         self.network.cache.clear();
-        self.profile.encodings.clear();
+        self.info.images.clear();
         self.speculator.iter_mut().for_each(Speculator::clear_cache);
     }
 
@@ -120,8 +120,12 @@ impl Engine {
             let done = self.network.cache.len(*sequence);
             let count = chunk + draft.tokens.len();
             let outputs = if done + chunk == job.tokens.len() { chunk - 1..count } else { 0..0 };
-            self.network.add(*sequence, job.tokens[done..][..*chunk].iter().chain(&draft.tokens).copied(), outputs);
-            self.network.show(&job.tiles);
+            self.network.add(
+                *sequence,
+                job.tokens[done..][..*chunk].iter().chain(&draft.tokens).copied(),
+                outputs,
+                job.images.tiles.clone(),
+            );
         }
         self.network.run()?;
         let (mut index, mut row) = (0, 0);

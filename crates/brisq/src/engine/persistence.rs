@@ -8,12 +8,12 @@ impl Engine {
     pub(super) fn open_trail(&self, job: &mut Job) {
         let Some(disk) = &self.disk else { return };
         // An image's tokens lie beyond the vocabulary, and in another process they stand for another image.
-        let is_text = |token: &&u32| (**token as usize) < self.profile.vocab_size;
+        let is_text = |token: &&u32| (**token as usize) < self.info.vocab_size;
         let prompt = &job.tokens[..job.tokens[..job.usage.prompt_tokens].iter().take_while(is_text).count()];
-        job.trail = disk.trail(prompt, &job.scope, self.is_long(job));
+        job.trail = disk.trail(prompt, &job.namespace, self.is_long(job));
         if self.network.cache.memory().states.is_some() {
             // A chat's first turn is its system prompt, which other chats share.
-            let is_turn_end = |&token: &u32| self.profile.tokenizer.text().is_end_of_generation(token);
+            let is_turn_end = |&token: &u32| self.info.tokenizer.text().is_end_of_generation(token);
             for &len in job.checkpoints.iter().chain(&prompt.iter().position(is_turn_end)) {
                 job.trail.want_state(len);
             }

@@ -7,8 +7,8 @@ use brisq_grammar::{Composer, Grammar, Rule};
 use brisq_text::{CallStyle, Markup, Thoughts};
 use serde_json::Value as Json;
 
-use crate::error::ensure;
 use crate::{Error, Prompt, Request, Result, Tokenizer, ToolChoice};
+use brisq_runtime::ensure;
 
 const ANY_TEXT: &str = "(?s:.*)";
 

@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use brisq_models::Recipe;
-use tensor_ir::Usage;
+use brisq_runtime::{Devices, ImageEncoder, UnplacedModel};
 
-use super::embedder::Sizes;
-use super::{Blueprint, LoadOptions};
-use crate::placement::Devices;
+use super::LoadOptions;
+use super::embedder::EmbedderSizes;
+use crate::vision::check_projector;
 use crate::{Error, Result};
+
+/// The batch that is assumed where there is no device.
+const DEFAULT_BATCH: usize = 512;
 
 /// The bytes that a model takes once its context is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,25 +32,58 @@ impl MemoryEstimate {
     /// A draft model isn't counted.
     pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         options.check()?;
-        let batch = Devices::first(options).map_or(512, |device| device.batch_rows);
+        let batch = Devices::preview(&options.for_devices()).map_or(DEFAULT_BATCH, |devices| devices.batch_size());
         let source = options.open(path)?;
         let recipe = Recipe::of(&source).map_err(Error::model)?;
-        let embedder = options.pooling.or(recipe.pooling).map(|_| Sizes::new(&source, &recipe, options, batch));
-        let embedder = embedder.transpose()?;
-        let options = embedder.as_ref().map_or(options, |embedder| &embedder.options);
-        let blueprint = Blueprint::new(&source, &options.adapters, options, batch)?;
-        let context = options.context.unwrap_or(blueprint.description.trained_context);
-        let states = blueprint.outline.graph.tensors().filter(|(_, spec)| spec.usage() == Usage::State);
+        let mut model_options = options.for_model(batch);
+        let mut window = None;
+        if options.pooling.or(recipe.pooling).is_some() {
+            window = Some(EmbedderSizes::choose(&source, &recipe, &mut model_options)?.window);
+        }
+        let given_context = model_options.context;
+        let model = UnplacedModel::new(&source, model_options)?;
+        let context = given_context.unwrap_or(model.description().trained_context);
         Ok(Self {
-            context: embedder.as_ref().map_or(context, |embedder| embedder.window),
-            weights: blueprint.weight_bytes,
-            cache: blueprint.cache_bytes(states.map(|(state, _)| state), context),
-            working: blueprint.working_bytes,
+            context: window.unwrap_or(context),
+            weights: model.weight_bytes(),
+            cache: model.cache_bytes(context),
+            working: model.working_bytes(),
         })
     }
 
     /// All three parts.
     pub fn total(&self) -> u64 {
         self.cache.saturating_add(self.weights).saturating_add(self.working)
+    }
+}
+
+/// What a projector takes once an image has arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProjectorEstimate {
+    /// GGUF's name for its kind, such as `idefics3`.
+    pub kind: &'static str,
+    /// The most tokens of one tile.
+    pub tile_tokens: usize,
+    /// The bytes of its weights.
+    pub weights: u64,
+    /// The bytes that encoding the largest tile takes besides.
+    pub working: u64,
+}
+
+impl ProjectorEstimate {
+    /// Sums up an mmproj file, or the projector that a model would be loaded with, without reading its weights. For
+    /// a model that would take no images, the error says why.
+    pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
+        let source = options.open(path)?;
+        let projector = if brisq_models::is_projector(&source) {
+            check_projector(source, options.image_limits())?
+        } else {
+            options.projector.open(&source, options.image_limits())??
+        };
+        let devices = Devices::preview(&options.for_devices());
+        let quantize = devices.is_ok_and(|devices| options.quantizes_projector(devices.first().kind));
+        let (weights, working) = ImageEncoder::weight_and_working_bytes(&projector, quantize)?;
+        Ok(Self { kind: projector.kind(), tile_tokens: projector.tile_rows(), weights, working })
     }
 }

@@ -3,28 +3,28 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Blueprint;
-use crate::cache::Hit;
+use brisq_runtime::{Network, PrefixMatch, UnplacedModel};
+
+use super::LoadOptions;
 use crate::disk::Key;
-use crate::network::Network;
-use crate::{Device, Error, Input, Result};
+use crate::{Error, Input, Result};
 
 /// Rope's frequencies are a vector of less than this.
 const SMALL_WEIGHT_BYTES: usize = 2048;
 const PROBE_TOKENS: usize = 4;
 
 /// The context, the batch and the number of sequences or threads are left out, as they change no row.
-pub(super) fn identify(blueprint: &Blueprint<'_>, device: &Device, network: &mut Network) -> Result<Key> {
-    let Blueprint { source, options, .. } = blueprint;
+pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network: &mut Network) -> Result<Key> {
+    let device = network.device();
     let backend_options: Vec<_> = options.backend_options.iter().filter(|(name, _)| name != "threads").collect();
     let adapters: Vec<_> = options.adapters.iter().map(|adapter| &adapter.identity).collect();
-    let files: Vec<_> = source.paths().map(stamp).collect();
-    let platform = (env!("CARGO_PKG_VERSION"), device.plugin.name(), &device.name, backend_options);
+    let files: Vec<_> = model.source().paths().map(stamp).collect();
+    let platform = (env!("CARGO_PKG_VERSION"), device.backend, &device.name, backend_options);
     let mut key =
         Key::default().and(format!("{:?}", (platform, options.key_type, options.value_type, files, adapters)));
 
     // The graph holds what the settings decide, such as rope's frequencies.
-    let model = blueprint.build(network.limits.context)?;
+    let model = model.build(network.capacity.context)?;
     key = key.and(model.graph.nodes().map(|(_, node)| format!("{:?}", node.op)).collect::<String>());
     for tensor in model.weights.iter().map(|weight| &weight.tensor) {
         if tensor.byte_len() <= SMALL_WEIGHT_BYTES && tensor.value_count() == tensor.row_len() {
@@ -52,8 +52,8 @@ pub(super) fn stamp(path: &Path) -> String {
 /// Adds what the model makes of a few tokens. That tells apart what has no name here: a plugin's version, a driver,
 /// and other weights under the same date.
 fn probe(network: &mut Network, mut key: Key) -> Result<Key> {
-    let (count, vocab_size) = (PROBE_TOKENS.min(network.limits.context), network.vocab_size);
-    let id = network.cache.open(Hit::default(), None)?;
+    let (count, vocab_size) = (PROBE_TOKENS.min(network.capacity.context), network.vocab_size());
+    let id = network.cache.open(PrefixMatch::default(), None)?;
     // One at a time, so that the batch's size makes no difference on any device.
     for token in (1..=count).map(|index| (vocab_size * index / (count + 1)) as u32) {
         network.evaluate(&[id], &[Input::new(0, &[token])], &mut |_, _, _| {})?;

@@ -1,160 +1,128 @@
-//! From a path to an engine.
+//! From a path to an engine or an embedder.
 
 mod adapter;
-mod blueprint;
-mod budget;
+mod draft;
 mod embedder;
 mod estimate;
 mod identity;
 mod options;
-mod place;
-mod projector;
 
 use std::path::Path;
 use std::sync::OnceLock;
 
 pub use adapter::Adapter;
-use blueprint::Blueprint;
 use brisq_formats::Source;
+use brisq_runtime::{Devices, UnplacedModel};
 pub(crate) use embedder::load_embedder;
-pub use estimate::MemoryEstimate;
+pub use estimate::{MemoryEstimate, ProjectorEstimate};
 pub use options::{KvType, LoadOptions};
-use place::place;
-pub(crate) use place::place_encoder;
-pub use projector::{Projector, ProjectorEstimate};
 
-use crate::disk::Disk;
-use crate::engine::{Engine, Profile};
-use crate::placement::Devices;
+use crate::disk::DiskCache;
+use crate::engine::{Engine, ModelInfo};
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Speculator};
-use crate::vision::{self, Vision};
-use crate::{Device, Error, ErrorKind, Result, Speculation, Tokenizer};
+use crate::vision::Vision;
+use crate::{Projector, Result, Speculation, Tokenizer};
 
-/// Makes a `T` of a model. It is given the tokenizer, and a check that fails once building that has.
-type Assemble<T> =
-    fn(&Source, &LoadOptions, Devices, &dyn Fn() -> Result<Tokenizer>, &dyn Fn() -> Result<()>) -> Result<T>;
-
-pub(crate) fn load(path: &Path, options: &LoadOptions) -> Result<(Engine, Device)> {
-    with_tokenizer(path, options, assemble)
+/// A model that is being loaded. Its tokenizer is built on another thread while its weights are uploaded.
+struct Loader<'a> {
+    source: Source,
+    options: &'a LoadOptions,
+    tokenizer: OnceLock<Result<Tokenizer>>,
 }
 
-fn with_tokenizer<T>(path: &Path, options: &LoadOptions, assemble: Assemble<T>) -> Result<T> {
-    options.check()?;
-    let source = options.open(path)?;
-    let tokenizer = OnceLock::new();
-    let build_tokenizer = || tokenizer.get_or_init(|| Tokenizer::new(&source, options)).clone();
-    // The tokenizer is built while the weights are uploaded. Without a second thread it is built after them.
-    std::thread::scope(|scope| {
-        let _ = std::thread::Builder::new().spawn_scoped(scope, build_tokenizer);
-        let tokenizer_failure = || tokenizer.get().and_then(|built| built.as_ref().err()).cloned();
-        let proceed = || tokenizer_failure().map_or(Ok(()), Err);
-        on_devices(options, |devices| assemble(&source, options, devices, &build_tokenizer, &proceed))
-    })
+pub(crate) fn load_engine(path: &Path, options: &LoadOptions) -> Result<Engine> {
+    Loader::open(path, options)?.load(Loader::engine)
 }
 
-/// A GPU that nobody asked for must not keep a model from loading.
-fn on_devices<T>(options: &LoadOptions, load: impl Fn(Devices) -> Result<T>) -> Result<T> {
-    let devices = Devices::choose(options)?;
-    let last_resort = devices.last_resort(options);
-    match (load(devices), last_resort) {
-        (Err(error), Some(cpu)) if matches!(error.kind(), ErrorKind::Device | ErrorKind::OutOfMemory) => {
-            log::warn!("trying the CPU alone, after this: {error}");
-            load(cpu)
+impl<'a> Loader<'a> {
+    fn open(path: &Path, options: &'a LoadOptions) -> Result<Self> {
+        options.check()?;
+        Ok(Self { source: options.open(path)?, options, tokenizer: OnceLock::new() })
+    }
+
+    /// Calls `assemble` with the chosen devices, and perhaps once more with the CPU alone.
+    fn load<T>(&self, assemble: fn(&Self, Devices) -> Result<T>) -> Result<T> {
+        std::thread::scope(|scope| {
+            // If no thread can be started, the tokenizer is built when it is first needed.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || self.tokenizer());
+            Devices::load_on(&self.options.for_devices(), |devices| assemble(self, devices))
+        })
+    }
+
+    fn tokenizer(&self) -> Result<Tokenizer> {
+        self.tokenizer.get_or_init(|| Tokenizer::new(&self.source, self.options.chat_template.clone())).clone()
+    }
+
+    /// Fails once building the tokenizer has failed, so that no more weights are uploaded in vain.
+    fn check_tokenizer(&self) -> Result<()> {
+        match self.tokenizer.get() {
+            Some(Err(error)) => Err(error.clone()),
+            _ => Ok(()),
         }
-        (outcome, _) => outcome,
     }
-}
 
-fn assemble(
-    source: &Source,
-    options: &LoadOptions,
-    mut devices: Devices,
-    tokenizer: &dyn Fn() -> Result<Tokenizer>,
-    proceed: &dyn Fn() -> Result<()>,
-) -> Result<(Engine, Device)> {
-    embedder::require_generator(source, options)?;
-    let batch = devices.info(0).batch_rows;
+    fn engine(&self, mut devices: Devices) -> Result<Engine> {
+        let Self { source, options, .. } = self;
+        embedder::require_generator(source, options.pooling)?;
+        let model_options = options.for_model(devices.batch_size());
+        let mut main = UnplacedModel::new(source, model_options.clone())?;
 
-    let main = Blueprint::new(source, &options.adapters, options, batch)?;
-    let sight = projector::choose(source, options)?;
-    if let (Err(error), Projector::File(_)) = (&sight, &options.projector) {
-        log::warn!("only text will work: {error}");
+        let projector = options.projector.open(source, options.image_limits())?;
+        match &projector {
+            Ok(projector) => main = main.with_images(projector)?,
+            Err(error) if matches!(options.projector, Projector::File(_)) => log::warn!("only text will work: {error}"),
+            Err(_) => {}
+        }
+
+        let mut speculates = options.speculation != Speculation::Off && draft::supports_rollback(&main);
+        let draft_source = match &options.speculation {
+            Speculation::Draft(path) if speculates => Some(draft::checked(options.open(path)?, &self.tokenizer()?)?),
+            _ => None,
+        };
+        let mut draft = None;
+        if let Some(source) = &draft_source {
+            // Adapters are made for the main model.
+            let model_options = brisq_runtime::ModelOptions { adapters: Vec::new(), ..model_options };
+            draft = Some(UnplacedModel::new(source, model_options)?).filter(draft::supports_rollback);
+            speculates = draft.is_some();
+        }
+
+        let fit = brisq_runtime::fit(&main, draft.as_ref(), &mut devices)?;
+        let context = fit.main.context();
+        let trained = main.description().trained_context;
+        if options.longest_sequence.unwrap_or(context) > trained {
+            log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
+        }
+        let proceed = || self.check_tokenizer();
+        let network = main.place(fit.main, &devices, &proceed)?;
+        let mut drafter = None;
+        if let Some((draft, placement)) = draft.zip(fit.draft) {
+            let cost = draft.weight_bytes() as f32 / main.weight_bytes() as f32;
+            drafter = Some(Drafter::new(draft.place(placement, &devices, &proceed)?, cost));
+        }
+        let vocab_size = network.vocab_size();
+        let speculator = speculates.then_some(Speculator { drafter, max_tokens: options.max_draft_tokens, vocab_size });
+        log::info!("{}", network.capacity);
+
+        let info = ModelInfo {
+            tokenizer: self.tokenizer()?.with_image_tokens(crate::vision::placeholder_tokens(&projector)),
+            projector,
+            sampling: Settings::of_model(&source.metadata),
+            context,
+            vocab_size,
+            needs_checkpoints: network.cache.memory().needs_checkpoints() && options.prefix_cache_bytes > 0,
+            images: Default::default(),
+            #[cfg(feature = "grammar")]
+            vocabulary: Default::default(),
+        };
+        let quantize = options.quantizes_projector(network.device().kind);
+        let vision = Vision::new(info.projector.as_deref().ok(), devices, quantize);
+        let mut engine = Engine::new(info, network, speculator, vision);
+        if let Some(folder) = &options.cache_dir {
+            let model = identity::identify(&main, options, &mut engine.network)?;
+            engine.disk = Some(DiskCache::open(folder, options.cache_dir_bytes, model)?);
+        }
+        Ok(engine)
     }
-    let mut blueprints = vec![main.with_sight(&sight)?];
-    let speculates = options.speculation != Speculation::Off && can_take_back(&blueprints[0]);
-    let draft = match &options.speculation {
-        Speculation::Draft(path) if speculates => Some(open_draft(path, &tokenizer()?, options)?),
-        _ => None,
-    };
-    let draft = draft.as_ref().map(|source| Blueprint::new(source, &[], options, batch)).transpose()?;
-    let speculates = speculates && draft.as_ref().is_none_or(can_take_back);
-    blueprints.extend(draft.filter(|_| speculates));
-
-    let budget::Fit { context, plans } = budget::fit(&blueprints, &mut devices)?;
-    let main = &blueprints[0];
-    let trained = main.description.trained_context;
-    if options.longest_sequence.unwrap_or(context) > trained {
-        log::warn!("the model was trained for {trained} tokens, and its answers get worse beyond them");
-    }
-    let chosen = plans[0].main_device(&devices);
-    let network = place(main, context, &plans[0], &devices, proceed)?;
-    let drafter = blueprints.get(1).map(|draft| {
-        let cost = draft.weight_bytes as f32 / main.weight_bytes as f32;
-        place(draft, context, &plans[1], &devices, proceed).map(|network| Drafter::new(network, cost))
-    });
-    let (drafter, vocab_size) = (drafter.transpose()?, network.vocab_size);
-    let speculator = speculates.then_some(Speculator { drafter, max_tokens: options.max_draft_tokens, vocab_size });
-    log::info!("{:?}", network.limits);
-
-    let profile = Profile {
-        tokenizer: tokenizer()?.with_sight(sight.clone()),
-        sampling: Settings::of_model(&source.metadata),
-        context,
-        vocab_size,
-        needs_checkpoints: network.cache.memory().forgets() && options.prefix_cache_bytes > 0,
-        encodings: Default::default(),
-        #[cfg(feature = "grammar")]
-        vocabulary: Default::default(),
-    };
-    let residency = devices.residency;
-    let mut vision = Vision::new(sight, devices, vision::is_rounded(chosen.kind, options));
-    if residency.is_eager() {
-        vision.preload();
-    }
-    let mut engine = Engine::new(profile, network, speculator, vision);
-    if let Some(folder) = &options.cache_dir {
-        let model = identity::identify(main, &chosen, &mut engine.network)?;
-        engine.disk = Some(Disk::open(folder, options.cache_dir_bytes, model)?);
-    }
-    Ok((engine, chosen))
-}
-
-/// Whether wrong guesses can be taken out of this model's memory. It says so if they can't.
-fn can_take_back(blueprint: &Blueprint<'_>) -> bool {
-    let is_recurrent = blueprint.description.recurrent_bytes > 0;
-    if is_recurrent {
-        log::warn!("speculation is off, because {} has recurrent layers", blueprint.source.path().display());
-    }
-    !is_recurrent
-}
-
-/// Opens a draft model, if its tokens mean what the main model's do.
-fn open_draft(path: &Path, main: &Tokenizer, options: &LoadOptions) -> Result<Source> {
-    /// Models of one family pad their vocabularies differently, and some fill the padding with markup.
-    const SPARE_TOKENS: usize = 256;
-    let source = options.open(path)?;
-    embedder::require_generator(&source, options)?;
-    let draft = Tokenizer::new(&source, options)?;
-    let differs = |&token: &u32| {
-        let (ours, theirs) = (main.token_bytes(token), draft.token_bytes(token));
-        ours != theirs && !ours.is_empty() && !theirs.is_empty()
-    };
-    let sizes = (draft.vocab_size(), main.vocab_size());
-    let mismatch = match (0..sizes.0.min(sizes.1) as u32).find(differs) {
-        Some(token) => format!("its token {token} differs from the main model's"),
-        None if sizes.0.abs_diff(sizes.1) > SPARE_TOKENS => format!("it has {} tokens, not {}", sizes.0, sizes.1),
-        None => return Ok(source),
-    };
-    Err(Error::model(format!("it can't be the draft model: {mismatch}; use one of the same family")).in_file(path))
 }

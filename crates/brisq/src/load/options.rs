@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use brisq_formats::Source;
-use tensor_ir::{DType, Plugin};
+use brisq_models::ImageLimits;
+use brisq_runtime::{DeviceOptions, ModelOptions, ensure};
+use tensor_ir::{DType, DeviceKind, Plugin};
 
-use crate::error::ensure;
 use crate::{Adapter, Error, Pooling, Probe, Projector, Result, Speculation};
 
-pub(super) const MAX_CONTEXT: usize = 1 << 24;
 const MAX_SEQUENCES: usize = 1024;
 
 /// How a model is loaded. Start from the default, then set fields.
@@ -134,10 +134,46 @@ impl LoadOptions {
         brisq_models::open_with_pre_tokenizer(path, self.pre_tokenizer.as_deref()).map_err(Error::model)
     }
 
-    /// Whether the options only make sense with a GPU.
-    pub(crate) fn wants_gpu(&self) -> bool {
-        let places = !self.tensor_split.is_empty() || !self.tensor_overrides.is_empty();
-        places || !self.fallback || self.gpu_layers.is_some_and(|layers| layers > 0)
+    pub(super) fn for_devices(&self) -> DeviceOptions {
+        DeviceOptions {
+            device: self.device.clone(),
+            fallback: self.fallback,
+            gpu_layers: self.gpu_layers,
+            tensor_split: self.tensor_split.clone(),
+            tensor_overrides: self.tensor_overrides.clone(),
+            backend_dir: self.backend_dir.clone(),
+            plugins: self.plugins.clone(),
+            backend_options: self.backend_options.clone(),
+            threads: self.threads,
+            mmap: self.mmap,
+            mlock: self.mlock,
+        }
+    }
+
+    pub(super) fn for_model(&self, default_batch: usize) -> ModelOptions {
+        ModelOptions {
+            context: self.context,
+            sequences: self.sequences,
+            batch: self.batch.unwrap_or(default_batch),
+            key_type: self.key_type.dtype(),
+            value_type: self.value_type.dtype(),
+            prefix_cache_bytes: self.prefix_cache_bytes,
+            hidden_states: false,
+            probe: self.probe,
+            adapters: self.adapters.iter().map(|adapter| adapter.opened.clone()).collect(),
+        }
+    }
+
+    pub(super) fn image_limits(&self) -> ImageLimits {
+        let mut limits = ImageLimits::default();
+        limits.min_rows = self.image_min_tokens;
+        limits.max_rows = self.image_max_tokens;
+        limits
+    }
+
+    /// Whether the projector's matrices become Q8_0. Even on request only a CPU gains from that.
+    pub(super) fn quantizes_projector(&self, device: DeviceKind) -> bool {
+        device == DeviceKind::Cpu && !self.exact_projector
     }
 
     pub(super) fn check(&self) -> Result<()> {

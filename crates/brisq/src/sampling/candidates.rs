@@ -11,7 +11,7 @@
 use super::select::{self, Candidate};
 use super::{Mask, Scratch};
 use crate::Result;
-use crate::error::ensure;
+use brisq_runtime::ensure;
 
 pub(super) struct Candidates<'a> {
     logits: Logits<'a>,

@@ -21,7 +21,7 @@ pub use settings::Sampling;
 pub(crate) use settings::Settings;
 
 use crate::Result;
-use crate::error::ensure;
+use brisq_runtime::ensure;
 
 /// Buffers that all of a model's samplers share.
 #[derive(Default)]

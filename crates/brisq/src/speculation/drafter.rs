@@ -1,10 +1,10 @@
 //! Guesses from a smaller model.
 
 use super::Draft;
-use crate::cache::{Scope, common_prefix};
-use crate::network::{Network, check_tokens};
 use crate::sampling::Scratch;
 use crate::{ErrorKind, Input, Result};
+use brisq_runtime::{Namespace, common_prefix};
+use brisq_runtime::{Network, Tiles, check_tokens};
 
 pub(crate) struct Drafter {
     pub(crate) network: Network,
@@ -19,19 +19,25 @@ impl Drafter {
     }
 
     /// Catches up with `tokens`, and takes its likeliest `count` tokens after them.
-    pub(super) fn propose(&mut self, draft: &mut Draft, tokens: &[u32], scope: &Scope, count: usize) -> Result<()> {
+    pub(super) fn propose(
+        &mut self,
+        draft: &mut Draft,
+        tokens: &[u32],
+        namespace: &Namespace,
+        count: usize,
+    ) -> Result<()> {
         let Self { network, scratch, .. } = self;
         let reusable = &tokens[..tokens.len() - 1];
         let sequence = match draft.sequence {
             Some(sequence) => sequence,
             None => {
-                let hit = network.cache.find(reusable, scope, network.is_long(tokens.len()));
-                *draft.sequence.insert(network.cache.open(hit, scope.clone())?)
+                let hit = network.cache.find(reusable, namespace, network.needs_long_rope(tokens.len()));
+                *draft.sequence.insert(network.cache.open(hit, namespace.clone())?)
             }
         };
         network.cache.truncate(sequence, common_prefix(&network.cache.sequence(sequence).tokens, reusable))?;
         let new = &tokens[network.cache.len(sequence)..];
-        if check_tokens(new, network.vocab_size).is_err() {
+        if check_tokens(new, network.vocab_size()).is_err() {
             return Ok(());
         }
         let mut guess = Ok(None);
@@ -46,7 +52,7 @@ impl Drafter {
             if draft.tokens.len() == count || !network.cache.reserve(sequence, 1)? {
                 break;
             }
-            network.add(sequence, [token].into_iter(), 0..1);
+            network.add(sequence, [token], 0..1, Tiles::default());
             network.run()?;
             network.cache.commit(sequence, &[token]);
             guess = scratch.likeliest(network.logits(0)?);

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 pub(crate) use drafter::Drafter;
 
 use crate::Result;
-use crate::cache::{Scope, SequenceId};
+use brisq_runtime::{Namespace, SequenceId};
 
 /// What one more row in a run costs, as a share of a run with one row.
 const ROW_COST: f32 = 0.3;
@@ -46,14 +46,14 @@ impl Speculator {
         &mut self,
         draft: &mut Draft,
         tokens: &[u32],
-        scope: &Scope,
+        namespace: &Namespace,
         pace: Pace,
         most: usize,
     ) -> Result<()> {
         let count = pace.worthwhile(ROW_COST + self.drafter.as_ref().map_or(0.0, |drafter| drafter.cost)).min(most);
         match &mut self.drafter {
             _ if count == 0 => {}
-            Some(drafter) => drafter.propose(draft, tokens, scope, count)?,
+            Some(drafter) => drafter.propose(draft, tokens, namespace, count)?,
             None => lookup::propose(tokens, count, &mut draft.tokens),
         }
         // Vocabularies may differ in their padding.

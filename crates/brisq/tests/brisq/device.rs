@@ -1,5 +1,7 @@
 //! The interpreter as a CPU, as two cards or as Vulkan's integrated GPUs, with `FREE` bytes of memory. Options can
 //! make it misbehave.
+//!
+//! Tests run at the same time and share the ledger of memory, so one that fills a device needs a `FREE` of its own.
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -18,6 +20,11 @@ thread_local! {
     pub(crate) static HELD: Cell<[usize; 3]> = const { Cell::new([0; 3]) };
     /// How often a card has refused to open.
     pub(crate) static FAILED_OPENINGS: Cell<usize> = const { Cell::new(0) };
+    /// How often a device has been opened, and how often one has been closed.
+    pub(crate) static OPENINGS: Cell<usize> = const { Cell::new(0) };
+    pub(crate) static CLOSINGS: Cell<usize> = const { Cell::new(0) };
+    /// The size of the latest weight of the graph that is being uploaded.
+    static LAST_UPLOAD: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false, const IS_INTEGRATED: bool = false> {
@@ -29,7 +36,6 @@ pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false, const
     /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
     runs: usize,
-    last_upload: usize,
 }
 
 impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> TestDevice<FREE, IS_CARD, IS_INTEGRATED> {
@@ -37,6 +43,14 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> TestDevice
         let mut held = HELD.get();
         held[self.place] += spec.ty().bytes();
         HELD.set(held);
+    }
+}
+
+impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Drop
+    for TestDevice<FREE, IS_CARD, IS_INTEGRATED>
+{
+    fn drop(&mut self) {
+        CLOSINGS.set(CLOSINGS.get() + 1);
     }
 }
 
@@ -71,15 +85,9 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
             FAILED_OPENINGS.set(FAILED_OPENINGS.get() + 1);
             return Err(Error::unsupported("it fails its self-check"));
         }
+        OPENINGS.set(OPENINGS.get() + 1);
         let place = if IS_CARD { index } else { 2 };
-        Ok(Self {
-            place,
-            interpreter: Interpreter::open(index, &[])?,
-            refused,
-            failing_run,
-            runs: 0,
-            last_upload: usize::MAX,
-        })
+        Ok(Self { place, interpreter: Interpreter::open(index, &[])?, refused, failing_run, runs: 0 })
     }
 
     fn supports(&self, _: &Graph, node: &Node) -> Result<()> {
@@ -87,7 +95,7 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
     }
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
-        assert!(bytes.len() <= std::mem::replace(&mut self.last_upload, bytes.len()), "the largest weights come first");
+        assert!(bytes.len() <= LAST_UPLOAD.replace(bytes.len()), "the largest weights come first");
         self.hold(spec);
         self.interpreter.upload(spec, bytes)
     }
@@ -106,10 +114,10 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self::Program> {
+        LAST_UPLOAD.set(usize::MAX);
         if self.refused == "compile" {
             return Err(Error::new(ErrorKind::Failed, "the compiler failed"));
         }
-        self.last_upload = usize::MAX;
         self.interpreter.compile(graph, tensors)
     }
 

@@ -69,7 +69,7 @@ fn little_memory_means_mapped_weights_and_a_shorter_context() {
 
 #[test]
 fn weights_that_may_not_be_mapped_must_fit() {
-    let mut options = on_device::<TIGHT>();
+    let mut options = on_device::<{ TIGHT + 1 }>();
     options.mmap = false;
     let error = Model::load_with(path("llama.gguf"), &options).unwrap_err();
     assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("stay mapped"), "{error}");

@@ -11,6 +11,7 @@ mod examples;
 mod grammars;
 mod loading;
 mod long_rope;
+mod many_models;
 mod placement;
 mod prefixes;
 mod projectors;

@@ -109,7 +109,7 @@ fn a_card_is_the_default_unless_it_fails_to_open_or_to_load_the_model() {
 #[test]
 fn a_card_that_fails_to_open_is_tried_once_and_the_next_takes_what_fits() {
     FAILED_OPENINGS.take();
-    let ([first, second, cpu], _) = split::<300_000>("gemma3", |options| refuse("open-first", options));
+    let ([first, second, cpu], _) = split::<300_001>("gemma3", |options| refuse("open-first", options));
     assert!(first == 0 && second > 0 && cpu > 0, "{first}, {second}, {cpu}");
     assert_eq!(FAILED_OPENINGS.take(), 1);
 }

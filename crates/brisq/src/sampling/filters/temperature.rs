@@ -2,7 +2,7 @@
 
 use super::{Candidates, Filter, Sampling, Settings};
 use crate::Result;
-use crate::error::ensure;
+use brisq_runtime::ensure;
 
 struct Temperature(f32);
 

@@ -1,0 +1,98 @@
+//! The images that a model has seen lately, and their rows.
+//!
+//! In a sequence, each of an image's rows is a token beyond any vocabulary, whose number no other image ever gets. So
+//! the prefix cache tells images apart as it does words.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use brisq_runtime::{Namespace, TileRows, ensure};
+
+use crate::{Image, Result};
+
+const FIRST_TOKEN: u32 = 1 << 31;
+/// An image that is forgotten counts as a new one when it comes again.
+const MAX_IMAGES: usize = 4096;
+const MAX_ROW_BYTES: usize = 256 << 20;
+
+/// Two hashes of a namespace and an image's bytes. Their keys are secret, so nobody can make two images collide.
+type Digest = [u64; 2];
+
+pub(crate) struct CachedImage {
+    pub(super) token: u32,
+    /// Each tile's rows, once some request has needed them.
+    pub(super) tiles: Vec<TileRows>,
+}
+
+/// Requests are prepared on any thread.
+#[derive(Default)]
+pub(crate) struct ImageCache {
+    keys: [RandomState; 2],
+    register: Mutex<Register>,
+}
+
+#[derive(Default)]
+struct Register {
+    /// The image that came last is last.
+    known: VecDeque<(Digest, Arc<CachedImage>)>,
+    numbered: u32,
+}
+
+pub(crate) fn is_image_token(token: u32) -> bool {
+    token >= FIRST_TOKEN
+}
+
+impl CachedImage {
+    fn empty(token: u32, tiles: usize) -> Arc<Self> {
+        Arc::new(Self { token, tiles: (0..tiles).map(|_| TileRows::default()).collect() })
+    }
+
+    fn bytes(&self) -> usize {
+        self.tiles.iter().filter_map(|tile| tile.get()).map(|rows| size_of_val(&rows[..])).sum()
+    }
+}
+
+impl ImageCache {
+    /// As with prefixes, namespaces share nothing, and a request without one leaves nothing behind.
+    pub(super) fn find_or_add(&self, image: &Image, namespace: &Namespace, tiles: usize) -> Result<Arc<CachedImage>> {
+        let Some(namespace) = namespace else { return self.lock().add(tiles) };
+        let digest = self.keys.each_ref().map(|key| key.hash_one((namespace, image.bytes())));
+        self.lock().find(digest, tiles)
+    }
+
+    /// Lets the oldest rows go. Their images keep their tokens, which cached prefixes may still hold.
+    pub(crate) fn trim(&self) {
+        let mut bytes = 0;
+        for (_, image) in self.lock().known.iter_mut().rev() {
+            bytes += image.bytes();
+            if bytes > MAX_ROW_BYTES && image.bytes() > 0 {
+                *image = CachedImage::empty(image.token, image.tiles.len());
+            }
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.lock().known.clear();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Register> {
+        self.register.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Register {
+    fn find(&mut self, digest: Digest, tiles: usize) -> Result<Arc<CachedImage>> {
+        let known = self.known.iter().position(|(known, _)| *known == digest).and_then(|at| self.known.remove(at));
+        let image = known.map_or_else(|| self.add(tiles), |(_, image)| Ok(image))?;
+        self.known.push_back((digest, Arc::clone(&image)));
+        self.known.drain(..self.known.len().saturating_sub(MAX_IMAGES));
+        Ok(image)
+    }
+
+    fn add(&mut self, tiles: usize) -> Result<Arc<CachedImage>> {
+        ensure!(self.numbered < FIRST_TOKEN - 1, "the model has seen two billion images; load it again");
+        self.numbered += 1;
+        Ok(CachedImage::empty(FIRST_TOKEN + self.numbered - 1, tiles))
+    }
+}

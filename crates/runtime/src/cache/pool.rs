@@ -1,0 +1,141 @@
+//! Rows of a device's state tensors, handed out with reference counts.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use tensor_ir::Tensor;
+
+use crate::Result;
+
+/// The rows of tensors that are used in step: the KV pages of some layers, or their recurrent states.
+pub struct Pool {
+    tensors: Vec<Tensor>,
+    capacity: usize,
+    /// Every row that was ever handed out.
+    rows: Vec<Row>,
+    /// The lowest row goes out first, because a backend commits memory only where it is touched.
+    free: BinaryHeap<Reverse<u32>>,
+    buffer: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    owners: u32,
+    /// The places of a page that some owner relies on.
+    claimed: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(tensors: Vec<Tensor>) -> Self {
+        let capacity = tensors.iter().map(|tensor| tensor.spec().ty().rows.bound()).min().unwrap_or(0);
+        Self { tensors, capacity, rows: Vec::new(), free: BinaryHeap::new(), buffer: Vec::new() }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(super) fn used(&self) -> usize {
+        self.rows.len() - self.free.len()
+    }
+
+    /// The bytes of one row in all the tensors.
+    pub(super) fn row_bytes(&self) -> u64 {
+        self.tensors.iter().map(|tensor| tensor.spec().ty().row_bytes() as u64).sum()
+    }
+
+    pub(super) fn take(&mut self) -> Option<u32> {
+        let row = match self.free.pop() {
+            Some(Reverse(row)) => row,
+            None if self.rows.len() < self.capacity => {
+                self.rows.push(Row::default());
+                self.rows.len() as u32 - 1
+            }
+            None => return None,
+        };
+        self.rows[row as usize] = Row { owners: 1, claimed: 0 };
+        Some(row)
+    }
+
+    /// Whether a row may hold anything but the zeros that it started with, once it is taken.
+    pub(super) fn next_is_dirty(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    pub(super) fn share(&mut self, row: u32) {
+        self.rows[row as usize].owners += 1;
+    }
+
+    pub(super) fn release(&mut self, row: u32) {
+        self.rows[row as usize].owners -= 1;
+        if self.rows[row as usize].owners == 0 {
+            self.free.push(Reverse(row));
+        }
+    }
+
+    pub(super) fn is_shared(&self, row: u32) -> bool {
+        self.rows[row as usize].owners > 1
+    }
+
+    /// Whether an owner may write from `place` on. In a shared page, the first to append needs no copy.
+    pub(super) fn is_writable(&self, page: u32, place: usize) -> bool {
+        !self.is_shared(page) || self.rows[page as usize].claimed <= place
+    }
+
+    pub(super) fn claim(&mut self, page: u32, places: usize) {
+        self.rows[page as usize].claimed = places;
+    }
+
+    /// A row of each tensor in turn, in the backend's own layout.
+    pub fn export(&self, row: u32) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.row_bytes() as usize];
+        self.parts().try_for_each(|(tensor, part)| tensor.read_row(row as usize, &mut bytes[part]))?;
+        Ok(bytes)
+    }
+
+    /// Overwrites a row with what [`Pool::export`] gave.
+    pub(super) fn import(&self, row: u32, bytes: &[u8]) -> Result<()> {
+        Ok(self.parts().try_for_each(|(tensor, part)| tensor.write_row(row as usize, &bytes[part]))?)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (&Tensor, Range<usize>)> {
+        self.tensors.iter().scan(0, |end, tensor| {
+            let start = std::mem::replace(end, *end + tensor.spec().ty().row_bytes());
+            Some((tensor, start..*end))
+        })
+    }
+
+    /// Overwrites a row with another, or with zeros.
+    pub(super) fn fill(&mut self, row: u32, source: Option<u32>) -> Result<()> {
+        for tensor in &self.tensors {
+            self.buffer.resize(tensor.spec().ty().row_bytes(), 0);
+            match source {
+                Some(source) => tensor.read_row(source as usize, &mut self.buffer)?,
+                None => self.buffer.fill(0),
+            }
+            tensor.write_row(row as usize, &self.buffer)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Pool;
+    use crate::cache::{Group, PageTable};
+
+    #[test]
+    fn a_page_that_was_copied_as_the_pool_ran_out_is_not_written_over() {
+        let mut group = Group { pool: Pool { capacity: 2, ..Pool::new(Vec::new()) }, window: None };
+        let mut first = PageTable::default();
+        assert!(group.grow(&mut first, 0, 30).unwrap());
+        let mut paused = group.fork(&first, 20);
+        assert!(!group.grow(&mut paused, 20, 100).unwrap());
+        group.cut(&mut first, 0);
+
+        let mut later = group.fork(&paused, 5);
+        assert!(group.grow(&mut later, 5, 10).unwrap());
+        assert_ne!(later.pages, paused.pages);
+    }
+}

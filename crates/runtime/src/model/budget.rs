@@ -1,0 +1,227 @@
+//! Which layers go where, and how much context then fits in the devices' free memory.
+
+use std::sync::{Mutex, PoisonError};
+
+use tensor_ir::PAGE_TOKENS;
+
+use super::UnplacedModel;
+use crate::ledger::Booking;
+use crate::placement::{LayerSplit, Plan, Share, Workload, format_size};
+use crate::{Devices, Error, ErrorKind, Result, ensure};
+
+const MAX_CONTEXT: usize = 1 << 24;
+/// Room for this much context counts for more than fast weights or spare memory.
+const USEFUL_CONTEXT: usize = 4096;
+/// A default context below this is no use.
+const LEAST_CONTEXT: usize = 256;
+
+/// Models that load at the same time plan one after the other, so that they don't count on the same memory.
+static PLANNING: Mutex<()> = Mutex::new(());
+
+/// How a model and its draft model go on the devices.
+pub struct Fit {
+    /// The main model's placement.
+    pub main: Placement,
+    /// The draft model's, if there is one.
+    pub draft: Option<Placement>,
+}
+
+/// A model's context and the devices of its layers, with the memory that is booked for them.
+pub struct Placement {
+    pub(super) context: usize,
+    pub(super) plan: Plan,
+    pub(super) bookings: Vec<Booking>,
+}
+
+impl Placement {
+    /// The tokens of all sequences together.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+}
+
+/// Shares out the layers, chooses the context unless the main model's options give one, and books the memory.
+pub fn fit(main: &UnplacedModel<'_>, draft: Option<&UnplacedModel<'_>>, devices: &mut Devices) -> Result<Fit> {
+    let _turn = PLANNING.lock().unwrap_or_else(PoisonError::into_inner);
+    let given_context = main.options.context;
+    let wanted = given_context.unwrap_or(main.description().trained_context.min(MAX_CONTEXT));
+    let useful = wanted.min(USEFUL_CONTEXT);
+    let planned = given_context.unwrap_or(useful);
+
+    // A draft model is placed first, since it runs most often. The user's split is for the main model.
+    let mut reserved = Vec::new();
+    let mut draft_plan = None;
+    if let Some(draft) = draft {
+        let plan = draft.plan(planned, devices, LayerSplit::default(), &[]);
+        reserved = plan.shares.iter().map(|share| draft.share_bytes(share, planned)).collect();
+        draft_plan = Some(plan);
+    }
+    let split = LayerSplit { gpu_layers: devices.options.gpu_layers, tensor_split: &devices.options.tensor_split };
+    let main_plan = main.plan(planned, devices, split, &reserved);
+
+    let mut plans = vec![(main, &main_plan)];
+    plans.extend(draft.zip(draft_plan.as_ref()));
+    let usages = (0..devices.all().len()).map(|device| MemoryUsage::new(device, &plans, devices, useful));
+    let usages: Vec<MemoryUsage<'_>> = usages.filter(|usage| usage.working > 0).collect();
+
+    let comfortable = usages.iter().map(|usage| usage.comfortable_context(wanted)).min().unwrap_or(wanted);
+    let context = given_context.unwrap_or(comfortable.max(LEAST_CONTEXT).min(wanted));
+    for usage in &usages {
+        usage.check(context, devices)?;
+    }
+    ensure!(context <= MAX_CONTEXT, "the context can be at most {MAX_CONTEXT} tokens, not {context}");
+    for usage in usages.iter().filter(|usage| usage.keeps_weights_mapped) {
+        run_from_file(usage, devices);
+    }
+    if context < wanted {
+        log::warn!("the context is {context} tokens, as the model's full {wanted} don't fit in free memory");
+    }
+
+    let booked_context = planned.min(context);
+    let main = main.book(main_plan, context, booked_context, devices);
+    let draft = draft.zip(draft_plan).map(|(draft, plan)| draft.book(plan, context, booked_context, devices));
+    Ok(Fit { main, draft })
+}
+
+fn run_from_file(usage: &MemoryUsage<'_>, devices: &mut Devices) {
+    let weights = format_size(usage.weights);
+    let free = format_size(devices.available(usage.device));
+    log::warn!("the weights take {weights} and {free} of memory is free, so they run from the file, more slowly");
+    devices.keep_weights_mapped(usage.device);
+    if devices.options.mlock {
+        log::warn!("the weights aren't locked in memory, as they don't fit");
+        devices.options.mlock = false;
+    }
+}
+
+impl UnplacedModel<'_> {
+    fn plan(&self, context: usize, devices: &Devices, split: LayerSplit<'_>, reserved: &[u64]) -> Plan {
+        let workload = Workload {
+            graph: &self.outline.graph,
+            weights: &self.outline.weights,
+            working: self.working_bytes,
+            state_bytes: &|state| self.state_bytes(state, context),
+        };
+        Plan::new(&workload, devices, split, reserved)
+    }
+
+    fn share_bytes(&self, share: &Share, context: usize) -> u64 {
+        share.total(&|state| self.state_bytes(state, context))
+    }
+
+    /// On the CPU a KV cache takes memory only as it fills, and a default context grows into all that is free. If that
+    /// were booked, no second model could load, so the CPU books only `cpu_context` tokens.
+    fn book(&self, plan: Plan, context: usize, cpu_context: usize, devices: &mut Devices) -> Placement {
+        let mut bookings = Vec::new();
+        for (device, share) in plan.shares.iter().enumerate() {
+            devices.take(device, self.share_bytes(share, context));
+            let mut bytes = self.share_bytes(share, if devices.is_cpu(device) { cpu_context } else { context });
+            // The system takes the memory of mapped weights back when something else needs it.
+            if devices.keeps_weights_mapped(device) {
+                bytes -= share.weights;
+            }
+            bookings.extend(devices.book(device, bytes));
+        }
+        Placement { context, plan, bookings }
+    }
+}
+
+/// What the models put in one device's memory. The CPU's holds the shares of integrated GPUs too.
+struct MemoryUsage<'a> {
+    device: usize,
+    /// The main model's share comes first.
+    shares: Vec<(&'a UnplacedModel<'a>, &'a Share)>,
+    weights: u64,
+    working: u64,
+    /// Whether the CPU's own weights stay in their file, from which the system reads them as needed.
+    keeps_weights_mapped: bool,
+    /// What is left for the KV cache.
+    room: u64,
+}
+
+impl<'a> MemoryUsage<'a> {
+    fn new(device: usize, plans: &[(&'a UnplacedModel<'a>, &'a Plan)], devices: &Devices, useful: usize) -> Self {
+        let mut shares = Vec::new();
+        for user in devices.using_memory_of(device) {
+            shares.extend(plans.iter().map(|&(model, plan)| (model, &plan.shares[user])));
+        }
+        let weights: u64 = shares.iter().map(|(_, share)| share.weights).sum();
+        let working: u64 = shares.iter().map(|(_, share)| share.working).sum();
+        let mut usage = Self { device, shares, weights, working, keeps_weights_mapped: false, room: 0 };
+
+        let free = devices.available(device);
+        let mut resident = weights + working;
+        if devices.is_cpu(device) && devices.options.mmap && usage.cache_bytes(useful).saturating_add(resident) > free {
+            let mappable: u64 = plans.iter().map(|(_, plan)| plan.shares[device].weights).sum();
+            usage.keeps_weights_mapped = mappable > 0;
+            resident -= mappable;
+        }
+        usage.room = free.saturating_sub(resident);
+        usage
+    }
+
+    fn cache_bytes(&self, context: usize) -> u64 {
+        let mut bytes: u64 = 0;
+        for (model, share) in &self.shares {
+            for &state in &share.states {
+                bytes = bytes.saturating_add(model.state_bytes(state, context));
+            }
+        }
+        bytes
+    }
+
+    /// `wanted` if its KV cache fits in `bytes`, or else the most whole pages' worth of tokens that do, or zero.
+    fn longest_context(&self, wanted: usize, bytes: u64) -> usize {
+        if self.cache_bytes(wanted) <= bytes {
+            return wanted;
+        }
+        let mut fitting_pages = 0;
+        let mut too_many_pages = wanted.div_ceil(PAGE_TOKENS);
+        while too_many_pages - fitting_pages > 1 {
+            let middle = usize::midpoint(fitting_pages, too_many_pages);
+            if self.cache_bytes(middle * PAGE_TOKENS) <= bytes {
+                fitting_pages = middle;
+            } else {
+                too_many_pages = middle;
+            }
+        }
+        fitting_pages * PAGE_TOKENS
+    }
+
+    /// Mapped weights compete with the KV cache for memory, and other programs want some too.
+    fn comfortable_context(&self, wanted: usize) -> usize {
+        let for_cache = if self.keeps_weights_mapped { self.room / 4 } else { self.room / 8 * 7 };
+        let at_least = self.longest_context(wanted, self.room).min(USEFUL_CONTEXT);
+        self.longest_context(wanted, for_cache).max(at_least)
+    }
+
+    fn check(&self, context: usize, devices: &Devices) -> Result<()> {
+        if self.cache_bytes(context) <= self.room && self.room > 0 {
+            return Ok(());
+        }
+        let is_cpu = devices.is_cpu(self.device);
+        let longest = self.longest_context(context, self.room);
+        let advice = if longest > 0 && self.room > 0 {
+            &format!("use a context of at most {longest}")
+        } else if is_cpu && !devices.options.mmap {
+            "let the weights stay mapped, or use a smaller model"
+        } else if is_cpu {
+            "use a smaller model or another device"
+        } else if devices.options.fallback {
+            "ask for fewer layers there, or leave their placement to brisq"
+        } else {
+            "use a smaller model, or let the CPU take some layers"
+        };
+        let (main, _) = self.shares[0];
+        let message = format!(
+            "a context of {context} tokens takes {} of memory, besides {} of weights and {} to work in, but {} has {} \
+             free; {advice}",
+            format_size(self.cache_bytes(context)),
+            format_size(self.weights),
+            format_size(self.working),
+            devices.info(self.device),
+            format_size(devices.available(self.device)),
+        );
+        Err(Error::new(ErrorKind::OutOfMemory, message).in_file(main.source.path()))
+    }
+}

@@ -1,0 +1,171 @@
+//! A language model on its way to the devices: its sizes, the memory that they take, and its placement.
+
+mod budget;
+mod place;
+
+use brisq_formats::{MappedFiles, Source};
+use brisq_models::{Adapter, Description, ImageAttention, Limits, ModelGraph, Probe, Projector, Weight};
+use tensor_ir::{DType, PAGE_TOKENS, Usage, Value};
+
+pub use self::budget::{Fit, Placement, fit};
+use crate::placement::working_bytes;
+use crate::{Capacity, Error, Result};
+
+/// A row of logits can take a megabyte, so a run gives no more than this, unless more sequences need one each.
+const OUTPUT_ROWS: usize = 64;
+/// The most tokens in a run. No device gains from more.
+pub const MAX_BATCH: usize = 1 << 14;
+/// There is room for a checkpoint of each running sequence, and for this many more.
+const SPARE_CHECKPOINTS: usize = 3;
+
+/// What decides a model's graph and the size of its KV cache.
+#[derive(Clone, Debug)]
+pub struct ModelOptions {
+    /// The tokens of all sequences together. The default is as many as fit, up to the model's trained context.
+    pub context: Option<usize>,
+    /// The most sequences that run at once.
+    pub sequences: usize,
+    /// The most tokens in a run.
+    pub batch: usize,
+    /// How attention's keys are stored.
+    pub key_type: DType,
+    /// How attention's values are stored.
+    pub value_type: DType,
+    /// The most memory that finished sequences keep for their prefixes.
+    pub prefix_cache_bytes: u64,
+    /// Whether the graph ends at the last hidden states, and not at logits.
+    pub hidden_states: bool,
+    /// The inner values that [`Network::observe`](crate::Network::observe) shows.
+    pub probe: Option<Probe>,
+    /// LoRA adapters and control vectors.
+    pub adapters: Vec<Adapter>,
+}
+
+/// A model that has been checked and measured, and is on no device yet.
+pub struct UnplacedModel<'a> {
+    source: &'a Source,
+    options: ModelOptions,
+    /// The graph with the smallest KV pools, by which its layers are placed.
+    outline: ModelGraph,
+    /// The graph's limits that don't depend on the context.
+    limits: Limits,
+    working_bytes: u64,
+}
+
+impl<'a> UnplacedModel<'a> {
+    /// Checks a model without reading its weights.
+    pub fn new(source: &'a Source, mut options: ModelOptions) -> Result<Self> {
+        options.batch = options.batch.min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
+        let mut limits = Limits::default();
+        limits.tokens = options.batch;
+        limits.outputs = options.batch;
+        if !options.hidden_states {
+            limits.outputs = options.batch.min(OUTPUT_ROWS.max(options.sequences));
+        }
+        limits.mixed_lengths = true;
+        limits.probe = options.probe;
+        limits.states = options.hidden_states;
+        limits.key_type = options.key_type;
+        limits.value_type = options.value_type;
+        limits.adapters = options.adapters.clone();
+        Self::measure(source, options, limits)
+    }
+
+    /// Lets the rows of a projector's images take the place of tokens.
+    pub fn with_images(self, projector: &Projector) -> Result<Self> {
+        let mut limits = self.limits;
+        limits.images = true;
+        // A tile whose tokens all see each other may start in a batch's last row.
+        if projector.attention() == ImageAttention::Bidirectional {
+            limits.tokens += projector.tile_rows() - 1;
+        }
+        Self::measure(self.source, self.options, limits)
+    }
+
+    fn measure(source: &'a Source, options: ModelOptions, limits: Limits) -> Result<Self> {
+        let outline = brisq_models::build(source, &limits).map_err(Error::model)?;
+        let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.logits);
+        let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
+        let working_bytes = working_bytes(&outline.graph, outline.logits) + probed_bytes as u64;
+        Ok(Self { source, options, outline, limits, working_bytes })
+    }
+
+    /// The model's file or folder.
+    pub fn source(&self) -> &'a Source {
+        self.source
+    }
+
+    /// The model's sizes.
+    pub fn description(&self) -> &Description {
+        &self.outline.description
+    }
+
+    /// The bytes of its weights.
+    pub fn weight_bytes(&self) -> u64 {
+        weight_bytes(&self.outline.weights)
+    }
+
+    /// What a run takes besides the weights and the KV cache.
+    pub fn working_bytes(&self) -> u64 {
+        self.working_bytes
+    }
+
+    /// What the KV cache and the recurrent states take when a context of this length is full.
+    pub fn cache_bytes(&self, context: usize) -> u64 {
+        let states = self.outline.graph.tensors().filter(|(_, spec)| spec.usage() == Usage::State);
+        states.map(|(state, _)| self.state_bytes(state, context)).fold(0, u64::saturating_add)
+    }
+
+    /// The graph for a context of this length.
+    pub fn build(&self, context: usize) -> Result<ModelGraph> {
+        let mut limits = self.limits.clone();
+        limits.context = context;
+        limits.pages = self.description().kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
+        limits.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
+        limits.state_rows = self.sequence_slots();
+        brisq_models::build(self.source, &limits).map_err(Error::model)
+    }
+
+    /// The files of the model and of its adapters.
+    fn files(&self) -> MappedFiles {
+        let mut files = self.source.files.clone();
+        for adapter in &self.options.adapters {
+            files.extend(adapter.files());
+        }
+        files
+    }
+
+    fn capacity(&self, context: usize) -> Capacity {
+        Capacity { context, sequences: self.options.sequences, batch: self.options.batch, outputs: self.limits.outputs }
+    }
+
+    /// What one of the outline's KV pools or recurrent states takes when it is full.
+    fn state_bytes(&self, state: Value, context: usize) -> u64 {
+        let rows = match self.outline.kv_groups.iter().find(|group| group.pools.contains(&state)) {
+            Some(group) => self.pages(context, group.window),
+            None => self.sequence_slots(),
+        };
+        (self.outline.graph.ty(state).row_bytes() as u64).saturating_mul(rows as u64)
+    }
+
+    /// The pages in the pools of layers with this sliding window.
+    fn pages(&self, context: usize, window: Option<usize>) -> usize {
+        // Each sequence ends in a page that is partly empty, and a window also starts in one.
+        let for_context = context.div_ceil(PAGE_TOKENS) + self.options.sequences;
+        let Some(window) = window else { return for_context };
+        let for_windows = (window.div_ceil(PAGE_TOKENS) + 2).saturating_mul(self.sequence_slots());
+        let for_batch = self.limits.tokens.div_ceil(PAGE_TOKENS);
+        for_context.min(for_windows.saturating_add(for_batch))
+    }
+
+    /// How many sliding windows or recurrent states are held: those of the running sequences and of the checkpoints.
+    fn sequence_slots(&self) -> usize {
+        let ModelOptions { sequences, prefix_cache_bytes, .. } = self.options;
+        let checkpoints = if prefix_cache_bytes == 0 { 0 } else { sequences + SPARE_CHECKPOINTS };
+        sequences + checkpoints
+    }
+}
+
+pub(crate) fn weight_bytes(weights: &[Weight]) -> u64 {
+    weights.iter().map(|weight| weight.tensor.byte_len() as u64).sum()
+}

@@ -1,0 +1,74 @@
+//! Where a sequence holds images, and what that means for its positions and its attention.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use brisq_image::Size;
+use brisq_models::ImageAttention;
+
+/// A tile's rows, once the projector has encoded it. All prompts with the same image share them.
+pub type TileRows = Arc<OnceLock<Vec<f32>>>;
+
+/// A part of an image that is encoded in one run. Each of its rows takes the place of a token.
+pub struct Tile {
+    /// Its rows' positions in the sequence.
+    pub tokens: Range<usize>,
+    /// Its rows across and down.
+    pub grid: Size,
+    /// How its rows attend to one another.
+    pub attention: ImageAttention,
+    /// Its rows' values.
+    pub rows: TileRows,
+}
+
+/// A sequence's tiles, in order. Clones are cheap.
+#[derive(Clone, Default)]
+pub struct Tiles(Arc<[Tile]>);
+
+impl Tiles {
+    /// Takes tiles that are in order.
+    pub fn new(tiles: Vec<Tile>) -> Self {
+        Self(tiles.into())
+    }
+
+    /// The indices of the tiles that have to be encoded before the sequence can go on from `len` tokens.
+    pub fn unencoded(&self, len: usize) -> impl Iterator<Item = usize> {
+        (self.count_before(len)..self.0.len()).filter(|&index| self.0[index].rows.get().is_none())
+    }
+
+    /// The end of what the token at `position` attends to. All of that must be stored by its run.
+    pub fn visible_end(&self, position: usize) -> usize {
+        match self.at(position) {
+            Some(tile) if tile.attention == ImageAttention::Bidirectional => tile.tokens.end,
+            _ => position + 1,
+        }
+    }
+
+    /// The values of the token at `position`, if it is a row of an encoded tile.
+    pub(super) fn row(&self, position: usize) -> Option<&[f32]> {
+        let tile = self.at(position)?;
+        let rows = tile.rows.get()?;
+        rows.chunks_exact(rows.len() / tile.tokens.len()).nth(position - tile.tokens.start)
+    }
+
+    /// Where rope puts the token at `position`: in time, down and across.
+    pub(super) fn position(&self, position: usize) -> [usize; 3] {
+        let is_grid = |tile: &&Tile| tile.attention == ImageAttention::Grid;
+        // A grid takes only as many of rope's positions as its longer side has rows.
+        let earlier_grids = self.0[..self.count_before(position)].iter().filter(is_grid);
+        let skipped: usize = earlier_grids.map(|tile| tile.grid.area() - tile.grid.width.max(tile.grid.height)).sum();
+        let Some(tile) = self.at(position).filter(is_grid) else { return [position - skipped; 3] };
+        let start = tile.tokens.start - skipped;
+        let index = position - tile.tokens.start;
+        [start, start + index / tile.grid.width, start + index % tile.grid.width]
+    }
+
+    fn at(&self, position: usize) -> Option<&Tile> {
+        self.0.get(self.count_before(position)).filter(|tile| tile.tokens.start <= position)
+    }
+
+    /// How many tiles end before the token at `position`.
+    fn count_before(&self, position: usize) -> usize {
+        self.0.partition_point(|tile| tile.tokens.end <= position)
+    }
+}

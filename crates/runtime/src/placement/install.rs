@@ -1,0 +1,98 @@
+//! Carrying a plan out: cutting the graph, uploading its weights and compiling.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use brisq_formats::MappedFiles;
+use brisq_models::Weight;
+use tensor_ir::{Graph, Tensor, TensorSpec, Usage, Value};
+
+use super::assign::Layers;
+use super::cut::{Split, cut};
+use super::{Devices, Pipeline, Plan};
+use crate::{Error, Result};
+
+pub(crate) struct Installed {
+    pub(crate) pipeline: Pipeline,
+    pub(crate) states: HashMap<Value, Tensor>,
+}
+
+/// Where a graph's weights come from.
+#[derive(Clone, Copy)]
+pub(crate) struct WeightFiles<'a> {
+    /// The path that messages name.
+    pub(crate) path: &'a Path,
+    pub(crate) files: &'a MappedFiles,
+}
+
+/// Uploads and compiles a graph with the plan's layers. `proceed` is asked before each weight, and ends the work by
+/// failing.
+pub(crate) fn install(
+    graph: &Graph,
+    mut weights: Vec<Weight>,
+    WeightFiles { path, files }: WeightFiles<'_>,
+    plan: &Plan,
+    devices: &Devices,
+    proceed: &dyn Fn() -> Result<()>,
+) -> Result<Installed> {
+    let in_file = |error: tensor_ir::Error| Error::from(error).in_file(path);
+    let mut support = plan.support.clone();
+    let assignment = Layers::new(graph, &weights, devices).assign(&plan.unit_devices, devices, &mut support);
+    for &(value, device) in &assignment {
+        support.check(devices, device, graph, value).map_err(|error| error.in_file(path))?;
+    }
+    for refusal in support.refusals() {
+        log::warn!("{refusal}; another device takes over");
+    }
+    let splits = cut(graph, &assignment)?;
+
+    let specs = tensor_specs(&splits);
+    let mut tensors: HashMap<(Value, usize), Tensor> = HashMap::new();
+    let mut states = HashMap::new();
+    for (&(value, device), spec) in specs.iter().filter(|(_, spec)| spec.usage() == Usage::State) {
+        let open = devices.open(device)?;
+        let state = open.watch(open.handle.allocate(spec)).map_err(in_file)?;
+        tensors.insert((value, device), state.clone());
+        states.insert(value, state);
+    }
+    // A weight is held twice while it is repacked. That costs least while little else is loaded.
+    weights.sort_by_key(|weight| Reverse(weight.tensor.byte_len()));
+    for Weight { value, tensor, .. } in weights {
+        proceed()?;
+        for (&(_, device), spec) in specs.range((value, 0)..=(value, usize::MAX)) {
+            let bytes = if devices.options.mmap { tensor.data() } else { tensor.read() };
+            let bytes = bytes.map_err(|error| error.in_file(path))?;
+            let open = devices.open(device)?;
+            tensors.insert((value, device), open.watch(open.handle.upload(spec, bytes)).map_err(in_file)?);
+        }
+    }
+
+    let mut programs = Vec::new();
+    for split in &splits {
+        let tensor_for = |(local, _): (Value, _)| tensors[&(split.originals[local.index()], split.device)].clone();
+        let own_tensors: Vec<Tensor> = split.graph.tensors().map(tensor_for).collect();
+        let open = devices.open(split.device)?;
+        let program = open.watch(open.handle.compile(&split.graph, &own_tensors)).map_err(in_file)?;
+        programs.push((program, Arc::clone(open)));
+    }
+    // Once the copies are known to be sound, only the files that a backend goes on reading can change a result.
+    let borrowed = files.borrowed();
+    files.check()?;
+    Ok(Installed { pipeline: Pipeline::new(&splits, programs, borrowed), states })
+}
+
+/// The tensors that each device needs. Matrices also serve the splits that only gather from them.
+fn tensor_specs(splits: &[Split]) -> BTreeMap<(Value, usize), TensorSpec> {
+    let mut specs = BTreeMap::new();
+    for Split { device, graph, originals, .. } in splits {
+        for (local, spec) in graph.tensors() {
+            let known = specs.entry((originals[local.index()], *device)).or_insert(spec);
+            if known.usage() == Usage::Plain {
+                *known = spec;
+            }
+        }
+    }
+    specs
+}

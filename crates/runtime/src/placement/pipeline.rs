@@ -1,0 +1,109 @@
+//! One program for each split of a graph, used as if they were one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use brisq_formats::MappedFiles;
+use brisq_models::Inputs;
+use tensor_ir::{Element, Error, Program, Result, Symbol, Value};
+
+use super::cut::Split;
+use crate::ledger::Booking;
+use crate::open::OpenDevice;
+
+/// It has [`Program`]'s methods, and takes the whole graph's values. On one device it copies nothing.
+pub(crate) struct Pipeline {
+    stages: Vec<Stage>,
+    /// Where each value first is: the host's inputs, and the results that leave their split.
+    buffers: HashMap<Value, Buffer>,
+    /// The files that the programs read weights from as they run.
+    files: MappedFiles,
+    /// The last field, so that the memory is free before other models can count on it.
+    bookings: Vec<Booking>,
+}
+
+struct Stage {
+    program: Program,
+    device: Arc<OpenDevice>,
+    /// The inputs that come from earlier stages.
+    copies: Vec<(Buffer, Value)>,
+}
+
+#[derive(Clone, Copy)]
+struct Buffer {
+    stage: usize,
+    local: Value,
+    is_input: bool,
+}
+
+impl Pipeline {
+    pub(super) fn new(splits: &[Split], programs: Vec<(Program, Arc<OpenDevice>)>, files: MappedFiles) -> Self {
+        let mut stages = Vec::new();
+        let mut buffers = HashMap::new();
+        for (stage, (split, (program, device))) in splits.iter().zip(programs).enumerate() {
+            let mut copies = Vec::new();
+            for (value, local) in split.inputs() {
+                let first = *buffers.entry(value).or_insert(Buffer { stage, local, is_input: true });
+                if first.stage != stage {
+                    copies.push((first, local));
+                }
+            }
+            for (value, local) in split.outputs() {
+                buffers.insert(value, Buffer { stage, local, is_input: false });
+            }
+            stages.push(Stage { program, device, copies });
+        }
+        Self { stages, buffers, files, bookings: Vec::new() }
+    }
+
+    /// Keeps the programs' memory booked for as long as they exist.
+    pub(crate) fn hold(&mut self, bookings: Vec<Booking>) {
+        self.bookings.extend(bookings);
+    }
+
+    pub(crate) fn files(&self) -> &MappedFiles {
+        &self.files
+    }
+
+    pub(crate) fn output<T: Element>(&self, value: Value) -> Result<&[T]> {
+        let Buffer { stage, local, .. } = self.buffer(value)?;
+        self.stages[stage].program.output(local)
+    }
+
+    /// The files are checked after the run, so that a change in the middle of it is noticed too.
+    pub(crate) fn run(&mut self) -> crate::Result<()> {
+        let outcome = self.run_stages();
+        self.files.check()?;
+        Ok(outcome?)
+    }
+
+    fn run_stages(&mut self) -> Result<()> {
+        for index in 0..self.stages.len() {
+            let (earlier, rest) = self.stages.split_at_mut(index);
+            let Stage { program, device, copies } = &mut rest[0];
+            for &(Buffer { stage, local, is_input }, target) in &*copies {
+                let source = &mut earlier[stage].program;
+                let words: &[u32] = if is_input { source.input(local)? } else { source.output(local)? };
+                program.input(target)?.copy_from_slice(words);
+            }
+            device.watch(program.run())?;
+        }
+        Ok(())
+    }
+
+    fn buffer(&self, value: Value) -> Result<Buffer> {
+        let missing = || Error::invalid(format!("value {} is neither an input nor an output", value.index()));
+        self.buffers.get(&value).copied().ok_or_else(missing)
+    }
+}
+
+impl Inputs for Pipeline {
+    fn set(&mut self, symbol: Symbol, rows: usize) -> Result<()> {
+        self.stages.iter_mut().try_for_each(|stage| stage.program.set(symbol, rows))
+    }
+
+    fn input<T: Element>(&mut self, value: Value) -> Result<&mut [T]> {
+        let Buffer { stage, local, .. } = self.buffer(value)?;
+        self.stages[stage].program.input(local)
+    }
+}
