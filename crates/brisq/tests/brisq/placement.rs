@@ -115,7 +115,7 @@ fn a_card_that_fails_to_open_is_tried_once_and_the_next_takes_what_fits() {
 }
 
 #[test]
-fn an_integrated_gpu_is_used_through_vulkan_only_on_request() {
+fn an_integrated_gpu_that_is_asked_for_is_used() {
     let chosen = |change: fn(&mut LoadOptions)| {
         let options = options(|options| {
             options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true, true>>());
@@ -124,7 +124,6 @@ fn an_integrated_gpu_is_used_through_vulkan_only_on_request() {
         });
         Model::load_with(path("llama"), &options).unwrap().device().kind
     };
-    assert_eq!(chosen(|_| {}), DeviceKind::Cpu);
     assert_eq!(chosen(|options| options.gpu_layers = Some(99)), DeviceKind::IntegratedGpu);
     assert_eq!(chosen(|options| options.fallback = false), DeviceKind::IntegratedGpu);
     assert_eq!(chosen(|options| options.device = Some("vulkan".into())), DeviceKind::IntegratedGpu);

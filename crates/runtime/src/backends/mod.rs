@@ -90,6 +90,10 @@ impl Backends {
                 Err(error) => backends.skip(folder.to_owned(), format!("the folder can't be read: {error}")),
             }
         }
+        #[cfg(feature = "cuda")]
+        backends.add(brisq_cuda::plugin(), None);
+        #[cfg(feature = "rocm")]
+        backends.add(brisq_rocm::plugin(), None);
         #[cfg(feature = "opencl")]
         backends.add(brisq_opencl::plugin(), None);
         #[cfg(feature = "openvino")]
@@ -121,13 +125,10 @@ impl Backends {
     }
 
     /// The real devices, of which there is at least one.
-    pub(crate) fn fastest_first(&self, wants_gpu: bool) -> Result<Vec<Device>> {
+    pub(crate) fn fastest_first(&self) -> Result<Vec<Device>> {
         let (mut devices, _) = self.devices();
         devices.retain(|device| device.kind != DeviceKind::Software);
-        // Most processors have such a GPU, which shares their memory's bandwidth and is often the weaker of the two.
-        // Any other backend is there because the user installed it.
-        let is_doubtful = |device: &Device| (device.backend, device.kind) == ("vulkan", DeviceKind::IntegratedGpu);
-        devices.sort_by_key(|device| (!wants_gpu && is_doubtful(device), rank(device)));
+        devices.sort_by_key(rank);
         if devices.is_empty() { Err(self.missing("no backend with a usable device was found")) } else { Ok(devices) }
     }
 

@@ -3,7 +3,7 @@
 use regex_lite::Regex;
 use tensor_ir::DeviceKind;
 
-use super::{DeviceOptions, Devices};
+use super::{DeviceOptions, Devices, race};
 use crate::backends::parse_device;
 use crate::{Backends, Device, Error, ErrorKind, Result};
 
@@ -53,7 +53,7 @@ impl Devices {
 
     fn preferred(backends: &Backends, options: &DeviceOptions) -> Result<Self> {
         if options.gpu_layers != Some(0) && options.device.is_none() {
-            return Self::fastest(backends.fastest_first(options.wants_gpu())?, options);
+            return Self::fastest(backends.fastest_first()?, options);
         }
         let names = options.device.as_deref().filter(|_| options.gpu_layers != Some(0)).unwrap_or("cpu");
         let mut devices = Self::empty(options);
@@ -63,17 +63,17 @@ impl Devices {
         Ok(devices)
     }
 
-    /// The first of `ranked` that opens, and if it is a card, its backend's other cards.
+    /// The first of `ranked` that opens and isn't slower than the CPU. A card brings its backend's other cards.
     fn fastest(ranked: Vec<Device>, options: &DeviceOptions) -> Result<Self> {
         for (place, first) in ranked.iter().enumerate() {
             let slower = &ranked[place + 1..];
             let mut devices = Self::empty(options);
             devices.add(first.clone());
             if first.kind == DeviceKind::Cpu {
-                for gpu in slower.iter().filter(|device| device.kind == DeviceKind::IntegratedGpu) {
-                    log::info!("{gpu} ({}) is used only on request, since it may be slower than the CPU", gpu.name);
-                }
                 return Ok(devices);
+            }
+            if loses_to_cpu(first, slower, options) {
+                continue;
             }
             if let Err(error) = devices.open(0) {
                 if slower.is_empty() {
@@ -102,5 +102,23 @@ impl Devices {
                 names.join(", ")
             ))
         })
+    }
+}
+
+/// Whether a device is an integrated GPU that nobody asked for, and that the CPU among `others` beats.
+fn loses_to_cpu(device: &Device, others: &[Device], options: &DeviceOptions) -> bool {
+    if device.kind != DeviceKind::IntegratedGpu || options.wants_gpu() {
+        return false;
+    }
+    let Some(cpu) = others.iter().find(|other| other.kind == DeviceKind::Cpu) else { return false };
+    match race::speedup(device, cpu, options) {
+        Ok(speedup) => {
+            log::info!("{device} ({}) was {speedup:.2} times as fast as the CPU when it was timed", device.name);
+            speedup <= 1.0
+        }
+        Err(error) => {
+            log::warn!("skipped {error}");
+            true
+        }
     }
 }

@@ -11,6 +11,7 @@ mod install;
 mod options;
 mod pipeline;
 mod plan;
+mod race;
 
 pub use devices::Devices;
 pub(crate) use install::{Installed, WeightFiles, install};
