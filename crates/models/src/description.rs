@@ -20,6 +20,8 @@ pub struct Description {
     pub kv_groups: Vec<KvLayout>,
     /// The bytes of one sequence's recurrent state, or zero.
     pub recurrent_bytes: usize,
+    /// Whether llama.cpp opens this architecture's files when their weights are stored [rotated](crate::Hadamard).
+    pub llama_cpp_opens_rotated: bool,
 }
 
 /// The keys and values of all the layers that have the same window.

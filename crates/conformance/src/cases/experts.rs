@@ -13,6 +13,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     suite.case("experts/top-k", top_k);
     suite.case("experts/mix", mix);
     suite.case("experts/routing-weights", routing_weights);
+    suite.case("experts/routing-with-a-bias", routing_with_a_bias);
 }
 
 /// `k` different experts for each token.
@@ -57,6 +58,22 @@ fn routing_weights(script: &mut Script) -> Result<()> {
                 script.check(op::RoutingWeights::new(gating, normalise), &operands)?;
             }
         }
+    }
+    script.run_each(&[1, 0, 13]);
+    Ok(())
+}
+
+/// DeepSeek's routing: a bias takes part in choosing the experts, but not in weighting them.
+fn routing_with_a_bias(script: &mut Script) -> Result<()> {
+    let experts = 24;
+    let scores = script.floats(experts, 3.0)?;
+    let bias = script.weight(DType::F32, 1, experts)?;
+    let biased = script.add(Op::Add, &[scores, bias])?;
+    let ids = script.add(op::TopK::new(3), &[biased])?;
+    let outputs = script.floats(3 * 40, 1.0)?;
+    for normalise in [false, true] {
+        let weights = script.add(op::RoutingWeights::new(op::Gating::Sigmoid, normalise), &[scores, ids])?;
+        script.check(Op::WeightedSum, &[outputs, weights])?;
     }
     script.run_each(&[1, 0, 13]);
     Ok(())

@@ -53,7 +53,7 @@ pub(super) fn attend(
 
 /// Where each entry of a span lies in the pools.
 fn slots_of(span: &[u32], pages: &[u32], pool_pages: usize) -> Result<Vec<usize>> {
-    let (list, start, end) = (span[0], span[1], span[2]);
+    let &[list, start, end] = span else { unreachable!("the graph checked that a span has three ids") };
     if start >= end {
         return Err(Error::invalid(format!("the span {start}..{end} is empty")));
     }

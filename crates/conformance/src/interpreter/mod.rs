@@ -75,10 +75,14 @@ impl Backend for Interpreter {
 
     fn run(&mut self, (graph, tensors): &mut Self::Program, frame: &mut Frame<'_>) -> Result<()> {
         let mut results: Vec<Computed<'_>> = Vec::new();
-        let (mut inputs, mut tensors) = (0.., tensors.iter());
+        let mut inputs = 0;
+        let mut tensors = tensors.iter();
         for (_, node) in graph.nodes() {
             results.push(match node.op {
-                Op::Input => Computed::input(node, frame, inputs.next().expect("the range is endless")),
+                Op::Input => {
+                    inputs += 1;
+                    Computed::input(node, frame, inputs - 1)
+                }
                 Op::Weight | Op::State => Computed::Tensor(tensors.next().expect("the host checked the count")),
                 op => {
                     let operands: Vec<_> = node.operands.iter().map(|operand| &results[operand.index()]).collect();

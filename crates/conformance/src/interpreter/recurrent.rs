@@ -24,7 +24,8 @@ pub(super) fn causal_conv(x: &Floats, kernel: &Floats, state: &Tensor, ids: &Ids
 /// A state row holds each head's `Mᵀ`, so that one value of the result depends on one run of it.
 pub(super) fn delta_net(op: op::DeltaNet, operands: &[Floats; 5], state: &Tensor, ids: &Ids) -> Result<Floats> {
     let [q, k, v, log_decay, beta] = operands;
-    let (key_dim, value_dim) = (q.cols() / op.key_heads, v.cols() / op.value_heads);
+    let key_dim = q.cols() / op.key_heads;
+    let value_dim = v.cols() / op.value_heads;
     let mut result = Vec::new();
     for (token, &id) in ids.values().iter().enumerate() {
         let row = checked(id, state.rows(), "state row")?;

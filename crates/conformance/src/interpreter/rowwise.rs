@@ -37,9 +37,11 @@ pub(super) fn function(function: Function) -> Result<fn(f64) -> f64> {
 }
 
 pub(super) fn clamped_swiglu(op: op::ClampedSwiglu, gate: &Floats, up: &Floats) -> Floats {
-    let (alpha, limit) = (f64::from(op.alpha), f64::from(op.limit));
+    let alpha = f64::from(op.alpha);
+    let limit = f64::from(op.limit);
     combine(gate, up, |gate, up| {
-        let (gate, up) = (gate.min(limit), up.clamp(-limit, limit));
+        let gate = gate.min(limit);
+        let up = up.clamp(-limit, limit);
         gate * sigmoid(alpha * gate) * (up + 1.0)
     })
 }
@@ -47,7 +49,8 @@ pub(super) fn clamped_swiglu(op: op::ClampedSwiglu, gate: &Floats, up: &Floats) 
 pub(super) fn norm(op: op::Norm, x: &Floats, scale: Option<&Floats>) -> Result<Floats> {
     let mut values = Vec::new();
     for run in x.values().chunks(op.width) {
-        let (run, width) = (run.iter().map(|&x| f64::from(x)), op.width as f64);
+        let run = run.iter().map(|&x| f64::from(x));
+        let width = op.width as f64;
         let (centre, count) = match op.kind {
             NormKind::Rms => (0.0, width),
             NormKind::Layer => (run.clone().sum::<f64>() / width, width),
@@ -106,7 +109,8 @@ pub(super) fn concat(a: &Floats, b: &Floats) -> Floats {
 pub(super) fn transpose(op: op::Transpose, x: &Floats) -> Floats {
     let inner_count = x.cols() / op.outer / op.width;
     Matrix::from_fn(x.rows(), x.cols(), |row, col| {
-        let (inner, outer) = (col / op.width / op.outer, col / op.width % op.outer);
+        let inner = col / op.width / op.outer;
+        let outer = col / op.width % op.outer;
         x[(row, (outer * inner_count + inner) * op.width + col % op.width)]
     })
 }

@@ -53,7 +53,8 @@ impl Tensor {
 
     /// Decodes the run of `width` values with this index, counted through all rows.
     pub(super) fn part(&self, index: usize, width: usize) -> Vec<f32> {
-        let (len, mut values) = (self.bytes_for(width), vec![0.0; width]);
+        let len = self.bytes_for(width);
+        let mut values = vec![0.0; width];
         self.read(index * len, len, |bytes| brisq_quant::decode(self.ty.dtype, bytes, &mut values))
             .expect("the graph checked the type and the length");
         values

@@ -168,7 +168,7 @@ fn a_device_without_the_composite_ops_passes_their_cases() {
 #[test]
 fn a_device_with_only_the_first_releases_ops_runs_the_later_composite_ones() {
     let device = Fault { declines: &["Concat", "WeightedSum", "Clamp", "RoutingWeights"], ..Fault::default() }.device();
-    for filter in ["routing-weights", "weighted-sum"] {
+    for filter in ["experts/routing", "weighted-sum"] {
         let report = check(&device, filter);
         assert!(report.passed_in_full(), "{filter}: {report}");
     }

@@ -28,7 +28,7 @@ impl ControlVector {
             return Err(Error::new("this is no control vector: it has no tensor direction.N; check the path"));
         }
         if !own_layers.iter().any(|layer| layers.contains(layer)) {
-            let (first, last) = (layers.start(), layers.end());
+            let (first, last) = layers.into_inner();
             return Err(Error::new(format!("it has no direction for layers {first} to {last}; choose other layers")));
         }
         Ok(Self { source, layers })

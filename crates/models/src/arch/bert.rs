@@ -20,6 +20,7 @@ pub(super) const BERT: Architecture = Architecture {
     model_types: &["bert", "roberta", "xlm-roberta", "camembert", "distilbert"],
     is_encoder: true,
     norm: NormKind::Layer,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, MULTIPLIERS],
     tensor_names: &[
         ("embeddings.word_embeddings", "token_embd"),

@@ -16,6 +16,7 @@ pub(super) const GEMMA3: Architecture = Architecture {
     model_types: &["gemma3_text", "gemma3"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),

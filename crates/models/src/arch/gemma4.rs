@@ -21,6 +21,7 @@ pub(super) const GEMMA4: Architecture = Architecture {
     model_types: &["gemma4_text", "gemma4", "gemma4_unified_text", "gemma4_unified"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),

@@ -16,6 +16,7 @@ pub(super) const GPT_OSS: Architecture = Architecture {
     model_types: &["gpt_oss"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("self_attn.sinks", "attn_sinks.weight"),

@@ -16,6 +16,7 @@ pub(super) const LLAMA: Architecture = Architecture {
     model_types: &["llama", "mistral", "ministral", "mixtral"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: true,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("block_sparse_moe.gate", "ffn_gate_inp"),

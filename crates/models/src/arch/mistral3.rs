@@ -9,8 +9,14 @@ use crate::Result;
 use crate::import::Importer;
 use crate::text::TextBuilder;
 
-pub(super) const MISTRAL3: Architecture =
-    Architecture { name: "mistral3", model_types: &["ministral3"], import, build, ..LLAMA };
+pub(super) const MISTRAL3: Architecture = Architecture {
+    name: "mistral3",
+    model_types: &["ministral3"],
+    llama_cpp_opens_rotated: false,
+    import,
+    build,
+    ..LLAMA
+};
 
 fn import(i: &mut Importer) -> Result<()> {
     i.config.defaults(json!({ "head_dim": 128, "num_key_value_heads": 8, "rms_norm_eps": 1e-5 }));

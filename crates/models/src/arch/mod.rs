@@ -52,6 +52,8 @@ pub(crate) struct Architecture {
     pub(crate) is_encoder: bool,
     /// The kind of its norms, which decides the key for their epsilon.
     pub(crate) norm: NormKind,
+    /// Whether llama.cpp opens its files when their weights are stored rotated.
+    pub(crate) llama_cpp_opens_rotated: bool,
     /// The keys that would change its results and that it doesn't implement.
     pub(crate) refused_keys: &'static [&'static [RefusedKey]],
     /// Its Hugging Face tensors with their GGUF names, where they aren't the common ones.

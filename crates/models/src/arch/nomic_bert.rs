@@ -15,6 +15,7 @@ pub(super) const NOMIC_BERT: Architecture = Architecture {
     model_types: &["nomic_bert"],
     is_encoder: true,
     norm: NormKind::Layer,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[
         ("embeddings.word_embeddings", "token_embd"),

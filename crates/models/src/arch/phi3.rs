@@ -15,6 +15,7 @@ pub(super) const PHI3: Architecture = Architecture {
     model_types: &["phi3"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[("self_attn.qkv_proj", "attn_qkv"), ("mlp.gate_up_proj", "ffn_up")],
     reorder: same_order,

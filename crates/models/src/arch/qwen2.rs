@@ -15,6 +15,7 @@ pub(super) const QWEN2: Architecture = Architecture {
     model_types: &["qwen2"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: false,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS],
     tensor_names: &[],
     reorder: same_order,

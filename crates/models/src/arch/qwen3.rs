@@ -15,6 +15,7 @@ pub(super) const QWEN3: Architecture = Architecture {
     model_types: &["qwen3"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: true,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[],
     reorder: same_order,

@@ -18,6 +18,7 @@ pub(super) const QWEN35: Architecture = Architecture {
     model_types: &["qwen3_5_text", "qwen3_5"],
     is_encoder: false,
     norm: NormKind::Rms,
+    llama_cpp_opens_rotated: true,
     refused_keys: &[ATTENTION_VARIANTS, SCORE_SOFTCAP, ROPE_VARIANTS, MULTIPLIERS, ROUTING_VARIANTS],
     tensor_names: &[
         ("post_attention_layernorm", "post_attention_norm"),

@@ -21,7 +21,7 @@ use crate::arch::{self, Architecture};
 use crate::builder::{Builder, Modality, Rotation};
 use crate::import::names;
 use crate::refusal::{damaged, unsupported};
-use crate::settings::{MAX_COUNT, MAX_LAYERS, Settings};
+use crate::settings::{MAX_COUNT, MAX_LAYERS};
 use crate::{Description, Error, ImageInputs, KvGroup, Limits, ModelGraph, Recurrent, Result};
 
 /// What an architecture builds its graph with.
@@ -96,7 +96,7 @@ fn start<'a>(architecture: &'static Architecture, source: &'a Source, options: &
     settings.refuse_ollama_layout(source)?;
     architecture.refuse_keys(settings)?;
     let stored_layers = settings.bounded("block_count", settings.get("block_count")?, MAX_LAYERS)?;
-    let description = read_sizes(source, settings, stored_layers)?;
+    let description = read_description(architecture, source, stored_layers)?;
 
     let mut graph = Graph::new();
     let tokens = graph.symbol(options.tokens).map_err(Text::graph_error)?;
@@ -138,8 +138,9 @@ fn start<'a>(architecture: &'static Architecture, source: &'a Source, options: &
 }
 
 /// The caches' sizes are left empty, since the layers add them as they are built.
-fn read_sizes(source: &Source, settings: Settings, stored_layers: usize) -> Result<Description> {
+fn read_description(architecture: &Architecture, source: &Source, stored_layers: usize) -> Result<Description> {
     const PREDICTION_LAYERS: &str = "nextn_predict_layers";
+    let settings = architecture.settings(source);
     let layers = stored_layers.saturating_sub(settings.get(PREDICTION_LAYERS)?.unwrap_or(0));
     if layers == 0 {
         return Err(settings.invalid(PREDICTION_LAYERS, format!("below the {stored_layers} layers")));
@@ -149,13 +150,14 @@ fn read_sizes(source: &Source, settings: Settings, stored_layers: usize) -> Resu
         return Err(damaged(format_args!("the tensor token_embd.weight has {vocabulary} rows")));
     }
     Ok(Description {
-        architecture: settings.architecture,
+        architecture: architecture.name,
         layers,
         width: settings.count("embedding_length")?,
         vocabulary,
         trained_context: settings.count("context_length")?,
         kv_groups: Vec::new(),
         recurrent_bytes: 0,
+        llama_cpp_opens_rotated: architecture.llama_cpp_opens_rotated,
     })
 }
 

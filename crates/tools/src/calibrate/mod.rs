@@ -19,9 +19,6 @@ use crate::quantize::{QuantizeOptions, quantize};
 use crate::recode::{check_tensor, check_weights_while};
 use crate::{choice, low_bit};
 
-/// The architectures whose rotated files llama.cpp opens.
-const ROTATED_BY_DEFAULT: &[&str] = &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe"];
-
 const LONGEST_SEQUENCE: usize = 512;
 
 /// How [`calibrate`] works.
@@ -145,7 +142,7 @@ fn run(
     let mut options = brisq_calibrate::Options::default();
     (options.sequence_len, options.seed) = (amount.sequence_len, wishes.seed);
     options.text_identity = given.as_ref().map_or_else(|| vec![amount.sequences as u32], |given| given.concat());
-    options.rotate = wishes.rotate.unwrap_or(ROTATED_BY_DEFAULT.contains(&description.architecture));
+    options.rotate = wishes.rotate.unwrap_or(description.llama_cpp_opens_rotated);
     if !options.rotate && wishes.rotate.is_none() {
         let architecture = description.architecture;
         log::warn!("llama.cpp opens no rotated {architecture} model; --rotate makes a better file, for brisq alone");
