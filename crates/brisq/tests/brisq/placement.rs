@@ -93,6 +93,17 @@ fn an_op_that_a_card_lacks_runs_on_the_cpu_or_is_refused() {
 }
 
 #[test]
+fn a_composite_op_that_a_card_lacks_is_rewritten_and_stays_there() {
+    let ids = |model: &mut Model| answers(model).map(|tokens| Vec::from_iter(tokens.iter().map(|token| token.id)));
+    for (name, op) in [("llama", "Rope"), ("gpt-oss", "ClampedSwiglu"), ("qwen3moe", "MixExperts")] {
+        let (mut whole, _) = load::<PLENTY>(name, |_| {}).unwrap();
+        let (mut rewritten, [_, second_card, cpu]) = load::<PLENTY>(name, |options| refuse(op, options)).unwrap();
+        assert_eq!([second_card, cpu], [0, 0], "{op}");
+        assert_eq!(ids(&mut rewritten), ids(&mut whole), "{op}");
+    }
+}
+
+#[test]
 fn a_card_is_the_default_unless_it_fails_to_open_or_to_load_the_model() {
     let chosen = |refused| {
         let change = |options: &mut LoadOptions| {
