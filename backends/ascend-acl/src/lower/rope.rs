@@ -36,7 +36,7 @@ impl Lowering<'_> {
         let paired = |view: &View| view.strided(&[tokens, heads, 1, 2, pairs], &[cols, width, width, partner, pair]);
         let terms = self.multiply(&paired(&x), &matrices);
         let turned = self.sum(&terms, 3).reshaped(&[tokens, heads, 1, 2, pairs]);
-        if paired(&x).is_dense() {
+        if 2 * pairs == width && paired(&x).is_dense() {
             return turned;
         }
         let out = if 2 * pairs == width { self.arena.allocate(Element::F32, &x.dims) } else { self.copy(&x) };
