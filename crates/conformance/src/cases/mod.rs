@@ -3,6 +3,7 @@
 mod attention;
 mod bad_ids;
 mod experts;
+mod fused;
 mod matmul;
 mod models;
 mod paging;
@@ -33,6 +34,7 @@ pub(crate) fn run(filter: &str, devices: &[&Device], judge: impl Fn(&Script) -> 
     attention::add(&mut suite);
     recurrent::add(&mut suite);
     bad_ids::add(&mut suite);
+    fused::add(&mut suite);
     models::add(&mut suite);
     if filter.starts_with(REAL_SIZE) {
         real_size::add(&mut suite);

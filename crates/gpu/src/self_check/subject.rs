@@ -52,6 +52,7 @@ pub fn weight_cases(dtype: DType) -> Vec<String> {
     let mut cases = Vec::from([17, 67, 48].map(|rows| format!("matmul/{dtype}/{rows}x")));
     cases.push(format!("matmul/{dtype}/stacked"));
     cases.push(format!("gather/{dtype}/matrix"));
+    cases.push(format!("fused/normed/{dtype}/"));
     cases.push(format!("experts/matmul/{dtype}"));
     if dtype == DType::Q6_K {
         cases.push("matmul/Q6_K/subnormal".into());
