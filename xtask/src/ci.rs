@@ -6,7 +6,7 @@ use crate::shell::{Run, cargo, step};
 use crate::{
     arm, avx512, capi, dist, gpu_kit, no_cpu, opencl, openvino, outside, product, publishing, python, sycl, testing,
 };
-use crate::{semver, tidy, vulkan};
+use crate::{cuda, semver, tidy, vulkan};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tier {
@@ -47,6 +47,7 @@ const STEPS: &[Step] = &[
     ("tests", Tier::Quick, Host::Any, |_| testing::quick()),
     ("product", Tier::Quick, Host::Any, |_| product::run()),
     ("capi", Tier::Quick, Host::LinuxX64, |_| capi::run()),
+    ("cuda", Tier::Quick, Host::LinuxX64, cuda::run),
     ("opencl", Tier::Quick, Host::LinuxX64, opencl::run),
     ("openvino", Tier::Quick, Host::LinuxX64, openvino::run),
     ("vulkan", Tier::Quick, Host::LinuxX64, vulkan::run),

@@ -8,6 +8,7 @@ mod capi;
 mod chart;
 mod ci;
 mod cross;
+mod cuda;
 mod debian;
 mod dist;
 mod downloads;
@@ -49,6 +50,7 @@ usage: cargo xtask COMMAND
   gpu-kit [--rehearse]     Packs a folder that checks, tunes and times a rented GPU, or tries it without one
   arm                      Tests the CPU backend's Arm kernels under qemu
   avx512 [FILTER]          Tests the AVX-512 and AVX-VNNI kernels under an emulator
+  cuda [--full]            Assembles the CUDA kernels' PTX with ptxas, and counts their instructions
   opencl [--full]          Tests the OpenCL backend on Intel's CPU runtime and Oclgrind
   openvino [--full]        Tests the OpenVINO backend on the CPU device of PyPI's package
   vulkan [--full]          Tests the Vulkan backend on lavapipe, which micromamba installs
@@ -84,6 +86,8 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["arm"] => arm::run()?,
         ["avx512"] => avx512::run("")?,
         ["avx512", filter] => avx512::run(filter)?,
+        ["cuda"] => cuda::run(ci::Tier::Quick)?,
+        ["cuda", "--full"] => cuda::run(ci::Tier::Full)?,
         ["opencl"] => opencl::run(ci::Tier::Quick)?,
         ["opencl", "--full"] => opencl::run(ci::Tier::Full)?,
         ["openvino"] => openvino::run(ci::Tier::Quick)?,

@@ -15,16 +15,20 @@ const HIP_PACKAGES: [&str; 2] = ["hip-runtime-amd=6.3", "rocm-device-libs"];
 /// Makes the PTX of every CUDA kernel, and returns its file.
 pub(crate) fn ptx() -> Result<PathBuf> {
     let file = Workspace::read()?.target_folder.join("kernels.ptx");
-    let mut make = cargo("run --package brisq-cuda --example make_ptx --");
-    let nvrtc = nvrtc("nvrtc-oldest", &mut make)?;
-    make.arg(&file).env_remove("BRISQ_CUDA_PTX").env("BRISQ_NVRTC", nvrtc).run()?;
+    make_ptx("nvrtc-oldest", &file, &[])?;
     Ok(file)
 }
 
-/// Gives tests an NVRTC that knows every GPU.
+/// Writes the PTX of the kernels with these names, or with none of all, using the NVRTC in `ci/requirements/NAME.txt`.
+pub(crate) fn make_ptx(requirements: &str, file: &Path, kernels: &[&str]) -> Result<()> {
+    let mut make = cargo("run --package brisq-cuda --example make_ptx --");
+    make.arg(file).args(kernels.iter().map(|kernel| format!("brisq_{kernel}")));
+    make.env_remove("BRISQ_CUDA_PTX").env("BRISQ_NVRTC", nvrtc(requirements)?).run()
+}
+
+/// Gives tests an NVRTC that knows the newest GPUs, and one that knows the oldest.
 pub(crate) fn give_nvrtc(tests: &mut Command) -> Result<()> {
-    let nvrtc = nvrtc("nvrtc-newest", tests)?;
-    tests.env("BRISQ_TEST_NVRTC", nvrtc);
+    tests.env("BRISQ_TEST_NVRTC", nvrtc("nvrtc-newest")?).env("BRISQ_TEST_NVRTC_12", nvrtc("nvrtc-oldest")?);
     Ok(())
 }
 
@@ -33,20 +37,23 @@ pub(crate) fn hiprtc() -> Result<PathBuf> {
     Ok(conda("hiprtc", &HIP_PACKAGES)?.join("lib/libhiprtc.so.6"))
 }
 
-/// NVRTC's library, from the wheel in `ci/requirements/NAME.txt`. `user` is set up to find the library beside it.
-fn nvrtc(name: &str, user: &mut Command) -> Result<PathBuf> {
-    let library = find_nvrtc(&wheels(name)?).with_context(|| format!("the wheel in {name}.txt has no NVRTC"))?;
-    let variable = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
-    let others = std::env::var_os(variable);
-    let folders = others.iter().flat_map(std::env::split_paths).chain(library.parent().map(PathBuf::from));
-    user.env(variable, std::env::join_paths(folders)?);
-    Ok(library)
+/// One of NVIDIA's programs, from the wheels in `ci/requirements/NAME.txt`.
+pub(crate) fn tool(requirements: &str, program: &str) -> Result<PathBuf> {
+    let file = find(&wheels(requirements)?, &|name| name == program);
+    file.with_context(|| format!("the wheels in {requirements}.txt have no {program}"))
 }
 
-fn find_nvrtc(path: &Path) -> Option<PathBuf> {
-    let name = path.file_name()?.to_str()?;
-    if name.starts_with("libnvrtc.so.") || (name.starts_with("nvrtc64_") && name.ends_with("_0.dll")) {
-        return Some(path.into());
+/// NVRTC's library, likewise. Its folder is put on no search path, since a user's isn't either.
+fn nvrtc(requirements: &str) -> Result<PathBuf> {
+    let is_nvrtc =
+        |name: &str| name.starts_with("libnvrtc.so.") || (name.starts_with("nvrtc64_") && name.ends_with("_0.dll"));
+    find(&wheels(requirements)?, &is_nvrtc).with_context(|| format!("the wheel in {requirements}.txt has no NVRTC"))
+}
+
+/// The first file in a tree whose name is wanted.
+fn find(path: &Path, is_wanted: &dyn Fn(&str) -> bool) -> Option<PathBuf> {
+    if path.is_file() {
+        return is_wanted(path.file_name()?.to_str()?).then(|| path.into());
     }
-    fs::read_dir(path).ok()?.flatten().find_map(|entry| find_nvrtc(&entry.path()))
+    fs::read_dir(path).ok()?.flatten().find_map(|entry| find(&entry.path(), is_wanted))
 }

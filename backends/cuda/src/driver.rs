@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::ptr::{from_ref, null, null_mut};
 
 use brisq_gpu::option;
-use brisq_simt::{Call, Dialect, Driver, Handle, Resource, Source};
+use brisq_simt::{Call, Compiler, Dialect, Driver, Handle, Resource, Source};
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUdeviceptr, CUstream_flags};
 use tensor_ir::{DeviceInfo, Error, Result};
 
@@ -16,13 +16,24 @@ use crate::gpus::{self, Gpu};
 use crate::{nvrtc, ptx};
 
 /// The first compute capability whose tensor cores multiply bytes.
-const TENSOR_CORES: u32 = 75;
+const TURING: u32 = 75;
+/// The first whose tensor cores take matrices of 16 by 32 bytes.
+const AMPERE: u32 = 80;
 
 pub(crate) struct Cuda {
     gpu: Gpu,
     context: Context,
     version: (i32, i32),
     uses_tensor_cores: bool,
+}
+
+/// The GPU's NVRTC, even if it has embedded PTX. `need` says why it is wanted.
+fn compiler_for(gpu: &Gpu, driver_major: i32, need: &str) -> Result<Compiler> {
+    if let Some(compiler) = &gpu.compiler {
+        return Ok(compiler.clone());
+    }
+    let found = nvrtc::find(driver_major, gpu.capability);
+    found.map_err(|error| Error::unsupported(format!("{need}, but {error}; {}", nvrtc::ADVICE)))
 }
 
 impl Driver for Cuda {
@@ -39,12 +50,16 @@ impl Driver for Cuda {
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
         let gpu = gpus::usable()?.into_iter().nth(index);
-        let gpu = gpu.ok_or_else(|| Error::invalid(format!("there is no CUDA device {index}")))?;
-        let uses_tensor_cores = option(options, "tensor-cores", "true or false")?.unwrap_or(false);
-        if uses_tensor_cores && gpu.capability < TENSOR_CORES {
+        let mut gpu = gpu.ok_or_else(|| Error::invalid(format!("there is no CUDA device {index}")))?;
+        let uses_tensor_cores = option(options, "tensor-cores", "true or false")?.unwrap_or(gpu.capability >= TURING);
+        if uses_tensor_cores && gpu.capability < TURING {
             return Err(Error::unsupported(format!("{} has no tensor cores for integers", gpu.info.name)));
         }
-        Ok(Self { context: Context::retain(gpu.device)?, gpu, version: api::version()?, uses_tensor_cores })
+        let version = api::version()?;
+        if option(options, "nvrtc", "true or false")? == Some(true) {
+            gpu.compiler = Some(compiler_for(&gpu, version.0, "nvrtc=true was asked for")?);
+        }
+        Ok(Self { context: Context::retain(gpu.device)?, gpu, version, uses_tensor_cores })
     }
 
     fn identity(&self) -> String {
@@ -60,17 +75,20 @@ impl Driver for Cuda {
     }
 
     fn dialect(&self) -> Dialect {
-        if self.uses_tensor_cores { Dialect::CudaTensorCores } else { Dialect::Cuda }
+        match self.gpu.capability {
+            _ if !self.uses_tensor_cores => Dialect::Cuda,
+            ..AMPERE => Dialect::CudaTuring,
+            _ => Dialect::CudaTensorCores,
+        }
     }
 
-    fn prebuilt(&self, source: &Source) -> Option<&'static [u8]> {
-        ptx::embedded(source).filter(|_| self.gpu.compiler.is_none())
+    fn prebuilt(&self, source: &Source) -> Option<Vec<u8>> {
+        if self.gpu.compiler.is_some() { None } else { ptx::embedded(source) }
     }
 
     fn compile(&self, source: &Source) -> Result<Vec<u8>> {
-        let stale =
-            || Error::unsupported("this build's PTX is from other kernels; build it again with `cargo xtask ptx`");
-        nvrtc::compile(self.gpu.compiler.as_ref().ok_or_else(stale)?, source, self.gpu.capability)
+        let need = format!("{} must be compiled, since it is tuned or this build's PTX is stale", source.name);
+        nvrtc::compile(&compiler_for(&self.gpu, self.version.0, &need)?, source, self.gpu.capability)
     }
 
     fn enter<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {

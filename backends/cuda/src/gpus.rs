@@ -58,8 +58,10 @@ fn describe(ordinal: i32, driver_major: i32) -> Result<Gpu> {
     }
     let compiler = (!ptx::serves(capability)).then(|| nvrtc::find(driver_major, capability)).transpose();
     let compiler = compiler.map_err(|error| {
-        let advice = "install NVRTC from the CUDA toolkit, or name its library in BRISQ_NVRTC";
-        Error::unsupported(format!("this build has no kernels for {name} and can't compile them: {error}; {advice}"))
+        Error::unsupported(format!(
+            "this build has no kernels for {name} and can't compile them: {error}; {}",
+            nvrtc::ADVICE
+        ))
     })?;
 
     let is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;

@@ -10,8 +10,9 @@ use tensor_ir::Result;
 
 use crate::nvrtc;
 
-/// The compute capability that the PTX is for.
+/// The compute capability that the PTX is for, unless a kernel needs later tensor cores.
 pub(crate) const CAPABILITY: u32 = 75;
+const DIALECTS: [Dialect; 3] = [Dialect::Cuda, Dialect::CudaTuring, Dialect::CudaTensorCores];
 
 /// Empty unless the build was given one.
 static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
@@ -20,21 +21,30 @@ pub(crate) fn serves(capability: u32) -> bool {
     capability >= CAPABILITY && !EMBEDDED.is_empty()
 }
 
-pub(crate) fn embedded(source: &Source) -> Option<&'static [u8]> {
-    find(EMBEDDED, source)
+pub(crate) fn embedded(source: &Source) -> Option<Vec<u8>> {
+    find(EMBEDDED, source).map(<[u8]>::to_vec)
 }
 
 /// Compiles every kernel with NVRTC, which needs no GPU. A build embeds the result if `BRISQ_CUDA_PTX` names a file
 /// that holds it. A driver refuses PTX from an NVRTC that is newer than itself, so `BRISQ_NVRTC` should name 12.0.
 pub fn make_ptx() -> Result<Vec<u8>> {
+    make_ptx_of(|_| true)
+}
+
+/// The same, for only the kernels whose names are chosen.
+pub fn make_ptx_of(is_chosen: impl Fn(&str) -> bool) -> Result<Vec<u8>> {
     let compiler = nvrtc::find(i32::MAX, CAPABILITY)?;
-    let entry = |source: &Source| Ok([heading(source).into_bytes(), compile(&compiler, source)?].concat());
-    let sources = Source::all(&[Dialect::Cuda, Dialect::CudaTensorCores]);
-    Ok(sources.iter().map(entry).collect::<Result<Vec<_>>>()?.concat())
+    let mut bundle = Vec::new();
+    for source in Source::all(&DIALECTS).iter().filter(|source| is_chosen(&source.name)) {
+        bundle.extend(heading(source).bytes());
+        bundle.extend(compile(&compiler, source)?);
+    }
+    Ok(bundle)
 }
 
 pub(crate) fn compile(compiler: &Compiler, source: &Source) -> Result<Vec<u8>> {
-    Ok(compiler.compile(source, &[&format!("--gpu-architecture=compute_{CAPABILITY}")], "PTX")?.code)
+    let capability = source.tensor_cores.unwrap_or(CAPABILITY);
+    Ok(compiler.compile(source, &[&format!("--gpu-architecture=compute_{capability}")], "PTX")?.code)
 }
 
 fn find<'a>(mut bundle: &'a [u8], source: &Source) -> Option<&'a [u8]> {
@@ -56,13 +66,13 @@ fn heading(source: &Source) -> String {
 
 #[cfg(test)]
 mod tests {
-    use brisq_gpu::kernel::Kernel;
-
     use super::*;
 
     #[test]
     fn a_bundle_serves_only_the_sources_that_it_was_made_from() {
-        let [map, norm, mut changed] = [Kernel::Map, Kernel::Norm, Kernel::Norm].map(|k| Source::new(k, Dialect::Cuda));
+        let sources = Source::all(&[Dialect::Cuda]);
+        let named = |name| sources.iter().find(|source| source.name == name).unwrap().clone();
+        let [map, norm, mut changed] = ["brisq_map", "brisq_norm", "brisq_norm"].map(named);
         changed.text += " ";
         let bundle = format!("{}first\0{}second\0", heading(&map), heading(&norm)).into_bytes();
         assert_eq!(find(&bundle, &map), Some(&b"first\0"[..]));

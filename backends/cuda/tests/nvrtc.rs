@@ -3,10 +3,17 @@
 use brisq_simt::{Compiler, Dialect, Library, Source};
 use brisq_stand_in::{library_in, samples};
 
-const DIALECTS: [Dialect; 2] = [Dialect::Cuda, Dialect::CudaTensorCores];
+/// What a GPU may be asked to run.
+fn sources_for(capability: u32) -> Vec<Source> {
+    match capability {
+        ..75 => Source::all(&[Dialect::Cuda]),
+        75 => Source::all(&[Dialect::Cuda, Dialect::CudaTuring]),
+        _ => Source::all(&[Dialect::Cuda, Dialect::CudaTensorCores]),
+    }
+}
 
-fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
-    let file = library_in("BRISQ_TEST_NVRTC");
+fn builds_without_spills(variable: &str, builds: impl Iterator<Item = (Source, u32)>) {
+    let file = library_in(variable);
     let compiler = Compiler::new(Library::load(&file).unwrap(), "nvrtc").unwrap();
     let mut faults = Vec::new();
     for (source, capability) in builds {
@@ -24,8 +31,16 @@ fn builds_without_spills(builds: impl Iterator<Item = (Source, u32)>) {
 #[test]
 #[ignore = "needs NVRTC"]
 fn some_kernels_build_without_spills() {
-    let chosen = Source::all(&DIALECTS).into_iter().filter(|source| samples(&source.name));
-    builds_without_spills(chosen.zip(CAPABILITIES.iter().copied().cycle()));
+    let is_chosen = |source: &Source| samples(&source.name) || source.name == "brisq_gemm_Q2_0_wide_sm80";
+    let chosen = sources_for(80).into_iter().filter(is_chosen);
+    builds_without_spills("BRISQ_TEST_NVRTC", chosen.zip(CAPABILITIES[1..].iter().copied().cycle()));
+}
+
+#[test]
+#[ignore = "needs NVRTC 12"]
+fn the_oldest_nvrtc_builds_for_the_oldest_gpu() {
+    let chosen = sources_for(61).into_iter().filter(|source| source.name == "brisq_norm_gemv_Q2_0_1");
+    builds_without_spills("BRISQ_TEST_NVRTC_12", chosen.map(|source| (source, 61)));
 }
 
 /// A test for each GPU, so that one can be run alone.
@@ -33,9 +48,10 @@ macro_rules! every_kernel_builds_without_spills {
     ($($name:ident: $capability:literal),*) => {
         const CAPABILITIES: &[u32] = &[$($capability),*];
         $(#[test]
-        #[ignore = "makes over a hundred builds"]
+        #[ignore = "makes hundreds of builds"]
         fn $name() {
-            builds_without_spills(Source::all(&DIALECTS).into_iter().map(|source| (source, $capability)));
+            let builds = sources_for($capability).into_iter().map(|source| (source, $capability));
+            builds_without_spills("BRISQ_TEST_NVRTC", builds);
         })*
     };
 }

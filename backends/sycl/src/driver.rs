@@ -2,7 +2,7 @@
 // Each unsafe method only passes on what the trait asks of its caller.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::sync::RwLock;
 
 use brisq_gpu::option;
@@ -68,9 +68,9 @@ impl Driver for Sycl {
     }
 
     /// The library holds every kernel as SPIR-V, so a module's code is only a name.
-    fn prebuilt(&self, source: &Source) -> Option<&'static [u8]> {
+    fn prebuilt(&self, source: &Source) -> Option<Vec<u8>> {
         let name = self.api.contents.names.iter().find(|name| name.as_bytes() == source.name.as_bytes());
-        name.map(CString::as_bytes_with_nul)
+        name.map(|name| name.as_bytes_with_nul().to_vec())
     }
 
     fn compile(&self, source: &Source) -> Result<Vec<u8>> {

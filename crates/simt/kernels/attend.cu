@@ -1,6 +1,12 @@
 // Flash attention, a page at a time. The block stages the page, and each warp has queries of its own. For their
 // scores a lane takes one of the page's tokens, and for their results a few of the head's values.
-#include "page.h"
+//
+// The fused kernel first makes its queries, and stores its head's key and value.
+#include "page_floats.h"
+#include "share.h"
+#if FUSED
+#include "head.h"
+#endif
 
 #define OWN (QUERIES * WARP / THREADS)
 #define LANE_VALUES (SLICE / WARP)
@@ -97,52 +103,53 @@ KERNEL {
     SHARED(Weights, weights);
     SHARED(Weights, meeting);
     if (BLOCK_Z >= run[p.tiles_at]) return;
-    const u32* tile = run + p.tiles_at + 1 + TILE_WORDS * BLOCK_Z;
-    const u32 first_row = tile[0], list = tile[2], start = tile[3], end = tile[4];
-    const u32 split = BLOCK_X, kv_head = BLOCK_Y / p.chunks, first_query = BLOCK_Y % p.chunks * QUERIES;
-    const u32 count = smaller(left_after(first_query, tile[1] * p.group), QUERIES), first_own = THREAD / WARP * OWN;
-    if (count == 0) return;
-    const auto row_of = [&](u32 query) { return first_row + (first_query + query) / p.group; };
-    const auto head_of = [&](u32 query) { return kv_head * p.group + (first_query + query) % p.group; };
-    const auto partial_of = [&](u32 query) {
-        const u32 index = head_of(query) * p.all_splits + p.first_split + split;
-        return partials + word_of(p.partials, row_of(query), index * (p.value_dim + 2));
-    };
+    const Share share = SHARE;
+    if (finish_if_empty(partials, p, share)) return;
+    const u32 count = share.count, first_own = THREAD / WARP * OWN;
 
-    const u32 end_page = (end - 1) / PAGE_TOKENS + 1;
-    const u32 share = (end_page - start / PAGE_TOKENS + p.splits - 1) / p.splits;
-    const u32 first_page = start / PAGE_TOKENS + split * share;
-    if (first_page >= end_page) {
-        if (THREAD < count) partial_of(THREAD)[1] = as_word(0.0f);
-        return;
+#if FUSED
+    // A warp makes a query, and then two warps take the key and the value.
+    static_assert(OWN == 1, "a warp has one query");
+    const u32 row = share.first_row, slot = id_at(slots, p.heads.slots, row, 0);
+    const auto hold = [&](u32 d, float value) { held.quads[first_own][d / 4].at[d % 4] = value; };
+    for (u32 d = (first_own < count ? p.key_dim : 0) + LANE; d < DIM; d += WARP) hold(d, 0.0f);
+    if (first_own < count) {
+        const u32 head = head_of(p, share, first_own);
+        prepare_head(p.heads, p.heads.segments[0], {queries, query_scale, angles}, row, head, hold);
     }
-
+    if (first_own >= QUERIES - 2) {
+        const bool is_value = first_own == QUERIES - 1;
+        const Segment segment = is_value ? p.heads.segments[2] : p.heads.segments[1];
+        const Pool pool = is_value ? p.value_pool : p.key_pool;
+        const HeadBuffers buffers = {is_value ? values : keys, key_scale, angles};
+        prepare_head(p.heads, segment, buffers, row, share.kv_head, [&](u32 d, float value) {
+            store_in_pool(is_value ? value_pool : key_pool, pool, slot, share.kv_head, segment.dim, d, value);
+        });
+    }
+    barrier();
+#else
     UNROLL_BY(1) for (u32 i = THREAD; i < QUERIES * DIM / 4; i += THREADS) {
         const u32 query = i / (DIM / 4), d = i % (DIM / 4) * 4;
-        const u32 word = word_of(p.queries, row_of(query), head_of(query) * p.key_dim + d);
+        const u32 word = word_of(p.queries, row_of(p, share, query), head_of(p, share, query) * p.key_dim + d);
         held.quads[query][d / 4] = narrowed(load_quad(queries, word, query < count ? left_after(d, p.key_dim) : 0));
     }
+#endif
     Softmax own[OWN] = {};
     UNROLL for (u32 i = 0; i < OWN; i++) {
         // Finite, so that a page with no entry for the query changes nothing.
         own[i].highest = -1e38f;
         if (first_own + i < count) {
-            own[i].start = id_at(spans, p.spans, row_of(first_own + i), 1);
-            own[i].end = id_at(spans, p.spans, row_of(first_own + i), 2);
+            own[i].start = id_at(spans, p.spans, row_of(p, share, first_own + i), 1);
+            own[i].end = id_at(spans, p.spans, row_of(p, share, first_own + i), 2);
         }
     }
 
     const bool has_queries = first_own < count;
-    for (u32 index = first_page; index < smaller(first_page + share, end_page); index++) {
-        const u32 page = id_at(pages, p.pages, list + index, 0), first_entry = index * PAGE_TOKENS;
-        if (page - p.first_page >= p.page_count) continue;
-        const u32 first_place = left_after(first_entry, start), end_place = smaller(end - first_entry, PAGE_TOKENS);
-        const auto in_pool = [&](const u32* buffer, Pool pool, u32 dim) {
-            const u32* words = buffer + (page - pool.base) * pool.page_words;
-            return PageHead{words, pool.scales_at, kv_head, dim, first_place, end_place};
-        };
-        const PageHead keys = in_pool(key_pool, p.key_pool, p.key_dim);
-        const PageHead values = in_pool(value_pool, p.value_pool, p.value_dim);
+    for (u32 index = share.first_page; index < share.end_page; index++) {
+        const u32 page = id_at(pages, p.pages, share.list + index, 0);
+        if (!is_in_part(p, page)) continue;
+        const PageHead keys = page_head(key_pool, p.key_pool, p.key_dim, p, share, index, page);
+        const PageHead values = page_head(value_pool, p.value_pool, p.value_dim, p, share, index, page);
         Fetched next_keys = fetch_slice<Q8_KEYS>(keys, 0), next_values = fetch_slice<Q8_VALUES>(values, 0);
 
         float scores[OWN] = {};
@@ -151,7 +158,7 @@ KERNEL {
             if (slice + 1 < SLICES) next_keys = fetch_slice<Q8_KEYS>(keys, slice + 1);
             if (has_queries) add_scores(scores, held, staged, slice, p.key_dim);
         }
-        const u32 entry = first_entry + LANE;
+        const u32 entry = index * PAGE_TOKENS + LANE;
         float highests[OWN];
         UNROLL for (u32 i = 0; i < OWN; i++) {
             scores[i] *= p.scale;
@@ -165,13 +172,14 @@ KERNEL {
         UNROLL for (u32 slice = 0; slice < SLICES; slice++) {
             stage_slice<Q8_VALUES>(staged, next_values, values, slice);
             if (slice + 1 < SLICES) next_values = fetch_slice<Q8_VALUES>(values, slice + 1);
-            if (has_queries) add_values(own, weights, staged, slice, end_place);
+            if (has_queries) add_values(own, weights, staged, slice, values.end_place);
         }
     }
     float totals[OWN];
     UNROLL for (u32 i = 0; i < OWN; i++) totals[i] = own[i].total;
     reduce_own<SUM>(totals, meeting);
     UNROLL for (u32 i = 0; i < OWN; i++) {
-        if (first_own + i < count) store_partial(partial_of(first_own + i), own[i], totals[i], p.value_dim);
+        if (first_own + i >= count) continue;
+        store_partial(partial_of(partials, p, share, first_own + i), own[i], totals[i], p.value_dim);
     }
 }

@@ -50,6 +50,25 @@ DEVICE float add_dot(Quad a, Quad b, float sum) {
     return sum;
 }
 
+DEVICE Quad product_of(Quad a, Quad b) {
+    UNROLL for (u32 i = 0; i < 4; i++) a.at[i] *= b.at[i];
+    return a;
+}
+
+DEVICE float largest_of(Quad quad) {
+    return fmaxf(fmaxf(fabsf(quad.at[0]), fabsf(quad.at[1])), fmaxf(fabsf(quad.at[2]), fabsf(quad.at[3])));
+}
+
+// The product with the Hadamard matrix of order four, not normalised.
+DEVICE Quad hadamard_of_four(Quad quad) {
+    const float first_sum = quad.at[0] + quad.at[1], first_gap = quad.at[0] - quad.at[1];
+    const float last_sum = quad.at[2] + quad.at[3], last_gap = quad.at[2] - quad.at[3];
+    return {{first_sum + last_sum, first_gap + last_gap, first_sum - last_sum, first_gap - last_gap}};
+}
+
+// An infinite query, key or value would make NaNs of attention's results. A NaN stays one.
+DEVICE float in_half_range(float v) { return v > 65504.0f ? 65504.0f : v < -65504.0f ? -65504.0f : v; }
+
 DEVICE Quad from_halves(u32 first, u32 second) {
     return {{from_half(first), from_half(first >> 16), from_half(second), from_half(second >> 16)}};
 }

@@ -15,13 +15,8 @@ static_assert(THREADS == 4 * SIDE, "four threads stage a row");
 template <class Cell> struct Cells { Cell at[8][SIDE + 1]; };
 
 // The matrix rows and the tokens of a thread's results.
-#if TENSOR_CORES
-DEVICE u32 own_row(u32 i) { return THREAD / WARP % 2 * 32 + 8 * i + LANE / 4; }
-DEVICE u32 own_token(u32 j) { return THREAD / WARP / 2 * 16 + j / 2 * 8 + LANE % 4 * 2 + j % 2; }
-#else
 DEVICE u32 own_row(u32 i) { return 16 * i + THREAD % 16; }
 DEVICE u32 own_token(u32 j) { return THREAD / 16 * 4 + j; }
-#endif
 
 #if IS_QUANTIZED
 #include "gemm_codes.h"
@@ -34,14 +29,11 @@ KERNEL {
     const u32 expert = BLOCK_Z, steps = (p.tiling.cols + STEP_COLS - 1) / STEP_COLS;
     const u32* route = p.choices ? ids + word_of(p.ids, p.first_expert + expert, 0) : nullptr;
     const u32 tokens = p.choices ? route[0] : run[p.rows_at];
-    const auto pair_of = [&](u32 token) {
-        return p.choices ? Pair{route[1 + token] / p.choices, route[1 + token] % p.choices} : Pair{token, 0};
-    };
     const Target target = TARGET(BLOCK_X * SIDE);
     const WeightRow row = weight_row(target, p.tiling, expert, STAGED_ROW);
 
     for (u32 first = BLOCK_Y * SIDE; first < tokens; first += BLOCKS_Y * SIDE) {
-        const u32* token = activations(x, p, pair_of(smaller(first + STAGED_TOKEN, tokens - 1)));
+        const u32* token = activations(x, p, pair_of(p, route, smaller(first + STAGED_TOKEN, tokens - 1)));
         // The same for a whole warp. An expert often has only a few tokens.
         const bool has_tokens = first + own_token(0) / 8 * 8 < tokens;
         float sums[4][4] = {};
@@ -55,7 +47,7 @@ KERNEL {
         }
         UNROLL for (u32 j = 0; j < 4; j++) {
             if (first + own_token(j) >= tokens) continue;
-            const Pair pair = pair_of(first + own_token(j));
+            const Pair pair = pair_of(p, route, first + own_token(j));
             UNROLL for (u32 i = 0; i < 4; i++) store_dot(y, residual, p, target, pair, own_row(i), sums[i][j]);
         }
     }

@@ -50,14 +50,6 @@ DEVICE void stage(Staged& staged, const Fetched& fetched) {
 
 // Adds the dot products of one cell, which is 16 values.
 DEVICE void add_dots(int (&dots)[4][4], const Staged& staged, u32 cell) {
-#if TENSOR_CORES
-    u32 weights[4];
-    UNROLL for (u32 i = 0; i < 4; i++) weights[i] = staged.weights.at[cell][own_row(i)].at[LANE % 4];
-    UNROLL for (u32 j = 0; j < 4; j += 2) {
-        const u32 activations = staged.activations.at[cell][own_token(j) / 8 * 8 + LANE / 4].at[LANE % 4];
-        UNROLL for (u32 i = 0; i < 4; i++) warp_dots(weights[i], activations, dots[i][j], dots[i][j + 1]);
-    }
-#else
     Words weights[4];
     UNROLL for (u32 i = 0; i < 4; i++) weights[i] = staged.weights.at[cell][own_row(i)];
     UNROLL for (u32 j = 0; j < 4; j++) {
@@ -66,7 +58,6 @@ DEVICE void add_dots(int (&dots)[4][4], const Staged& staged, u32 cell) {
             UNROLL for (u32 k = 0; k < 4; k++) dots[i][j] = dot4(weights[i].at[k], activations.at[k], dots[i][j]);
         }
     }
-#endif
 }
 
 DEVICE void add_part(float (&sums)[4][4], const Staged& staged, u32 group, u32 part) {
@@ -88,12 +79,6 @@ DEVICE void add_part(float (&sums)[4][4], const Staged& staged, u32 group, u32 p
 
 DEVICE void multiply(float (&sums)[4][4], const Staged& staged) {
     UNROLL_BY(1) for (u32 group = 0; group < 4; group++) {
-        // On tensor cores, both parts at once take too many registers.
-#if TENSOR_CORES
-        UNROLL_BY(1)
-#else
-        UNROLL
-#endif
-        for (u32 part = 0; part < PARTS; part++) add_part(sums, staged, group, part);
+        UNROLL for (u32 part = 0; part < PARTS; part++) add_part(sums, staged, group, part);
     }
 }

@@ -16,12 +16,7 @@ KERNEL {
 
     for (u32 i = THREAD; i < quads; i += THREADS) {
         // The zeros after a block of one or two leave its values alone.
-        Quad quad = load_quad(x, word_of(p.x, row, first + 4 * i), p.block);
-        butterfly(quad.at[0], quad.at[1]);
-        butterfly(quad.at[2], quad.at[3]);
-        butterfly(quad.at[0], quad.at[2]);
-        butterfly(quad.at[1], quad.at[3]);
-        held.quads[i] = quad;
+        held.quads[i] = hadamard_of_four(load_quad(x, word_of(p.x, row, first + 4 * i), p.block));
     }
     barrier();
     for (u32 span = 1; span < quads; span *= 2) {

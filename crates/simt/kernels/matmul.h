@@ -28,6 +28,8 @@ DEVICE Target target_of(u32 first, Target a, Target b, Target c) {
     return target;
 }
 
+DEVICE u32 all_rows(const MatMul& p) { return p.matrices[0].rows + p.matrices[1].rows + p.matrices[2].rows; }
+
 // Row `offset` of the block. Past the end of the matrix it is the last row, so that no load needs a test.
 DEVICE WeightRow weight_row(const Target& target, Tiling tiling, u32 expert, u32 offset) {
     const u32 rows = target.matrix.rows, padded_rows = (rows + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
@@ -36,6 +38,11 @@ DEVICE WeightRow weight_row(const Target& target, Tiling tiling, u32 expert, u32
 
 // A row of activations, and one of its choices of expert.
 struct Pair { u32 row, choice; };
+
+// One of a GEMM's tokens. With experts, `route` is the count and the list of the expert's pairs.
+DEVICE Pair pair_of(const MatMul& p, const u32* route, u32 token) {
+    return p.choices ? Pair{route[1 + token] / p.choices, route[1 + token] % p.choices} : Pair{token, 0};
+}
 
 DEVICE const u32* activations(const u32* x, const MatMul& p, Pair pair) {
     return x + word_of(p.x, pair.row, pair.choice * p.choice_stride);

@@ -1,4 +1,8 @@
+// A thread joins the splits of four values. The fused kernel then rotates them.
 #include "results.h"
+#if FUSED
+#include "rotation.h"
+#endif
 
 // Values `d` and on of one head. What an empty split holds is loaded and dropped, so that no load waits for another.
 template <u32 LEN> DEVICE Vector<float, LEN> merge(const u32* head, u32 splits, u32 dim, u32 d, float sink) {
@@ -25,7 +29,7 @@ template <u32 LEN> DEVICE Vector<float, LEN> merge(const u32* head, u32 splits, 
 
 KERNEL {
     const u32 row = BLOCK_Y, col = 4 * (BLOCK_X * THREADS + THREAD), count = left_after(col, p.cols);
-    if (row >= run[p.rows_at] || !warp_has_work(col, p.cols)) return;
+    if (row >= run[p.rows_at] || !(FUSED || warp_has_work(col, p.cols))) return;
 
     const auto splits_of = [&](u32 head) { return partials + word_of(p.partials, row, head * p.splits * (p.dim + 2)); };
     const auto sink_of = [&](u32 head) {
@@ -40,5 +44,9 @@ KERNEL {
             if (i < count) values.at[i] = merge<1>(splits_of(head), p.splits, p.dim, d, sink_of(head)).at[0];
         }
     }
+#if FUSED
+    SHARED(RotationRoom<1>, room);
+    values = rotate(p.rotation, signs, row, col, count, values, room);
+#endif
     store_results({y, p.y, rounded, p.rounded}, row, col, count, values);
 }

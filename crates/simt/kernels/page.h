@@ -1,23 +1,11 @@
-// Moves one head of a KV page into shared memory, a slice of up to 128 of each token's values at a time.
-// Fetching is apart from staging, so that the loads are in flight during other work.
+// Loads one head of a KV page into a block's registers, SLICE of each token's values at a time. The kernel defines
+// SLICE, and stages what was fetched later, so that the loads are in flight during other work.
 
-#define SLICE (DIM < 128 ? DIM : 128u)
 #define SLICES (DIM / SLICE)
 // A thread moves eight values at once, and neighbouring threads take neighbouring ones.
 #define OCTETS (PAGE_TOKENS * SLICE / 8 / THREADS)
 #define OCTET_PLACE(i) ((i) * (8 * THREADS / SLICE) + 8 * THREAD / SLICE)
 #define OCTET_START (8 * THREAD % SLICE)
-
-// With the padding, lanes that read one quad of each token meet no bank conflicts.
-struct Staged { NarrowQuad quads[PAGE_TOKENS][SLICE / 4 + 1]; };
-
-// An infinity would make NaNs of the results.
-DEVICE NarrowQuad narrowed(Quad quad) {
-    if (sizeof(Narrow) < sizeof(float)) {
-        UNROLL for (float& v : quad.at) v = v > 65504.0f ? 65504.0f : v < -65504.0f ? -65504.0f : v;
-    }
-    return convert<Narrow>(quad);
-}
 
 struct PageHead {
     const u32* page;
@@ -54,26 +42,6 @@ template <bool IS_Q8> DEVICE Fetched fetch_slice(PageHead source, u32 slice) {
 }
 
 // Heads that aren't whole octets aren't aligned either, and are moved a value at a time.
-DEVICE void stage_unaligned(Staged& staged, PageHead source, u32 slice) {
-    UNROLL_BY(1) for (u32 i = THREAD; i < PAGE_TOKENS * SLICE; i += THREADS) {
-        const u32 place = i / SLICE, d = slice * SLICE + i % SLICE;
-        const u32 bits = holds(source, place, d) ? ((const u16*)source.page)[index_of(source, place, d)] : 0;
-        staged.quads[place][i % SLICE / 4].at[i % 4] = from_half(bits);
-    }
-}
-
-// Waits for the block to finish with the last slice, and then for all of this one.
-template <bool IS_Q8> DEVICE void stage_slice(Staged& staged, const Fetched& fetched, PageHead source, u32 slice) {
-    barrier();
-    if (!IS_Q8 && source.dim % 8 != 0) {
-        stage_unaligned(staged, source, slice);
-    } else {
-        UNROLL for (u32 i = 0; i < 2 * OCTETS; i++) {
-            const Words octet = fetched.octets[i / 2];
-            const Quad quad = IS_Q8 ? from_bytes(octet.at[i % 2], from_half(octet.at[2]), 0.0f)
-                                    : from_halves(octet.at[i % 2 * 2], octet.at[i % 2 * 2 + 1]);
-            staged.quads[OCTET_PLACE(i / 2)][OCTET_START / 4 + i % 2] = IS_Q8 ? narrowed(quad) : convert<Narrow>(quad);
-        }
-    }
-    barrier();
+DEVICE u16 unaligned_half(PageHead source, u32 place, u32 d) {
+    return holds(source, place, d) ? ((const u16*)source.page)[index_of(source, place, d)] : 0;
 }

@@ -1,4 +1,5 @@
-// All that differs between CUDA and HIP. SYCL has platform_sycl.h instead, and no other file uses a vendor's spelling.
+// All that differs between CUDA and HIP. SYCL has platform_sycl.h instead. Beside these, only platform_tensor.h uses a
+// vendor's spelling.
 
 typedef unsigned int u32;
 typedef unsigned short u16;
@@ -7,16 +8,17 @@ typedef signed char i8;
 // What shared memory holds a value in, if it came from F16 or may be rounded to it.
 typedef float Narrow;
 
-// The host defines NAME, THREADS and PARAMETERS. It cuts a grid that is too tall or deep into several launches.
+// The host defines NAME, THREADS, BLOCKS and PARAMETERS. It cuts a grid that is too tall or deep into several launches.
 // A block has THREADS threads, but on short rows `gemv` and `norm` get fewer: LAUNCHED_THREADS, a multiple of 64.
 struct Origin { u32 y, z; };
-// Room for two blocks on a multiprocessor. Left to choose, ptxas may spill registers to fit a third.
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2) NAME(PARAMETERS, const Origin origin)
+// Room for BLOCKS blocks on a multiprocessor. Left to choose, ptxas may spill registers to fit another.
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) NAME(PARAMETERS, const Origin origin)
 #define THREAD ((u32)threadIdx.x)
 #define LAUNCHED_THREADS ((u32)blockDim.x)
 #define BLOCK_X ((u32)blockIdx.x)
 #define BLOCK_Y ((u32)blockIdx.y + origin.y)
 #define BLOCK_Z ((u32)blockIdx.z + origin.z)
+#define BLOCKS_X ((u32)gridDim.x)
 #define BLOCKS_Y ((u32)gridDim.y)
 #define NARROWEST_WAVE 32u
 
@@ -39,9 +41,10 @@ DEVICE float fast_exp(float value) { return __expf(value); }
 //   pick_bytes(a, b, ids)  replaces each byte of `ids`, 0 to 7, with that byte of `a` and then `b`
 //   lone_product(a, b)     a product that is rounded, and never fused with a sum
 //   from_half, to_half     convert the low 16 bits of a word
+//   prefetch(address)      may start to bring 128 bytes into the cache
 #ifdef FOR_HIP
 
-// HIP reads the bound of two as waves on each SIMD, and warns where attention's shared memory leaves room for one.
+// HIP reads BLOCKS as waves on each SIMD, and warns where attention's shared memory leaves room for one.
 #pragma clang diagnostic ignored "-Wpass-failed"
 
 #define WAVE ((u32)__builtin_amdgcn_wavefrontsize())
@@ -68,18 +71,25 @@ DEVICE float lone_product(float a, float b) {
 
 DEVICE float from_half(u32 bits) { return __builtin_bit_cast(_Float16, (u16)bits); }
 DEVICE u16 to_half(float value) { return __builtin_bit_cast(u16, (_Float16)value); }
+DEVICE void prefetch(const void*) {}
 
 #else
 
 #define WAVE 32u
 
 template <class T> DEVICE T shuffle_xor(T value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
-DEVICE int dot4(u32 a, u32 b, int sum) { return __dp4a((int)a, (int)b, sum); }
 DEVICE u32 pick_bytes(u32 a, u32 b, u32 ids) { return __byte_perm(a, b, __byte_perm(ids | ids >> 4, 0, 0x4420)); }
 DEVICE float lone_product(float a, float b) { return __fmul_rn(a, b); }
 
-// NVRTC has no cuda_fp16.h. A compiler that doesn't make PTX must bring these three.
+// A compiler that doesn't make PTX must bring these four.
 #ifdef __CUDA_ARCH__
+// NVRTC 12.0 to 12.2 take `__dp4a`, but leave a call to it that no driver can resolve.
+DEVICE int dot4(u32 a, u32 b, int sum) {
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+// NVRTC has no cuda_fp16.h.
 DEVICE float from_half(u32 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((u16)bits));
@@ -92,12 +102,8 @@ DEVICE u16 to_half(float value) {
     return bits;
 }
 
-// A warp adds the dot products of 8 rows of `a` and 8 of `b`, each of 16 signed bytes. A lane gives word `lane % 4` of
-// row `lane / 4` of both. Its sums are for that row of `a`, and rows `lane % 4 * 2` and the next of `b`.
-DEVICE void warp_dots(u32 a, u32 b, int& first, int& second) {
-    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                 : "+r"(first), "+r"(second)
-                 : "r"(a), "r"(b));
+DEVICE void prefetch(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 }
 #endif
 

@@ -66,6 +66,7 @@ DEVICE u32 as_word(float value) { return __builtin_bit_cast(u32, value); }
 DEVICE float from_half(u32 bits) { return __builtin_bit_cast(_Float16, (u16)bits); }
 DEVICE u16 to_half(float value) { return __builtin_bit_cast(u16, (_Float16)value); }
 DEVICE float lone_product(float a, float b) { return sycl::fma(a, b, 0.0f); }
+DEVICE void prefetch(const void*) {}
 DEVICE float fast_exp(float value) { return sycl::native::exp(value); }
 
 // These hide the C library's, which would link a library into each kernel.

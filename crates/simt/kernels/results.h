@@ -16,9 +16,7 @@ DEVICE void store_results(Results results, u32 row, u32 col, u32 count, Quad val
     if (is_present(floats)) store_quad(results.floats, word_of(floats, row, col), count, values);
     if (!is_present(results.rounded_view)) return;
 
-    float largest = 0.0f;
-    UNROLL for (u32 i = 0; i < 4; i++) largest = fmaxf(largest, fabsf(values.at[i]));
-    const float scale = reduce_lanes<MAX, 8>(largest) / 127.0f;
+    const float scale = reduce_lanes<MAX, 8>(largest_of(values)) / 127.0f;
     u32 codes = 0;
     UNROLL for (u32 i = 0; i < 4; i++) codes |= (u32)(u8)round_to_code(values.at[i], scale) << 8 * i;
     const int half_sum = reduce_lanes<SUM, 4>(dot4(codes, 0x01010101u, 0));

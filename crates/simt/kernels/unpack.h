@@ -12,8 +12,10 @@ DEVICE WeightRow weight_row(const u32* weights, Tiling tiling, u32 row) {
     return {weights + GRID_WORDS + row / TILE_ROWS * tiling.tile_words, row % TILE_ROWS, weights};
 }
 
+// No sum of indices can wrap here, so that neighbouring cells share the work of finding an address.
 template <class Cell> DEVICE const Cell* cell_of(WeightRow row, u32 plane_at, u32 index) {
-    return (const Cell*)(row.tile + plane_at) + (index * TILE_ROWS + row.place);
+    typedef Cell Cells[TILE_ROWS];
+    return ((const Cells*)(row.tile + plane_at))[index] + row.place;
 }
 
 #define IS_QUANTIZED (SCALE != 0)

@@ -5,6 +5,9 @@
 #define HAS_MINS (SCALE == 2)
 #define HAS_TABLE (LEVELS == 4)
 #define EACH_BYTE 0x01010101u
+// The groups in a cell of the low plane, and the cells in a group. Neither is less than one.
+#define CELL_GROUPS (LOW_BITS >= 4 ? 1u : 4u / LOW_BITS)
+#define GROUP_CELLS (LOW_BITS <= 4 ? 1u : LOW_BITS / 4u)
 
 // Neighbouring groups as they are stored: one, or as many as a cell of the low plane holds.
 template <u32 GROUPS> struct Packed {
@@ -15,7 +18,7 @@ template <u32 GROUPS> struct Packed {
 };
 
 DEVICE u32 load_scale(WeightRow row, u32 plane_at, u32 group) {
-    const u32 index = group * 32 / SCALE_LEN;
+    const u32 index = SCALE_LEN == 16 ? 2 * group : group / ((SCALE_LEN + 31) / 32);
     const u32 second = SCALE_LEN == 16 ? *cell_of<u16>(row, plane_at, index + 1) : 0;
     if (SCALE == 1) return *cell_of<u16>(row, plane_at, index) | second << 16;
     return SCALE == 4 ? *cell_of<u8>(row, plane_at, index) : *cell_of<u32>(row, plane_at, index);
@@ -38,8 +41,9 @@ template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling ti
     constexpr u32 WORDS = GROUPS * LOW_BITS, AT_ONCE = WORDS < 4 ? WORDS : 4;
     Packed<GROUPS> packed = {};
     UNROLL for (u32 i = 0; i < WORDS; i += AT_ONCE) {
-        const u32 word = first * LOW_BITS + i, within = WORDS < 4 ? word % 4 : 0;
-        const auto words = load<Vector<u32, AT_ONCE>>(cell_of<Words>(row, 0, word / 4)->at + within);
+        const u32 cell = first / CELL_GROUPS * GROUP_CELLS + i / 4;
+        const u32 within = WORDS < 4 ? first % CELL_GROUPS * LOW_BITS : 0;
+        const auto words = load<Vector<u32, AT_ONCE>>(cell_of<Words>(row, 0, cell)->at + within);
         UNROLL for (u32 j = 0; j < AT_ONCE; j++) packed.low[i + j] = words.at[j];
     }
 #if HIGH_BITS

@@ -5,32 +5,39 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
 use brisq_gpu::kernel::Kernel;
-use brisq_gpu::{Device, KernelCache, Launch, Limits, Purpose, option};
+use brisq_gpu::{Device, KernelCache, Launch, Limits, Purpose, Tuning, option};
 use tensor_ir::{DeviceInfo, Error, ErrorKind, Result};
 
+use crate::grid::Work;
 use crate::queue::{Owned, Queue};
-use crate::recording::Recording;
+use crate::recording::{Recording, Step};
+use crate::shape::Shape;
+use crate::sizes::Sizes;
 use crate::staging::Staging;
-use crate::{Driver, Handle, Resource, Source};
-
-/// The blocks of attention that keep one multiprocessor busy.
-const BLOCKS_PER_PROCESSOR: usize = 4;
+use crate::{Dialect, Driver, Handle, Resource, Source};
 
 /// A [`Device`] on a driver: `tensor_ir::export_backend!(brisq_gpu::Gpu<Simt<MyDriver>>)`.
 pub struct Simt<D: Driver> {
     queue: Arc<Queue<D>>,
     staging: Staging<D>,
     cache: KernelCache,
+    sizes: Sizes,
     uses_graphs: bool,
+    fuses: bool,
     has_compiled: bool,
 }
 
-/// A loaded kernel.
+/// A kernel, loaded in each of its shapes.
 pub struct Built<D: Driver> {
+    shapes: Vec<Shape>,
+    loaded: Vec<Loaded<D>>,
+}
+
+struct Loaded<D: Driver> {
     _module: Owned<D>,
     /// HIP reads it for as long as the module is loaded.
     _code: Vec<u8>,
-    pub(crate) function: Handle,
+    function: Handle,
 }
 
 impl<D: Driver> Simt<D> {
@@ -38,7 +45,7 @@ impl<D: Driver> Simt<D> {
     fn code(&mut self, source: &Source) -> Result<Vec<u8>> {
         let driver = &self.queue.driver;
         if let Some(code) = driver.prebuilt(source) {
-            return Ok(code.to_vec());
+            return Ok(code);
         }
         self.cache.get_or_build(&[&driver.identity(), &source.text], || {
             if !std::mem::replace(&mut self.has_compiled, true) {
@@ -46,6 +53,37 @@ impl<D: Driver> Simt<D> {
             }
             driver.compile(source)
         })
+    }
+
+    fn load(&mut self, source: &Source) -> Result<Loaded<D>> {
+        let mut code = self.code(source)?;
+        let name = CString::new(source.name.as_str()).expect("a kernel's name is an identifier");
+        let refusal = |error: Error| Error::new(error.kind(), format!("{} can't be loaded: {error}", source.name));
+        let resource = Resource::Module { code: Handle(code.as_mut_ptr().cast()) };
+        // SAFETY: the code is whole, and is this driver's.
+        let module = unsafe { self.queue.create(resource) }.map_err(refusal)?;
+        // SAFETY: the module is the one just made.
+        let function =
+            self.queue.enter(|driver, _| unsafe { driver.function(module.handle(), &name) }).map_err(refusal)?;
+        Ok(Loaded { _module: module, _code: code, function })
+    }
+
+    fn build_for(&mut self, kernel: Kernel, dialect: Dialect) -> Result<Built<D>> {
+        let shapes = Shape::all(kernel, dialect, &self.sizes);
+        let loaded =
+            shapes.iter().map(|shape| self.load(&Source::new(kernel, shape, dialect))).collect::<Result<_>>()?;
+        Ok(Built { shapes, loaded })
+    }
+
+    fn steps(&self, launch: &Launch<'_, Self>) -> Vec<Step> {
+        let work = Work { kernel: launch.kernel, parameters: launch.parameters, extent: launch.extent };
+        let grid = work.grid(&launch.built.shapes, &self.sizes, self.queue.driver.processors());
+        let buffers: Vec<Handle> = launch.buffers.iter().map(|buffer| buffer.handle()).collect();
+        Step::all(launch.built.loaded[grid.shape].function, &grid, &buffers, launch.parameters)
+    }
+
+    fn has_tensor_cores(&self) -> bool {
+        self.queue.driver.dialect().tensor_cores().is_some()
     }
 }
 
@@ -61,20 +99,34 @@ impl<D: Driver> Device for Simt<D> {
 
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
         let wants_graphs = option(options, "graphs", "true or false")?.unwrap_or(true);
+        let wants_fusion = option(options, "fusion", "true or false")?.unwrap_or(true);
+        let sizes = Sizes::from_env()?;
         let queue = Queue::new(D::open(index, options)?)?;
         let uses_graphs = wants_graphs && queue.driver.takes_graphs();
+        let fuses = wants_fusion && queue.driver.dialect().limits(&sizes).fuses;
         let cache = KernelCache::new(&D::NAME.to_string_lossy());
-        Ok(Self { staging: Staging::new(&queue)?, queue, cache, uses_graphs, has_compiled: false })
+        Ok(Self { staging: Staging::new(&queue)?, queue, cache, sizes, uses_graphs, fuses, has_compiled: false })
     }
 
     fn identity(&self) -> String {
-        format!("{}{}", self.queue.driver.identity(), if self.uses_graphs { "" } else { ", without graphs" })
+        let graphs = if self.uses_graphs { "" } else { ", without graphs" };
+        let fusion = if self.fuses { "" } else { ", without fusion" };
+        let tuning = &self.sizes.tuning;
+        let tuned = if *tuning == Tuning::default() { String::new() } else { format!(", tuned to {tuning}") };
+        format!("{}{graphs}{fusion}{tuned}", self.queue.driver.identity())
+    }
+
+    fn plainer_option(&self) -> Option<(&'static str, &'static str)> {
+        let features =
+            [("tensor-cores", self.has_tensor_cores()), ("fusion", self.fuses), ("graphs", self.uses_graphs)];
+        features.iter().find(|(_, is_on)| *is_on).map(|&(name, _)| (name, "false"))
     }
 
     fn limits(&self) -> Limits {
-        let mut limits = Limits::default();
+        let mut limits = self.queue.driver.dialect().limits(&self.sizes);
+        limits.fuses = self.fuses;
         limits.buffer_bytes = self.queue.driver.largest_buffer().min(u32::MAX as usize);
-        limits.workgroups = BLOCKS_PER_PROCESSOR * self.queue.driver.processors();
+        limits.workgroups = self.sizes.attend_blocks * self.queue.driver.processors();
         limits
     }
 
@@ -108,19 +160,20 @@ impl<D: Driver> Device for Simt<D> {
     }
 
     fn build(&mut self, kernel: Kernel) -> Result<Built<D>> {
-        let source = Source::new(kernel, self.queue.driver.dialect());
-        let mut code = self.code(&source)?;
-        let name = CString::new(source.name).expect("a kernel's name is an identifier");
-        // SAFETY: the code is whole and this driver's, and the module is the one just made.
-        let (function, module) = unsafe {
-            let module = self.queue.create(Resource::Module { code: Handle(code.as_mut_ptr().cast()) })?;
-            (self.queue.enter(|driver, _| driver.function(module.handle(), &name))?, module)
-        };
-        Ok(Built { _module: module, _code: code, function })
+        self.build_for(kernel, self.queue.driver.dialect())
+    }
+
+    /// Attention keeps its tensor cores, since no other kernel takes as many queries as the plan gives it.
+    fn build_plain(&mut self, kernel: Kernel) -> Result<Built<D>> {
+        if self.has_tensor_cores() && matches!(kernel, Kernel::Gemm(_)) {
+            return self.build_for(kernel, Dialect::Cuda);
+        }
+        self.build(kernel)
     }
 
     fn record(&mut self, launches: &[Launch<'_, Self>]) -> Result<Recording<D>> {
-        Recording::new(&self.queue, launches, self.uses_graphs)
+        let steps = launches.iter().flat_map(|launch| self.steps(launch)).collect();
+        Recording::new(&self.queue, steps, self.uses_graphs)
     }
 
     fn replay(&mut self, recording: &mut Recording<D>) -> Result<()> {

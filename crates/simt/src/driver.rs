@@ -99,7 +99,7 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn dialect(&self) -> Dialect;
 
     /// A kernel's code, if the backend carries it.
-    fn prebuilt(&self, _source: &Source) -> Option<&'static [u8]> {
+    fn prebuilt(&self, _source: &Source) -> Option<Vec<u8>> {
         None
     }
 

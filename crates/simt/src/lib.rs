@@ -1,22 +1,27 @@
 //! What brisq's CUDA, ROCm and SYCL backends share: one body of kernels in C++, and the host code above a driver.
 //!
 //! A backend implements [`Driver`], whose methods are little more than the driver's calls. [`Simt`] makes a
-//! [`brisq_gpu::Device`] of it, which takes the option `graphs`: with `false`, kernels are launched one by one.
+//! [`brisq_gpu::Device`] of it, which takes two options. With `graphs=false` kernels are launched one by one, and with
+//! `fusion=false` the [fused](brisq_gpu::kernel::Fused) ones are left out.
 //!
-//! The kernels are in the crate's `kernels` folder. Only `platform.h` and `platform_sycl.h` use a vendor's spellings.
+//! The kernels are in the crate's `kernels` folder. Only the files named `platform*.h` use a vendor's spellings.
 
 mod compiler;
 mod device;
+mod dialect;
 mod driver;
+mod grid;
 mod library;
 mod queue;
 mod recording;
 mod shape;
+mod sizes;
 mod source;
 mod staging;
 
 pub use compiler::{Compiled, Compiler};
 pub use device::Simt;
+pub use dialect::Dialect;
 pub use driver::{Call, Driver, Handle, Resource, usable};
 pub use library::Library;
-pub use source::{Dialect, Source};
+pub use source::Source;

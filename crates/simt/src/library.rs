@@ -45,6 +45,12 @@ impl Library {
         Err(broken.unwrap_or_else(|| Error::unsupported(format!("there is no {}", names.join(" or ")))))
     }
 
+    /// Loads a file in its folder, unless it was found by its bare name.
+    pub fn load_beside(&self, name: &str) -> Result<()> {
+        let Some(folder) = self.path.parent().filter(|folder| !folder.as_os_str().is_empty()) else { return Ok(()) };
+        Self::load(&folder.join(name)).map(drop)
+    }
+
     /// One of its functions.
     ///
     /// # Safety

@@ -6,12 +6,11 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use brisq_gpu::Launch;
 use tensor_ir::Result;
 
+use crate::grid::Grid;
 use crate::queue::{Owned, Queue};
-use crate::shape::{self, Shape};
-use crate::{Call, Driver, Handle, Resource, Simt};
+use crate::{Call, Driver, Handle, Resource};
 
 /// The most blocks in a grid's second and third dimensions.
 const MAX_BLOCKS: u32 = 65535;
@@ -19,7 +18,7 @@ const MAX_BLOCKS: u32 = 65535;
 const MAX_ARGUMENTS: usize = 16;
 
 /// A launch that owns its arguments.
-struct Step {
+pub(crate) struct Step {
     function: Handle,
     grid: [u32; 3],
     threads: u32,
@@ -29,6 +28,22 @@ struct Step {
 }
 
 impl Step {
+    /// One step, unless the grid is too large for a launch.
+    pub(crate) fn all(function: Handle, grid: &Grid, buffers: &[Handle], parameters: &[u32]) -> Vec<Self> {
+        let [x, y, z] = grid.blocks;
+        let starts = |blocks| (0..blocks).step_by(MAX_BLOCKS as usize);
+        let origins = starts(z).flat_map(|first_z| starts(y).map(move |first_y| [first_y, first_z]));
+        let step = |origin: [u32; 2]| Self {
+            function,
+            grid: [x, MAX_BLOCKS.min(y - origin[0]), MAX_BLOCKS.min(z - origin[1])],
+            threads: grid.threads,
+            buffers: buffers.to_vec(),
+            parameters: parameters.to_vec(),
+            origin,
+        };
+        origins.map(step).collect()
+    }
+
     fn with_call<T>(&self, work: impl FnOnce(Call) -> T) -> T {
         let mut arguments = [std::ptr::null_mut::<c_void>(); MAX_ARGUMENTS];
         let buffers = self.buffers.iter().map(|buffer| std::ptr::from_ref(buffer).cast());
@@ -52,8 +67,7 @@ pub struct Recording<D: Driver> {
 }
 
 impl<D: Driver> Recording<D> {
-    pub(crate) fn new(queue: &Arc<Queue<D>>, launches: &[Launch<'_, Simt<D>>], as_graph: bool) -> Result<Self> {
-        let steps: Vec<Step> = launches.iter().flat_map(steps).collect();
+    pub(crate) fn new(queue: &Arc<Queue<D>>, steps: Vec<Step>, as_graph: bool) -> Result<Self> {
         if !as_graph {
             return Ok(Self { executable: None, steps });
         }
@@ -79,20 +93,4 @@ impl<D: Driver> Recording<D> {
             }
         })
     }
-}
-
-/// One step, unless the grid is too large for a launch.
-fn steps<D: Driver>(launch: &Launch<'_, Simt<D>>) -> Vec<Step> {
-    let [x, y, z] = launch.grid(Shape::of(launch.kernel).covered);
-    let starts = |blocks| (0..blocks).step_by(MAX_BLOCKS as usize);
-    let origins = starts(z).flat_map(|first_z| starts(y).map(move |first_y| [first_y, first_z]));
-    let step = |origin: [u32; 2]| Step {
-        function: launch.built.function,
-        grid: [x, MAX_BLOCKS.min(y - origin[0]), MAX_BLOCKS.min(z - origin[1])],
-        threads: shape::threads(launch.kernel, launch.parameters),
-        buffers: launch.buffers.iter().map(|buffer| buffer.handle()).collect(),
-        parameters: launch.parameters.to_vec(),
-        origin,
-    };
-    origins.map(step).collect()
 }

@@ -2,12 +2,13 @@
 
 use std::fmt::Write;
 
-use brisq_gpu::Limits;
 use brisq_gpu::format::TILE_ROWS;
-use brisq_gpu::kernel::{ABSENT, Kernel, MAX_HADAMARD, MAX_TAPS, ROUNDED_WORDS, TILE_WORDS};
+use brisq_gpu::kernel::{ABSENT, Kernel, MAX_HADAMARD, MAX_NORMED, MAX_ROTATION, MAX_TAPS, ROUNDED_WORDS, TILE_WORDS};
 use tensor_ir::PAGE_TOKENS;
 
+use crate::Dialect;
 use crate::shape::{Shape, lockstep};
+use crate::sizes::Sizes;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../kernels/", $name)))),*] };
@@ -15,36 +16,23 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "angles.cu" "attend.cu" "common.h" "conv.cu" "delta_net.cu" "gemm.cu" "gemm_codes.h" "gemm_floats.h" "gemv.cu"
-    "hadamard.cu" "heads.cu" "lookup.cu" "map.cu" "matmul.h" "merge.cu" "mix.cu" "norm.cu" "page.h" "platform.h"
-    "platform_sycl.h" "results.h" "route.cu" "select.cu" "shuffle.cu" "stage.h" "top_k.cu" "unpack.h"
-    "unpack_codes.h" "unpack_grids.h"
+    "gemv_norm.h" "hadamard.cu" "head.h" "heads.cu" "lookup.cu" "map.cu" "matmul.h" "merge.cu" "mix.cu" "norm.cu"
+    "page.h" "page_floats.h" "platform.h" "platform_sycl.h" "platform_tensor.h" "results.h" "rotation.h" "route.cu"
+    "select.cu" "share.h" "shuffle.cu" "stage.h" "tensor_attend.cu" "tensor_gemm.cu" "tensor_gemm_codes.h"
+    "tensor_gemm_floats.h" "top_k.cu" "unpack.h" "unpack_codes.h" "unpack_grids.h"
 ];
 
-const CONSTANTS: [(&str, usize); 7] = [
+const CONSTANTS: [(&str, usize); 9] = [
     ("ABSENT", ABSENT as usize),
     ("MAX_HADAMARD", MAX_HADAMARD),
+    ("MAX_NORMED", MAX_NORMED),
+    ("MAX_ROTATION", MAX_ROTATION),
     ("MAX_TAPS", MAX_TAPS),
     ("PAGE_TOKENS", PAGE_TOKENS),
     ("ROUNDED_WORDS", ROUNDED_WORDS),
     ("TILE_ROWS", TILE_ROWS),
     ("TILE_WORDS", TILE_WORDS),
 ];
-
-/// What a kernel is written for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Dialect {
-    /// CUDA, from compute capability 6.1.
-    Cuda,
-    /// CUDA from 7.5, with tensor cores in the GEMM of quantized weights.
-    CudaTensorCores,
-    /// HIP, at either wave size.
-    Hip,
-    /// SYCL, with subgroups of 16 and 32. Its sources are parts of one program, which `backends/sycl` puts together.
-    Sycl,
-    /// SYCL, with F16 in local memory for attention, and for the GEMM of F16 weights.
-    SyclF16,
-}
 
 /// One variant of a kernel, ready for a compiler.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,52 +42,74 @@ pub struct Source {
     pub name: String,
     /// C++17 that includes no other file.
     pub text: String,
+    /// The compute capability whose tensor cores it needs, as 80 for 8.0.
+    pub tensor_cores: Option<u32>,
 }
 
 impl Source {
-    /// The source of a kernel.
-    pub fn new(kernel: Kernel, dialect: Dialect) -> Self {
-        let tensor_cores =
-            dialect == Dialect::CudaTensorCores && matches!(kernel, Kernel::Gemm(format) if format.is_quantized());
+    pub(crate) fn new(kernel: Kernel, shape: &Shape, dialect: Dialect) -> Self {
         let holds_halves = dialect == Dialect::SyclF16 && can_hold_halves(kernel);
-        let name = match (tensor_cores, holds_halves) {
-            (true, _) => format!("brisq_{kernel}_tensor_cores"),
-            (_, true) => format!("brisq_{kernel}_halves"),
-            _ => format!("brisq_{kernel}"),
+        let (name, file) = match shape.tensor_cores {
+            Some(capability) => {
+                (format!("brisq_{kernel}{}_sm{capability}", shape.suffix), format!("tensor_{}.cu", kernel.name()))
+            }
+            None if holds_halves => (format!("brisq_{kernel}_halves"), format!("{}.cu", kernel.name())),
+            None => (format!("brisq_{kernel}"), format!("{}.cu", kernel.base().name())),
         };
-        let signature = kernel.signature();
-        let reads = signature.reads.iter().map(|buffer| format!("const u32* __restrict__ {buffer}, "));
-        let buffers: String = reads.chain(signature.writes.iter().map(|buffer| format!("u32* {buffer}, "))).collect();
 
-        let mut text =
-            format!("#define NAME {name}\n#define PARAMETERS {buffers}const {} p\n", signature.parameters.name);
-        let own = [("THREADS", Shape::of(kernel).threads), ("TENSOR_CORES", tensor_cores.into())];
-        let shared = CONSTANTS.map(|(name, value)| (name, value as u32));
-        for (constant, value) in own.into_iter().chain(shared).chain(kernel.constants()) {
+        let mut text = format!("#define NAME {name}\n");
+        for (constant, value) in constants(kernel, shape) {
             let _ = writeln!(text, "#define {constant} {value}u");
         }
         if dialect == Dialect::Hip {
             text += "#define FOR_HIP\n";
         }
-        let is_sycl = matches!(dialect, Dialect::Sycl | Dialect::SyclF16);
-        if is_sycl {
+        if dialect.is_sycl() {
             let _ = writeln!(text, "#define WAVE {}u\n#define HOLDS_HALVES {holds_halves}", lockstep(kernel));
         }
-        text += &signature.parameters.declare_in_c();
-        let platform = if is_sycl { "platform_sycl.h" } else { "platform.h" };
-        for file in [platform, "common.h", &format!("{}.cu", kernel.name())] {
+        text += &declarations(kernel);
+        let platform = if dialect.is_sycl() { "platform_sycl.h" } else { "platform.h" };
+        for file in [platform, "common.h", &file] {
             include(file, &mut text);
         }
-        Self { name, text }
+        Self { name, text, tensor_cores: shape.tensor_cores }
     }
 
-    /// Every source that devices of these dialects can need, once.
+    /// Every source that devices of these dialects can need unless they are tuned, once.
     pub fn all(dialects: &[Dialect]) -> Vec<Self> {
-        let in_dialects = |kernel| dialects.iter().map(move |&dialect| Self::new(kernel, dialect));
-        let mut sources: Vec<Self> = Kernel::all(&Limits::default()).into_iter().flat_map(in_dialects).collect();
+        let (sizes, mut sources) = (Sizes::default(), Vec::new());
+        for &dialect in dialects {
+            for kernel in Kernel::all(&dialect.limits(&sizes)) {
+                sources
+                    .extend(Shape::all(kernel, dialect, &sizes).iter().map(|shape| Self::new(kernel, shape, dialect)));
+            }
+        }
+        sources.sort_by(|a, b| a.name.cmp(&b.name));
         sources.dedup();
         sources
     }
+}
+
+fn constants(kernel: Kernel, shape: &Shape) -> Vec<(&'static str, u32)> {
+    let own = [("THREADS", shape.threads), ("BLOCKS", shape.blocks), ("FUSED", (kernel != kernel.base()).into())];
+    let sizes = own.iter().chain(&shape.constants).chain(&CONSTANTS).map(|&(name, value)| (name, value as u32));
+    let tensor_cores = shape.tensor_cores.map(|capability| ("TENSOR_CORES", capability));
+    sizes.chain(tensor_cores).chain(kernel.constants()).collect()
+}
+
+/// The kernel's structs, with `Parameters` as the type of `p`, and its arguments as `PARAMETERS`.
+fn declarations(kernel: Kernel) -> String {
+    let signature = kernel.signature();
+    let (base, own) = (kernel.base().signature().parameters, signature.parameters);
+    let mut text = base.declare_in_c();
+    if base == own {
+        let _ = writeln!(text, "typedef {} Parameters;", own.name);
+    } else {
+        let _ = writeln!(text, "{}struct Parameters : {}, {} {{}};", own.declare_in_c(), base.name, own.name);
+    }
+    let reads = signature.reads.iter().map(|buffer| format!("const u32* __restrict__ {buffer}, "));
+    let buffers: String = reads.chain(signature.writes.iter().map(|buffer| format!("u32* {buffer}, "))).collect();
+    text + &format!("#define PARAMETERS {buffers}const Parameters p\n")
 }
 
 /// Whether the kernel stages values as `Narrow`.

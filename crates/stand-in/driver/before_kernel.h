@@ -4,7 +4,7 @@
 extern "C" {
 extern KernelInterface stand_in_kernel __attribute__((visibility("protected")));
 float cosf(float), erff(float), expf(float), fabsf(float), fmaxf(float, float), fminf(float, float), log1pf(float);
-float rintf(float), sinf(float), sqrtf(float), tanhf(float);
+float fmaf(float, float, float), rintf(float), sinf(float), sqrtf(float), tanhf(float);
 }
 
 #define __global__ __attribute__((visibility("hidden")))
@@ -27,7 +27,7 @@ BUILT_IN float __expf(float value) { return expf(value); }
 
 template <class T> BUILT_IN T stand_in_shuffle(T value, unsigned mask) {
     const Exchange given = {__builtin_bit_cast(unsigned, value), mask};
-    return __builtin_bit_cast(T, stand_in_kernel.meet(Meeting::shuffle, given).first);
+    return __builtin_bit_cast(T, stand_in_kernel.meet(Meeting::shuffle, given));
 }
 
 // Each field of `selectors` names one of the eight bytes. Larger numbers mean other things on each device.
@@ -56,22 +56,41 @@ template <class T> BUILT_IN T __shfl_xor_sync(unsigned lanes, T value, int mask)
     return stand_in_shuffle(value, mask);
 }
 
-BUILT_IN int __dp4a(int a, int b, int sum) {
+BUILT_IN unsigned __byte_perm(unsigned low, unsigned high, unsigned ids) { return stand_in_permute(low, high, ids, 4); }
+
+// Like NVRTC, g++ may fuse any other product with a sum.
+BUILT_IN float __fmul_rn(float a, float b) {
+    float product = a * b;
+    asm("" : "+x"(product));
+    return product;
+}
+
+// The rest are in place of inline PTX.
+BUILT_IN int dot4(unsigned a, unsigned b, int sum) {
     const auto term = [=](int shift) { return (signed char)(a >> shift) * (signed char)(b >> shift); };
     return sum + term(0) + term(8) + term(16) + term(24);
 }
 
-BUILT_IN unsigned __byte_perm(unsigned low, unsigned high, unsigned ids) { return stand_in_permute(low, high, ids, 4); }
-BUILT_IN float __fmul_rn(float a, float b) { return a * b; }
-
-// In place of inline PTX.
 BUILT_IN float from_half(unsigned bits) { return __builtin_bit_cast(_Float16, (unsigned short)bits); }
 BUILT_IN unsigned short to_half(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }
+BUILT_IN unsigned to_halves(float first, float second) { return to_half(first) | (unsigned)to_half(second) << 16; }
+BUILT_IN void prefetch(const void* address) { *(const volatile char*)address; }
 
-BUILT_IN void warp_dots(unsigned a, unsigned b, int& first, int& second) {
-    const Exchange dots = stand_in_kernel.meet(Meeting::warp_dots, {a, b});
-    first += (int)dots.first;
-    second += (int)dots.second;
+BUILT_IN void stand_in_matrices(Operands operands) { stand_in_kernel.meet(Meeting::matrices, {0, 0, &operands}); }
+BUILT_IN void ldmatrix(unsigned* d, const void* row) { stand_in_matrices({Instruction::ldmatrix, row, nullptr, d}); }
+BUILT_IN void ldmatrix_trans(unsigned* d, const void* row) {
+    stand_in_matrices({Instruction::ldmatrix_trans, row, nullptr, d});
 }
+
+#define MMA(shape, Sum)                                                       \
+    BUILT_IN void mma_##shape(Sum* c, const unsigned* a, const unsigned* b) { \
+        stand_in_matrices({Instruction::shape, a, b, c});                     \
+    }
+MMA(m8n8k16_s8, int)
+MMA(m16n8k16_s8, int)
+MMA(m16n8k32_s8, int)
+MMA(m16n8k8_f16, float)
+MMA(m16n8k16_f16, float)
+#undef MMA
 
 #endif

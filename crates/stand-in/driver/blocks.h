@@ -13,7 +13,8 @@ struct Fiber {
     void* stack;
     bool is_ready;
     Meeting meeting;
-    Exchange given, taken;
+    Exchange given;
+    unsigned taken;
 };
 
 Fiber fibers[MAX_THREADS];
@@ -33,7 +34,7 @@ inline __attribute__((always_inline)) void switch_stacks(void** from, void* to) 
                    "xmm14", "xmm15", "memory", "cc");
 }
 
-Exchange meet(Meeting meeting, Exchange given) {
+unsigned meet(Meeting meeting, Exchange given) {
     Fiber& fiber = fibers[kernel->thread.x];
     fiber.meeting = meeting;
     fiber.given = given;
@@ -48,31 +49,25 @@ void fiber_main() {
     switch_stacks(&fiber.stack, scheduler);
 }
 
-// PTX's mma.m8n8k16: lane `4 * row + i` holds bytes `4 * i` and on of a row of A, and of a column of B.
-unsigned dot_of(const Fiber* warp, unsigned row, unsigned column) {
-    int dot = 0;
-    for (unsigned k = 0; k < 16; k++) {
-        const unsigned a = warp[4 * row + k / 4].given.first, b = warp[4 * column + k / 4].given.second;
-        dot += (signed char)(a >> k % 4 * 8) * (signed char)(b >> k % 4 * 8);
-    }
-    return dot;
-}
-
-// Lets lanes go on if they all wait at one shuffle or one product, within themselves.
+// Lets lanes go on if they all wait at one shuffle or one instruction on matrices, within themselves.
 bool exchange(Fiber* lanes, unsigned count) {
     const Meeting meeting = lanes->meeting;
-    const unsigned mask = lanes->given.second;
-    if (meeting == Meeting::shuffle ? mask >= count : meeting != Meeting::warp_dots || count != WARP) return false;
+    const Exchange first = lanes->given;
+    const bool is_shuffle = meeting == Meeting::shuffle;
+    if (is_shuffle ? first.mask >= count : meeting != Meeting::matrices || count != WARP) return false;
     for (unsigned i = 0; i < count; i++) {
         const Fiber& lane = lanes[i];
         if (lane.is_ready || lane.meeting != meeting) return false;
-        if (meeting == Meeting::shuffle && lane.given.second != mask) return false;
+        if (is_shuffle && lane.given.mask != first.mask) return false;
+        if (!is_shuffle && lane.given.operands->instruction != first.operands->instruction) return false;
     }
+    Operands* operands[WARP];
     for (unsigned i = 0; i < count; i++) {
         lanes[i].is_ready = true;
-        if (meeting == Meeting::shuffle) lanes[i].taken = lanes[i ^ mask].given;
-        else lanes[i].taken = {dot_of(lanes, i / 4, i % 4 * 2), dot_of(lanes, i / 4, i % 4 * 2 + 1)};
+        if (is_shuffle) lanes[i].taken = lanes[i ^ first.mask].given.value;
+        else operands[i] = lanes[i].given.operands;
     }
+    if (!is_shuffle) fragments::execute(operands, *kernel);
     return true;
 }
 
@@ -112,12 +107,14 @@ void run_block() {
     } while (fibers->meeting == Meeting::barrier);
 }
 
-void run_grid(KernelInterface* launched, Index grid, Index threads, unsigned wave, void** addresses) {
+void run_grid(KernelInterface* launched, Index grid, Index threads, unsigned wave, unsigned capability,
+              void** addresses) {
     kernel = launched;
     arguments = addresses;
     kernel->grid = grid;
     kernel->threads = threads;
     kernel->wave = wave;
+    kernel->capability = capability;
     kernel->meet = meet;
     Index& block = kernel->block;
     for (block.z = 0; block.z < grid.z; block.z++) {

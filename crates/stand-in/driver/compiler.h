@@ -2,10 +2,12 @@
 
 namespace compiler {
 
-// A misaligned address and an index past an array end in a trap.
-const std::string COMMAND = "g++ -std=c++17 -O1 -march=native -ffp-contract=off -fno-strict-aliasing -fno-exceptions "
-                            "-fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error -fno-math-errno -w -pipe "
+// A misaligned address, an index past an array and a shift by a whole word end in a trap.
+const std::string COMMAND = "g++ -std=c++17 -O1 -march=native -fno-strict-aliasing -fno-exceptions -fno-math-errno "
+                            "-fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error -w -pipe "
                             "-fPIC -shared -nostdlib";
+// NVRTC fuses products with sums. So does hiprtc, but g++ doesn't know how HIP's kernels forbid it.
+const std::string FOR_CUDA = " -ffp-contract=fast -fexpensive-optimizations", FOR_HIP = " -ffp-contract=off";
 
 struct Program {
     std::string source, code;
@@ -27,13 +29,14 @@ int compile(Program* program, int count, const char** options, const std::string
 KernelInterface* build(const std::string& source, bool is_hip) {
     const std::string text = std::string(is_hip ? "#define STAND_IN_HIP\n" : "") +
                              "#include \"../before_kernel.h\"\n" + source + "#include \"../after_kernel.h\"\n";
-    const size_t hash = std::hash<std::string>()(HEADERS_HASH + COMMAND + text);
+    const std::string gcc = COMMAND + (is_hip ? FOR_HIP : FOR_CUDA);
+    const size_t hash = std::hash<std::string>()(HEADERS_HASH + gcc + text);
     const std::string stem = FOLDER "/kernels/" + std::to_string(hash);
     const std::string library = stem + ".so", own = stem + "-" + std::to_string(getpid());
     if (access(library.c_str(), R_OK) != 0) {
         FILE* file = fopen((own + ".cpp").c_str(), "w");
         demand(file && fputs(text.c_str(), file) >= 0 && fclose(file) == 0, "a kernel's source can't be written");
-        const std::string command = COMMAND + " '" + own + ".cpp' -o '" + own + "' -l:libm.so.6 -l:libc.so.6 -lgcc";
+        const std::string command = gcc + " '" + own + ".cpp' -o '" + own + "' -l:libm.so.6 -l:libc.so.6 -lgcc";
         demand(system(command.c_str()) == 0 && rename(own.c_str(), library.c_str()) == 0, "g++ can't build a kernel");
         remove((own + ".cpp").c_str());
     }

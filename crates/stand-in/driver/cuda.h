@@ -5,7 +5,7 @@ bool is_started;
 
 Gpu* cuda_gpu(int device) {
     demand(is_started, "cuInit wasn't called");
-    demand(device == 0 || device == 1, "there is no such device");
+    demand(device >= 0 && device < CUDA_GPUS, "there is no such device");
     return &cuda_gpus[device];
 }
 
@@ -17,7 +17,7 @@ Gpu* current_context() {
 API cuInit(unsigned) { LOCKED; return is_started = true, SUCCESS; }
 API cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
 API cuGetErrorString(int status, const char** text) { return *text = meaning_of(status), SUCCESS; }
-API cuDeviceGetCount(int* count) { return cuda_gpu(0), *count = 2, SUCCESS; }
+API cuDeviceGetCount(int* count) { return cuda_gpu(0), *count = CUDA_GPUS, SUCCESS; }
 API cuDeviceGet(int* device, int ordinal) { return cuda_gpu(*device = ordinal), SUCCESS; }
 API cuDeviceGetName(char* to, int room, int device) { return strncpy(to, cuda_gpu(device)->name, room), SUCCESS; }
 API cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = GPU_BYTES, SUCCESS; }
@@ -27,8 +27,8 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
     switch (attribute) {
     case MULTIPROCESSORS: return *value = PROCESSORS, SUCCESS;
     case INTEGRATED: return *value = 0, SUCCESS;
-    case MAJOR: return *value = device ? 13 : 8, SUCCESS;
-    case MINOR: return *value = device ? 0 : 6, SUCCESS;
+    case MAJOR: return *value = cuda_gpu(device)->capability / 10, SUCCESS;
+    case MINOR: return *value = cuda_gpu(device)->capability % 10, SUCCESS;
     default: return demand(false, "the stand-in lacks this attribute"), NOT_FOUND;
     }
 }

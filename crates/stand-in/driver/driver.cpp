@@ -30,6 +30,8 @@ inline void demand(bool holds, const char* fault) {
 
 #include "interface.h"
 
+#include "fragments.h"
+
 #include "blocks.h"
 #include "compiler.h"
 #include "objects.h"

@@ -4,10 +4,12 @@ enum Status { SUCCESS = 0, OUT_OF_MEMORY = 2, NOT_FOUND = 500, LAUNCH_FAILED = 7
 
 struct Gpu {
     const char* name;
-    // What its code must have been compiled for.
+    // What its machine code must have been compiled for.
     const char* target;
     unsigned wave;
     bool is_hip;
+    // For CUDA, as 86 for 8.6.
+    unsigned capability;
     int retained;
     size_t used_bytes;
 };
@@ -16,7 +18,10 @@ constexpr size_t GPU_BYTES = size_t(4) << 30;
 constexpr int PROCESSORS = 2;
 
 // The second CUDA device is newer than the compiler.
-Gpu cuda_gpus[] = {{"Stand-in for sm_86", "sm_86", 32, false}, {"Stand-in for sm_130", "compute_75", 32, false}};
+Gpu cuda_gpus[] = {{"Stand-in for sm_86", "sm_86", 32, false, 86},
+                   {"Stand-in for sm_130", "sm_130", 32, false, 130},
+                   {"Stand-in for sm_75", "sm_75", 32, false, 75}};
+constexpr int CUDA_GPUS = sizeof(cuda_gpus) / sizeof(Gpu);
 Gpu hip_gpus[] = {{"Stand-in for gfx1100", "gfx1100", 32, true}, {"Stand-in for gfx90a", "gfx90a:xnack-", 64, true}};
 
 // The tests' `Counts`.
@@ -113,14 +118,19 @@ using PinnedMemory = Memory<false>;
 // It is its own function too.
 struct Module : Object {
     std::string source, name;
+    // What CUDA code was compiled for.
+    unsigned capability;
     KernelInterface* kernel = nullptr;
 };
 
 int load_module(Gpu* gpu, void** out, const char* code) {
-    const std::string target = std::string(gpu->target) + "\n";
-    demand(strncmp(code, target.c_str(), target.size()) == 0, "code is for another target");
+    const std::string target(code, strcspn(code, "\n"));
+    unsigned capability = gpu->capability;
+    const bool is_ptx = sscanf(code, "compute_%u", &capability) == 1;
+    demand(is_ptx ? capability <= gpu->capability : target == gpu->target, "code is for another target");
     Module* module = new Module;
-    module->source = code + target.size();
+    module->source = code + target.size() + 1;
+    module->capability = capability;
     return enrol(gpu, out, module);
 }
 
@@ -138,6 +148,7 @@ API stand_in_fail(int64_t allocations, int64_t calls) {
 
 API stand_in_count(Counts* out) {
     LOCKED;
-    counts.live = objects.size() + cuda_gpus[0].retained + cuda_gpus[1].retained;
+    counts.live = objects.size();
+    for (const Gpu& gpu : cuda_gpus) counts.live += gpu.retained;
     return *out = counts, SUCCESS;
 }

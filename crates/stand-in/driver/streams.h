@@ -70,7 +70,8 @@ struct Stream : Object {
             std::vector<void*> addresses;
             for (auto& argument : launch.arguments) addresses.push_back(argument.data());
             running = module->name.c_str();
-            blocks::run_grid(module->kernel, launch.grid, launch.block, module->gpu->wave, addresses.data());
+            const unsigned wave = module->gpu->wave;
+            blocks::run_grid(module->kernel, launch.grid, launch.block, wave, module->capability, addresses.data());
             running = nullptr;
         });
     }
@@ -124,7 +125,7 @@ int synchronize(Gpu* gpu, void* handle) {
     if (!has_failed()) {
         struct sigaction report = {}, former[2];
         report.sa_handler = [](int signal) {
-            demand(false, signal == SIGILL ? "a misaligned address or a bad index" : "a bad address");
+            demand(false, signal == SIGILL ? "a misaligned address, or a bad index or shift" : "a bad address");
         };
         sigaction(SIGILL, &report, &former[0]), sigaction(SIGSEGV, &report, &former[1]);
         for (auto& step : stream->work) step();

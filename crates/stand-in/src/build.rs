@@ -10,12 +10,12 @@ macro_rules! files {
 }
 
 const KERNEL_HEADERS: [(&str, &str); 3] = files!["interface.h" "before_kernel.h" "after_kernel.h"];
-const DRIVER: [(&str, &str); 8] =
-    files!["driver.cpp" "blocks.h" "compiler.h" "objects.h" "streams.h" "common_api.h" "cuda.h" "hip.h"];
+const DRIVER: [(&str, &str); 9] =
+    files!["driver.cpp" "blocks.h" "compiler.h" "fragments.h" "objects.h" "streams.h" "common_api.h" "cuda.h" "hip.h"];
 
-/// The library itself. The others are empty, and depend on it.
+/// The library itself. The others are empty, and depend on it. Their names are those that a driver alone installs.
 pub(crate) const CORE: &str = "libstand_in.so";
-pub(crate) const ALIASES: [&str; 4] = ["libcuda.so", "libnvrtc.so.13", "libamdhip64.so.7", "libhiprtc.so.7"];
+pub(crate) const ALIASES: [&str; 4] = ["libcuda.so.1", "libnvrtc.so.13", "libamdhip64.so.7", "libhiprtc.so.7"];
 
 /// The first g++ with `_Float16`.
 const OLDEST_GCC: u32 = 12;
@@ -47,7 +47,8 @@ pub(crate) fn build(folder: &Path) -> std::io::Result<()> {
         gcc.status().map(|status| assert!(status.success(), "g++ can't build {name}"))
     };
     let (place, headers) = (format!("-DFOLDER={folder:?}"), format!("-DHEADERS_HASH={:?}", hash(KERNEL_HEADERS)));
-    library(CORE, &["-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", &place, &headers, "driver.cpp"])?;
+    let options = ["-std=c++17", "-O2", "-march=native", "-fno-strict-aliasing", "-fPIC", "-fvisibility=hidden"];
+    library(CORE, &[&options[..], &[&place, &headers, "driver.cpp"]].concat())?;
     ALIASES.iter().try_for_each(|alias| library(alias, &["-nostdlib", "-Wl,--no-as-needed,-rpath,$ORIGIN", CORE]))?;
     fs::write(stamp, recipe)
 }

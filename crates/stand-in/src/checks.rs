@@ -29,6 +29,8 @@ pub const SAMPLE_CASES: &[&str] = &[
     "attention/F16/2-over-2-of-7",
     "attention/F16/sinks-and-softcap",
     "attention/Q8_0/long-window",
+    "fused/rotated/Q8_0",
+    "fused/attention/F16/10-heads",
     "model/experts/Q1_0",
     "model/recurrent/Q2_0",
 ];

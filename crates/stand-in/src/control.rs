@@ -50,7 +50,25 @@ impl StandIn {
         let [core, ..] = loaded.as_ref().unwrap();
         let stand_in = Self { core, _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner) };
         stand_in.fail(None);
+        stand_in.set_spoilt(false);
+        stand_in.tune("");
         stand_in
+    }
+
+    /// Has the tensor cores give wrong results, for the rest of the test.
+    pub fn spoil_tensor_cores(&self) {
+        self.set_spoilt(true);
+    }
+
+    fn set_spoilt(&self, is_spoilt: bool) {
+        // SAFETY: this is the function's type.
+        unsafe { self.core.get::<extern "C" fn(bool) -> i32>("stand_in_spoil") }.unwrap()(is_spoilt);
+    }
+
+    /// Sets `BRISQ_GPU_TUNE`, for the rest of the test.
+    pub fn tune(&self, tuning: &str) {
+        // SAFETY: the other tests are waiting for their turn, so no C code reads the environment.
+        unsafe { std::env::set_var("BRISQ_GPU_TUNE", tuning) };
     }
 
     /// Plans a fault, or with `None` mends the device.

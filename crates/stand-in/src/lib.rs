@@ -3,7 +3,8 @@
 //! The driver is C++, in the crate's `driver` folder. g++ builds it and each kernel's own source, once. It ends the
 //! process at a misaligned or stray address, a missed barrier or shuffle, a limit that is passed, a call without the
 //! right context, or the freeing of something that is in use. Streams run as late as they may, and new memory holds
-//! NaNs. It can't check inline PTX, a vendor's compiler, or speed.
+//! NaNs. Tensor cores are modelled from the layouts in the PTX ISA. It can't check the text of inline PTX,
+//! a vendor's compiler, or speed.
 
 mod build;
 pub mod checks;
@@ -28,7 +29,8 @@ pub fn samples(kernel: &str) -> bool {
         "gemv_IQ4_XS_4",
         "gemm_F16",
         "gemm_Q2_K",
-        "gemm_Q2_0_tensor_cores",
+        "norm_gemv_Q4_K_1",
+        "store_attend_128_4_0_0",
         "attend_128_32_0_0",
         "attend_512_4_1_1",
     ];

@@ -112,7 +112,7 @@ parameters! {
         rotation: Rotation,
     }
 
-    /// An [`Attend`](super::Attend) for a run of one row, which first does the work of [`Heads`]. Each pool is one part.
+    /// An [`Attend`](super::Attend) for a run of one row, which first does the work of [`Heads`]. No pool is split.
     ///
     /// A workgroup makes its own queries, and stores its head's key and value before it reads the pools. So several
     /// workgroups write the same bytes there, and none depends on another.

@@ -102,6 +102,8 @@ parameters! {
         ids: View,
         /// The result.
         y: View,
+        /// The most pairs that a run of this launch has, for a kernel that would rather not stride.
+        most_pairs: usize,
     }
 
     /// `ids(row, rank)` becomes the column with that rank among the row's scores, for ranks below `k`: the highest

@@ -82,6 +82,7 @@ impl Planner<'_> {
                     residual: w.view("residual", addend(&products[0], 1)),
                     ids: w.view("ids", ids),
                     y: w.view("y", y),
+                    most_pairs: w.rows * choices,
                 };
                 let matrix_rows = matrices.iter().map(|matrix| matrix.rows).sum();
                 if is_tiled && choices > 0 {
