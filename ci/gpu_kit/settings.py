@@ -77,7 +77,7 @@ SWEEPS = {
     "cuda": [
         for_prompts("gemm-tokens", 32, 128),
         for_prompts("gemm-warps", 2),
-        for_prompts("gemm-blocks", 2, 4),
+        for_prompts("gemm-blocks", 3),
         for_prompts("gemm-fill", 0, 200),
         for_attention("512-tokens", "attend-queries", 32),
         *SIMT_SWEEPS,
