@@ -62,7 +62,9 @@ impl<D: Device> Backend for Gpu<D> {
         plan::supports(graph, node)?;
         for (_, spec) in graph.tensors().filter(|(value, _)| node.operands.contains(value)) {
             self.layout(&spec)?;
-            self.self_check.verdict(&spec)?;
+        }
+        for subject in Subject::of(graph, node) {
+            self.self_check.verdict(subject)?;
         }
         Ok(())
     }
@@ -97,9 +99,12 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor<D>>]) -> Result<Program<D>> {
-        for (_, spec) in graph.tensors() {
-            if let (Verdict::Plain, Some(subject)) = (self.self_check.verdict(&spec)?, Subject::of(&spec)) {
-                self.kernels.keep_plain(subject);
+        for (_, node) in graph.nodes() {
+            plan::supports(graph, node)?;
+            for subject in Subject::of(graph, node) {
+                if self.self_check.verdict(subject)? == Verdict::Plain {
+                    self.kernels.keep_plain(subject);
+                }
             }
         }
         Program::new(&mut self.device, &mut self.kernels, graph, tensors, self.limits)

@@ -12,7 +12,7 @@ pub(crate) struct Kernels<D: Device> {
     built: HashMap<Kernel, D::Built>,
     /// Whether every kernel is a plain one.
     all_plain: bool,
-    /// The types whose kernels are plain ones.
+    /// Those whose kernels are plain ones.
     plain: HashSet<Subject>,
 }
 

@@ -43,6 +43,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     {
         case(&format!("F16/{heads}-over-{kv_heads}-of-{dim}"), Setup::new(heads, kv_heads, dim));
     }
+    case("F16/2-over-1-of-512", Setup::new(2, 1, 512));
     let usual = || Setup::new(4, 2, 32);
     case("F16/narrow-values", Setup::new(4, 2, 72).with_heads(|heads| heads.value_dim = 48));
     case("F16/wide-values", Setup::new(2, 1, 16).with_heads(|heads| heads.value_dim = 80));

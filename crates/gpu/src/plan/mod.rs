@@ -14,7 +14,7 @@ mod recurrent;
 mod rows;
 mod window;
 
-use tensor_ir::{Dim, Error, Graph, Node, Op, PAGE_TOKENS, Result, Value};
+use tensor_ir::{Dim, Error, Graph, Node, Op, PAGE_TOKENS, Result, Value, op};
 
 pub(crate) use self::memory::{Home, Memory, Place, Source};
 use self::planner::Planner;
@@ -82,7 +82,7 @@ pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<()> {
     let cols = |index: usize| graph.ty(node.operands[index]).cols;
     let widest_head = HEAD_DIMS[HEAD_DIMS.len() - 1];
     let (size, most, what) = match node.op {
-        Op::Attention(op) => (cols(1).max(cols(2)) / PAGE_TOKENS / op.kv_heads, widest_head, "values in a head"),
+        Op::Attention(op) => (attention_width(graph, node, op), widest_head, "values in a head"),
         Op::DeltaNet(op) => (cols(0) / op.key_heads, widest_head, "values in a head"),
         Op::Hadamard(op) => (op.block, MAX_HADAMARD, "values in a block"),
         Op::CausalConv => (cols(1), MAX_TAPS, "taps"),
@@ -97,6 +97,17 @@ pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// The values in a key's head or a value's, whichever is more.
+fn attention_width(graph: &Graph, node: &Node, op: op::Attention) -> usize {
+    let cols = |index: usize| graph.ty(node.operands[index]).cols;
+    cols(1).max(cols(2)) / PAGE_TOKENS / op.kv_heads
+}
+
+/// The `dim` of the [`Kernel::Attend`] that a node gets.
+pub(crate) fn attention_class(graph: &Graph, node: &Node, op: op::Attention) -> usize {
+    head_class(attention_width(graph, node, op))
 }
 
 fn head_class(dim: usize) -> usize {

@@ -3,8 +3,8 @@
 //! It has two parts, which both run conformance cases on a second opening of the device:
 //! - When a device is opened, small decoders check what every model needs. If they fail, the device is opened again
 //!   with each [`Device::plainer_option`] in turn, and is refused when none is left.
-//! - When a type of weight or of KV pool is first asked about, its own kernels are checked. If they fail, those of
-//!   [`Device::build_plain`] are tried, and if they fail too, only that type is refused.
+//! - When a type of weight, a type of KV pool or a wide head is first asked about, its own kernels are checked. If they fail, those of
+//!   [`Device::build_plain`] are tried, and if they fail too, only what needs them is refused.
 
 mod record;
 mod subject;
@@ -12,7 +12,7 @@ mod subject;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use tensor_ir::{DeviceKind, Error, ErrorKind, Plugin, Result, TensorSpec};
+use tensor_ir::{DeviceKind, Error, ErrorKind, Plugin, Result};
 
 pub use self::record::check_once;
 use self::record::{Twin, compare};
@@ -27,7 +27,7 @@ const DECODERS: [&str; 5] =
 /// single type doesn't count against the device.
 const ROUNDING_DECODERS: [&str; 3] = ["model/dense/Q8_0", "model/dense/Q4_0", "model/dense/Q1_0"];
 
-/// Which of a device's kernels give right results for a type.
+/// Which of a device's kernels give right results for a [`Subject`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Usual,
@@ -75,25 +75,25 @@ impl SelfCheck {
         }
     }
 
-    /// Which kernels a tensor is to have. Fails if none of the device's are right for its type.
-    pub(crate) fn verdict(&self, spec: &TensorSpec) -> Result<Verdict> {
-        let (Some(twin), Some(subject)) = (&self.twin, Subject::of(spec)) else { return Ok(Verdict::Usual) };
+    /// Which kernels a subject is to have. Fails if none of the device's are right.
+    pub(crate) fn verdict(&self, subject: Subject) -> Result<Verdict> {
+        let Some(twin) = &self.twin else { return Ok(Verdict::Usual) };
         let known = self.verdicts.borrow().get(&subject).cloned();
-        let verdict = known.unwrap_or_else(|| self.check(twin, subject, spec));
+        let verdict = known.unwrap_or_else(|| self.check(twin, subject));
         // Lack of memory passes, so the next question checks again.
         if verdict.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
             return verdict;
         }
         self.verdicts.borrow_mut().insert(subject, verdict.clone());
         verdict.map_err(|fault| {
-            let (name, advice) = (subject.name(spec), "update the driver, or let the CPU take them");
-            Error::unsupported(format!("{name} failed the self-check; {advice} ({fault})"))
+            let advice = "update the driver, or let the CPU take them";
+            Error::unsupported(format!("{} failed the self-check; {advice} ({fault})", subject.name()))
         })
     }
 
-    fn check(&self, twin: &Twin, subject: Subject, spec: &TensorSpec) -> Result<Verdict> {
-        let (name, cases) = (subject.name(spec), subject.cases(spec));
-        let check = |twin: &Twin| twin.check(&name, |device| compare(device, &cases));
+    fn check(&self, twin: &Twin, subject: Subject) -> Result<Verdict> {
+        let name = subject.name();
+        let check = |twin: &Twin| twin.check(&name, |device| compare(device, &subject.cases()));
         match check(twin) {
             Ok(()) => Ok(Verdict::Usual),
             Err(fault) if self.has_plain && fault.kind() != ErrorKind::OutOfMemory => {

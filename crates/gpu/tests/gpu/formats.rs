@@ -162,6 +162,14 @@ fn each_part_of_a_split_matrix_has_the_codebook_and_fits_in_a_buffer() {
 }
 
 #[test]
+fn each_format_is_named_for_a_type_that_has_it() {
+    for format in Format::all() {
+        let namesake = DType::ALL.iter().find(|dtype| dtype.name() == format.name);
+        assert_eq!(namesake.and_then(|&dtype| Format::of(dtype)), Some(format));
+    }
+}
+
+#[test]
 fn the_common_types_stay_at_their_size() {
     let widened: Vec<_> = DType::ALL.iter().filter(|&&dtype| Format::widens(dtype)).map(|dtype| dtype.name()).collect();
     assert_eq!(widened.join(" "), "PTQ1_0 TQ1_0 NVFP4");

@@ -126,6 +126,12 @@ fn slow_each_kernel_of_a_type_is_checked_and_plain_ones_step_in() -> Result<()> 
     assert!(report.passed_in_full(), "{report}");
     assert!(!brisq_conformance::check(&open(&[UNCHECKED]), "matmul/Q6_K/67x").passed());
 
+    phone.set_fault("skip attend_256");
+    let device = checked();
+    let report = brisq_conformance::check(&device, "attention/F16/2-over-1-of-256");
+    assert!(report.to_string().contains("heads of up to 256 values failed the self-check"), "{report}");
+    assert!(brisq_conformance::check(&device, "attention/F16/2-over-1-of-512").passed_in_full());
+
     phone.set_fault("skip norm");
     let error = brisq_opencl::plugin().open(0, &[("self-check", "true")]).unwrap_err();
     assert!(error.to_string().contains("failed its self-check, so it isn't used"), "{error}");
