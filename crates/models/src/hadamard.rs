@@ -88,7 +88,7 @@ impl Hadamard {
     }
 
     /// The values in a block of `H`.
-    pub(crate) fn block(&self) -> usize {
+    pub fn block(&self) -> usize {
         self.block
     }
 
