@@ -15,7 +15,13 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     for (dtype, cols, block) in [(DType::F32, 5120, 1024), (DType::Q8_0, 5120, 512), (DType::F32, 96, 4)] {
         suite.case(format!("fused/rotated/{dtype}/{cols}-by-{block}"), |script| rotated(script, dtype, cols, block));
     }
-    let shapes = [(DType::F16, 10, 2, 128), (DType::F16, 3, 3, 72), (DType::F16, 2, 1, 512), (DType::Q8_0, 2, 1, 256)];
+    let shapes = [
+        (DType::F16, 10, 2, 128),
+        (DType::F16, 3, 3, 72),
+        (DType::F16, 2, 1, 256),
+        (DType::F16, 2, 1, 512),
+        (DType::Q8_0, 2, 1, 256),
+    ];
     for (pool, heads, kv_heads, dim) in shapes {
         let name = format!("fused/attention/{pool}/{heads}-heads-of-{dim}");
         let heads = Heads { pool_types: [pool; 2], ..Heads::new(heads, kv_heads, dim) };
@@ -57,7 +63,7 @@ fn normed_products(script: &mut Script, dtype: DType) -> Result<()> {
         let result = script.add(op::Scale::new(0.5), &[sum])?;
         script.check_within(result, share_for(dtype))?;
     }
-    script.run_each(&[1, 2, 1]);
+    script.run_each(&[1, 2, 21, 1]);
     Ok(())
 }
 

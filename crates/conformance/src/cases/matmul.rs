@@ -39,7 +39,6 @@ pub(super) fn add(suite: &mut Suite<'_>) {
             product(script, (dtype, 17, cols), &[1, 1, 1, 1, 1, 1, 6, 18], row)
         });
         suite.case(format!("matmul/{dtype}/each-weight"), |script| each_weight(script, dtype));
-        suite.case(format!("matmul/{dtype}/stacked"), |script| stacked(script, dtype));
         suite.case(format!("gather/{dtype}/table"), |script| gather(script, dtype, false));
         suite.case(format!("gather/{dtype}/matrix"), |script| gather(script, dtype, true));
     }
@@ -154,21 +153,6 @@ fn gather(script: &mut Script, dtype: DType, also_multiplied: bool) -> Result<()
         script.check(Op::MatMul, &[x, table])?;
     }
     script.run_each(&[1, 0, rows]);
-    Ok(())
-}
-
-/// A layer's queries, keys and values. They aren't outputs themselves, so a backend may make them side by side.
-fn stacked(script: &mut Script, dtype: DType) -> Result<()> {
-    let cols = 256;
-    let operands = [script.floats(cols, 1.0)?, script.weight(DType::F32, 1, cols)?];
-    let normed = script.add(op::Norm::new(NormKind::Rms, cols, 1e-6), &operands)?;
-    for rows in [64, 64, 40] {
-        let matrix = script.weight(dtype, rows, cols)?;
-        let product = script.add(Op::MatMul, &[normed, matrix])?;
-        let scaled = script.add(op::Scale::new(0.5), &[product])?;
-        script.check_within(scaled, if dtype.is_quantized() { 4e-2 } else { 3e-3 })?;
-    }
-    script.run_each(&[1, 3, 21]);
     Ok(())
 }
 

@@ -20,9 +20,17 @@ pub(crate) use self::subject::Subject;
 pub use self::subject::weight_cases;
 use crate::{Device, Gpu, option};
 
-/// Decoders that between them use nearly every kernel but those of one type, and heads as wide as a real model's.
-const DECODERS: [&str; 5] =
-    ["model/dense/F32", "model/experts/F32", "model/recurrent/F32", "attention/F16/4-over-2-of-128", "hadamard"];
+/// Decoders that between them use nearly every kernel but those of one type; heads as wide as a real model's; and
+/// rotations.
+const COMMON_CASES: [&str; 7] = [
+    "model/dense/F32",
+    "model/experts/F32",
+    "model/recurrent/F32",
+    "attention/F16/4-over-2-of-128",
+    "fused/attention/F16/10-heads-of-128",
+    "fused/rotated/F32/5120",
+    "hadamard",
+];
 /// Only a quantized decoder has its norms and attention round their results. One is enough, so that a fault in a
 /// single type doesn't count against the device.
 const ROUNDING_DECODERS: [&str; 3] = ["model/dense/Q8_0", "model/dense/Q4_0", "model/dense/Q1_0"];
@@ -116,7 +124,7 @@ fn is_software<D: Device>(index: usize) -> bool {
 
 fn check_decoders(device: &tensor_ir::Device) -> Result<()> {
     let check = || {
-        compare(device, &DECODERS)?;
+        compare(device, &COMMON_CASES)?;
         let [first, others @ ..] = ROUNDING_DECODERS;
         let outcome = compare(device, &[first]);
         if outcome.is_err() && others.iter().any(|other| compare(device, &[other]).is_ok()) {

@@ -8,6 +8,8 @@ use crate::plan::attention_class;
 
 /// The widest heads that the check of the whole device covers.
 const COMMON_HEADS: usize = 128;
+const Q8_POOL_CASES: [&str; 4] =
+    ["attention/Q8_0/6-over-2-of-64", "attention/Q8_0/keys", "attention/Q8_0/values", "fused/attention/Q8_0/"];
 
 /// Kernels that only some models need.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,8 +61,10 @@ impl Subject {
     pub(super) fn cases(self) -> Vec<String> {
         match self {
             Self::Weights(dtype) => weight_cases(dtype),
-            Self::Q8Pools => ["6-over-2-of-64", "keys", "values"].map(|case| format!("attention/Q8_0/{case}")).into(),
-            Self::WideHeads(dim) => vec![format!("attention/F16/2-over-1-of-{dim}")],
+            Self::Q8Pools => Q8_POOL_CASES.map(String::from).into(),
+            Self::WideHeads(dim) => {
+                vec![format!("attention/F16/2-over-1-of-{dim}"), format!("fused/attention/F16/2-heads-of-{dim}")]
+            }
         }
     }
 }
@@ -74,7 +78,6 @@ fn held_as(dtype: DType) -> Option<DType> {
 pub fn weight_cases(dtype: DType) -> Vec<String> {
     // Every small count of tokens, a prompt of several tiles, and long rows.
     let mut cases = Vec::from([17, 67, 48].map(|rows| format!("matmul/{dtype}/{rows}x")));
-    cases.push(format!("matmul/{dtype}/stacked"));
     cases.push(format!("gather/{dtype}/matrix"));
     cases.push(format!("fused/normed/{dtype}/"));
     cases.push(format!("experts/matmul/{dtype}"));

@@ -150,3 +150,25 @@ impl<'a> Layers<'a> {
 fn states_of(graph: &Graph, value: Value) -> impl Iterator<Item = Value> {
     graph.node(value).operands.iter().copied().filter(|&operand| graph.node(operand).op == Op::State)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_are_told_once_for_each_type_of_weight() -> tensor_ir::Result<()> {
+        let mut graph = Graph::new();
+        let x = graph.input(DType::F32, 1, 256)?;
+        let ids = graph.input(DType::I32, 1, 1)?;
+        let table = graph.weight(DType::Q6_K, 8, 256)?;
+        let matrix = graph.weight(DType::Q4_K, 8, 256)?;
+        let nodes = [
+            graph.add(Op::Gather, &[table, ids])?,
+            graph.add(Op::MatMul, &[x, table])?,
+            graph.add(Op::MatMul, &[x, matrix])?,
+            graph.add(Op::Add, &[x, x])?,
+        ];
+        assert_eq!(nodes.map(|value| topic(&graph, value)), ["Q6_K", "Q6_K", "Q4_K", "Add"]);
+        Ok(())
+    }
+}

@@ -21,7 +21,7 @@ fn the_general_kernels_do_what_those_decoders_lack() {
 #[test]
 #[ignore = "needs an OpenCL driver"]
 fn the_adreno_kernels_multiply() {
-    conform(&[ADRENO], &["/Q4_0", "/Q6_K/17x", "/Q6_K/stacked", "/Q6_K/subnormal"]);
+    conform(&[ADRENO], &["/Q4_0", "/Q6_K/17x", "fused/normed/Q6_K/", "/Q6_K/subnormal"]);
 }
 
 #[test]
