@@ -19,11 +19,11 @@ struct Staged {
 #endif
 };
 
-// Groups past the end of the rows get scales of zero.
+// Past the end of the rows, the last weights come again, and the activations are zeros.
 DEVICE Fetched fetch(WeightRow row, Tiling tiling, const u32* token, u32 step) {
     const u32 groups = tiling.cols / 32 - 4 * step;
     Fetched fetched = {};
-    if (ROW_QUARTER < groups) fetched.weights = load_packed<1>(row, tiling, 4 * step + ROW_QUARTER);
+    fetched.weights = load_packed<1>(row, tiling, smaller(4 * step + ROW_QUARTER, tiling.cols / 32 - 1));
     if (TOKEN_QUARTER < groups) fetched.activations = load_rounded(token, 4 * step + TOKEN_QUARTER);
     return fetched;
 }

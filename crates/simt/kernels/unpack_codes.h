@@ -9,13 +9,7 @@
 #define CELL_GROUPS (LOW_BITS >= 4 ? 1u : 4u / LOW_BITS)
 #define GROUP_CELLS (LOW_BITS <= 4 ? 1u : LOW_BITS / 4u)
 
-// Neighbouring groups as they are stored: one, or as many as a cell of the low plane holds.
-template <u32 GROUPS> struct Packed {
-    u32 low[GROUPS * LOW_BITS];
-    u32 high[HIGH_BITS ? GROUPS * HIGH_BITS : 1];
-    u32 scale;
-    u32 subscales[GROUPS];
-};
+struct Scale { float scale, min; };
 
 DEVICE u32 load_scale(WeightRow row, u32 plane_at, u32 group) {
     const u32 index = SCALE_LEN == 16 ? 2 * group : group / ((SCALE_LEN + 31) / 32);
@@ -26,16 +20,16 @@ DEVICE u32 load_scale(WeightRow row, u32 plane_at, u32 group) {
 
 #if GRID_SIGNS
 #include "unpack_grids.h"
-
-template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling tiling, u32 first) {
-    Packed<GROUPS> packed = {};
-    packed.scale = load_scale(row, tiling.scales_at, first);
-    UNROLL for (u32 i = 0; i < GROUPS; i++) {
-        packed.subscales[i] = load_grid_group(packed.low + 8 * i, row, tiling, first + i);
-    }
-    return packed;
-}
 #else
+
+// Neighbouring groups as they are stored: one, or as many as a cell of the low plane holds.
+template <u32 GROUPS> struct Packed {
+    u32 low[GROUPS * LOW_BITS];
+    u32 high[HIGH_BITS ? GROUPS * HIGH_BITS : 1];
+    u32 scale;
+    u32 subscales[GROUPS];
+};
+
 template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling tiling, u32 first) {
     static_assert(GROUPS == 1 || GROUPS * 32 <= SCALE_LEN, "the groups share a scale");
     constexpr u32 WORDS = GROUPS * LOW_BITS, AT_ONCE = WORDS < 4 ? WORDS : 4;
@@ -58,9 +52,6 @@ template <u32 GROUPS> DEVICE Packed<GROUPS> load_packed(WeightRow row, Tiling ti
     }
     return packed;
 }
-#endif
-
-struct Scale { float scale, min; };
 
 template <u32 GROUPS> DEVICE Scale scale_of(const Packed<GROUPS>& packed, u32 group, u32 part) {
     const u32 cell = packed.scale, both = packed.subscales[group], own = both >> 8 * part & 0xFF;
@@ -85,6 +76,8 @@ template <u32 GROUPS> DEVICE u32 codes_of(const Packed<GROUPS>& packed, u32 quad
     const u32 ids = codes & 7 * EACH_BYTE, is_upper = (codes >> 3 & EACH_BYTE) * 0xFF;
     return (pick_bytes(TABLE0, TABLE1, ids) & ~is_upper) | (pick_bytes(TABLE2, TABLE3, ids) & is_upper);
 }
+
+#endif
 
 // A quad's levels as signed bytes. Setting the top bits keeps each byte from borrowing from the next.
 template <u32 GROUPS> DEVICE u32 levels_of(const Packed<GROUPS>& packed, u32 quad) {

@@ -27,8 +27,7 @@
 //!
 //! # Grids
 //! The IQ1, IQ2 and IQ3 types have 8-bit codes and subscales of a byte, but written out those would take several times
-//! the file's size. So their planes hold indices into a codebook, as [`Grid`] says, and a kernel looks the codes up as it
-//! loads them.
+//! the file's size. So their planes hold indices into a codebook, as [`Grid`] says, and a kernel looks the codes up.
 
 mod blocks;
 mod grids;
