@@ -32,8 +32,8 @@ pub trait Device: Sized + Send + 'static {
     /// Text that changes with whatever could change the results: the product, the driver's version and the settings.
     fn identity(&self) -> String;
 
-    /// An option that gives up what a driver is likeliest to get wrong, such as `("tensor-cores", "false")`, unless this
-    /// device already does without. A device that fails its check is opened again with it, and is then asked again.
+    /// An option that gives up what a driver is likeliest to get wrong, such as `("tensor-cores", "false")`, unless
+    /// this device already does without. A device that fails its check is opened again with it, and is asked again.
     fn plainer_option(&self) -> Option<(&'static str, &'static str)> {
         None
     }

@@ -1,5 +1,5 @@
-// Formats whose codes are entries of a codebook, in the layout of brisq_gpu::format::Grid. Entries are looked up only when
-// their codes are wanted. So a group that is fetched ahead takes few registers, and no fetch waits for another.
+// Formats whose codes are entries of a codebook, in the layout of brisq_gpu::format::Grid. Entries are looked up only
+// when their codes are wanted. So a group that is fetched ahead takes few registers, and no fetch waits for another.
 
 #define GRID_SHIFTS 1
 #define GRID_EVEN_SIGNS 3

@@ -1,6 +1,6 @@
 // The GEMM for Q4_K and Q6_K, whose groups cost more to unpack than to multiply by one row of activations. So a thread
-// unpacks a group of two rows of weights, and holds it while TOKENS rows of activations pass. 32 neighbours cover a tile's
-// 64 rows, and read the same activations. As in adreno_gemm.cl, there is no local memory and no barrier.
+// unpacks a group of two rows of weights, and holds it while TOKENS rows of activations pass. 32 neighbours cover a
+// tile's 64 rows, and read the same activations. There is no local memory and no barrier.
 
 #define LANES (SPAN / 2)
 #define COVERED (THREADS / LANES * TOKENS)

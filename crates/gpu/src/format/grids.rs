@@ -64,6 +64,9 @@ struct Group {
     nibbles: u8,
 }
 
+/// Finds the group with this number in a block.
+type ReadGroup = fn(&[u8], usize) -> Group;
+
 /// The format of one of these types.
 pub(super) fn format(dtype: DType) -> Option<Format> {
     let (entries, top_bits, signs, extra_bytes, subscales) = match dtype {
@@ -162,7 +165,7 @@ impl Grid {
 
     /// Appends each block's scale, and has `append` do the rest for each of its groups.
     fn each_group(&self, bytes: &[u8], row: &mut Row, append: impl Fn(&Group, &mut Row)) {
-        let (read, factor): (fn(&[u8], usize) -> Group, f32) = match self.dtype {
+        let (read, factor): (ReadGroup, f32) = match self.dtype {
             DType::IQ1_S => (iq1_s, 0.125),
             DType::IQ1_M => (iq1_m, 0.125),
             DType::IQ2_XXS => (iq2_xxs, 0.125),

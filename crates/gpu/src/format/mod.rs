@@ -170,7 +170,7 @@ impl Format {
 
     /// The fields as a kernel's constants: `LEVELS`, `STEP`, `ZERO`, `LOW_BITS`, `HIGH_BITS`, `SCALE`, `SCALE_LEN`,
     /// `SUBSCALES`, and the table as signed bytes in the words `TABLE0` to `TABLE3`. A grid has `GRID_SIGNS`,
-    /// `GRID_ENTRIES`, `GRID_TOP_BITS`, `GRID_EXTRA_BYTES` and its codebook's `GRID_WORDS`, which are all zero without one.
+    /// `GRID_ENTRIES`, `GRID_TOP_BITS`, `GRID_EXTRA_BYTES` and its codebook's `GRID_WORDS`, all zero without one.
     pub fn constants(&self) -> [(&'static str, u32); 17] {
         let (levels, step, zero, table) = match self.levels {
             Levels::F32 => (0, 1, 0, [0; 16]),

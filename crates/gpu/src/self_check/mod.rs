@@ -3,8 +3,8 @@
 //! It has two parts, which both run conformance cases on a second opening of the device:
 //! - When a device is opened, small decoders check what every model needs. If they fail, the device is opened again
 //!   with each [`Device::plainer_option`] in turn, and is refused when none is left.
-//! - When a type of weight, a type of KV pool or a wide head is first asked about, its own kernels are checked. If they fail, those of
-//!   [`Device::build_plain`] are tried, and if they fail too, only what needs them is refused.
+//! - When a type of weight, a type of KV pool or a wide head is first asked about, its own kernels are checked. If they
+//!   fail, those of [`Device::build_plain`] are tried, and if they fail too, only what needs them is refused.
 
 mod record;
 mod subject;
@@ -60,27 +60,26 @@ impl SelfCheck {
         if !asked.unwrap_or_else(|| !D::PROVEN && !is_software::<D>(index)) {
             return Ok((device, Self { twin: None, has_plain: false, verdicts: RefCell::default() }));
         }
-        let mut notice = None;
-        loop {
+        let mut added = Vec::new();
+        let twin = loop {
             let twin = Twin::new(Plugin::linked::<Gpu<D>>(), index, &options, &device.identity(), asked.is_some());
+            let Err(error) = twin.check("the device", check_common) else { break twin };
             let plainer = device.plainer_option().filter(|plainer| !options.ends_with(&[*plainer]));
-            let Err(error) = twin.check("the device", check_decoders) else {
-                notice.inspect(|notice| log::warn!("{}: {notice}", D::NAME.to_string_lossy()));
-                return Ok((
-                    device,
-                    Self { twin: Some(twin), has_plain: plainer.is_some(), verdicts: RefCell::default() },
-                ));
-            };
             let Some((name, value)) = plainer.filter(|_| error.kind() != ErrorKind::OutOfMemory) else {
                 return Err(error);
             };
             log::info!("trying {name}={value}, after this: {error}");
-            notice =
-                Some(format!("the fastest kernels failed the self-check, so {name}={value} is in use; `-v` says more"));
+            added.push(format!("{name}={value}"));
             options.push((name, value));
             drop(device);
             device = D::open(index, &options)?;
+        };
+        if !added.is_empty() {
+            let added = added.join(" and ");
+            log::warn!("{}: the fastest kernels failed the self-check, so it runs with {added}", twin.backend());
         }
+        let has_plain = device.plainer_option().is_some();
+        Ok((device, Self { twin: Some(twin), has_plain, verdicts: RefCell::default() }))
     }
 
     /// Which kernels a subject is to have. Fails if none of the device's are right.
@@ -107,10 +106,8 @@ impl SelfCheck {
             Err(fault) if self.has_plain && fault.kind() != ErrorKind::OutOfMemory => {
                 log::info!("trying plain kernels for {name}, after this: {fault}");
                 check(&twin.with_plain_kernels())?;
-                log::warn!(
-                    "{}: {name} failed the self-check with the fastest kernels, and get plain ones",
-                    twin.backend()
-                );
+                let backend = twin.backend();
+                log::warn!("{backend}: {name} failed the self-check with the fastest kernels, and get plain ones");
                 Ok(Verdict::Plain)
             }
             Err(fault) => Err(fault),
@@ -122,7 +119,7 @@ fn is_software<D: Device>(index: usize) -> bool {
     D::devices().is_ok_and(|all| all.get(index).is_some_and(|info| info.kind == DeviceKind::Software))
 }
 
-fn check_decoders(device: &tensor_ir::Device) -> Result<()> {
+fn check_common(device: &tensor_ir::Device) -> Result<()> {
     let check = || {
         compare(device, &COMMON_CASES)?;
         let [first, others @ ..] = ROUNDING_DECODERS;

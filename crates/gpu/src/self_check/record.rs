@@ -1,6 +1,6 @@
 //! Running conformance cases on a second opening of a device, and remembering how they ended.
 
-use tensor_ir::{Device, DeviceInfo, Error, ErrorKind, Plugin, Result};
+use tensor_ir::{DType, Device, DeviceInfo, Error, ErrorKind, Graph, Plugin, Result};
 
 use crate::KernelCache;
 
@@ -62,7 +62,9 @@ impl Twin {
 
     /// A device that is full isn't blamed for a failure.
     fn unless_full(&self, twin: &Device, error: Error) -> Error {
-        if !self.plugin.devices().is_ok_and(|all| all.get(self.index).is_some_and(is_full)) {
+        let says_so = self.plugin.devices().is_ok_and(|all| all.get(self.index).is_some_and(is_full));
+        // OpenCL doesn't report free memory, and other drivers' figures may be stale.
+        if !says_so && !take_least_free(twin).is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
             return error;
         }
         log::debug!("{error}");
@@ -101,6 +103,14 @@ pub(super) fn compare(twin: &Device, filters: &[impl AsRef<str>]) -> Result<()> 
 pub(super) fn refusal(twin: &Device, fault: &Error) -> Error {
     let advice = "choose another device or update the driver";
     Error::unsupported(format!("{twin} failed its self-check, so it isn't used; {advice} ({fault})"))
+}
+
+/// Allocates [`LEAST_FREE_BYTES`], and frees them again.
+fn take_least_free(twin: &Device) -> Result<()> {
+    const ROW_BYTES: usize = 1 << 20;
+    let mut graph = Graph::new();
+    graph.state(DType::F32, LEAST_FREE_BYTES as usize / ROW_BYTES, ROW_BYTES / 4)?;
+    graph.tensors().try_for_each(|(_, spec)| twin.allocate(&spec).map(drop))
 }
 
 fn is_full(device: &DeviceInfo) -> bool {

@@ -99,9 +99,12 @@ fn a_type_that_is_wrong_is_refused_alone_and_that_is_remembered() -> Result<()> 
     let message = supports(&device, DType::Q8_0).unwrap_err().to_string();
     assert!(message.contains("Q8_0 weights failed the self-check") && message.contains("wrong"), "{message}");
     assert!(compile(&device, &product(DType::Q8_0, 16, 256)?.0).is_err());
+    // A check that lacked memory counts for nothing.
+    phone.set_fault("full");
+    assert_eq!(supports(&device, DType::Q4_0).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    phone.set_fault("");
     supports(&device, DType::Q4_0)?;
 
-    phone.set_fault("");
     let launches = phone.launches();
     let device = open(&options);
     supports(&device, DType::Q4_0)?;

@@ -1,5 +1,5 @@
-// An OpenCL library that passes calls to the real one, but behaves like a phone's driver: its device is an integrated GPU
-// with small limits, and new buffers hold rubbish. The test may call `set_fault` to make it go wrong.
+// An OpenCL library that passes calls to the real one, but behaves like a phone's driver: its device is an integrated
+// GPU with small limits, and new buffers hold rubbish. The test may call `set_fault` to make it fail.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -7,7 +7,8 @@
 
 #define REAL(name) ((__typeof__(name) *)dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), #name))
 
-enum { OUT_OF_RESOURCES = -5, INVALID_VALUE = -30, INVALID_IMAGE_SIZE = -40, INVALID_WORKGROUP = -54, INVALID_SIZE = -61 };
+enum { NO_MEMORY = -4, OUT_OF_RESOURCES = -5, INVALID_VALUE = -30 };
+enum { INVALID_IMAGE_SIZE = -40, INVALID_WORKGROUP = -54, INVALID_SIZE = -61 };
 enum { LARGEST_BUFFER = 256 << 20, IMAGE_TEXELS = 8 << 20, LOCAL_BYTES = 32 << 10, KERNEL_THREADS = 128 };
 
 int clGetKernelInfo(void *, unsigned, size_t, void *, size_t *);
@@ -16,6 +17,7 @@ int clEnqueueMarkerWithWaitList(void *, unsigned, void *, void **);
 // One of these:
 //   skip NAME   launches of the kernels whose names contain NAME do nothing
 //   abort       launches do nothing, and only their events say so
+//   full        no buffer can be made
 //   refuse      launches fail
 //   hang-up     waits and reads fail
 static char fault[100];
@@ -57,6 +59,7 @@ int clGetKernelWorkGroupInfo(void *kernel, void *device, unsigned question, size
 
 void *clCreateBuffer(void *context, uint64_t flags, size_t size, void *host, int *status) {
     if (size > LARGEST_BUFFER) return *status = INVALID_SIZE, NULL;
+    if (has_fault("full")) return *status = NO_MEMORY, NULL;
     static unsigned char rubbish[1 << 20];
     if (size > sizeof rubbish) return REAL(clCreateBuffer)(context, flags, size, host, status);
     const uint64_t copy_from_host = 1 << 5;
