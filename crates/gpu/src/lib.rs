@@ -29,6 +29,7 @@ mod run;
 mod self_check;
 mod tensor;
 mod tuning;
+mod vendor_library;
 
 pub use backend::{Gpu, option};
 pub use cache::KernelCache;
@@ -36,3 +37,4 @@ pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::{launches, launches_within};
 pub use self_check::{check_once, weight_cases};
 pub use tuning::{Tunable, Tuning};
+pub use vendor_library::Library;

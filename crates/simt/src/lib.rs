@@ -11,7 +11,6 @@ mod device;
 mod dialect;
 mod driver;
 mod grid;
-mod library;
 mod queue;
 mod recording;
 mod shape;
@@ -19,9 +18,9 @@ mod sizes;
 mod source;
 mod staging;
 
+pub use brisq_gpu::Library;
 pub use compiler::{Compiled, Compiler};
 pub use device::Simt;
 pub use dialect::Dialect;
 pub use driver::{Call, Driver, Handle, Resource, usable};
-pub use library::Library;
 pub use source::Source;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use brisq_simt::Library;
+use brisq_gpu::Library;
 use tensor_ir::{Error, ErrorKind, Result};
 
 use crate::search;
