@@ -21,6 +21,8 @@
 //! The cargo features `cpu`, `grammar`, `hub` and `vulkan` are on by default.
 
 mod disk;
+#[doc(hidden)]
+pub mod driver;
 mod embed;
 mod engine;
 mod evaluator;
@@ -40,7 +42,7 @@ mod stream;
 mod tokenizer;
 mod vision;
 
-pub use brisq_formats::MappedFiles;
+pub use brisq_formats::{MappedFiles, Remedy};
 #[cfg(feature = "hub")]
 pub use brisq_hub as hub;
 pub use brisq_image::{Error as ImageError, Image};

@@ -1,6 +1,5 @@
 //! A model on a thread of its own, for any number of other threads.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -9,8 +8,9 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, process};
 
+use crate::driver::{self, Command, Interest, Listener};
 use crate::stream::is_last;
-use crate::{Device, Error, ErrorKind, Event, Finish, Model, Prepared, Preparer, Request, RequestId, Result};
+use crate::{Device, Error, ErrorKind, Event, Finish, Model, Preparer, Request, Result};
 use crate::{Sampling, Tokenizer};
 use brisq_runtime::ensure;
 
@@ -18,20 +18,19 @@ use brisq_runtime::ensure;
 ///
 /// Clones are cheap. The model is dropped with the last of them and of their streams.
 #[derive(Clone, Debug)]
-pub struct SharedModel(Arc<Runner>);
+pub struct SharedModel(Arc<ModelThread>);
 
 #[derive(Debug)]
-struct Runner {
+struct ModelThread {
     preparer: Preparer,
     device: Device,
-    running: Option<(Sender<Order>, JoinHandle<()>)>,
+    running: Option<(Sender<Command>, JoinHandle<()>)>,
     /// A forked process has no copy of the thread.
     process: u32,
 }
 
-type Order = (Prepared, Reader);
-
-struct Reader {
+/// The model's end of a [`SharedStream`].
+struct StreamSender {
     events: Sender<Result<Event>>,
     canceller: Canceller,
 }
@@ -51,23 +50,27 @@ pub struct Canceller(Arc<AtomicBool>);
 
 impl SharedModel {
     /// Starts the thread. Requests that the model has already are answered to nobody.
-    pub fn new(model: Model) -> Result<Self> {
-        let (preparer, device, (sender, requests)) = (model.preparer(), model.device().clone(), mpsc::channel());
-        let thread = thread::Builder::new().name("brisq".into()).spawn(move || run(model, &requests));
+    pub fn new(mut model: Model) -> Result<Self> {
+        let preparer = model.preparer();
+        let device = model.device().clone();
+        let (sender, commands) = mpsc::channel();
+        let thread = thread::Builder::new().name("brisq".into()).spawn(move || driver::run(&mut model, &commands, &()));
         let thread = thread.map_err(|error| {
             Error::new(ErrorKind::OutOfMemory, format_args!("cannot start the model's thread: {error}"))
         })?;
-        Ok(Self(Arc::new(Runner { preparer, device, running: Some((sender, thread)), process: process::id() })))
+        Ok(Self(Arc::new(ModelThread { preparer, device, running: Some((sender, thread)), process: process::id() })))
     }
 
     /// Checks and tokenizes a request on this thread, and starts its reply.
     pub fn generate(&self, request: &Request) -> Result<SharedStream> {
         ensure!(self.0.process == process::id(), "the model was loaded before this process forked; load it again here");
-        let (prepared, (sender, events)) = (self.0.preparer.prepare(request)?, mpsc::channel());
+        let prepared = self.0.preparer.prepare(request)?;
+        let (sender, events) = mpsc::channel();
         let canceller = Canceller(Arc::default());
-        if let Some((requests, _)) = &self.0.running {
+        if let Some((commands, _)) = &self.0.running {
+            let listener = StreamSender { events: sender, canceller: canceller.clone() };
             // If the thread has gone, the stream says so.
-            let _ = requests.send((prepared, Reader { events: sender, canceller: canceller.clone() }));
+            let _ = commands.send(Command::Start(vec![prepared], Box::new(listener)));
         }
         Ok(SharedStream { events: Some(events), canceller, _model: self.clone() })
     }
@@ -93,55 +96,53 @@ impl SharedModel {
     }
 }
 
-impl Drop for Runner {
+impl Drop for ModelThread {
     fn drop(&mut self) {
         match self.running.take() {
-            Some((requests, thread)) if self.process == process::id() => {
-                drop(requests);
+            Some((commands, thread)) if self.process == process::id() => {
+                drop(commands);
                 let _ = thread.join();
             }
+            // A forked process has no thread to wait for.
             forked => std::mem::forget(forked),
         }
     }
 }
 
-fn run(mut model: Model, requests: &Receiver<Order>) {
-    let mut readers: HashMap<RequestId, Reader> = HashMap::new();
-    loop {
-        let Ok(awaited) = model.is_idle().then(|| requests.recv()).transpose() else { return };
-        for (request, reader) in awaited.into_iter().chain(requests.try_iter()) {
-            readers.insert(model.enqueue(request).expect("requests are prepared for this model"), reader);
-        }
-        readers.iter().filter(|(_, reader)| reader.canceller.is_cancelled()).for_each(|(&id, _)| model.cancel(id));
-        for (id, event) in model.step() {
-            let has_ended = is_last(&event);
-            if let Some(reader) = readers.get(&id) {
-                let _ = reader.events.send(event);
-            }
-            if has_ended {
-                readers.remove(&id);
-            }
-        }
+impl Listener for StreamSender {
+    fn deliver(&mut self, _: usize, event: Result<Event>) {
+        // A stream that has been dropped has cancelled its request.
+        let _ = self.events.send(event);
+    }
+
+    fn interest(&self) -> Interest {
+        if self.canceller.is_cancelled() { Interest::LastEvents } else { Interest::Replies }
     }
 }
 
 impl SharedStream {
     /// As [`Iterator::next`], but gives up when no event has come for this long.
-    pub fn next_within(&mut self, patience: Duration) -> Poll<Option<Result<Event>>> {
+    pub fn next_within(&mut self, timeout: Duration) -> Poll<Option<Result<Event>>> {
         while let Some(events) = &self.events {
-            let event = match events.recv_timeout(patience) {
+            let event = match events.recv_timeout(timeout) {
                 Ok(event) => event,
                 Err(RecvTimeoutError::Timeout) => return Poll::Pending,
                 Err(_) => Err(Error::new(ErrorKind::Device, "the model's thread has failed; load the model again")),
             };
-            self.events.take_if(|_| is_last(&event));
-            match (event, self.canceller.is_cancelled()) {
-                (Ok(Event::Done(_, usage)), true) => return Some(Ok(Event::Done(Finish::Cancelled, usage))).into(),
-                (Ok(_), true) => {}
-                (event, _) => return Some(event).into(),
+            if is_last(&event) {
+                self.events = None;
+            }
+            if !self.canceller.is_cancelled() {
+                return Poll::Ready(Some(event));
+            }
+            // After cancelling, only the last event is of interest.
+            match event {
+                Ok(Event::Done(_, usage)) => return Poll::Ready(Some(Ok(Event::Done(Finish::Cancelled, usage)))),
+                Ok(_) => {}
+                Err(error) => return Poll::Ready(Some(Err(error))),
             }
         }
-        None.into()
+        Poll::Ready(None)
     }
 
     /// A handle that ends this reply.

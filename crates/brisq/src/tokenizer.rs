@@ -39,7 +39,7 @@ impl Tokenizer {
 
     pub(crate) fn new(source: &Source, custom_template: Option<String>) -> Result<Self> {
         let text = brisq_text::Tokenizer::from_metadata(&source.metadata)
-            .map_err(|error| Error::model(error).in_file(source.path()))?;
+            .map_err(|error| model_error(error, source.path()))?;
         let mut templates = Metadata::new();
         for (key, value) in source.metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.chat_template")) {
             templates.set(key, value.clone());
@@ -68,13 +68,13 @@ impl Tokenizer {
     /// takes up, which don't hold its content.
     pub fn encode_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<Vec<u32>> {
         let images = self.placeholders(messages)?;
-        self.template()?.encode_with_images(messages, options, &images).map_err(Error::invalid)
+        self.template()?.encode_with_images(messages, options, &images).map_err(request_error)
     }
 
     /// The prompt for a conversation as text, for display.
     pub fn render_chat(&self, messages: &[Message], options: &ChatOptions) -> Result<String> {
         let images = self.placeholders(messages)?;
-        self.template()?.render_with_images(messages, options, &images).map_err(Error::invalid)
+        self.template()?.render_with_images(messages, options, &images).map_err(request_error)
     }
 
     fn placeholders(&self, messages: &[Message]) -> Result<Vec<ImageTokens>> {
@@ -136,14 +136,24 @@ impl Tokenizer {
         let Inner { text, path, templates, custom_template, template } = &*self.inner;
         let compile = || match custom_template {
             Some(source) => {
-                let template = ChatTemplate::new(source, text).map_err(Error::invalid)?;
-                template.check_shows_messages().map_err(Error::invalid)?;
+                let template = ChatTemplate::new(source, text).map_err(request_error)?;
+                template.check_shows_messages().map_err(request_error)?;
                 Ok(template)
             }
-            None => ChatTemplate::from_metadata(templates, text).map_err(|error| Error::model(error).in_file(path)),
+            None => ChatTemplate::from_metadata(templates, text).map_err(|error| model_error(error, path)),
         };
         template.get_or_init(compile).as_ref().map_err(Error::clone)
     }
+}
+
+/// A fault of the model's vocabulary or template.
+fn model_error(error: brisq_text::Error, path: &Path) -> Error {
+    Error::model(&error).with_remedies(error.remedies()).in_file(path)
+}
+
+/// A fault of what the caller gave.
+pub(crate) fn request_error(error: brisq_text::Error) -> Error {
+    Error::invalid(&error).with_remedies(error.remedies())
 }
 
 pub(crate) fn takes_no_images() -> Error {

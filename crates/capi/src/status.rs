@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use brisq::ErrorKind;
+use brisq::{ErrorKind, Remedy};
 
 use crate::pointers::c_string;
 use brisq_status::*;
@@ -50,7 +50,18 @@ impl From<brisq::Error> for Failure {
             ErrorKind::Device => BRISQ_ERROR_DEVICE,
             _ => BRISQ_ERROR_INTERNAL,
         };
-        Self(status, error.to_string())
+        Self(status, format!("{error}{}", Remedy::hint(error.remedies(), c_name)))
+    }
+}
+
+fn c_name(remedy: Remedy) -> Option<&'static str> {
+    match remedy {
+        Remedy::Projector => Some("brisq_load_options.projector"),
+        Remedy::ChatTemplate => Some("brisq_load_options.chat_template"),
+        Remedy::Context => Some("brisq_load_options.context"),
+        Remedy::Truncate => Some("brisq_embed_options.truncate"),
+        Remedy::Embed | Remedy::Rank => Some("brisq_embedder_load"),
+        _ => None,
     }
 }
 

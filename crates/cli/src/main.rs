@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod console;
+mod errors;
 mod interrupt;
 mod lines;
 mod logging;
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
     if error.is::<console::ClosedPipe>() {
         return ExitCode::SUCCESS;
     }
-    logging::write_line(log::Level::Error, &format!("error: {error:#}"));
+    logging::write_line(log::Level::Error, &errors::describe(&error));
     ExitCode::from(match error.downcast_ref() {
         Some(brisq_tools::Error::Cancelled) => interrupt::EXIT_STATUS,
         _ if error.is::<interrupt::Stopped>() => interrupt::EXIT_STATUS,

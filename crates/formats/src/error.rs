@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Remedy;
+
 /// The result of reading or writing a model.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -32,6 +34,7 @@ pub struct Error {
     kind: ErrorKind,
     path: Option<PathBuf>,
     message: String,
+    remedies: &'static [Remedy],
 }
 
 impl Error {
@@ -41,7 +44,7 @@ impl Error {
     }
 
     pub(crate) fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, path: None, message: message.into() }
+        Self { kind, path: None, message: message.into(), remedies: &[] }
     }
 
     pub(crate) fn damaged(cause: impl std::fmt::Display) -> Self {
@@ -64,6 +67,17 @@ impl Error {
     pub fn in_file(mut self, path: impl AsRef<Path>) -> Self {
         self.path.get_or_insert_with(|| path.as_ref().to_owned());
         self
+    }
+
+    /// Says which options the message's next step refers to.
+    #[must_use]
+    pub fn with_remedies(self, remedies: &'static [Remedy]) -> Self {
+        Self { remedies, ..self }
+    }
+
+    /// The options that the message's next step refers to.
+    pub fn remedies(&self) -> &'static [Remedy] {
+        self.remedies
     }
 
     /// What went wrong.

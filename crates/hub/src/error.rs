@@ -53,8 +53,8 @@ pub enum Error {
 
     /// The network is switched off, and the cache lacks all or part of the model.
     #[error(
-        "{model} is not wholly in the cache at {} and offline mode is on; to download it, unset HF_HUB_OFFLINE \
-         and leave out --offline{}",
+        "{model} is not wholly in the cache at {} and offline mode is on; to download it, turn that off \
+         and unset HF_HUB_OFFLINE{}",
         cache.display(), listed(", or ask for what is cached: ", cached)
     )]
     #[non_exhaustive]

@@ -7,7 +7,7 @@ use brisq::{EmbedOptions, Normalization};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict};
 
-use crate::errors::{exception, raise};
+use crate::errors::{describe, exception, raise};
 use crate::loaded::Loaded;
 use crate::waiting::aside;
 use crate::{keywords, loading};
@@ -61,7 +61,9 @@ impl Embedder {
             // The options and all texts are checked before any is run.
             embedder.embed_with(&texts[..0], &options).map_err(raise)?;
             for (index, text) in texts.iter().enumerate().take_while(|_| !caller.has_left()) {
-                let locate = |error: brisq::Error| exception(error.kind(), format!("text at index {index}: {error}"));
+                let locate = |error: brisq::Error| {
+                    exception(error.kind(), format!("text at index {index}: {}", describe(&error)))
+                };
                 embedder.tokenize(text, &options).map_err(locate)?;
             }
             for texts in texts.chunks(TEXTS_AT_ONCE).take_while(|_| !caller.has_left()) {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use brisq::ErrorKind;
+use brisq::{ErrorKind, Remedy};
 use pyo3::{PyErr, import_exception};
 
 import_exception!(brisq._errors, Error);
@@ -27,7 +27,25 @@ pub(crate) fn exception(kind: ErrorKind, message: impl Display) -> PyErr {
 }
 
 pub(crate) fn raise(error: brisq::Error) -> PyErr {
-    exception(error.kind(), error)
+    exception(error.kind(), describe(&error))
+}
+
+/// The message, with the Python names of the options that it refers to.
+pub(crate) fn describe(error: &brisq::Error) -> String {
+    format!("{error}{}", Remedy::hint(error.remedies(), python_name))
+}
+
+fn python_name(remedy: Remedy) -> Option<&'static str> {
+    match remedy {
+        Remedy::Projector => Some("projector="),
+        Remedy::ChatTemplate => Some("chat_template="),
+        Remedy::RawPrompt => Some("Model.complete"),
+        Remedy::Context => Some("context="),
+        Remedy::Truncate => Some("truncate=True"),
+        Remedy::Embed => Some("Model.embed"),
+        Remedy::Rank => Some("Model.rank"),
+        _ => None,
+    }
 }
 
 pub(crate) fn invalid(message: impl Display) -> PyErr {

@@ -6,7 +6,7 @@ use tensor_ir::Op;
 
 use crate::model::weight_bytes;
 use crate::placement::{Installed, LayerSplit, Pipeline, Plan, WeightFiles, Workload, install, working_bytes};
-use crate::{Devices, Error, Result};
+use crate::{Devices, Result};
 
 /// A compiled projector.
 pub struct ImageEncoder {
@@ -37,7 +37,7 @@ impl ImageEncoder {
 
     /// The bytes of a projector's weights, and those that encoding its largest tile takes besides.
     pub fn weight_and_working_bytes(projector: &Projector, quantize: bool) -> Result<(u64, u64)> {
-        let EncoderGraph { graph, weights, rows, .. } = projector.build(quantize).map_err(Error::model)?;
+        let EncoderGraph { graph, weights, rows, .. } = projector.build(quantize)?;
         let buffers = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Input | Op::State));
         let buffer_bytes: u64 = buffers.map(|(_, node)| node.ty.bytes() as u64).sum();
         Ok((weight_bytes(&weights), working_bytes(&graph, rows) + buffer_bytes))

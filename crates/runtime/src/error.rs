@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use brisq_formats::Remedy;
+
 /// The result of brisq's functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -34,12 +36,18 @@ pub struct Error {
     message: String,
     overflow: Option<(usize, usize)>,
     is_lower_bound: bool,
+    remedies: &'static [Remedy],
 }
 
 impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The options that the message's next step refers to, for an app that has its own names for them.
+    pub fn remedies(&self) -> &'static [Remedy] {
+        self.remedies
     }
 
     /// The tokens of a prompt that is too long, and those that the context holds.
@@ -57,7 +65,7 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), overflow: None, is_lower_bound: false }
+        Self { kind, message: message.to_string(), overflow: None, is_lower_bound: false, remedies: &[] }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -66,6 +74,10 @@ impl Error {
 
     pub fn model(message: impl Display) -> Self {
         Self::new(ErrorKind::Model, message)
+    }
+
+    pub fn with_remedies(self, remedies: &'static [Remedy]) -> Self {
+        Self { remedies, ..self }
     }
 
     pub fn in_file(self, path: &Path) -> Self {
@@ -101,7 +113,8 @@ impl From<tensor_ir::Error> for Error {
 impl From<brisq_formats::Error> for Error {
     fn from(error: brisq_formats::Error) -> Self {
         let has_changed = error.kind() == brisq_formats::ErrorKind::Changed;
-        Self::new(if has_changed { ErrorKind::ModelChanged } else { ErrorKind::Model }, error)
+        let kind = if has_changed { ErrorKind::ModelChanged } else { ErrorKind::Model };
+        Self::new(kind, &error).with_remedies(error.remedies())
     }
 }
 

@@ -25,5 +25,5 @@ pub use cache::{KvCache, KvMemory, Namespace, PrefixMatch, Sequence, SequenceId,
 pub use encoder::ImageEncoder;
 pub use error::{Error, ErrorKind, Result};
 pub use model::{Fit, MAX_BATCH, ModelOptions, Placement, UnplacedModel, fit};
-pub use network::{Capacity, Input, Network, Reading, Text, Tile, TileRows, Tiles, check_tokens};
+pub use network::{Capacity, Input, Network, Reading, Stage, Text, Tile, TileRows, Tiles, check_tokens};
 pub use placement::{DeviceOptions, Devices};

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use brisq::{Encoded, ErrorKind};
+use brisq::{Encoded, ErrorKind, Remedy};
 use serde_json::{Value as Json, json};
 
 use crate::app::{ModelInfo, Task};
@@ -167,6 +167,17 @@ impl From<brisq::Error> for ApiError {
             is_lower_bound,
             remedy: LARGER_CONTEXT,
         });
-        Self { overflow, ..Self::invalid(error) }
+        let hint = Remedy::hint(error.remedies(), option_name);
+        Self { overflow, ..Self::invalid(format_args!("{error}{hint}")) }
+    }
+}
+
+fn option_name(remedy: Remedy) -> Option<&'static str> {
+    match remedy {
+        Remedy::Projector => Some("the server's --mmproj"),
+        Remedy::ChatTemplate => Some("the server's --chat-template-file"),
+        Remedy::Context => Some("the server's -c"),
+        Remedy::Truncate => Some(r#""truncate": true"#),
+        _ => None,
     }
 }

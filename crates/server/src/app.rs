@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 
 use axum::http::StatusCode;
+use brisq::driver::Command;
 use brisq::{Embedder, MappedFiles, Preparer, Sampling, Tokenizer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::api_error::{ApiError, Result};
-use crate::engine::Command;
 use crate::keys::Keys;
 use crate::memory::{MemoryBudget, Reservation};
 use crate::metrics::Metrics;

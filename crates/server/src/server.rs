@@ -5,11 +5,11 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::{fmt, io};
 
+use brisq::driver::{self, Command};
 use brisq::{Embedder, Model};
 use tokio::sync::{Mutex, Notify};
 
 use crate::app::{App, ModelInfo, Task};
-use crate::engine::{self, Command};
 use crate::keys::Keys;
 use crate::{Options, http};
 
@@ -90,7 +90,7 @@ impl Server {
             files: model.mapped_files(),
             task: Task::Text(model.preparer()),
         });
-        engine::run(model, &self.commands, &self.app);
+        driver::run(model, &self.commands, &*self.app);
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use brisq_formats::Remedy;
+
 use crate::tokenizer::pre_tokenizers;
 
 /// The result of loading a tokenizer or rendering a chat.
@@ -20,12 +22,12 @@ pub enum Error {
     UnknownTokenizer(String),
     /// The pre-tokenizer's name is not known.
     #[error(
-        "the pre-tokenizer {0:?} is not supported; choose one with --pre-tokenizer NAME: {names}",
+        "the pre-tokenizer {0:?} is not supported; choose one of these: {names}",
         names = usual_names()
     )]
     UnknownPreTokenizer(String),
     /// A byte-level vocabulary doesn't say how text is cut into words.
-    #[error("the model names no pre-tokenizer; choose one with --pre-tokenizer NAME: {}", usual_names())]
+    #[error("the model names no pre-tokenizer; choose one of these: {}", usual_names())]
     MissingPreTokenizer,
     /// A message names a speaker that is not a [`Role`](crate::Role).
     #[error("the role {0:?} is not known; use system, developer, user, assistant or tool")]
@@ -34,18 +36,27 @@ pub enum Error {
     #[error("the prompt must mark one place for each image, and there are {0}; write <__media__> where each goes")]
     ImageMarkers(usize),
     /// The model carries no chat template.
-    #[error(
-        "the model has no chat template; continue a plain prompt with --raw, or give one with --chat-template-file"
-    )]
+    #[error("the model has no chat template; continue a plain prompt without one, or give one")]
     NoChatTemplate,
     /// The chat template could never make a prompt of a conversation.
     #[error("the chat template can't be used: {0}; give the model's Jinja template in its place, or use a raw prompt")]
     UnusableTemplate(String),
     /// The chat template is invalid, or failed on this conversation.
-    #[error(
-        "the chat template failed: {0}; change the conversation, or give another template with --chat-template-file"
-    )]
+    #[error("the chat template failed: {0}; change the conversation, or give another template")]
     Template(String),
+}
+
+impl Error {
+    /// The options that the message's next step refers to.
+    pub fn remedies(&self) -> &'static [Remedy] {
+        match self {
+            Self::File(error) => error.remedies(),
+            Self::UnknownPreTokenizer(_) | Self::MissingPreTokenizer => &[Remedy::PreTokenizer],
+            Self::NoChatTemplate => &[Remedy::RawPrompt, Remedy::ChatTemplate],
+            Self::Template(_) => &[Remedy::ChatTemplate],
+            _ => &[],
+        }
+    }
 }
 
 fn usual_names() -> String {

@@ -5,7 +5,7 @@ use std::path::Path;
 use brisq_formats::Source;
 use brisq_models::Recipe;
 
-use crate::{Error, Pooling, Result};
+use crate::{Pooling, Result};
 
 /// What a model is made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,11 +22,11 @@ pub enum ModelKind {
 impl ModelKind {
     /// Reads the settings of a GGUF file or a Hugging Face folder, and no weights.
     pub fn of(path: impl AsRef<Path>) -> Result<Self> {
-        Self::of_source(&brisq_models::open_without_tokenizer(path).map_err(Error::model)?)
+        Self::of_source(&brisq_models::open_without_tokenizer(path)?)
     }
 
     pub(crate) fn of_source(source: &Source) -> Result<Self> {
-        Ok(Self::with(Recipe::of(source).map_err(Error::model)?.pooling))
+        Ok(Self::with(Recipe::of(source)?.pooling))
     }
 
     pub(super) fn with(pooling: Option<Pooling>) -> Self {

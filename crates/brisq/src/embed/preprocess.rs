@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use brisq_models::Recipe;
 
-use crate::{EncodeOptions, Encoded, Error, ErrorKind, Pooling, Result, Tokenizer};
+use crate::{EncodeOptions, Encoded, Error, ErrorKind, Pooling, Remedy, Result, Tokenizer};
 use brisq_runtime::check_tokens;
 use brisq_runtime::ensure;
 
@@ -111,16 +111,14 @@ impl Preprocessor {
             return Ok(());
         }
         let bound = if is_whole { "" } else { "at least " };
-        let raise = if is_whole && tokens <= max_window {
-            format!("raise the context (-c) up to {max_window}, ")
-        } else {
-            String::new()
-        };
-        let message = format!(
-            "{subject} {bound}{tokens} tokens, but the model's window holds {window}; {raise}split the text, or ask to \
-             truncate it (--truncate)"
-        );
-        Err(Error::new(ErrorKind::ContextExceeded, message))
+        let problem = format!("{subject} {bound}{tokens} tokens, but the model's window holds {window}");
+        let advice = "split the text, or ask to truncate it";
+        if is_whole && tokens <= max_window {
+            let message = format!("{problem}; raise the context up to {max_window}, {advice}");
+            let error = Error::new(ErrorKind::ContextExceeded, message);
+            return Err(error.with_remedies(&[Remedy::Context, Remedy::Truncate]));
+        }
+        Err(Error::new(ErrorKind::ContextExceeded, format!("{problem}; {advice}")).with_remedies(&[Remedy::Truncate]))
     }
 
     fn around_text(&self) -> [Vec<u32>; 2] {

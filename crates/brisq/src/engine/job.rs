@@ -220,7 +220,7 @@ fn encode(request: &Request, images: &[ImageTokens], info: &ModelInfo) -> Result
         Prompt::TextWithImages(text, _) => tokenizer.text().encode_with_images_up_to(text, images, context),
         Prompt::Tokens(tokens) => Ok(tokens.clone().into()),
     };
-    let Encoded { tokens, is_whole, .. } = encoded.map_err(Error::invalid)?;
+    let Encoded { tokens, is_whole, .. } = encoded.map_err(crate::tokenizer::request_error)?;
     if !is_whole {
         return Err(Error::context_exceeded_by_start(tokens.len(), context));
     }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::identity::stamp;
-use crate::{Error, Result};
+use crate::Result;
 
 /// A LoRA adapter or a control vector, for [`LoadOptions::adapters`](crate::LoadOptions::adapters). Whether it fits
 /// the model is checked when that is loaded.
@@ -19,12 +19,12 @@ impl Adapter {
     /// Opens a LoRA adapter's GGUF file or PEFT folder. A `scale` of one is the strength that it was trained with.
     pub fn lora(path: impl AsRef<Path>, scale: f32) -> Result<Self> {
         let identity = format!("{} {scale}", stamp(path.as_ref()));
-        Ok(Self { opened: brisq_models::Adapter::lora(path, scale).map_err(Error::model)?, identity })
+        Ok(Self { opened: brisq_models::Adapter::lora(path, scale)?, identity })
     }
 
     /// Opens a control vector in llama.cpp's format, to add `scale` times to the outputs of `layers`.
     pub fn control_vector(path: impl AsRef<Path>, scale: f32, layers: RangeInclusive<usize>) -> Result<Self> {
         let identity = format!("{} {scale} {layers:?}", stamp(path.as_ref()));
-        Ok(Self { opened: brisq_models::Adapter::control_vector(path, scale, layers).map_err(Error::model)?, identity })
+        Ok(Self { opened: brisq_models::Adapter::control_vector(path, scale, layers)?, identity })
     }
 }

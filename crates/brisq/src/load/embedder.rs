@@ -8,7 +8,7 @@ use brisq_runtime::{Devices, MAX_BATCH, ModelOptions, UnplacedModel, ensure};
 
 use super::{LoadOptions, Loader};
 use crate::embed::{Pooler, Preprocessor};
-use crate::{Embedder, Error, ModelKind, Pooling, Result};
+use crate::{Embedder, Error, ModelKind, Pooling, Remedy, Result};
 
 /// The most texts in one run. More would only be for texts of a word or two.
 const MAX_TEXTS: usize = 64;
@@ -20,11 +20,11 @@ pub(crate) fn load_embedder(path: &Path, options: &LoadOptions) -> Result<Embedd
 impl Loader<'_> {
     fn embedder(&self, mut devices: Devices) -> Result<Embedder> {
         let source = &self.source;
-        let recipe = Recipe::of(source).map_err(Error::model)?;
+        let recipe = Recipe::of(source)?;
         let pooling = self.options.pooling.or(recipe.pooling).unwrap_or(Pooling::Last);
         let mut model_options = self.options.for_model(devices.batch_size());
         let sizes = EmbedderSizes::choose(source, &recipe, &mut model_options)?;
-        let head = Head::load(source, pooling).map_err(Error::model)?;
+        let head = Head::load(source, pooling)?;
         if recipe.pooling.is_none() && pooling != Pooling::Rank {
             let path = source.path().display();
             log::warn!("{path} is made to generate text; a model that is made for embeddings gives better ones");
@@ -66,7 +66,7 @@ pub(super) struct EmbedderSizes {
 impl EmbedderSizes {
     /// Also reshapes a generator's `options` for many short texts.
     pub(super) fn choose(source: &Source, recipe: &Recipe, options: &mut ModelOptions) -> Result<Self> {
-        let description = brisq_models::describe(source).map_err(Error::model)?;
+        let description = brisq_models::describe(source)?;
         let mut max_window = description.trained_context;
         if recipe.is_bidirectional {
             max_window = max_window.min(MAX_BATCH);
@@ -93,14 +93,14 @@ impl EmbedderSizes {
 
 /// Says what to do with a model that can't generate text.
 pub(super) fn require_generator(source: &Source, pooling: Option<Pooling>) -> Result<()> {
-    let (kind, command) = match ModelKind::of_source(source)? {
+    let (kind, remedies) = match ModelKind::of_source(source)? {
         ModelKind::Generator => {
             ensure!(pooling.is_none(), "pooling is for embeddings; leave it out, or load an Embedder");
             return Ok(());
         }
-        ModelKind::Embedder => ("an embedding model", "brisq embed"),
-        ModelKind::Reranker => ("a reranking model", "brisq embed --query"),
+        ModelKind::Embedder => ("an embedding model", &[Remedy::Embed]),
+        ModelKind::Reranker => ("a reranking model", &[Remedy::Rank]),
     };
-    let message = format!("this is {kind}, which generates no text; use `{command}`, or the library's Embedder");
-    Err(Error::model(message).in_file(source.path()))
+    let message = format!("this is {kind}, which generates no text; use it as an embedder");
+    Err(Error::model(message).with_remedies(remedies).in_file(source.path()))
 }

@@ -7,8 +7,8 @@ use brisq_runtime::{Devices, ImageEncoder, UnplacedModel};
 
 use super::LoadOptions;
 use super::embedder::EmbedderSizes;
+use crate::Result;
 use crate::vision::check_projector;
-use crate::{Error, Result};
 
 /// The batch that is assumed where there is no device.
 const DEFAULT_BATCH: usize = 512;
@@ -34,7 +34,7 @@ impl MemoryEstimate {
         options.check()?;
         let batch = Devices::preview(&options.for_devices()).map_or(DEFAULT_BATCH, |devices| devices.batch_size());
         let source = options.open(path)?;
-        let recipe = Recipe::of(&source).map_err(Error::model)?;
+        let recipe = Recipe::of(&source)?;
         let mut model_options = options.for_model(batch);
         let mut window = None;
         if options.pooling.or(recipe.pooling).is_some() {

@@ -7,7 +7,7 @@ use brisq_runtime::{Network, PrefixMatch, UnplacedModel};
 
 use super::LoadOptions;
 use crate::disk::Key;
-use crate::{Error, Input, Result};
+use crate::{Input, Result};
 
 /// Rope's frequencies are a vector of less than this.
 const SMALL_WEIGHT_BYTES: usize = 2048;
@@ -28,7 +28,7 @@ pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network
     key = key.and(model.graph.nodes().map(|(_, node)| format!("{:?}", node.op)).collect::<String>());
     for tensor in model.weights.iter().map(|weight| &weight.tensor) {
         if tensor.byte_len() <= SMALL_WEIGHT_BYTES && tensor.value_count() == tensor.row_len() {
-            key = key.and(&*tensor.data().map_err(Error::model)?);
+            key = key.and(&*tensor.data()?);
         }
     }
     probe(network, key)

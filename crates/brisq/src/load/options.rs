@@ -131,7 +131,7 @@ impl Default for LoadOptions {
 
 impl LoadOptions {
     pub(crate) fn open(&self, path: impl AsRef<Path>) -> Result<Source> {
-        brisq_models::open_with_pre_tokenizer(path, self.pre_tokenizer.as_deref()).map_err(Error::model)
+        brisq_models::open_with_pre_tokenizer(path, self.pre_tokenizer.as_deref()).map_err(Error::from)
     }
 
     pub(super) fn for_devices(&self) -> DeviceOptions {

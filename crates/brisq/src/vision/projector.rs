@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brisq_formats::Source;
 use brisq_models::ImageLimits;
 
-use crate::{Error, Result};
+use crate::{Error, Remedy, Result};
 
 /// A model's projector, or the error that an image gets.
 pub(crate) type MaybeProjector = Result<Arc<brisq_models::Projector>>;
@@ -32,7 +32,8 @@ impl Projector {
         let path = match self {
             Self::Own if model.path().is_dir() => model.path(),
             Self::Own => {
-                return Ok(Err(no_images(model, "; if it is a vision model, give its projector with --mmproj")));
+                let error = no_images(model, "; if it is a vision model, give its projector");
+                return Ok(Err(error.with_remedies(&[Remedy::Projector])));
             }
             Self::Off => return Ok(Err(no_images(model, ", as it was loaded without a projector"))),
             Self::File(path) => return open_file(path, model, limits),
@@ -44,12 +45,12 @@ impl Projector {
 
 /// The outer error is that of a wrong file, and the inner that of one which brisq can't run.
 fn open_file(path: &Path, model: &Source, limits: ImageLimits) -> Result<MaybeProjector> {
-    let Some(source) = brisq_models::open_projector(path).map_err(Error::model)? else {
+    let Some(source) = brisq_models::open_projector(path)? else {
         return Err(Error::invalid("this model takes no images; use a vision model").in_file(path));
     };
     let projector = check_projector(source, limits);
     if let Ok(projector) = &projector {
-        projector.check_fit(model).map_err(Error::model)?;
+        projector.check_fit(model)?;
     }
     Ok(projector)
 }

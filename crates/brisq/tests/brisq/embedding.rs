@@ -219,8 +219,13 @@ fn a_decoder_ranks_by_the_odds_of_two_tokens() {
 fn each_kind_of_model_says_what_it_is_for() {
     let (bert, reranker) = (folder("bert"), folder("bert-reranker"));
     assert_eq!(ModelKind::of(path("llama.gguf")), Ok(ModelKind::Generator));
-    assert_refused(Model::load(bert.path()).unwrap_err(), ErrorKind::Model, &["embedding model", "brisq embed"]);
-    assert_refused(Model::load(reranker.path()).unwrap_err(), ErrorKind::Model, &["reranking model", "--query"]);
+    for (folder, cause, remedy) in
+        [(&bert, "embedding model", brisq::Remedy::Embed), (&reranker, "reranking model", brisq::Remedy::Rank)]
+    {
+        let error = Model::load(folder.path()).unwrap_err();
+        assert_eq!(error.remedies(), [remedy]);
+        assert_refused(error, ErrorKind::Model, &[cause]);
+    }
     assert_refused(embedder(reranker.path()).embed(&["a"]).unwrap_err(), ErrorKind::Invalid, &["rank"]);
     let drafting = options(|options| options.speculation = Speculation::Draft(bert.path().into()));
     assert_refused(Model::load_with(path("llama"), &drafting).unwrap_err(), ErrorKind::Model, &["embedding model"]);

@@ -173,8 +173,9 @@ fn a_chosen_pre_tokenizer_opens_a_folder_whose_own_is_unknown() {
         { "type": "Split", "behavior": "Isolated", "pattern": { "Regex": "[xyz]+" } }, tokenizer["pre_tokenizer"],
     ] });
     std::fs::write(file, tokenizer.to_string()).unwrap();
-    let message = Model::load_with(&folder, &options(|_| ())).unwrap_err().to_string();
-    assert!(message.contains("[xyz]+") && message.contains("--pre-tokenizer"), "{message}");
+    let error = Model::load_with(&folder, &options(|_| ())).unwrap_err();
+    assert!(error.to_string().contains("[xyz]+") && !error.to_string().contains("--"), "{error}");
+    assert_eq!(error.remedies(), [brisq::Remedy::PreTokenizer]);
 
     let chosen = options(|options| options.pre_tokenizer = Some("gpt-2".into()));
     let request = request(Prompt::Text("It's 1234 xyz".into()), 4, 1);

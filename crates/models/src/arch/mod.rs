@@ -97,9 +97,8 @@ pub(crate) fn of(source: &Source) -> Result<&'static Architecture> {
         return Err(Error::new("this is an adapter and no model; use it together with the model that it's for"));
     }
     if crate::is_projector(source) {
-        return Err(Error::new(
-            "this is a projector and no model; give it with --mmproj, beside the model that it's for",
-        ));
+        let error = Error::new("this is a projector and no model; give it as the projector of the model that it's for");
+        return Err(error.with_remedies(&[brisq_formats::Remedy::Projector]));
     }
     ALL.iter().find(|known| known.name == name).ok_or_else(|| unknown("architecture", name))
 }

@@ -67,7 +67,7 @@ pub(crate) fn import(folder: &Folder, pre_tokenizer: Option<&str>) -> Result<Sou
     choose_pre_tokenizer(&mut source, pre_tokenizer);
     brisq_text::import_tokenizer(folder.path(), vocabulary, &mut source.metadata).map_err(|error| match error {
         brisq_text::Error::File(error) => error,
-        other => Error::new(other.to_string()),
+        other => Error::new(other.to_string()).with_remedies(other.remedies()),
     })?;
     // llama.cpp takes such a name as a promise of Phi-3's SentencePiece tokens, and fails without them.
     let name = model_name(folder.path()).to_lowercase();

@@ -83,7 +83,7 @@ impl<'a> UnplacedModel<'a> {
     }
 
     fn measure(source: &'a Source, options: ModelOptions, limits: Limits) -> Result<Self> {
-        let outline = brisq_models::build(source, &limits).map_err(Error::model)?;
+        let outline = brisq_models::build(source, &limits)?;
         let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.logits);
         let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
         let working_bytes = working_bytes(&outline.graph, outline.logits) + probed_bytes as u64;
@@ -123,7 +123,7 @@ impl<'a> UnplacedModel<'a> {
         limits.pages = self.description().kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
         limits.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
         limits.state_rows = self.sequence_slots();
-        brisq_models::build(self.source, &limits).map_err(Error::model)
+        brisq_models::build(self.source, &limits).map_err(Error::from)
     }
 
     /// The files of the model and of its adapters.

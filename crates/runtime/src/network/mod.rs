@@ -4,6 +4,7 @@ mod evaluate;
 mod inputs;
 mod long_rope;
 mod reading;
+mod stage;
 mod texts;
 mod tiles;
 
@@ -16,6 +17,7 @@ use brisq_models::ModelGraph;
 pub use self::evaluate::Input;
 use self::inputs::{Chunk, write_inputs};
 pub use self::reading::Reading;
+pub use self::stage::Stage;
 pub use self::texts::Text;
 pub use self::tiles::{Tile, TileRows, Tiles};
 use crate::placement::Pipeline;

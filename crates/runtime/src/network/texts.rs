@@ -65,7 +65,7 @@ impl Network {
 }
 
 /// Fills the inputs for whole texts that have the KV pools and the recurrent states to themselves.
-pub(crate) fn write_texts(
+pub(super) fn write_texts(
     model: &ModelGraph,
     program: &mut impl Inputs,
     texts: &[Text<'_>],

@@ -6,8 +6,10 @@ use brisq_models::Weight;
 use tensor_ir::{DType, Graph, Op, Type, Value};
 
 use super::Devices;
-use super::cut::Assignment;
 use crate::{Error, Result};
+
+/// The device of each computed node, in the graph's order.
+pub(super) type Assignment = Vec<(Value, usize)>;
 
 /// A graph as a row of *units*: what comes before the first layer, each layer, and what comes after the last.
 pub(super) struct Layers<'a> {

@@ -7,16 +7,21 @@ use std::sync::Arc;
 
 use brisq_formats::MappedFiles;
 use brisq_models::Weight;
-use tensor_ir::{Graph, Tensor, TensorSpec, Usage, Value};
+use tensor_ir::{Graph, Subgraph, Tensor, TensorSpec, Usage, Value};
 
-use super::assign::Layers;
-use super::cut::{Split, cut};
+use super::assign::{Assignment, Layers};
 use super::{Devices, Pipeline, Plan};
 use crate::{Error, Result};
 
 pub(crate) struct Installed {
     pub(crate) pipeline: Pipeline,
     pub(crate) states: HashMap<Value, Tensor>,
+}
+
+/// Consecutive nodes on one device, which are compiled as one program.
+pub(super) struct Split {
+    device: usize,
+    pub(super) subgraph: Subgraph,
 }
 
 /// Where a graph's weights come from.
@@ -71,10 +76,10 @@ pub(crate) fn install(
 
     let mut programs = Vec::new();
     for split in &splits {
-        let tensor_for = |(local, _): (Value, _)| tensors[&(split.originals[local.index()], split.device)].clone();
-        let own_tensors: Vec<Tensor> = split.graph.tensors().map(tensor_for).collect();
+        let own_tensors: Vec<Tensor> =
+            split.subgraph.tensors().map(|(value, _)| tensors[&(value, split.device)].clone()).collect();
         let open = devices.open(split.device)?;
-        let program = open.watch(open.handle.compile(&split.graph, &own_tensors)).map_err(in_file)?;
+        let program = open.watch(open.handle.compile(split.subgraph.graph(), &own_tensors)).map_err(in_file)?;
         programs.push((program, Arc::clone(open)));
     }
     // Once the copies are known to be sound, only the files that a backend goes on reading can change a result.
@@ -83,12 +88,24 @@ pub(crate) fn install(
     Ok(Installed { pipeline: Pipeline::new(&splits, programs, borrowed), states })
 }
 
+fn cut(graph: &Graph, assignment: &Assignment) -> Result<Vec<Split>> {
+    let mut devices = Vec::new();
+    let mut parts = Vec::new();
+    for run in assignment.chunk_by(|(_, device), (_, next_device)| device == next_device) {
+        let (_, device) = run[0];
+        devices.push(device);
+        parts.push(run.iter().map(|&(value, _)| value).collect());
+    }
+    let subgraphs = Subgraph::partition(graph, &parts)?;
+    Ok(devices.into_iter().zip(subgraphs).map(|(device, subgraph)| Split { device, subgraph }).collect())
+}
+
 /// The tensors that each device needs. Matrices also serve the splits that only gather from them.
 fn tensor_specs(splits: &[Split]) -> BTreeMap<(Value, usize), TensorSpec> {
     let mut specs = BTreeMap::new();
-    for Split { device, graph, originals, .. } in splits {
-        for (local, spec) in graph.tensors() {
-            let known = specs.entry((originals[local.index()], *device)).or_insert(spec);
+    for Split { device, subgraph } in splits {
+        for (value, spec) in subgraph.tensors() {
+            let known = specs.entry((value, *device)).or_insert(spec);
             if known.usage() == Usage::Plain {
                 *known = spec;
             }

@@ -5,7 +5,6 @@
 
 mod assign;
 mod choice;
-mod cut;
 mod devices;
 mod install;
 mod options;

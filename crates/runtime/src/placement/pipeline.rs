@@ -7,13 +7,13 @@ use brisq_formats::MappedFiles;
 use brisq_models::Inputs;
 use tensor_ir::{Element, Error, Program, Result, Symbol, Value};
 
-use super::cut::Split;
+use super::install::Split;
 use crate::ledger::Booking;
 use crate::open::OpenDevice;
 
 /// It has [`Program`]'s methods, and takes the whole graph's values. On one device it copies nothing.
 pub(crate) struct Pipeline {
-    stages: Vec<Stage>,
+    compiled: Vec<CompiledSplit>,
     /// Where each value first is: the host's inputs, and the results that leave their split.
     buffers: HashMap<Value, Buffer>,
     /// The files that the programs read weights from as they run.
@@ -22,38 +22,38 @@ pub(crate) struct Pipeline {
     bookings: Vec<Booking>,
 }
 
-struct Stage {
+struct CompiledSplit {
     program: Program,
     device: Arc<OpenDevice>,
-    /// The inputs that come from earlier stages.
+    /// The inputs that come from earlier splits.
     copies: Vec<(Buffer, Value)>,
 }
 
 #[derive(Clone, Copy)]
 struct Buffer {
-    stage: usize,
+    split: usize,
     local: Value,
     is_input: bool,
 }
 
 impl Pipeline {
     pub(super) fn new(splits: &[Split], programs: Vec<(Program, Arc<OpenDevice>)>, files: MappedFiles) -> Self {
-        let mut stages = Vec::new();
+        let mut compiled = Vec::new();
         let mut buffers = HashMap::new();
-        for (stage, (split, (program, device))) in splits.iter().zip(programs).enumerate() {
+        for (index, (split, (program, device))) in splits.iter().zip(programs).enumerate() {
             let mut copies = Vec::new();
-            for (value, local) in split.inputs() {
-                let first = *buffers.entry(value).or_insert(Buffer { stage, local, is_input: true });
-                if first.stage != stage {
+            for (value, local) in split.subgraph.inputs() {
+                let first = *buffers.entry(value).or_insert(Buffer { split: index, local, is_input: true });
+                if first.split != index {
                     copies.push((first, local));
                 }
             }
-            for (value, local) in split.outputs() {
-                buffers.insert(value, Buffer { stage, local, is_input: false });
+            for (value, local) in split.subgraph.outputs() {
+                buffers.insert(value, Buffer { split: index, local, is_input: false });
             }
-            stages.push(Stage { program, device, copies });
+            compiled.push(CompiledSplit { program, device, copies });
         }
-        Self { stages, buffers, files, bookings: Vec::new() }
+        Self { compiled, buffers, files, bookings: Vec::new() }
     }
 
     /// Keeps the programs' memory booked for as long as they exist.
@@ -66,23 +66,23 @@ impl Pipeline {
     }
 
     pub(crate) fn output<T: Element>(&self, value: Value) -> Result<&[T]> {
-        let Buffer { stage, local, .. } = self.buffer(value)?;
-        self.stages[stage].program.output(local)
+        let Buffer { split, local, .. } = self.buffer(value)?;
+        self.compiled[split].program.output(local)
     }
 
     /// The files are checked after the run, so that a change in the middle of it is noticed too.
     pub(crate) fn run(&mut self) -> crate::Result<()> {
-        let outcome = self.run_stages();
+        let outcome = self.run_splits();
         self.files.check()?;
         Ok(outcome?)
     }
 
-    fn run_stages(&mut self) -> Result<()> {
-        for index in 0..self.stages.len() {
-            let (earlier, rest) = self.stages.split_at_mut(index);
-            let Stage { program, device, copies } = &mut rest[0];
-            for &(Buffer { stage, local, is_input }, target) in &*copies {
-                let source = &mut earlier[stage].program;
+    fn run_splits(&mut self) -> Result<()> {
+        for index in 0..self.compiled.len() {
+            let (earlier, rest) = self.compiled.split_at_mut(index);
+            let CompiledSplit { program, device, copies } = &mut rest[0];
+            for &(Buffer { split, local, is_input }, target) in &*copies {
+                let source = &mut earlier[split].program;
                 let words: &[u32] = if is_input { source.input(local)? } else { source.output(local)? };
                 program.input(target)?.copy_from_slice(words);
             }
@@ -99,11 +99,14 @@ impl Pipeline {
 
 impl Inputs for Pipeline {
     fn set(&mut self, symbol: Symbol, rows: usize) -> Result<()> {
-        self.stages.iter_mut().try_for_each(|stage| stage.program.set(symbol, rows))
+        for split in &mut self.compiled {
+            split.program.set(symbol, rows)?;
+        }
+        Ok(())
     }
 
     fn input<T: Element>(&mut self, value: Value) -> Result<&mut [T]> {
-        let Buffer { stage, local, .. } = self.buffer(value)?;
-        self.stages[stage].program.input(local)
+        let Buffer { split, local, .. } = self.buffer(value)?;
+        self.compiled[split].program.input(local)
     }
 }

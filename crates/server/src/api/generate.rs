@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::post::{Parser, Post, blocking};
 use crate::api_error::{ApiError, Result};
 use crate::app::App;
-use crate::engine::{Ticket, Update};
+use crate::engine::{self, Update, Updates};
 use crate::http::counted_response;
 use crate::limits;
 
@@ -73,13 +73,13 @@ async fn generate<A: Responder>(posted: Post, parse: Parser<(Vec<Request>, A)>) 
     for (reply, choice) in replies.iter_mut().zip(&prepared) {
         reply.usage.prompt_tokens = choice.prompt_tokens();
     }
-    let progress = Progress { unfinished: replies.len(), replies, ticket: Ticket::order(&app, prepared, place) };
+    let progress = Progress { unfinished: replies.len(), replies, updates: engine::start(&app, prepared, place) };
     if is_streamed { Ok(respond_streamed(progress, responder)) } else { respond_whole(app, progress, responder).await }
 }
 
 /// The replies to one HTTP request, as far as the engine has sent them.
 struct Progress {
-    ticket: Ticket,
+    updates: Updates,
     replies: Vec<Reply>,
     unfinished: usize,
 }
@@ -88,7 +88,7 @@ impl Progress {
     /// Waits for an update, and adds it to its reply.
     async fn next(&mut self) -> Result<Update> {
         let cut_off = || ApiError::new(StatusCode::REQUEST_TIMEOUT, "the reply was read too slowly, and was ended");
-        let update = self.ticket.updates.recv().await.ok_or_else(cut_off)??;
+        let update = self.updates.recv().await.ok_or_else(cut_off)??;
         if let Event::Done(..) = update.event {
             self.unfinished -= 1;
         }

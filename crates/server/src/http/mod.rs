@@ -15,6 +15,7 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use brisq::driver::Command;
 use futures_util::future::{Either, select};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -30,7 +31,6 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::api_error::Result;
 use crate::app::App;
-use crate::engine::Command;
 use crate::memory::Reservation;
 use crate::{api, limits};
 

@@ -52,8 +52,9 @@ pub(super) fn import_byte_level(file: &Json, ignore_merges: bool, metadata: &mut
     // Among names with the same patterns, one that also agrees on `ignore_merges` comes first.
     let Some(known) = same_patterns.min_by_key(|known| known.ignore_merges != ignore_merges) else {
         let described: String = file["pre_tokenizer"].to_string().chars().take(600).collect();
-        let advice = "choose a known one with --pre-tokenizer NAME, or use a GGUF file of the model";
-        return Err(Error::new(format!("the pre-tokenizer {described} is not supported; {advice}")));
+        let advice = "name a known one in its place, or use a GGUF file of the model";
+        let error = Error::new(format!("the pre-tokenizer {described} is not supported; {advice}"));
+        return Err(error.with_remedies(&[brisq_formats::Remedy::PreTokenizer]));
     };
     metadata.set(keys::PRE, known.names[0]);
     Ok(())

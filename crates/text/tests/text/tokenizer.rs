@@ -87,7 +87,7 @@ fn a_pre_tokenizer_is_never_guessed() {
     assert!(matches!(Tokenizer::from_metadata(&metadata), Err(Error::MissingPreTokenizer)));
     metadata.set("tokenizer.ggml.pre", "novel");
     let message = Tokenizer::from_metadata(&metadata).unwrap_err().to_string();
-    assert!(message.contains("\"novel\"") && message.contains("--pre-tokenizer"), "{message}");
+    assert!(message.contains("\"novel\"") && message.contains("choose one of these"), "{message}");
 
     metadata.set("tokenizer.ggml.pre", "qwen2");
     let chosen = Tokenizer::from_metadata(&metadata).unwrap();

@@ -50,7 +50,7 @@ impl Chat {
                 answered if single_turn => return answered,
                 // At a terminal, one failed reply shouldn't cost the conversation.
                 Err(error) if input.is_terminal() && (error.is::<brisq::Error>() || error.is::<reply::CutOff>()) => {
-                    console::note(&format!("error: {error}"));
+                    console::note(&crate::errors::describe(&error));
                 }
                 answered => answered?,
             }
@@ -73,7 +73,7 @@ impl Chat {
                 }
                 line if line.split_whitespace().next() == Some(IMAGE) => {
                     match self.add_image(line[IMAGE.len()..].trim()) {
-                        Err(error) if input.is_terminal() => console::note(&format!("error: {error}")),
+                        Err(error) if input.is_terminal() => console::note(&crate::errors::describe(&error)),
                         added => added?,
                     }
                 }
