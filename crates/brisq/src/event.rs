@@ -119,7 +119,10 @@ impl Reply {
             Event::Text(text) => self.text += &text,
             Event::Reasoning(text) => self.reasoning += &text,
             Event::ToolCall(call) => self.tool_calls.push(call),
-            Event::Done(finish, usage) => (self.finish, self.usage) = (finish, usage),
+            Event::Done(finish, usage) => {
+                self.finish = finish;
+                self.usage = usage;
+            }
         }
     }
 

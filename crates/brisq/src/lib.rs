@@ -28,12 +28,12 @@ mod engine;
 mod evaluator;
 mod event;
 #[cfg(feature = "grammar")]
-mod form;
-#[cfg(feature = "grammar")]
 mod grammar;
 mod load;
 mod model;
 mod prepare;
+#[cfg(feature = "grammar")]
+mod reply_grammar;
 mod request;
 mod sampling;
 mod shared;

@@ -1,15 +1,16 @@
-//! A loaded model: the crate's front door.
+//! A loaded model, and all that an app asks of it.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+
+use brisq_runtime::ensure;
 
 use crate::engine::Engine;
 use crate::{
     Device, Evaluator, Event, LoadOptions, MappedFiles, Message, Prepared, Preparer, Reply, Request, RequestId, Result,
     Sampling, Stream, Tokenizer,
 };
-use brisq_runtime::ensure;
 
 /// A model on a device, with the memory of its conversations.
 ///
@@ -94,13 +95,12 @@ impl Model {
 
     /// Whether [`Model::step`] has nothing to do and nothing to give.
     pub fn is_idle(&self) -> bool {
-        self.engine.load() == (0, 0) && self.engine.events.is_empty()
+        !self.engine.has_requests() && self.engine.events.is_empty()
     }
 
     /// How busy the model is.
     pub fn status(&self) -> Status {
-        let (running, waiting) = self.engine.load();
-        Status { running, waiting, cache_bytes: self.engine.network.cache.used_bytes() }
+        self.engine.status()
     }
 
     /// Forgets the prefixes of finished requests, and the encodings of their images.
@@ -110,7 +110,7 @@ impl Model {
 
     /// Direct access to logits. It fails while there are unfinished requests, and empties the prefix cache.
     pub fn evaluator(&mut self) -> Result<Evaluator<'_>> {
-        ensure!(self.engine.load() == (0, 0), "requests are still unfinished; finish or cancel them first");
+        ensure!(!self.engine.has_requests(), "requests are still unfinished; finish or cancel them first");
         self.clear_cache();
         Evaluator::new(&mut self.engine.network)
     }

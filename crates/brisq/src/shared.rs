@@ -8,11 +8,12 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{fmt, process};
 
+use brisq_runtime::ensure;
+
 use crate::driver::{self, Command, Interest, Listener};
 use crate::stream::is_last;
 use crate::{Device, Error, ErrorKind, Event, Finish, Model, Preparer, Request, Result};
 use crate::{Sampling, Tokenizer};
-use brisq_runtime::ensure;
 
 /// A [`Model`] that runs on a thread of its own, and answers the requests of all other threads in one batch.
 ///

@@ -66,18 +66,29 @@ impl fmt::Debug for Stream<'_> {
 
 /// Runs until the submitted requests have ended. Each event is looked at once, however many requests there are.
 pub(crate) fn gather(engine: &mut Engine, ids: Vec<Result<RequestId>>) -> Vec<Result<Reply>> {
-    let mut places: HashMap<_, _> =
-        ids.iter().enumerate().filter_map(|(place, id)| Some((*id.as_ref().ok()?, place))).collect();
-    let mut replies: Vec<_> = ids.into_iter().map(|id| id.map(|_| Reply::default())).collect();
+    let mut replies = Vec::new();
+    let mut unfinished = HashMap::new();
+    for (index, id) in ids.into_iter().enumerate() {
+        if let Ok(id) = id {
+            unfinished.insert(id, index);
+        }
+        replies.push(id.map(|_| Reply::default()));
+    }
     let mut for_others = std::mem::take(&mut engine.events);
-    while !places.is_empty() {
+    while !unfinished.is_empty() {
         engine.step();
         for (id, event) in engine.events.drain(..) {
-            let place = if is_last(&event) { places.remove(&id) } else { places.get(&id).copied() };
-            match (place.map(|place| &mut replies[place]), event) {
-                (Some(Ok(reply)), Ok(event)) => reply.push(event),
-                (Some(reply), Err(error)) => *reply = Err(error),
-                (_, event) => for_others.push_back((id, event)),
+            let Some(&index) = unfinished.get(&id) else {
+                for_others.push_back((id, event));
+                continue;
+            };
+            if is_last(&event) {
+                unfinished.remove(&id);
+            }
+            match (event, &mut replies[index]) {
+                (Ok(event), Ok(reply)) => reply.push(event),
+                (Err(error), reply) => *reply = Err(error),
+                (Ok(_), Err(_)) => unreachable!("an error is a request's last event"),
             }
         }
     }

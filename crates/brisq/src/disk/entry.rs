@@ -17,9 +17,9 @@ pub(super) fn file_len(row_bytes: usize) -> u64 {
 }
 
 pub(super) fn write(mut file: impl Write, key: Key, row: &[u8]) -> io::Result<()> {
-    [&header(key, row.len())[..], row, &crc32fast::hash(row).to_le_bytes()]
-        .into_iter()
-        .try_for_each(|part| file.write_all(part))
+    file.write_all(&header(key, row.len()))?;
+    file.write_all(row)?;
+    file.write_all(&crc32fast::hash(row).to_le_bytes())
 }
 
 /// Fills `row`, whose length the model decides. No size in the file is trusted.
@@ -30,7 +30,8 @@ pub(super) fn read(mut file: impl Read, key: Key, row: &mut [u8]) -> io::Result<
         let is_end = |error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof;
         file.read_exact(bytes).map_err(|error| if is_end(&error) { invalid("it is truncated") } else { error })
     };
-    let (mut found, mut checksum) = (vec![0; expected.len()], [0; 4]);
+    let mut found = vec![0; expected.len()];
+    let mut checksum = [0; 4];
     fill(&mut found)?;
     if found != expected {
         return Err(invalid("its header is damaged, or is of another prompt, model or version"));

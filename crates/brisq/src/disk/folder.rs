@@ -1,6 +1,6 @@
 //! The folder of entries, which several processes may share, and the bound on its size.
 //!
-//! An entry's modification time says when it was last used. Writers take turns by a lock on the ledger, a file that
+//! An entry's modification time says when it was last used. Writers take turns by a lock on a file that
 //! holds the entries' total size. Readers need no lock, because an entry appears whole, by a rename.
 
 use std::fs::{self, File, OpenOptions};
@@ -14,13 +14,13 @@ use super::{Key, entry, file_size};
 
 /// Inside the folder that the user names, which may hold anything and keeps its permissions.
 const NAME: &str = "brisq-prompts";
-const LEDGER: &str = "ledger";
+const SIZE_FILE: &str = "ledger";
 const UNFINISHED: &str = "unfinished";
 const EXTENSION: &str = ".kv";
 /// A file takes whole blocks of its disk.
 const BLOCK: u64 = 4096;
 /// A process that holds the lock for longer has been suspended.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Folder {
@@ -67,16 +67,16 @@ impl Folder {
         let size = entry::file_len(row.len()).next_multiple_of(BLOCK);
         let too_small = || io::Error::other(format!("one entry takes {size} bytes, more than the folder's limit"));
         let room = self.limit.checked_sub(size).ok_or_else(too_small)?;
-        let mut ledger = self.lock()?;
-        let total = match ledger.total() {
+        let mut size_file = self.lock()?;
+        let total = match size_file.total() {
             Some(total) if total <= room => total,
             _ => self.evict(room, Some(used))?,
         };
         if total > room {
-            return ledger.set(total);
+            return size_file.set(total);
         }
         // Counted first, so that a crash leaves the total too high. That only brings the next listing forward.
-        ledger.set(total + size)?;
+        size_file.set(total + size)?;
         let unfinished = self.path.join(UNFINISHED);
         let write = || {
             let file = private_file().truncate(true).open(&unfinished)?;
@@ -90,9 +90,9 @@ impl Folder {
 
     /// Counts the entries afresh, and brings them within the limit, which may be lower than the last process's.
     pub(super) fn tidy(&self) -> io::Result<()> {
-        let mut ledger = self.lock()?;
+        let mut size_file = self.lock()?;
         let _ = fs::remove_file(self.path.join(UNFINISHED));
-        ledger.set(self.evict(self.limit, None)?)
+        size_file.set(self.evict(self.limit, None)?)
     }
 
     /// If the entries take more than `room`, deletes the least recently used, though none that was used after `spare`.
@@ -100,7 +100,9 @@ impl Folder {
     fn evict(&self, room: u64, spare: Option<SystemTime>) -> io::Result<u64> {
         let describe = |item: fs::DirEntry| {
             let metadata = item.metadata().ok().filter(fs::Metadata::is_file)?;
-            is_entry_name(item.file_name().to_str()?).then_some(())?;
+            if !is_entry_name(item.file_name().to_str()?) {
+                return None;
+            }
             Some((metadata.modified().ok()?, metadata.len().next_multiple_of(BLOCK), item.path()))
         };
         let mut entries: Vec<_> = fs::read_dir(&self.path)?.filter_map(|item| describe(item.ok()?)).collect();
@@ -109,28 +111,35 @@ impl Folder {
         let goal = if total > room { room - room / 16 } else { room };
         // A time in the future comes from a wrong clock, and would keep its entry for good.
         let tomorrow = SystemTime::now() + Duration::from_secs(24 * 60 * 60);
-        entries.iter_mut().filter(|entry| entry.0 > tomorrow).for_each(|entry| entry.0 = SystemTime::UNIX_EPOCH);
+        for (used, _, _) in &mut entries {
+            if *used > tomorrow {
+                *used = SystemTime::UNIX_EPOCH;
+            }
+        }
         entries.sort();
         for (used, size, path) in entries {
             if total <= goal || spare.is_some_and(|spare| used > spare) {
                 break;
             }
-            total -= if fs::remove_file(path).is_ok() { size } else { 0 };
+            if fs::remove_file(path).is_ok() {
+                total -= size;
+            }
         }
         Ok(total)
     }
 
-    fn lock(&self) -> io::Result<Ledger> {
+    fn lock(&self) -> io::Result<SizeFile> {
         // The folder may be deleted at any time.
         self.create()?;
-        let (file, start) = (private_file().read(true).open(self.path.join(LEDGER))?, Instant::now());
+        let file = private_file().read(true).open(self.path.join(SIZE_FILE))?;
+        let start = Instant::now();
         loop {
             match FileExt::try_lock(&file) {
-                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(2));
                 }
                 Err(TryLockError::WouldBlock) => return Err(io::Error::other("another process keeps it locked")),
-                outcome => return Ok(outcome.map(|()| Ledger(file))?),
+                outcome => return Ok(outcome.map(|()| SizeFile(file))?),
             }
         }
     }
@@ -163,10 +172,10 @@ fn is_entry_name(name: &str) -> bool {
     name.strip_suffix(EXTENSION).is_some_and(is_key)
 }
 
-/// Locked until it is dropped.
-struct Ledger(File);
+/// The file that holds the entries' total size. It is locked until this is dropped.
+struct SizeFile(File);
 
-impl Ledger {
+impl SizeFile {
     fn total(&mut self) -> Option<u64> {
         let mut bytes = [0; 8];
         self.0.read_exact(&mut bytes).ok().map(|()| u64::from_le_bytes(bytes))
@@ -179,7 +188,7 @@ impl Ledger {
     }
 }
 
-impl Drop for Ledger {
+impl Drop for SizeFile {
     fn drop(&mut self) {
         // Closing isn't enough while a child process, between fork and exec, has the file open too.
         let _ = FileExt::unlock(&self.0);

@@ -8,27 +8,28 @@ mod entry;
 mod file_size;
 mod folder;
 mod key;
+mod prompt;
 mod restore;
 mod save;
-mod trail;
 mod writer;
 
 use std::collections::VecDeque;
 use std::path::Path;
 
+use brisq_runtime::Namespace;
+
 use self::folder::Folder;
 pub(crate) use self::key::Key;
-pub(crate) use self::trail::Trail;
+pub(crate) use self::prompt::DiskPrompt;
 use self::writer::Writer;
 use crate::{Error, Result};
-use brisq_runtime::Namespace;
 
 pub(crate) struct DiskCache {
     folder: Folder,
     writer: Writer,
     model: Key,
-    /// The trails of finished requests that aren't wholly saved.
-    unfinished: VecDeque<Trail>,
+    /// The prompts of finished requests that aren't wholly saved.
+    unfinished: VecDeque<DiskPrompt>,
 }
 
 impl DiskCache {
@@ -43,8 +44,8 @@ impl DiskCache {
         Ok(Self { folder, writer, model: model.and(entry::VERSION.to_le_bytes()), unfinished: VecDeque::new() })
     }
 
-    /// The trail of a prompt whose rows depend on `tokens` alone.
-    pub(crate) fn trail(&self, tokens: &[u32], namespace: &Namespace, long_rope: bool) -> Trail {
-        Trail::new(self.model, tokens, namespace, long_rope)
+    /// The entries of a prompt whose rows depend on `tokens` alone.
+    pub(crate) fn prompt(&self, tokens: &[u32], namespace: &Namespace, long_rope: bool) -> DiskPrompt {
+        DiskPrompt::new(self.model, tokens, namespace, long_rope)
     }
 }

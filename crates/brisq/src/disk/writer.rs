@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use super::Key;
 use super::folder::Folder;
 
-/// An entry to write, or without a row one that was used.
+/// An entry to write. Without a row, it only notes that the entry was used.
 pub(super) struct Task {
     pub(super) key: Key,
     pub(super) used: SystemTime,
@@ -31,7 +31,8 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn start(folder: Folder) -> io::Result<Self> {
-        let ((sender, tasks), queued_bytes) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
+        let (sender, tasks) = mpsc::channel();
+        let queued_bytes = Arc::new(AtomicUsize::new(0));
         let queued = Arc::clone(&queued_bytes);
         let thread =
             thread::Builder::new().name("prompt cache".into()).spawn(move || work(&folder, &tasks, &queued))?;

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use brisq_models::Head;
 pub use brisq_models::Pooling;
+use brisq_runtime::ensure;
 pub use kind::ModelKind;
 pub use options::{EmbedOptions, Normalization};
 pub(crate) use pooler::Pooler;
@@ -17,7 +18,6 @@ pub(crate) use preprocess::Preprocessor;
 use preprocess::Sequence;
 
 use crate::{Device, Error, LoadOptions, Result, Tokenizer};
-use brisq_runtime::ensure;
 
 /// The names that sentence-transformers looks for, in its order.
 const QUERY_PROMPTS: &[&str] = &["query"];
@@ -65,9 +65,11 @@ pub struct Ranked {
 impl Embedding {
     /// The cosine of the angle between two vectors of one model: one for the same meaning, and less for others.
     pub fn similarity(&self, other: &Self) -> f32 {
-        let dot = |a: &Self, b: &Self| a.values.iter().zip(&b.values).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
-        let [product, own, others]: [f64; 3] = [dot(self, other), dot(self, self), dot(other, other)];
-        (product / (own * others).sqrt().max(f64::MIN_POSITIVE)) as f32
+        let dot = |a: &Self, b: &Self| {
+            a.values.iter().zip(&b.values).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
+        };
+        let lengths = (dot(self, self) * dot(other, other)).sqrt();
+        (dot(self, other) / lengths.max(f64::MIN_POSITIVE)) as f32
     }
 }
 
@@ -97,15 +99,17 @@ impl Embedder {
     pub fn embed_with(&mut self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         self.check(options)?;
         let prompt = self.preprocessor.prompt(options.prompt_name.as_deref())?;
-        let sequences = each(texts, "text", |text| self.preprocessor.text(prompt, text.as_ref(), options.truncate))?;
-        self.finish(&sequences, options)
+        let sequences =
+            preprocess_each(texts, "text", |text| self.preprocessor.text(prompt, text.as_ref(), options.truncate))?;
+        self.run_and_normalize(&sequences, options)
     }
 
     /// The same for texts that are tokens already. Nothing is added to them.
     pub fn embed_tokens(&mut self, texts: &[impl AsRef<[u32]>], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         self.check(options)?;
-        let sequences = each(texts, "text", |tokens| self.preprocessor.tokens(tokens.as_ref(), options.truncate))?;
-        self.finish(&sequences, options)
+        let sequences =
+            preprocess_each(texts, "text", |tokens| self.preprocessor.tokens(tokens.as_ref(), options.truncate))?;
+        self.run_and_normalize(&sequences, options)
     }
 
     /// The tokens that [`Embedder::embed_with`] would read for a text.
@@ -127,16 +131,19 @@ impl Embedder {
         documents: &[impl AsRef<str>],
         options: &EmbedOptions,
     ) -> Result<Vec<Ranked>> {
-        let (preprocessor, truncate) = (&self.preprocessor, options.truncate);
+        let preprocessor = &self.preprocessor;
+        let truncate = options.truncate;
         let scores: Vec<(f32, usize)> = if self.kind() == ModelKind::Reranker {
-            let query = preprocessor.words(query);
-            let pairs = each(documents, "document", |document| preprocessor.pair(&query, document.as_ref(), truncate))?;
+            let query = preprocessor.tokenize(query);
+            let pairs = preprocess_each(documents, "document", |document| {
+                preprocessor.pair(&query, document.as_ref(), truncate)
+            })?;
             self.run(&pairs)?.iter().map(|scored| (scored.values[0], scored.tokens)).collect()
         } else {
             let query = preprocessor.text(preprocessor.first_prompt(QUERY_PROMPTS)?, query, truncate);
             let mut texts = vec![query.map_err(|error| error.about("the query"))?];
             let prompt = preprocessor.first_prompt(DOCUMENT_PROMPTS)?;
-            texts.extend(each(documents, "document", |document| {
+            texts.extend(preprocess_each(documents, "document", |document| {
                 preprocessor.text(prompt, document.as_ref(), truncate)
             })?);
             let vectors = self.run(&texts)?;
@@ -183,7 +190,7 @@ impl Embedder {
         options.check(self.dimensions())
     }
 
-    fn finish(&mut self, sequences: &[Sequence], options: &EmbedOptions) -> Result<Vec<Embedding>> {
+    fn run_and_normalize(&mut self, sequences: &[Sequence], options: &EmbedOptions) -> Result<Vec<Embedding>> {
         let mut embeddings = self.run(sequences)?;
         for Embedding { values, .. } in &mut embeddings {
             values.truncate(options.dimensions.unwrap_or(usize::MAX));
@@ -206,8 +213,8 @@ impl Embedder {
     }
 }
 
-/// Encodes each item. An error says which it is about, if there are several.
-fn each<T>(items: &[T], noun: &str, encode: impl Fn(&T) -> Result<Sequence>) -> Result<Vec<Sequence>> {
+/// Turns each item into tokens. An error says which it is about, if there are several.
+fn preprocess_each<T>(items: &[T], noun: &str, encode: impl Fn(&T) -> Result<Sequence>) -> Result<Vec<Sequence>> {
     let locate = |index, error: Error| {
         if items.len() > 1 { error.about(format_args!("{noun} at index {index}")) } else { error }
     };

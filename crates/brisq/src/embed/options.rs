@@ -1,7 +1,8 @@
 //! What may differ from one call of an embedder to the next.
 
-use crate::{Error, Result};
 use brisq_runtime::ensure;
+
+use crate::{Error, Result};
 
 /// How texts are embedded. Start from the default, then set fields.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +61,7 @@ impl Normalization {
     pub(super) fn apply(self, values: &mut [f32], model_normalizes: bool) {
         let magnitudes = || values.iter().map(|&value| f64::from(value.abs()));
         let largest = magnitudes().fold(0.0, f64::max);
-        // Powers of shares of the largest can't overflow.
+        // The values are divided by the largest first, so that their powers can't overflow.
         let norm = |p: f64| largest * magnitudes().map(|value| (value / largest).powf(p)).sum::<f64>().powf(p.recip());
         let divisor = match self {
             _ if largest == 0.0 => return,
@@ -69,7 +70,9 @@ impl Normalization {
             Self::Norm(p) => norm(p.into()),
             Self::Int16 => largest / 32_760.0,
         };
-        values.iter_mut().for_each(|value| *value = (f64::from(*value) / divisor) as f32);
+        for value in values {
+            *value = (f64::from(*value) / divisor) as f32;
+        }
     }
 }
 

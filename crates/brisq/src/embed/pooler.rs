@@ -1,8 +1,9 @@
 //! Packing sequences into runs, and pooling their states.
 
+use brisq_runtime::{Network, Text};
+
 use super::Sequence;
 use crate::{Pooling, Result};
-use brisq_runtime::{Network, Text};
 
 /// A decoder cuts texts to fill its runs, so only the last run of those that it is given together is short.
 const DECODER_RUNS: usize = 16;
@@ -25,7 +26,9 @@ impl Pooler {
             let mut sums = vec![Vec::new(); texts.len()];
             let mut add = |text: usize, state: &[f32]| {
                 sums[text].resize(state.len(), 0.0);
-                sums[text].iter_mut().zip(state).for_each(|(sum, value)| *sum += value);
+                for (sum, value) in sums[text].iter_mut().zip(state) {
+                    *sum += value;
+                }
             };
             if self.is_bidirectional {
                 self.network.run_bidirectional(&texts, &mut add)?;
@@ -33,7 +36,9 @@ impl Pooler {
                 self.network.run_causal(&texts, &mut add)?;
             }
             for (sum, text) in sums.iter_mut().zip(&texts) {
-                sum.iter_mut().for_each(|value| *value /= text.outputs.len() as f32);
+                for value in sum {
+                    *value /= text.outputs.len() as f32;
+                }
             }
             states.extend(sums);
             sequences = rest;
@@ -43,19 +48,19 @@ impl Pooler {
 
     /// How many of the first sequences go to the network together.
     fn group_len(&self, sequences: &[Sequence]) -> usize {
-        let limits = self.network.capacity;
-        let (enough, room) = if self.is_bidirectional {
-            (self.run_tokens, limits.batch)
-        } else {
-            (self.run_tokens * DECODER_RUNS, limits.context)
-        };
+        let capacity = self.network.capacity;
+        let enough = if self.is_bidirectional { self.run_tokens } else { self.run_tokens * DECODER_RUNS };
+        let room = if self.is_bidirectional { capacity.batch } else { capacity.context };
         let mut tokens = 0;
-        let joins = |sequence: &&Sequence| {
-            let was_short = tokens < enough;
+        let mut count = 0;
+        for sequence in sequences.iter().take(capacity.sequences) {
+            if tokens >= enough || tokens + sequence.tokens.len() > room {
+                break;
+            }
             tokens += sequence.tokens.len();
-            was_short && tokens <= room
-        };
-        sequences.iter().take(limits.sequences).take_while(joins).count().max(1)
+            count += 1;
+        }
+        count.max(1)
     }
 
     fn text<'s>(&self, Sequence { tokens, second }: &'s Sequence) -> Text<'s> {

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 
 use brisq_models::Recipe;
+use brisq_runtime::{check_tokens, ensure};
 
 use crate::{EncodeOptions, Encoded, Error, ErrorKind, Pooling, Remedy, Result, Tokenizer};
-use brisq_runtime::check_tokens;
-use brisq_runtime::ensure;
 
 pub(crate) struct Preprocessor {
     pub(crate) tokenizer: Tokenizer,
@@ -31,7 +30,8 @@ impl Preprocessor {
             Pooling::Rank => (self.around_pair()?.concat().len(), 2),
             _ => (self.around_text().concat().len(), 1),
         };
-        let (window, least) = (self.window, markup + texts);
+        let window = self.window;
+        let least = markup + texts;
         ensure!(
             window >= least,
             "a window of {window} tokens leaves no room for text; use a context of {least} or more"
@@ -55,15 +55,15 @@ impl Preprocessor {
         names.iter().find_map(|name| self.prompt(Some(name)).ok()).map_or_else(|| self.prompt(None), Ok)
     }
 
-    /// A text's tokens, with nothing around them. Of a huge text, these are only more than the window holds.
-    pub(super) fn words(&self, text: &str) -> Encoded {
+    /// A text's tokens, with nothing around them. Of a huge text, only enough is read to overfill the window.
+    pub(super) fn tokenize(&self, text: &str) -> Encoded {
         let text = if self.recipe.lowercases { Cow::Owned(text.to_lowercase()) } else { Cow::Borrowed(text) };
         self.tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, self.window)
     }
 
     pub(super) fn text(&self, prompt: &str, text: &str, truncate: bool) -> Result<Sequence> {
         let [before, after] = self.around_text();
-        let words = self.words(&[prompt, text].concat());
+        let words = self.tokenize(&[prompt, text].concat());
         self.fitted(&[before, words.tokens, after].concat(), words.is_whole, truncate)
     }
 
@@ -74,12 +74,18 @@ impl Preprocessor {
 
     /// Too long a pair loses tokens from the end of its longer text, as in transformers.
     pub(super) fn pair(&self, query: &Encoded, document: &str, truncate: bool) -> Result<Sequence> {
-        let ([before, between, after], document) = (self.around_pair()?, self.words(document));
+        let [before, between, after] = self.around_pair()?;
+        let document = self.tokenize(document);
         let is_whole = query.is_whole && document.is_whole;
         let query = &query.tokens;
         let document = document.tokens;
         let markup = before.len() + between.len() + after.len();
-        self.allow("the query and the document have", markup + query.len() + document.len(), is_whole, truncate)?;
+        self.check_length(
+            "the query and the document have",
+            markup + query.len() + document.len(),
+            is_whole,
+            truncate,
+        )?;
         let room = self.window - markup;
         let query_half = if query.len() > document.len() { room.div_ceil(2) } else { room / 2 };
         let query = &query[..query.len().min(query_half.max(room.saturating_sub(document.len())))];
@@ -91,13 +97,14 @@ impl Preprocessor {
     /// A text that is cut keeps the token that closes it.
     fn fitted(&self, tokens: &[u32], is_whole: bool, truncate: bool) -> Result<Sequence> {
         ensure!(!tokens.is_empty(), "the text is empty, and this model needs a token to embed");
-        self.allow("the text has", tokens.len(), is_whole, truncate)?;
+        self.check_length("the text has", tokens.len(), is_whole, truncate)?;
         let [_, after] = self.around_text();
-        let (text, after) = tokens.split_at(tokens.len() - if tokens.ends_with(&after) { after.len() } else { 0 });
+        let text = tokens.strip_suffix(&after[..]).unwrap_or(tokens);
+        let after = &tokens[text.len()..];
         Ok(Sequence { tokens: [&text[..text.len().min(self.window - after.len())], after].concat(), second: None })
     }
 
-    fn allow(&self, subject: &str, tokens: usize, is_whole: bool, truncate: bool) -> Result<()> {
+    fn check_length(&self, subject: &str, tokens: usize, is_whole: bool, truncate: bool) -> Result<()> {
         let Self { window, max_window, .. } = *self;
         // A text that was cut where memory ends would get another vector on another day.
         if tokens > window && window < self.wanted_window {

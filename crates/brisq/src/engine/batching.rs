@@ -1,8 +1,11 @@
 //! What each running request puts into the next batch.
+//!
+//! A *stream* is a request that is generating, and so has one token to compute. The others are still reading prompts.
+
+use brisq_runtime::KvCache;
 
 use super::{Engine, Running};
 use crate::{Error, Result};
-use brisq_runtime::KvCache;
 
 /// The CPU multiplies a prompt's rows in tiles of this many, and takes as long for a part of one.
 const TILE_ROWS: usize = 32;
@@ -23,10 +26,13 @@ impl Running {
     fn prompt_chunk(&self, cache: &KvCache, rows: usize) -> usize {
         let job = &self.job;
         let done = cache.len(self.sequence);
-        // A recurrent state can be copied only between runs.
-        let stops = job.checkpoints.iter().chain(&job.trail.stops).copied();
-        let stops = stops.filter(|&len| len > done && cache.memory().states.is_some());
-        let chunk = (stops.fold(job.tokens.len(), usize::min) - done).min(rows);
+        // A recurrent state can be copied only between runs, so a run ends wherever one is to be kept.
+        let mut end = job.tokens.len();
+        if cache.memory().states.is_some() {
+            let stops = job.checkpoints.iter().chain(&job.disk_prompt.stops).filter(|&&len| len > done);
+            end = stops.copied().fold(end, usize::min);
+        }
+        let chunk = (end - done).min(rows);
         // The graph has spare rows to finish a tile whose tokens all see each other.
         if chunk > 0 { job.images.tiles.visible_end(done + chunk - 1) - done } else { 0 }
     }
@@ -34,7 +40,7 @@ impl Running {
 
 impl Engine {
     /// Shares out the batch: a row for each stream, so that none stalls, then prompts, then drafts.
-    pub(super) fn plan(&mut self) -> Result<()> {
+    pub(super) fn plan_batch(&mut self) -> Result<()> {
         let streams = self.plan_streams();
         let spare_rows = self.plan_prompts(streams);
         self.plan_drafts(spare_rows)
@@ -58,7 +64,7 @@ impl Engine {
         let cache = &self.network.cache;
         let batch = self.network.capacity.batch;
         let has_prompt = |running: &&mut Running| {
-            running.chunk == 0 && !running.job.trail.is_restoring && !running.awaits_encoder(cache)
+            running.chunk == 0 && !running.job.disk_prompt.is_restoring && !running.awaits_encoder(cache)
         };
         let mut prompts: Vec<&mut Running> = self.running.iter_mut().filter(has_prompt).collect();
         let Some(oldest) = prompts.first().map(|running| running.job.id) else { return batch - streams };
@@ -98,14 +104,14 @@ impl Engine {
             if *chunk == 1 && cache.len(*sequence) + 1 == job.tokens.len() {
                 let most = (spare / streams).min(job.remaining().saturating_sub(1));
                 let most = most.min(self.network.room_before_long_rope(job.tokens.len()));
-                speculator.propose(draft, &job.tokens, &job.namespace, job.pace, most)?;
+                speculator.propose(draft, &job.tokens, &job.namespace, job.acceptance, most)?;
             }
         }
         Ok(())
     }
 
     /// Gets pages for the batch. When the pool is full, the youngest jobs go back to the queue.
-    pub(super) fn reserve(&mut self) -> Result<()> {
+    pub(super) fn reserve_pages(&mut self) -> Result<()> {
         let mut index = 0;
         while let Some(Running { job, sequence, chunk, draft }) = self.running.get_mut(index) {
             let len = job.tokens.len();

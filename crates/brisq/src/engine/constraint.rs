@@ -4,12 +4,24 @@ use std::sync::OnceLock;
 
 use brisq_grammar::{Token, Vocabulary};
 
-use super::transcript::Transcript;
+use super::reply::ReplyDecoder;
 use crate::{Error, Request, Result, Tokenizer};
 
 /// A model's tokens in the form that grammars need, which takes a moment to build.
 #[derive(Default)]
 pub(crate) struct LazyVocabulary(OnceLock<Result<Vocabulary>>);
+
+impl LazyVocabulary {
+    fn get(&self, tokenizer: &brisq_text::Tokenizer) -> Result<&Vocabulary> {
+        let token = |id| {
+            let bytes = tokenizer.token_bytes(id);
+            if tokenizer.is_control(id) { Token::special(bytes) } else { Token::text(bytes) }
+        };
+        let tokens = (0..tokenizer.vocab_size() as u32).map(token);
+        let build = || Vocabulary::new(tokens, tokenizer.end_of_generation()).map_err(Error::model);
+        self.0.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+}
 
 pub(super) struct Constraint {
     matcher: brisq_grammar::Constraint,
@@ -25,12 +37,9 @@ impl Constraint {
         tokenizer: &Tokenizer,
         vocabulary: &LazyVocabulary,
     ) -> Result<Option<Self>> {
-        let whole = crate::form::of_reply(request, prompt, tokenizer)?;
+        let whole = crate::reply_grammar::of_request(request, prompt, tokenizer)?;
         let Some(grammar) = whole.as_ref().or(request.grammar.as_ref().map(|own| &own.0)) else { return Ok(None) };
-        let text = tokenizer.text();
-        let token = |id| if text.is_control(id) { Token::special } else { Token::text }(text.token_bytes(id));
-        let build = || Vocabulary::new((0..text.vocab_size() as u32).map(token), text.end_of_generation());
-        let vocabulary = vocabulary.0.get_or_init(|| build().map_err(Error::model)).as_ref().map_err(Error::clone)?;
+        let vocabulary = vocabulary.get(tokenizer.text())?;
         let matcher = brisq_grammar::Constraint::new(vocabulary, grammar).map_err(Error::invalid)?;
         Ok(Some(Self { matcher, tokenizer: tokenizer.clone(), is_active: whole.is_some() }))
     }
@@ -40,14 +49,16 @@ impl Constraint {
     }
 
     /// Bans the tokens that can't come next.
-    pub(super) fn mask(&mut self, logits: &mut [f32], transcript: &Transcript) -> Result<()> {
-        self.is_active = self.is_active || transcript.is_answering();
+    pub(super) fn mask(&mut self, logits: &mut [f32], reply: &ReplyDecoder) -> Result<()> {
+        self.is_active = self.is_active || reply.is_answering();
         if self.is_active {
             return self.matcher.mask(logits).map_err(Error::invalid);
         }
         // A reply that ended here would have no answer.
         for &ending in self.tokenizer.text().end_of_generation() {
-            logits.get_mut(ending as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+            if let Some(logit) = logits.get_mut(ending as usize) {
+                *logit = f32::NEG_INFINITY;
+            }
         }
         Ok(())
     }

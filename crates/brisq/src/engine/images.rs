@@ -1,8 +1,9 @@
 //! Encoding the images of running requests. A step encodes one tile, so that no stream waits for a whole image.
 
+use brisq_runtime::KvCache;
+
 use super::{Engine, Running};
 use crate::Event;
-use brisq_runtime::KvCache;
 
 impl Running {
     /// Whether its prompt waits for the encoder. Tiles within a reused prefix are never needed.

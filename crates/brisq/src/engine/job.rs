@@ -4,18 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use brisq_runtime::{Namespace, check_tokens, common_prefix, ensure};
 use brisq_text::{EncodeOptions, Encoded, ImageTokens};
 
 #[cfg(feature = "grammar")]
-use super::constraint::{Constraint, LazyVocabulary};
-use super::transcript::Transcript;
-use crate::disk::Trail;
-use crate::sampling::{Sampler, Scratch, Settings};
-use crate::speculation::Pace;
-use crate::vision::{ImageCache, MaybeProjector, PromptImage, PromptTiles, ResizedImage};
+use super::constraint::Constraint;
+use super::info::ModelInfo;
+use super::reply::ReplyDecoder;
+use crate::disk::DiskPrompt;
+use crate::sampling::{Sampler, Scratch};
+use crate::speculation::AcceptanceRate;
+use crate::vision::{PromptImage, PromptTiles, ResizedImage, is_image_token};
 use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tokenizer, Usage};
-use brisq_runtime::ensure;
-use brisq_runtime::{Namespace, common_prefix};
 
 /// The tokens at a text's end that may change when the text is continued.
 const UNSETTLED_TOKENS: usize = 4;
@@ -23,20 +23,6 @@ const UNSETTLED_TOKENS: usize = 4;
 const ALWAYS_RENDERED_MESSAGES: usize = 16 << 10;
 
 pub(crate) type Events = VecDeque<(RequestId, Result<Event>)>;
-
-/// What a request is checked against and built from. Only its record of images changes after loading.
-pub(crate) struct ModelInfo {
-    pub(crate) tokenizer: Tokenizer,
-    pub(crate) projector: MaybeProjector,
-    pub(crate) sampling: Settings,
-    pub(crate) context: usize,
-    pub(crate) vocab_size: usize,
-    /// Whether prefixes can be reused only where a checkpoint was taken.
-    pub(crate) needs_checkpoints: bool,
-    pub(crate) images: ImageCache,
-    #[cfg(feature = "grammar")]
-    pub(crate) vocabulary: LazyVocabulary,
-}
 
 pub(crate) struct Job {
     pub(super) id: RequestId,
@@ -46,20 +32,22 @@ pub(crate) struct Job {
     pub(super) images: PromptTiles,
     pub(super) resized: Option<ResizedImage>,
     pub(super) namespace: Namespace,
-    /// The lengths at which a later request is likely to go another way.
+    /// The lengths at which a later request is likely to diverge from this one.
     pub(super) checkpoints: Vec<usize>,
-    pub(super) pace: Pace,
-    pub(super) trail: Trail,
+    pub(super) acceptance: AcceptanceRate,
+    pub(super) disk_prompt: DiskPrompt,
     /// How many later jobs have started while this one waited for memory.
     pub(super) overtaken: usize,
     pub(crate) usage: Usage,
-    /// The most tokens to generate, and why there can't be more.
-    limit: (usize, Finish),
+    /// The most tokens to generate.
+    max_tokens: usize,
+    /// Why the reply ends if it reaches them.
+    finish_at_max: Finish,
     logprobs: Option<usize>,
     sampler: Sampler,
     #[cfg(feature = "grammar")]
     constraint: Option<Constraint>,
-    transcript: Transcript,
+    reply: ReplyDecoder,
     tokenizer: Tokenizer,
     phase: Phase,
     phase_start: Instant,
@@ -89,26 +77,31 @@ impl Job {
         ensure!(!tokens.is_empty(), "the prompt is empty; give the model something to continue");
         let room = info.context.checked_sub(tokens.len());
         let room = room.ok_or_else(|| Error::context_exceeded(tokens.len(), info.context))?;
-        let wants_checkpoint = info.needs_checkpoints && request.cache_namespace.is_some();
+        let (max_tokens, finish_at_max) = match request.max_tokens {
+            Some(most) if most <= room => (most, Finish::MaxTokens),
+            _ => (room, Finish::ContextFull),
+        };
+        let mut checkpoints = Vec::new();
+        if info.needs_checkpoints && namespace.is_some() {
+            checkpoints.push(settled_len(request, &tokens, &images, tokenizer));
+        }
         Ok(Self {
             id,
             images: PromptTiles::locate(&prompt_images, &tokens),
             resized: None,
             namespace,
-            checkpoints: Vec::from_iter(wants_checkpoint.then(|| settled_len(request, &tokens, &images, tokenizer))),
-            pace: Pace::default(),
-            trail: Trail::default(),
+            checkpoints,
+            acceptance: AcceptanceRate::default(),
+            disk_prompt: DiskPrompt::default(),
             overtaken: 0,
             usage: Usage { prompt_tokens: tokens.len(), ..Usage::default() },
-            limit: match request.max_tokens {
-                Some(most) if most <= room => (most, Finish::MaxTokens),
-                _ => (room, Finish::ContextFull),
-            },
+            max_tokens,
+            finish_at_max,
             logprobs: request.logprobs,
             sampler,
             #[cfg(feature = "grammar")]
             constraint: Constraint::of(request, &tokens, tokenizer, &info.vocabulary)?,
-            transcript: Transcript::new(request, &tokens, tokenizer)?,
+            reply: ReplyDecoder::new(request, &tokens, tokenizer)?,
             tokenizer: tokenizer.clone(),
             tokens,
             phase: Phase::Queue,
@@ -133,7 +126,7 @@ impl Job {
 
     /// The tokens that may still be generated.
     pub(super) fn remaining(&self) -> usize {
-        self.limit.0 - self.usage.generated_tokens
+        self.max_tokens - self.usage.generated_tokens
     }
 
     /// Notes that the job runs, for the first time or after a pause.
@@ -152,7 +145,7 @@ impl Job {
         events: &mut Events,
     ) -> Result<Option<Finish>> {
         if self.remaining() == 0 {
-            return Ok(Some(self.limit.1.clone()));
+            return Ok(Some(self.finish_at_max.clone()));
         }
         if self.phase == Phase::Prompt {
             self.enter(Phase::Generation);
@@ -160,28 +153,36 @@ impl Job {
         let (id, completes_grammar) = self.choose(logits, scratch)?;
         self.tokens.push(id);
         self.usage.generated_tokens += 1;
-        let (logprob, alternatives) =
-            self.logprobs.map(|count| scratch.logprobs(logits, id, count)).transpose()?.unzip();
+        let mut token = Token { id, logprob: None, alternatives: Vec::new() };
+        if let Some(count) = self.logprobs {
+            let (logprob, alternatives) = scratch.logprobs(logits, id, count)?;
+            token.logprob = Some(logprob);
+            token.alternatives = alternatives;
+        }
         let mut emit = |event| {
             if let Event::Reasoning(_) = event {
                 self.usage.reasoning_tokens = self.usage.generated_tokens;
             }
             events.push_back((self.id, Ok(event)));
         };
-        emit(Event::Token(Token { id, logprob, alternatives: alternatives.unwrap_or_default() }));
+        emit(Event::Token(token));
         if self.tokenizer.text().is_end_of_generation(id) {
             return Ok(Some(Finish::End));
         }
-        let stop = self.transcript.push(id, &mut emit).map(|stop| Finish::Stop(stop.to_owned()));
-        let ending = stop.or((completes_grammar || self.transcript.is_over()).then_some(Finish::End));
-        Ok(ending.or_else(|| (self.remaining() == 0).then(|| self.limit.1.clone())))
+        if let Some(stop) = self.reply.push(id, &mut emit) {
+            return Ok(Some(Finish::Stop(stop.to_owned())));
+        }
+        if completes_grammar || self.reply.is_over() {
+            return Ok(Some(Finish::End));
+        }
+        Ok((self.remaining() == 0).then(|| self.finish_at_max.clone()))
     }
 
     /// Gives out the last events.
     pub(super) fn finish(mut self, outcome: Result<Finish>, events: &mut Events) {
         self.enter(self.phase);
         if outcome.is_ok() {
-            self.transcript.finish(&mut |event| events.push_back((self.id, Ok(event))));
+            self.reply.finish(&mut |event| events.push_back((self.id, Ok(event))));
         }
         events.push_back((self.id, outcome.map(|finish| Event::Done(finish, self.usage))));
     }
@@ -190,20 +191,24 @@ impl Job {
     fn choose(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<(u32, bool)> {
         #[cfg(feature = "grammar")]
         if let Some(constraint) = &mut self.constraint {
-            let mut mask = |logits: &mut [f32]| constraint.mask(logits, &self.transcript);
+            let mut mask = |logits: &mut [f32]| constraint.mask(logits, &self.reply);
             let token = self.sampler.sample(logits, &self.tokens, Some(&mut mask), scratch)?;
             return Ok((token, constraint.accept(token)?));
         }
         Ok((self.sampler.sample(logits, &self.tokens, None, scratch)?, false))
     }
 
+    /// Records the time of the phase that ends.
     fn enter(&mut self, next: Phase) {
         let now = Instant::now();
-        *match std::mem::replace(&mut self.phase, next) {
-            Phase::Queue => &mut self.usage.queue_time,
-            Phase::Prompt => &mut self.usage.prompt_time,
-            Phase::Generation => &mut self.usage.generation_time,
-        } = now - std::mem::replace(&mut self.phase_start, now);
+        let elapsed = now - self.phase_start;
+        match self.phase {
+            Phase::Queue => self.usage.queue_time = elapsed,
+            Phase::Prompt => self.usage.prompt_time = elapsed,
+            Phase::Generation => self.usage.generation_time = elapsed,
+        }
+        self.phase = next;
+        self.phase_start = now;
     }
 }
 
@@ -224,8 +229,11 @@ fn encode(request: &Request, images: &[ImageTokens], info: &ModelInfo) -> Result
     if !is_whole {
         return Err(Error::context_exceeded_by_start(tokens.len(), context));
     }
-    let is_text = |token: &&u32| images.is_empty() || !crate::vision::is_image_token(**token);
-    brisq_runtime::check_tokens(tokens.iter().filter(is_text).max().copied().as_slice(), info.vocab_size)?;
+    // Only a request's own images may put tokens beyond the vocabulary.
+    let text_tokens = tokens.iter().filter(|&&token| images.is_empty() || !is_image_token(token));
+    if let Some(&highest) = text_tokens.max() {
+        check_tokens(&[highest], info.vocab_size)?;
+    }
     Ok(tokens)
 }
 

@@ -5,23 +5,25 @@ mod batching;
 #[cfg(feature = "grammar")]
 mod constraint;
 mod images;
+mod info;
 mod job;
 mod long_rope;
 mod persistence;
-mod transcript;
+mod reply;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub(crate) use job::{Events, Job, ModelInfo};
+use brisq_runtime::{Network, SequenceId};
+
+pub(crate) use info::ModelInfo;
+pub(crate) use job::{Events, Job};
 
 use crate::disk::DiskCache;
 use crate::sampling::Scratch;
 use crate::speculation::{Draft, Speculator};
 use crate::vision::Vision;
-use crate::{Event, Finish, RequestId, Result};
-use brisq_runtime::Network;
-use brisq_runtime::SequenceId;
+use crate::{Event, Finish, RequestId, Result, Status};
 
 pub(crate) struct Engine {
     pub(crate) info: Arc<ModelInfo>,
@@ -31,7 +33,7 @@ pub(crate) struct Engine {
     speculator: Option<Speculator>,
     vision: Vision,
     waiting: VecDeque<Job>,
-    /// In the order of admission. The last is paused first, so the first always gets on.
+    /// They are in the order of admission. When memory runs out the last is paused, so the first always makes progress.
     running: Vec<Running>,
     scratch: Scratch,
     submitted: u64,
@@ -48,17 +50,16 @@ struct Running {
 
 impl Engine {
     pub(crate) fn new(info: ModelInfo, network: Network, speculator: Option<Speculator>, vision: Vision) -> Self {
-        let (disk, events, waiting, running, scratch) = Default::default();
         Self {
             info: Arc::new(info),
             network,
-            events,
-            disk,
+            events: Events::new(),
+            disk: None,
             speculator,
             vision,
-            waiting,
-            running,
-            scratch,
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            scratch: Scratch::default(),
             submitted: 0,
         }
     }
@@ -81,26 +82,38 @@ impl Engine {
     }
 
     pub(crate) fn cancel(&mut self, id: RequestId) {
-        let job = match self.running.iter().position(|running| running.job.id == id) {
-            Some(index) => Some(self.stop(index)),
-            None => self.waiting.iter().position(|job| job.id == id).and_then(|index| self.waiting.remove(index)),
+        let job = if let Some(index) = self.running.iter().position(|running| running.job.id == id) {
+            Some(self.stop(index))
+        } else {
+            self.waiting.iter().position(|job| job.id == id).and_then(|index| self.waiting.remove(index))
         };
-        job.into_iter().for_each(|job| job.finish(Ok(Finish::Cancelled), &mut self.events));
+        if let Some(job) = job {
+            job.finish(Ok(Finish::Cancelled), &mut self.events);
+        }
     }
 
-    /// The requests that run, and those that wait.
-    pub(crate) fn load(&self) -> (usize, usize) {
-        (self.running.len(), self.waiting.len())
+    pub(crate) fn status(&self) -> Status {
+        Status {
+            running: self.running.len(),
+            waiting: self.waiting.len(),
+            cache_bytes: self.network.cache.used_bytes(),
+        }
+    }
+
+    pub(crate) fn has_requests(&self) -> bool {
+        !self.running.is_empty() || !self.waiting.is_empty()
     }
 
     pub(crate) fn clear_cache(&mut self) {
         self.network.cache.clear();
         self.info.images.clear();
-        self.speculator.iter_mut().for_each(Speculator::clear_cache);
+        if let Some(speculator) = &mut self.speculator {
+            speculator.clear_cache();
+        }
     }
 
     pub(crate) fn step(&mut self) {
-        self.restart_outgrown();
+        self.restart_for_long_rope();
         self.admit();
         self.encode_tile();
         if let Err(error) = self.run() {
@@ -113,22 +126,20 @@ impl Engine {
     }
 
     fn run(&mut self) -> Result<()> {
-        self.restore()?;
-        self.plan()?;
-        self.reserve()?;
+        self.restore_from_disk()?;
+        self.plan_batch()?;
+        self.reserve_pages()?;
         for Running { job, sequence, chunk, draft } in self.running.iter().filter(|running| running.chunk > 0) {
             let done = self.network.cache.len(*sequence);
-            let count = chunk + draft.tokens.len();
-            let outputs = if done + chunk == job.tokens.len() { chunk - 1..count } else { 0..0 };
-            self.network.add(
-                *sequence,
-                job.tokens[done..][..*chunk].iter().chain(&draft.tokens).copied(),
-                outputs,
-                job.images.tiles.clone(),
-            );
+            let tokens = job.tokens[done..][..*chunk].iter().chain(&draft.tokens).copied();
+            // Logits are wanted after the job's last token, and after each guess.
+            let reaches_end = done + chunk == job.tokens.len();
+            let outputs = if reaches_end { chunk - 1..chunk + draft.tokens.len() } else { 0..0 };
+            self.network.add(*sequence, tokens, outputs, job.images.tiles.clone());
         }
         self.network.run()?;
-        let (mut index, mut row) = (0, 0);
+        let mut index = 0;
+        let mut row = 0;
         while index < self.running.len() {
             self.commit(index)?;
             match self.sample(index, &mut row).transpose() {
@@ -141,8 +152,10 @@ impl Engine {
 
     /// Records a job's chunk, and keeps the checkpoints that it has reached.
     fn commit(&mut self, index: usize) -> Result<()> {
-        let (Running { job, sequence, chunk, .. }, cache) = (&self.running[index], &mut self.network.cache);
-        let (start, end) = (cache.len(*sequence), cache.len(*sequence) + chunk);
+        let Running { job, sequence, chunk, .. } = &self.running[index];
+        let cache = &mut self.network.cache;
+        let start = cache.len(*sequence);
+        let end = start + chunk;
         cache.commit(*sequence, &job.tokens[start..end]);
         for &len in job.checkpoints.iter().filter(|&&len| start < len && len <= end) {
             cache.checkpoint(*sequence, len)?;
@@ -150,19 +163,20 @@ impl Engine {
         if *chunk > 0 && end < job.tokens.len() {
             self.events.push_back((job.id, Ok(Event::Progress { done: end, total: job.tokens.len() })));
         }
-        self.save(index)?;
+        self.save_to_disk(index)?;
         self.network.cache.slide(self.running[index].sequence);
         Ok(())
     }
 
     /// Samples from a job's rows of logits, which start at `row`. Each token is chosen as it would be without a
-    /// draft; where it equals the draft's, the next row is of use too.
+    /// draft. If it equals the draft's guess, the next row of logits is valid too.
     fn sample(&mut self, index: usize, row: &mut usize) -> Result<Option<Finish>> {
         let Running { job, sequence, draft, .. } = &mut self.running[index];
         if self.network.cache.len(*sequence) < job.tokens.len() {
             return Ok(None);
         }
-        let first = std::mem::replace(row, *row + 1 + draft.tokens.len());
+        let first = *row;
+        *row += 1 + draft.tokens.len();
         let mut accepted = 0;
         let finish = loop {
             let finish = job.advance(self.network.logits(first + accepted)?, &mut self.scratch, &mut self.events)?;
@@ -173,7 +187,7 @@ impl Engine {
         };
         self.network.cache.commit(*sequence, &draft.tokens[..accepted]);
         self.network.cache.slide(*sequence);
-        job.pace.record(draft.tokens.len(), accepted);
+        job.acceptance.record(draft.tokens.len(), accepted);
         job.usage.drafted_tokens += draft.tokens.len();
         job.usage.accepted_tokens += accepted;
         Ok(finish)
@@ -182,7 +196,7 @@ impl Engine {
     /// Takes a job off the running list. What it computed stays in the prefix cache.
     fn stop(&mut self, index: usize) -> Job {
         let Running { mut job, sequence, draft, .. } = self.running.remove(index);
-        self.close_trail(&mut job);
+        self.close_disk_prompt(&mut job);
         self.network.cache.keep(sequence);
         if let Some(speculator) = &mut self.speculator {
             speculator.finish(draft);

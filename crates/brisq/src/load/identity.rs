@@ -9,9 +9,9 @@ use super::LoadOptions;
 use crate::disk::Key;
 use crate::{Input, Result};
 
-/// Rope's frequencies are a vector of less than this.
+/// A vector of up to this size is hashed whole. Rope's frequencies are one.
 const SMALL_WEIGHT_BYTES: usize = 2048;
-const PROBE_TOKENS: usize = 4;
+const TEST_TOKENS: usize = 4;
 
 /// The context, the batch and the number of sequences or threads are left out, as they change no row.
 pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network: &mut Network) -> Result<Key> {
@@ -19,6 +19,7 @@ pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network
     let backend_options: Vec<_> = options.backend_options.iter().filter(|(name, _)| name != "threads").collect();
     let adapters: Vec<_> = options.adapters.iter().map(|adapter| &adapter.identity).collect();
     let files: Vec<_> = model.source().paths().map(stamp).collect();
+    // Entries on disk are named by this text, so a change to it or to these types' names makes them all miss.
     let platform = (env!("CARGO_PKG_VERSION"), device.backend, &device.name, backend_options);
     let mut key =
         Key::default().and(format!("{:?}", (platform, options.key_type, options.value_type, files, adapters)));
@@ -31,7 +32,7 @@ pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network
             key = key.and(&*tensor.data()?);
         }
     }
-    probe(network, key)
+    add_test_run(network, key)
 }
 
 /// The sizes and modification times of a file, or of the weights and settings in a folder. Reading the weights
@@ -39,8 +40,8 @@ pub(super) fn identify(model: &UnplacedModel<'_>, options: &LoadOptions, network
 pub(super) fn stamp(path: &Path) -> String {
     let is_part = |path: &Path| path.extension().is_some_and(|end| end == "safetensors" || end == "json");
     // A folder may be named by one of its files.
-    let mut files: Vec<PathBuf> = match fs::read_dir(if is_part(path) { path.with_file_name(".") } else { path.into() })
-    {
+    let folder = if is_part(path) { path.with_file_name(".") } else { path.into() };
+    let mut files: Vec<PathBuf> = match fs::read_dir(folder) {
         Ok(folder) => folder.filter_map(|item| Some(item.ok()?.path())).filter(|file| is_part(file)).collect(),
         Err(_) => vec![path.into()],
     };
@@ -51,16 +52,19 @@ pub(super) fn stamp(path: &Path) -> String {
 
 /// Adds what the model makes of a few tokens. That tells apart what has no name here: a plugin's version, a driver,
 /// and other weights under the same date.
-fn probe(network: &mut Network, mut key: Key) -> Result<Key> {
-    let (count, vocab_size) = (PROBE_TOKENS.min(network.capacity.context), network.vocab_size());
+fn add_test_run(network: &mut Network, mut key: Key) -> Result<Key> {
+    let count = TEST_TOKENS.min(network.capacity.context);
+    let vocab_size = network.vocab_size();
     let id = network.cache.open(PrefixMatch::default(), None)?;
     // One at a time, so that the batch's size makes no difference on any device.
     for token in (1..=count).map(|index| (vocab_size * index / (count + 1)) as u32) {
         network.evaluate(&[id], &[Input::new(0, &[token])], &mut |_, _, _| {})?;
     }
-    let (memory, sequence) = (network.cache.memory(), network.cache.sequence(id));
+    let memory = network.cache.memory();
+    let sequence = network.cache.sequence(id);
     let pages = sequence.tables.iter().map(|table| table.pages.first().copied());
-    for (pool, row) in pages.chain([sequence.state]).enumerate().filter_map(|(pool, row)| Some((pool, row?))) {
+    for (pool, row) in pages.chain([sequence.state]).enumerate() {
+        let Some(row) = row else { continue };
         key = key.and(crc32fast::hash(&memory.pool(pool).export(row)?).to_le_bytes());
     }
     network.cache.discard(id);

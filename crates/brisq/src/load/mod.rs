@@ -10,9 +10,10 @@ mod options;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use brisq_runtime::{Devices, UnplacedModel};
+
 pub use adapter::Adapter;
 use brisq_formats::Source;
-use brisq_runtime::{Devices, UnplacedModel};
 pub(crate) use embedder::load_embedder;
 pub use estimate::{MemoryEstimate, ProjectorEstimate};
 pub use options::{KvType, LoadOptions};

@@ -1,10 +1,10 @@
 //! Guesses from a smaller model.
 
+use brisq_runtime::{Namespace, Network, Tiles, check_tokens, common_prefix};
+
 use super::Draft;
 use crate::sampling::Scratch;
 use crate::{ErrorKind, Input, Result};
-use brisq_runtime::{Namespace, common_prefix};
-use brisq_runtime::{Network, Tiles, check_tokens};
 
 pub(crate) struct Drafter {
     pub(crate) network: Network,

@@ -7,12 +7,14 @@ const MAX_MATCH: usize = 24;
 
 /// Adds to `draft` up to `count` tokens that followed the longest earlier occurrence of the end of `tokens`.
 pub(super) fn propose(tokens: &[u32], count: usize, draft: &mut Vec<u32>) {
-    let (mut matched, mut source) = (0, 0);
+    let mut matched = 0;
+    let mut source = 0;
     for end in (1..tokens.len()).rev() {
         let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev()).take(MAX_MATCH);
         let len = pairs.take_while(|(earlier, latest)| earlier == latest).count();
         if len > matched {
-            (matched, source) = (len, end);
+            matched = len;
+            source = end;
         }
         if matched == MAX_MATCH {
             break;

@@ -5,10 +5,11 @@ mod lookup;
 
 use std::path::PathBuf;
 
+use brisq_runtime::{Namespace, SequenceId};
+
 pub(crate) use drafter::Drafter;
 
 use crate::Result;
-use brisq_runtime::{Namespace, SequenceId};
 
 /// What one more row in a run costs, as a share of a run with one row.
 const ROW_COST: f32 = 0.3;
@@ -47,12 +48,15 @@ impl Speculator {
         draft: &mut Draft,
         tokens: &[u32],
         namespace: &Namespace,
-        pace: Pace,
+        acceptance: AcceptanceRate,
         most: usize,
     ) -> Result<()> {
-        let count = pace.worthwhile(ROW_COST + self.drafter.as_ref().map_or(0.0, |drafter| drafter.cost)).min(most);
+        let drafting_cost = self.drafter.as_ref().map_or(0.0, |drafter| drafter.cost);
+        let count = acceptance.draft_len(ROW_COST + drafting_cost).min(most);
+        if count == 0 {
+            return Ok(());
+        }
         match &mut self.drafter {
-            _ if count == 0 => {}
             Some(drafter) => drafter.propose(draft, tokens, namespace, count)?,
             None => lookup::propose(tokens, count, &mut draft.tokens),
         }
@@ -70,42 +74,45 @@ impl Speculator {
     }
 
     pub(crate) fn clear_cache(&mut self) {
-        self.drafter.iter_mut().for_each(|drafter| drafter.network.cache.clear());
+        if let Some(drafter) = &mut self.drafter {
+            drafter.network.cache.clear();
+        }
     }
 }
 
 /// How often a request's recent guesses were right.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Pace {
+pub(crate) struct AcceptanceRate {
     right: f32,
     wrong: f32,
 }
 
-impl Pace {
+impl AcceptanceRate {
     /// The record fades even in steps with no draft, so that guessing is tried again now and then.
     pub(crate) fn record(&mut self, drafted: usize, accepted: usize) {
-        let memory = if drafted == 0 { 0.97 } else { 0.9 };
-        self.right = self.right * memory + accepted as f32;
-        self.wrong = self.wrong * memory + f32::from(accepted < drafted);
+        let decay = if drafted == 0 { 0.97 } else { 0.9 };
+        self.right = self.right * decay + accepted as f32;
+        self.wrong = self.wrong * decay + f32::from(accepted < drafted);
     }
 
-    /// The longest draft whose last token is right more often than its `cost`.
-    fn worthwhile(self, cost: f32) -> usize {
+    /// The longest draft whose last token is worth its `cost`. If each guess is right with some chance, the nth is
+    /// accepted with that chance to the nth power.
+    fn draft_len(self, cost: f32) -> usize {
         let chance = (self.right + 1.0) / (self.right + self.wrong + 1.5);
-        // However dear a guess is, a fresh record allows one.
+        // However much a guess costs, a new request gets to try one.
         (cost.min(0.6).ln() / chance.ln()) as usize
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Pace, ROW_COST};
+    use super::{AcceptanceRate, ROW_COST};
 
     fn drafted_in_200_steps(is_right: bool) -> usize {
-        let mut pace = Pace::default();
+        let mut acceptance = AcceptanceRate::default();
         let step = |_| {
-            let count = pace.worthwhile(ROW_COST).min(16);
-            pace.record(count, if is_right { count } else { 0 });
+            let count = acceptance.draft_len(ROW_COST).min(16);
+            acceptance.record(count, if is_right { count } else { 0 });
             count
         };
         (0..200).map(step).sum()

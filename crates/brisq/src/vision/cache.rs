@@ -25,17 +25,18 @@ pub(crate) struct CachedImage {
     pub(super) tiles: Vec<TileRows>,
 }
 
-/// Requests are prepared on any thread.
+/// It has a lock, because requests are prepared on any thread.
 #[derive(Default)]
 pub(crate) struct ImageCache {
     keys: [RandomState; 2],
-    register: Mutex<Register>,
+    entries: Mutex<Entries>,
 }
 
 #[derive(Default)]
-struct Register {
+struct Entries {
     /// The image that came last is last.
     known: VecDeque<(Digest, Arc<CachedImage>)>,
+    /// How many images have been given a token.
     numbered: u32,
 }
 
@@ -61,7 +62,7 @@ impl ImageCache {
         self.lock().find(digest, tiles)
     }
 
-    /// Lets the oldest rows go. Their images keep their tokens, which cached prefixes may still hold.
+    /// Frees the oldest rows. Their images keep their tokens, which cached prefixes may still hold.
     pub(crate) fn trim(&self) {
         let mut bytes = 0;
         for (_, image) in self.lock().known.iter_mut().rev() {
@@ -76,12 +77,12 @@ impl ImageCache {
         self.lock().known.clear();
     }
 
-    fn lock(&self) -> MutexGuard<'_, Register> {
-        self.register.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Register {
+impl Entries {
     fn find(&mut self, digest: Digest, tiles: usize) -> Result<Arc<CachedImage>> {
         let known = self.known.iter().position(|(known, _)| *known == digest).and_then(|at| self.known.remove(at));
         let image = known.map_or_else(|| self.add(tiles), |(_, image)| Ok(image))?;

@@ -11,8 +11,15 @@ pub(super) fn installed_folders() -> Vec<PathBuf> {
     let shared = beside.and_then(Path::parent).map(|prefix| prefix.join("lib").join("brisq"));
     let library = super::library::own_file().and_then(|file| file.canonicalize().ok());
     let of_library = library.as_deref().and_then(Path::parent).filter(|&folder| Some(folder) != beside);
-    let of_library = of_library.into_iter().flat_map(|folder| [folder.to_owned(), folder.join("brisq")]);
-    of_library.chain(beside.map(Path::to_owned)).chain(shared).collect()
+
+    let mut folders = Vec::new();
+    if let Some(folder) = of_library {
+        folders.push(folder.to_owned());
+        folders.push(folder.join("brisq"));
+    }
+    folders.extend(beside.map(Path::to_owned));
+    folders.extend(shared);
+    folders
 }
 
 /// The shared libraries in a folder, by name.

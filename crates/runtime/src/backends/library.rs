@@ -51,7 +51,8 @@ pub(super) fn own_file() -> Option<PathBuf> {
         fn GetModuleHandleExW(flags: u32, address: *const u8, module: &mut usize) -> i32;
         fn GetModuleFileNameW(module: usize, name: *mut u16, capacity: u32) -> u32;
     }
-    let (mut module, mut name) = (0, vec![0; LONGEST_PATH as usize]);
+    let mut module = 0;
+    let mut name = vec![0; LONGEST_PATH as usize];
     // SAFETY: the module holds this code, so it stays loaded, and the name has the room that is stated.
     let length = unsafe {
         let is_found = GetModuleHandleExW(FROM_ADDRESS_UNCOUNTED, own_address(), &mut module) != 0;

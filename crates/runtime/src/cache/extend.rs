@@ -1,8 +1,8 @@
-//! Extending a sequence with rows that were computed elsewhere.
+//! Extending a sequence with rows that were computed elsewhere, as those of the prompt cache on disk.
 
 use tensor_ir::PAGE_TOKENS;
 
-use super::{KvCache, Namespace, PageTable, Sequence, SequenceId, entry, entry_mut};
+use super::{KvCache, Namespace, PageTable, Sequence, SequenceId, entry_mut};
 use crate::Result;
 
 /// Given the number of a [pool](super::KvMemory::pool) and of a page, it fills in that row or says that it can't.
@@ -17,39 +17,56 @@ impl KvCache {
     /// Brings a sequence to `tokens`, which continue its own and fill whole pages. If a row is lacking, or room for
     /// one, the sequence stays as it was and this gives false.
     pub fn extend(&mut self, id: SequenceId, tokens: &[u32], supply: &mut Supply<'_>) -> Result<bool> {
-        let whole = self.len(id) / PAGE_TOKENS * PAGE_TOKENS;
-        let start = |visible: usize| whole.max(visible / PAGE_TOKENS * PAGE_TOKENS);
-        let new_table = |visible| PageTable { start: start(visible), pages: Vec::new() };
-        let mut new: Vec<_> =
-            self.memory.groups.iter().map(|group| new_table(group.first_visible(tokens.len()))).collect();
-        let outcome = self.fill(id, &mut new, tokens.len(), supply);
+        // The sequence's last page is replaced too, unless it is full.
+        let kept_len = self.len(id) / PAGE_TOKENS * PAGE_TOKENS;
+        let mut added = Vec::new();
+        for group in &self.memory.groups {
+            let window_start = group.first_visible(tokens.len()) / PAGE_TOKENS * PAGE_TOKENS;
+            added.push(PageTable { start: kept_len.max(window_start), pages: Vec::new() });
+        }
+        let outcome = self.import(id, &mut added, tokens.len(), supply);
+        if outcome != Ok(true) {
+            for (group, table) in self.memory.groups.iter_mut().zip(&mut added) {
+                group.cut(table, 0);
+            }
+            return outcome;
+        }
+
         let sequence = &mut entry_mut(&mut self.entries, id.0).sequence;
-        for ((group, table), mut new) in self.memory.groups.iter_mut().zip(&mut sequence.tables).zip(new) {
-            if outcome != Ok(true) {
-                group.cut(&mut new, 0);
-            } else if new.start == whole {
-                group.cut(table, whole);
-                table.pages.append(&mut new.pages);
+        for ((group, table), mut added) in self.memory.groups.iter_mut().zip(&mut sequence.tables).zip(added) {
+            if added.start == kept_len {
+                group.cut(table, kept_len);
+                table.pages.append(&mut added.pages);
                 group.slide(table, tokens.len());
             } else {
-                group.cut(&mut std::mem::replace(table, new), 0);
+                // The window has moved past all the old pages.
+                group.cut(table, 0);
+                *table = added;
             }
         }
-        if outcome == Ok(true) {
-            sequence.tokens.extend_from_slice(&tokens[sequence.tokens.len()..]);
-        }
-        outcome
+        sequence.tokens.extend_from_slice(&tokens[sequence.tokens.len()..]);
+        Ok(true)
     }
 
-    /// Gives each of `tables` its pages up to `len` tokens. Only then is the sequence's state overwritten.
-    fn fill(&mut self, id: SequenceId, tables: &mut [PageTable], len: usize, supply: &mut Supply<'_>) -> Result<bool> {
-        let buffer = |cache: &Self, pool| vec![0; cache.memory.pool(pool).row_bytes() as usize];
-        let mut state = entry(&self.entries, id.0).sequence.state.map(|row| (row, buffer(self, tables.len())));
-        if state.as_mut().is_some_and(|(_, bytes)| !supply(tables.len(), len / PAGE_TOKENS - 1, bytes)) {
-            return Ok(false);
+    /// Gives each of `tables` its pages up to `len` tokens. Only then is the sequence's recurrent state overwritten.
+    fn import(
+        &mut self,
+        id: SequenceId,
+        tables: &mut [PageTable],
+        len: usize,
+        supply: &mut Supply<'_>,
+    ) -> Result<bool> {
+        let state_pool = tables.len();
+        let state_row = self.sequence(id).state;
+        let mut state = Vec::new();
+        if state_row.is_some() {
+            state.resize(self.memory.pool(state_pool).row_bytes() as usize, 0);
+            if !supply(state_pool, len / PAGE_TOKENS - 1, &mut state) {
+                return Ok(false);
+            }
         }
         for (pool, table) in tables.iter_mut().enumerate() {
-            let mut bytes = buffer(self, pool);
+            let mut bytes = vec![0; self.memory.pool(pool).row_bytes() as usize];
             for page in table.start / PAGE_TOKENS..len / PAGE_TOKENS {
                 if !supply(pool, page, &mut bytes) {
                     return Ok(false);
@@ -62,6 +79,9 @@ impl KvCache {
                 self.memory.pool(pool).import(table.pages[table.pages.len() - 1], &bytes)?;
             }
         }
-        state.map_or(Ok(()), |(row, bytes)| self.memory.pool(tables.len()).import(row, &bytes)).map(|()| true)
+        if let Some(row) = state_row {
+            self.memory.pool(state_pool).import(row, &state)?;
+        }
+        Ok(true)
     }
 }

@@ -15,7 +15,7 @@ pub struct Group {
 /// A sequence's pages in one group, in order.
 #[derive(Clone, Default)]
 pub struct PageTable {
-    /// The position at which the first page starts. A sliding window has let the earlier ones go.
+    /// The position at which the first page starts. A sliding window has freed the earlier ones.
     pub start: usize,
     /// The pages' rows in the pool.
     pub pages: Vec<u32>,
@@ -36,7 +36,9 @@ impl Group {
 
     /// The pages that a sequence of `len` tokens holds between runs, at most.
     pub(super) fn pages_held(&self, len: usize) -> usize {
-        len.div_ceil(PAGE_TOKENS).min(self.window.map_or(usize::MAX, |window| window.div_ceil(PAGE_TOKENS) + 1))
+        let pages = len.div_ceil(PAGE_TOKENS);
+        // A window may start in the middle of a page.
+        self.window.map_or(pages, |window| pages.min(window.div_ceil(PAGE_TOKENS) + 1))
     }
 
     /// The whole pages of `table` that a sequence needs to go on from `len` tokens.
@@ -48,21 +50,26 @@ impl Group {
     pub(super) fn fork(&mut self, table: &PageTable, len: usize) -> PageTable {
         let behind = self.pages_behind(table, len);
         let pages = table.pages[behind..table.pages_until(len)].to_vec();
-        pages.iter().for_each(|&page| self.pool.share(page));
+        for &page in &pages {
+            self.pool.share(page);
+        }
         PageTable { start: table.start + behind * PAGE_TOKENS, pages }
     }
 
     /// Makes the positions `len..end` writable, unless the pool runs out. It can be called again after that.
     pub(super) fn grow(&mut self, table: &mut PageTable, len: usize, end: usize) -> Result<bool> {
-        let (first, needed) = ((len - table.start) / PAGE_TOKENS, table.pages_until(end));
-        if let Some(last) = table.pages.get_mut(first).filter(|last| !self.pool.is_writable(**last, len % PAGE_TOKENS))
+        let first = (len - table.start) / PAGE_TOKENS;
+        let needed = table.pages_until(end);
+        // A shared page is copied before it is written, if another sequence has already gone on in it.
+        if let Some(last) = table.pages.get_mut(first)
+            && !self.pool.is_writable(*last, len % PAGE_TOKENS)
         {
             let Some(copy) = self.pool.take() else { return Ok(false) };
             let shared = std::mem::replace(last, copy);
             self.pool.release(shared);
             // The copied tokens count even if the pool runs out below.
             self.pool.claim(copy, len % PAGE_TOKENS);
-            self.pool.fill(copy, Some(shared))?;
+            self.pool.copy(shared, copy)?;
         }
         while table.pages.len() < needed {
             let Some(page) = self.pool.take() else { return Ok(false) };
@@ -74,19 +81,24 @@ impl Group {
         Ok(true)
     }
 
-    /// Lets the pages go that no token from position `len` on attends to.
+    /// Frees the pages that no token from position `len` on attends to.
     pub(super) fn slide(&mut self, table: &mut PageTable, len: usize) {
         let behind = self.pages_behind(table, len);
-        table.pages.drain(..behind).for_each(|page| self.pool.release(page));
+        for page in table.pages.drain(..behind) {
+            self.pool.release(page);
+        }
         table.start += behind * PAGE_TOKENS;
     }
 
-    /// Lets the pages after `len` tokens go.
+    /// Frees the pages after `len` tokens.
     pub(super) fn cut(&mut self, table: &mut PageTable, len: usize) {
         table.start = table.start.min(len);
-        table.pages.drain(table.pages_until(len)..).for_each(|page| self.pool.release(page));
+        for page in table.pages.drain(table.pages_until(len)..) {
+            self.pool.release(page);
+        }
     }
 
+    /// How many of the first pages have left the window of the token at position `len`.
     fn pages_behind(&self, table: &PageTable, len: usize) -> usize {
         (self.first_visible(len) - table.start) / PAGE_TOKENS
     }

@@ -15,7 +15,7 @@ pub struct Sequence {
     pub long_rope: bool,
 }
 
-/// All that a model remembers.
+/// The pools of a KV cache.
 pub struct KvMemory {
     /// The pages of each group of layers that attend alike.
     pub groups: Vec<Group>,
@@ -24,12 +24,12 @@ pub struct KvMemory {
 }
 
 impl KvMemory {
-    /// Whether a sequence can go on only from some of its prefixes.
+    /// Whether a sequence can go on only from some of its prefixes, because of sliding windows or recurrent layers.
     pub fn needs_checkpoints(&self) -> bool {
         self.states.is_some() || self.groups.iter().any(|group| group.window.is_some())
     }
 
-    /// The groups' pools count from zero, and that of the states follows them.
+    /// A pool by its number. The groups' pools come first, and then that of the recurrent states.
     pub fn pool(&self, number: usize) -> &Pool {
         self.groups.iter().map(|group| &group.pool).chain(&self.states).nth(number).expect("no such pool")
     }
@@ -49,25 +49,30 @@ impl KvMemory {
     pub(super) fn start(&mut self, prefix: Option<(&Sequence, usize)>, long_rope: bool) -> Result<Sequence> {
         let mut state = None;
         if let Some(pool) = &mut self.states {
-            let (source, is_dirty) = (prefix.and_then(|(sequence, _)| sequence.state), pool.next_is_dirty());
+            let is_dirty = pool.next_is_dirty();
             let row = pool.take().expect("there are more states than live sequences");
-            if source.is_some() || is_dirty {
-                pool.fill(row, source).inspect_err(|_| pool.release(row))?;
-            }
+            let written = match prefix.and_then(|(sequence, _)| sequence.state) {
+                Some(source) => pool.copy(source, row),
+                None if is_dirty => pool.clear(row),
+                None => Ok(()),
+            };
+            written.inspect_err(|_| pool.release(row))?;
             state = Some(row);
         }
-        let table = |(index, group): (usize, &mut Group)| {
-            prefix.map_or_else(PageTable::default, |(sequence, len)| group.fork(&sequence.tables[index], len))
+        let Some((source, len)) = prefix else {
+            let tables = vec![PageTable::default(); self.groups.len()];
+            return Ok(Sequence { tokens: Vec::new(), tables, state, long_rope });
         };
-        let tables = self.groups.iter_mut().enumerate().map(table).collect();
-        let tokens = prefix.map_or_else(Vec::new, |(sequence, len)| sequence.tokens[..len].to_vec());
-        Ok(Sequence { tokens, tables, state, long_rope })
+        let tables = self.groups.iter_mut().zip(&source.tables).map(|(group, table)| group.fork(table, len)).collect();
+        Ok(Sequence { tokens: source.tokens[..len].to_vec(), tables, state, long_rope })
     }
 
     /// Drops the tokens after `len`, which must be zero or a length that the sequence can resume from.
     pub(super) fn cut(&mut self, sequence: &mut Sequence, len: usize) {
         sequence.tokens.truncate(len);
-        self.groups.iter_mut().zip(&mut sequence.tables).for_each(|(group, table)| group.cut(table, len));
+        for (group, table) in self.groups.iter_mut().zip(&mut sequence.tables) {
+            group.cut(table, len);
+        }
     }
 
     pub(super) fn release(&mut self, mut sequence: Sequence) {

@@ -1,7 +1,8 @@
 //! The sequences in a model's memory: live ones, and finished ones that are kept for their prefixes.
 //!
-//! A checkpoint is a kept sequence like any other, forked from a live one. It holds the pages of its last window and
-//! a copy of the recurrent state, which the live sequence goes on to change.
+//! A model with sliding windows or recurrent layers can't go on from just any prefix, so it needs *checkpoints*. A
+//! checkpoint is a kept sequence like any other, forked from a live one. It holds the pages of its last window and a
+//! copy of the recurrent state, which the live sequence goes on to change.
 
 mod extend;
 mod group;
@@ -32,10 +33,11 @@ pub struct SequenceId(usize);
 /// How much of a prompt is in memory.
 #[derive(Clone, Copy, Default)]
 pub struct PrefixMatch {
+    /// The entry that holds the tokens.
     source: Option<usize>,
     /// The tokens that can be reused.
     pub len: usize,
-    /// The most tokens that it shares with any sequence, even one that has forgotten them.
+    /// The most tokens that it shares with any sequence, even one that can't go on from there.
     pub common: usize,
     /// See [`Sequence::long_rope`].
     pub long_rope: bool,
@@ -58,15 +60,15 @@ impl Entry {
 pub struct KvCache {
     memory: KvMemory,
     entries: Vec<Option<Entry>>,
+    /// It counts the uses of kept sequences, to tell which was used longest ago.
     clock: u64,
     /// The most bytes that only kept sequences hold.
     budget: u64,
-    seen: Vec<bool>,
 }
 
 impl KvCache {
     pub(crate) fn new(memory: KvMemory, budget: u64) -> Self {
-        Self { memory, entries: Vec::new(), clock: 0, budget, seen: Vec::new() }
+        Self { memory, entries: Vec::new(), clock: 0, budget }
     }
 
     /// The pools that hold the sequences.
@@ -92,44 +94,49 @@ impl KvCache {
             let common = common_prefix(&entry.sequence.tokens, tokens);
             hit.common = hit.common.max(common);
             if common > hit.len && self.memory.can_resume(&entry.sequence, common) {
-                (hit.source, hit.len) = (Some(index), common);
+                hit.source = Some(index);
+                hit.len = common;
             }
         }
         hit
     }
 
     /// Whether a new sequence can grow from `hit` to `len` tokens while each of `others` grows to its length.
-    pub fn fits(
-        &mut self,
-        hit: PrefixMatch,
-        len: usize,
-        others: impl Iterator<Item = (SequenceId, usize)> + Clone,
-    ) -> bool {
-        self.memory.groups.iter().enumerate().all(|(index, group)| {
+    pub fn fits(&self, hit: PrefixMatch, len: usize, others: &[(SequenceId, usize)]) -> bool {
+        for (index, group) in self.memory.groups.iter().enumerate() {
             let table = |at| &entry(&self.entries, at).sequence.tables[index];
             let reused = hit.source.map_or(&[][..], |source| group.whole_pages(table(source), hit.len));
-            self.seen.clear();
-            self.seen.resize(group.pool.capacity(), false);
+            let held = others.iter().map(|&(id, len)| (&table(id.0).pages[..], len));
+            // A page that several sequences share counts once.
+            let mut is_counted = vec![false; group.pool.capacity()];
             let mut needed = 0;
-            for (pages, len) in others.clone().map(|(id, len)| (&table(id.0).pages[..], len)).chain([(reused, len)]) {
-                needed += pages.iter().filter(|&&page| !std::mem::replace(&mut self.seen[page as usize], true)).count();
+            for (pages, len) in held.chain([(reused, len)]) {
+                for &page in pages {
+                    needed += usize::from(!is_counted[page as usize]);
+                    is_counted[page as usize] = true;
+                }
                 needed += group.pages_held(len).saturating_sub(pages.len());
             }
-            needed <= group.pool.capacity()
-        })
+            if needed > group.pool.capacity() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Starts a live sequence from a hit that was just found.
     pub fn open(&mut self, hit: PrefixMatch, namespace: Namespace) -> Result<SequenceId> {
-        hit.source.into_iter().for_each(|source| self.touch(source));
+        if let Some(source) = hit.source {
+            self.touch(source);
+        }
         while !self.memory.has_free_state() && self.evict() {}
         let prefix = hit.source.map(|source| (&entry(&self.entries, source).sequence, hit.len));
-        let new = Some(Entry { sequence: self.memory.start(prefix, hit.long_rope)?, namespace, last_used: None });
-        let index = self.entries.iter().position(Option::is_none).unwrap_or_else(|| {
+        let sequence = self.memory.start(prefix, hit.long_rope)?;
+        let index = self.entries.iter().position(Option::is_none).unwrap_or(self.entries.len());
+        if index == self.entries.len() {
             self.entries.push(None);
-            self.entries.len() - 1
-        });
-        self.entries[index] = new;
+        }
+        self.entries[index] = Some(Entry { sequence, namespace, last_used: None });
         Ok(SequenceId(index))
     }
 
@@ -154,13 +161,15 @@ impl KvCache {
         entry_mut(&mut self.entries, id.0).sequence.tokens.extend_from_slice(tokens);
     }
 
-    /// Lets go what has left the sliding windows. The sequence can't be cut much after that.
+    /// Frees the pages that have left the sliding windows. After that, the sequence can't be rolled back far.
     pub fn slide(&mut self, id: SequenceId) {
         let Sequence { tokens, tables, .. } = &mut entry_mut(&mut self.entries, id.0).sequence;
-        self.memory.groups.iter_mut().zip(tables).for_each(|(group, table)| group.slide(table, tokens.len()));
+        for (group, table) in self.memory.groups.iter_mut().zip(tables) {
+            group.slide(table, tokens.len());
+        }
     }
 
-    /// Cuts a sequence to `len` tokens, or to none if it has forgotten what it takes to go on from there.
+    /// Cuts a sequence to `len` tokens, or to none if a window or a recurrent state has moved on from there.
     pub fn truncate(&mut self, id: SequenceId, len: usize) -> Result<()> {
         let sequence = &mut entry_mut(&mut self.entries, id.0).sequence;
         // A failed run can have changed the state of a sequence that has no tokens.
@@ -169,7 +178,12 @@ impl KvCache {
             return Ok(());
         }
         self.memory.cut(sequence, 0);
-        self.memory.states.as_mut().zip(sequence.state).map_or(Ok(()), |(pool, row)| pool.fill(row, None))
+        if let Some(pool) = &mut self.memory.states
+            && let Some(row) = sequence.state
+        {
+            pool.clear(row)?;
+        }
+        Ok(())
     }
 
     /// Empties a sequence, to compute it with the other LongRoPE factors. Returns the tokens that it had.
@@ -205,13 +219,12 @@ impl KvCache {
             self.touch(old);
             return self.discard(id);
         }
-        for old in 0..self.entries.len() {
-            if self.entries[old].as_ref().is_some_and(|entry| entry.last_used.is_some()) && self.covers(id.0, old) {
-                self.remove(old);
-            }
+        let covered: Vec<usize> = self.kept().map(|(index, _)| index).filter(|&old| self.covers(id.0, old)).collect();
+        for old in covered {
+            self.remove(old);
         }
-        entry_mut(&mut self.entries, id.0).last_used = Some(0);
-        self.touch(id.0);
+        self.clock += 1;
+        entry_mut(&mut self.entries, id.0).last_used = Some(self.clock);
         while self.is_over_budget() && self.evict() {}
     }
 
@@ -253,12 +266,14 @@ impl KvCache {
         let live = self.all().filter(|(_, entry)| entry.last_used.is_none());
         let live_bytes: u64 = live.map(|(_, entry)| self.memory.bytes_of(&entry.sequence)).sum();
         let kept = self.kept().count();
-        kept > MAX_KEPT || kept > ALWAYS_KEPT && self.used_bytes().saturating_sub(live_bytes) > self.budget
+        let kept_bytes = self.used_bytes().saturating_sub(live_bytes);
+        kept > MAX_KEPT || (kept > ALWAYS_KEPT && kept_bytes > self.budget)
     }
 
     /// Whether the first entry can serve every prompt that the second can.
     fn covers(&self, long: usize, short: usize) -> bool {
-        let (long, short) = (entry(&self.entries, long), entry(&self.entries, short));
+        let long = entry(&self.entries, long);
+        let short = entry(&self.entries, short);
         long.serves(&short.namespace, short.sequence.long_rope)
             && long.sequence.tokens.starts_with(&short.sequence.tokens)
             && self.memory.can_resume(&long.sequence, short.sequence.tokens.len())
@@ -301,6 +316,7 @@ fn entry_mut(entries: &mut [Option<Entry>], index: usize) -> &mut Entry {
 
 /// How many tokens two sequences start with alike.
 pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+    // Comparing whole chunks first lets the compiler use vectors.
     let same = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0).take_while(|(a, b)| a == b).count() * 16;
     same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }

@@ -22,7 +22,7 @@ pub struct Pool {
 #[derive(Clone, Copy, Default)]
 struct Row {
     owners: u32,
-    /// The places of a page that some owner relies on.
+    /// How many of a page's token slots some owner relies on.
     claimed: usize,
 }
 
@@ -78,42 +78,56 @@ impl Pool {
         self.rows[row as usize].owners > 1
     }
 
-    /// Whether an owner may write from `place` on. In a shared page, the first to append needs no copy.
-    pub(super) fn is_writable(&self, page: u32, place: usize) -> bool {
-        !self.is_shared(page) || self.rows[page as usize].claimed <= place
+    /// Whether an owner may write from `slot` on. In a shared page, the first owner to append needs no copy.
+    pub(super) fn is_writable(&self, page: u32, slot: usize) -> bool {
+        !self.is_shared(page) || self.rows[page as usize].claimed <= slot
     }
 
-    pub(super) fn claim(&mut self, page: u32, places: usize) {
-        self.rows[page as usize].claimed = places;
+    pub(super) fn claim(&mut self, page: u32, slots: usize) {
+        self.rows[page as usize].claimed = slots;
     }
 
     /// A row of each tensor in turn, in the backend's own layout.
     pub fn export(&self, row: u32) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.row_bytes() as usize];
-        self.parts().try_for_each(|(tensor, part)| tensor.read_row(row as usize, &mut bytes[part]))?;
+        for (tensor, part) in self.parts() {
+            tensor.read_row(row as usize, &mut bytes[part])?;
+        }
         Ok(bytes)
     }
 
     /// Overwrites a row with what [`Pool::export`] gave.
     pub(super) fn import(&self, row: u32, bytes: &[u8]) -> Result<()> {
-        Ok(self.parts().try_for_each(|(tensor, part)| tensor.write_row(row as usize, &bytes[part]))?)
+        for (tensor, part) in self.parts() {
+            tensor.write_row(row as usize, &bytes[part])?;
+        }
+        Ok(())
     }
 
+    /// Each tensor, with its bytes' range in an exported row.
     fn parts(&self) -> impl Iterator<Item = (&Tensor, Range<usize>)> {
-        self.tensors.iter().scan(0, |end, tensor| {
-            let start = std::mem::replace(end, *end + tensor.spec().ty().row_bytes());
-            Some((tensor, start..*end))
+        let mut end = 0;
+        self.tensors.iter().map(move |tensor| {
+            let start = end;
+            end += tensor.spec().ty().row_bytes();
+            (tensor, start..end)
         })
     }
 
-    /// Overwrites a row with another, or with zeros.
-    pub(super) fn fill(&mut self, row: u32, source: Option<u32>) -> Result<()> {
+    pub(super) fn copy(&mut self, source: u32, target: u32) -> Result<()> {
         for tensor in &self.tensors {
             self.buffer.resize(tensor.spec().ty().row_bytes(), 0);
-            match source {
-                Some(source) => tensor.read_row(source as usize, &mut self.buffer)?,
-                None => self.buffer.fill(0),
-            }
+            tensor.read_row(source as usize, &mut self.buffer)?;
+            tensor.write_row(target as usize, &self.buffer)?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites a row with zeros.
+    pub(super) fn clear(&mut self, row: u32) -> Result<()> {
+        for tensor in &self.tensors {
+            self.buffer.clear();
+            self.buffer.resize(tensor.spec().ty().row_bytes(), 0);
             tensor.write_row(row as usize, &self.buffer)?;
         }
         Ok(())

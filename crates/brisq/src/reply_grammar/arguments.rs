@@ -4,10 +4,10 @@
 use brisq_grammar::{Error, MAX_PROPERTIES, Rule};
 use serde_json::{Map, Value as Json, json};
 
-use super::Form;
+use super::Builder;
 
 /// Keywords that say more about a value than the notations here can express.
-const INTRICATE: [&str; 9] =
+const COMPLEX_KEYWORDS: [&str; 9] =
     ["$ref", "allOf", "anyOf", "oneOf", "pattern", "format", "prefixItems", "patternProperties", "minProperties"];
 /// A bound above this is as good as none, and would be costly to count up to.
 const MAX_COUNTED: u64 = 4096;
@@ -32,12 +32,14 @@ impl Parameters {
     }
 }
 
-impl Form<'_> {
+impl Builder<'_> {
     /// JSON under `part`, which is the tool's schema or lies within it.
     pub(super) fn json(&mut self, parameters: &Parameters, part: &Json) -> Result<Rule, Error> {
         let mut part = part.clone();
         for key in ["$defs", "definitions"] {
-            if let (Some(part), Some(definitions)) = (part.as_object_mut(), parameters.schema.get(key)) {
+            if let Some(part) = part.as_object_mut()
+                && let Some(definitions) = parameters.schema.get(key)
+            {
                 part.entry(key).or_insert_with(|| definitions.clone());
             }
         }
@@ -84,7 +86,7 @@ impl Form<'_> {
     }
 
     fn gemma_value(&mut self, parameters: &Parameters, schema: &Json, quote: &str) -> Result<Rule, Error> {
-        let is_list = schema["type"] == "array" && schema["items"].is_object() && !is_intricate(schema);
+        let is_list = schema["type"] == "array" && schema["items"].is_object() && !is_complex(schema);
         let parts = if let Some(words) = words(schema) {
             let words: Vec<_> = words.iter().map(|word| self.composer.text(word)).collect();
             vec![self.markup(quote), self.composer.choice(&words), self.markup(quote)]
@@ -101,8 +103,8 @@ impl Form<'_> {
             }
             vec![self.composer.text("{"), self.with_commas(&fields), self.composer.text("}")]
         } else if is_list && schema["maxItems"] != 0 {
-            let (item, (least, most)) =
-                (self.gemma_value(parameters, &schema["items"], quote)?, bounds(schema, "Items"));
+            let item = self.gemma_value(parameters, &schema["items"], quote)?;
+            let (least, most) = bounds(schema, "Items");
             let next = [self.composer.text(","), item];
             let next = self.composer.sequence(&next);
             let others = self.composer.repeated(next, least.saturating_sub(1), most.map(|most| most - 1));
@@ -121,8 +123,8 @@ impl Form<'_> {
     }
 }
 
-fn is_intricate(schema: &Json) -> bool {
-    INTRICATE.iter().chain(&["enum", "const"]).any(|keyword| schema.get(keyword).is_some())
+fn is_complex(schema: &Json) -> bool {
+    COMPLEX_KEYWORDS.iter().chain(&["enum", "const"]).any(|keyword| schema.get(keyword).is_some())
 }
 
 fn is_required(schema: &Json, key: &str) -> bool {
@@ -131,7 +133,7 @@ fn is_required(schema: &Json, key: &str) -> bool {
 
 /// The properties of an object that names them all, with names that need no quotes.
 fn listed_properties(schema: &Json) -> Option<&Map<String, Json>> {
-    let listed = schema["properties"].as_object().filter(|_| schema["type"] == "object" && !is_intricate(schema))?;
+    let listed = schema["properties"].as_object().filter(|_| schema["type"] == "object" && !is_complex(schema))?;
     // As JSON, such an object is refused.
     if listed.len().max(schema["required"].as_array().map_or(0, Vec::len)) > MAX_PROPERTIES {
         return None;
@@ -152,7 +154,7 @@ fn words(schema: &Json) -> Option<Vec<&str>> {
 fn plain_string(schema: &Json) -> Option<String> {
     let (least, most) = bounds(schema, "Length");
     let most = most.map(|most| most.to_string()).unwrap_or_default();
-    (schema["type"] == "string" && !is_intricate(schema)).then(|| format!("(?s:.{{{least},{most}}})"))
+    (schema["type"] == "string" && !is_complex(schema)).then(|| format!("(?s:.{{{least},{most}}})"))
 }
 
 fn bounds(schema: &Json, of: &str) -> (usize, Option<usize>) {

@@ -4,7 +4,7 @@ use brisq_grammar::{Error, Rule};
 use brisq_text::CallStyle;
 use serde_json::Value as Json;
 
-use super::Form;
+use super::Builder;
 use super::arguments::Parameters;
 
 const MISTRAL: &str = "[TOOL_CALLS]";
@@ -16,7 +16,7 @@ pub(super) struct Calls {
     pub(super) rest: Rule,
 }
 
-impl Form<'_> {
+impl Builder<'_> {
     pub(super) fn calls(&mut self, style: CallStyle, tools: &[&Json], is_parallel: bool) -> Result<Calls, Error> {
         let bodies = tools.iter().map(|tool| self.call(style, tool)).collect::<Result<Vec<_>, _>>()?;
         let body = self.composer.choice(&bodies);
@@ -33,8 +33,10 @@ impl Form<'_> {
             }
             CallStyle::Bare | CallStyle::Harmony => return Ok(Calls { open: "", rest: body }),
         };
-        let (call, separator) = ([body, self.markup(close)], [self.gap(), self.markup(open)]);
-        let (call, separator) = (self.composer.sequence(&call), self.composer.sequence(&separator));
+        let call = [body, self.markup(close)];
+        let separator = [self.gap(), self.markup(open)];
+        let call = self.composer.sequence(&call);
+        let separator = self.composer.sequence(&separator);
         Ok(Calls { open, rest: self.series(call, separator, is_parallel) })
     }
 
@@ -49,7 +51,8 @@ impl Form<'_> {
 
     /// What stands between the markers in a call of `tool`.
     fn call(&mut self, style: CallStyle, tool: &Json) -> Result<Rule, Error> {
-        let (name, parameters) = (tool["name"].as_str().unwrap_or_default(), Parameters::of(tool));
+        let name = tool["name"].as_str().unwrap_or_default();
+        let parameters = Parameters::of(tool);
         let object = |key: &str| format!("{{\"name\": {}, \"{key}\": ", Json::from(name));
         let (head, tail) = match style {
             CallStyle::Gemma { quote, .. } => {
@@ -57,8 +60,8 @@ impl Form<'_> {
                 return Ok(self.composer.sequence(&parts));
             }
             CallStyle::Xml(..) if let Some(arguments) = self.xml_arguments(&parameters)? => {
-                let (head, tail) = (self.composer.text(&format!("\n<function={name}>\n")), "</function>\n");
-                let parts = [head, arguments, self.composer.text(tail)];
+                let head = self.composer.text(&format!("\n<function={name}>\n"));
+                let parts = [head, arguments, self.composer.text("</function>\n")];
                 return Ok(self.composer.sequence(&parts));
             }
             CallStyle::Json(..) | CallStyle::Xml(..) => {

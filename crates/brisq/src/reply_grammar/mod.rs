@@ -4,21 +4,22 @@ mod arguments;
 mod calls;
 
 use brisq_grammar::{Composer, Grammar, Rule};
+use brisq_runtime::ensure;
 use brisq_text::{CallStyle, Markup, Thoughts};
 use serde_json::Value as Json;
 
 use crate::{Error, Prompt, Request, Result, Tokenizer, ToolChoice};
-use brisq_runtime::ensure;
 
 const ANY_TEXT: &str = "(?s:.*)";
 
-struct Form<'a> {
+struct Builder<'a> {
     composer: Composer,
     tokenizer: &'a brisq_text::Tokenizer,
 }
 
-/// The grammar for a reply that has to be JSON or calls. `None` if it is free, or if the request's grammar is all.
-pub(crate) fn of_reply(request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Result<Option<Grammar>> {
+/// The grammar for a chat's reply that has to be JSON or calls of tools. There is none if the reply is free, or if the
+/// request's own grammar already covers all of it.
+pub(crate) fn of_request(request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Result<Option<Grammar>> {
     let is_forced = request.tool_choice != ToolChoice::Auto;
     let is_chat = matches!(request.prompt, Prompt::Chat(_));
     let functions = request.chat.tools.iter().map(|tool| tool.get("function").unwrap_or(tool));
@@ -27,35 +28,37 @@ pub(crate) fn of_reply(request: &Request, prompt: &[u32], tokenizer: &Tokenizer)
         _ => true,
     };
     let tools: Vec<&Json> = functions.filter(is_allowed).collect();
-    ensure!(!is_forced || is_chat && !tools.is_empty(), "a call is demanded of no tool that the chat lists");
+    ensure!(!is_forced || (is_chat && !tools.is_empty()), "a call is demanded of no tool that the chat lists");
     let is_strict = tools.iter().any(|tool| tool["strict"] == true);
-    if !is_chat || !is_forced && !is_strict && request.grammar.is_none() {
+    if !is_chat || (!is_forced && !is_strict && request.grammar.is_none()) {
         return Ok(None);
     }
 
     let markup = tokenizer.template()?.markup(prompt, &request.chat);
-    let mut form = Form { composer: Composer::default(), tokenizer: tokenizer.text() };
-    let json = request.grammar.as_ref().map(|grammar| form.composer.json_of(&grammar.0));
+    let mut builder = Builder { composer: Composer::default(), tokenizer: tokenizer.text() };
+    let json = request.grammar.as_ref().map(|grammar| builder.composer.json_of(&grammar.0));
+    // The request has a grammar, but not one for JSON.
     if matches!(json, Some(None)) {
         ensure!(!is_forced, "a call of a tool can't be demanded together with a grammar; leave one of them out");
         return Ok(None);
     }
-    let (json, is_harmony) = (json.flatten(), markup.calls == CallStyle::Harmony);
+    let json = json.flatten();
+    let is_harmony = markup.calls == CallStyle::Harmony;
     if tools.is_empty() && (markup.thoughts == Thoughts::None || is_harmony) {
         return Ok(None);
     }
     let answer = if tools.is_empty() {
         json
     } else {
-        let calls = form.calls(markup.calls, &tools, request.parallel_tool_calls).map_err(Error::invalid)?;
-        Some(form.answer(&calls, json, is_forced, markup.calls))
+        let calls = builder.calls(markup.calls, &tools, request.parallel_tool_calls).map_err(Error::invalid)?;
+        Some(builder.answer(&calls, json, is_forced, markup.calls))
     };
-    let parts: Vec<Rule> = form.thoughts(markup).into_iter().chain(answer).collect();
-    let start = form.composer.sequence(&parts);
-    Ok(Some(form.composer.finish(start)))
+    let parts: Vec<Rule> = builder.thoughts(markup).into_iter().chain(answer).collect();
+    let start = builder.composer.sequence(&parts);
+    Ok(Some(builder.composer.finish(start)))
 }
 
-impl Form<'_> {
+impl Builder<'_> {
     fn thoughts(&mut self, markup: Markup) -> Option<Rule> {
         let (open, close, gap) = match markup.thoughts {
             _ if markup.calls == CallStyle::Harmony => {
@@ -71,7 +74,7 @@ impl Form<'_> {
         Some(if open.is_some() { self.composer.optional(thoughts) } else { thoughts })
     }
 
-    /// Calls, or else JSON if there is a form for it, or else free text.
+    /// Calls, or else JSON if the request asks for it, or else free text.
     fn answer(&mut self, calls: &calls::Calls, json: Option<Rule>, is_forced: bool, style: CallStyle) -> Rule {
         let mut open = self.markup(calls.open);
         let other = match (json, style) {
@@ -101,6 +104,7 @@ impl Form<'_> {
     fn markup(&mut self, mut text: &str) -> Rule {
         let mut parts = Vec::new();
         while !text.is_empty() {
+            // The next part is a control token, or else the text up to where one might start.
             let mut ends = text.match_indices(['>', ']']).map(|(index, _)| index + 1);
             let control = ends.find_map(|end| Some((end, self.control(&text[..end])?)));
             let next = text.char_indices().skip(1).find(|(_, letter)| "<[".contains(*letter));

@@ -4,7 +4,7 @@ use brisq_text::{Decoder, ReplyEvent, ReplyParser, StopMatcher};
 
 use crate::{Event, Prompt, Request, Result, Tokenizer};
 
-pub(super) struct Transcript {
+pub(super) struct ReplyDecoder {
     decoder: Decoder,
     stops: StopMatcher,
     /// Only a chat's reply has markup.
@@ -12,9 +12,10 @@ pub(super) struct Transcript {
     calls_left: usize,
 }
 
-impl Transcript {
+impl ReplyDecoder {
     pub(super) fn new(request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Result<Self> {
-        let (decoder, stops) = (tokenizer.text().decoder(), StopMatcher::new(&request.stop));
+        let decoder = tokenizer.text().decoder();
+        let stops = StopMatcher::new(&request.stop);
         let calls_left = if request.parallel_tool_calls { usize::MAX } else { 1 };
         if !matches!(request.prompt, Prompt::Chat(_)) {
             return Ok(Self { decoder: decoder.continuing(), stops, parser: None, calls_left });
@@ -34,6 +35,7 @@ impl Transcript {
     /// Whether text that came now would be part of the answer, and not of reasoning or markup.
     #[cfg(feature = "grammar")]
     pub(super) fn is_answering(&self) -> bool {
+        // A copy of the parser shows what it would make of one more letter.
         self.parser.clone().is_none_or(|mut parser| matches!(parser.push("x").last(), Some(ReplyEvent::Text(_))))
     }
 
@@ -47,18 +49,18 @@ impl Transcript {
         let text = self.stops.push(&self.decoder.finish()) + &self.stops.finish();
         self.parse(text, emit);
         let events = self.parser.as_mut().map(ReplyParser::finish);
-        self.give(events.unwrap_or_default(), emit);
+        self.emit_parsed(events.unwrap_or_default(), emit);
     }
 
     fn parse(&mut self, text: String, emit: &mut impl FnMut(Event)) {
         match self.parser.as_mut().map(|parser| parser.push(&text)) {
-            Some(events) => self.give(events, emit),
+            Some(events) => self.emit_parsed(events, emit),
             None if text.is_empty() => {}
             None => emit(Event::Text(text)),
         }
     }
 
-    fn give(&mut self, events: Vec<ReplyEvent>, emit: &mut impl FnMut(Event)) {
+    fn emit_parsed(&mut self, events: Vec<ReplyEvent>, emit: &mut impl FnMut(Event)) {
         for event in events.into_iter().filter_map(to_event) {
             if self.calls_left > 0 {
                 self.calls_left -= usize::from(matches!(event, Event::ToolCall(_)));

@@ -2,17 +2,17 @@
 
 use std::time::{Duration, SystemTime};
 
+use brisq_runtime::Namespace;
 use tensor_ir::PAGE_TOKENS;
 
 use super::Key;
-use brisq_runtime::Namespace;
 
 /// A recurrent state is as large as many pages, so one is saved only where it spares this many tokens.
-const WORTH_A_STATE: usize = 2 * PAGE_TOKENS;
+const MIN_TOKENS_PER_STATE: usize = 2 * PAGE_TOKENS;
 
 /// The default has no entries, and so neither reads nor writes.
 #[derive(Default)]
-pub(crate) struct Trail {
+pub(crate) struct DiskPrompt {
     pub(super) tokens: Vec<u32>,
     pub(super) namespace: Namespace,
     /// Whether the rows have LongRoPE's long factors.
@@ -30,18 +30,27 @@ pub(crate) struct Trail {
     pub(crate) stops: Vec<usize>,
 }
 
-impl Trail {
+impl DiskPrompt {
     pub(super) fn new(model: Key, tokens: &[u32], namespace: &Namespace, long_rope: bool) -> Self {
         let Some(name) = namespace else { return Self::default() };
-        let extend = |prefix: &mut Key, page: &[u32]| {
-            *prefix = prefix.and(page.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>());
-            Some(*prefix)
-        };
-        let start = model.and(&**name);
-        let start = if long_rope { start.and("long") } else { start };
-        let prefixes = tokens.chunks_exact(PAGE_TOKENS).scan(start, extend).collect();
-        let (tokens, namespace, used) = (tokens.to_vec(), namespace.clone(), Some(SystemTime::now()));
-        Self { tokens, namespace, long_rope, prefixes, used, is_restoring: true, ..Self::default() }
+        let mut key = model.and(&**name);
+        if long_rope {
+            key = key.and("long");
+        }
+        let mut prefixes = Vec::new();
+        for page in tokens.chunks_exact(PAGE_TOKENS) {
+            key = key.and(page.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<u8>>());
+            prefixes.push(key);
+        }
+        Self {
+            tokens: tokens.to_vec(),
+            namespace: namespace.clone(),
+            long_rope,
+            prefixes,
+            used: Some(SystemTime::now()),
+            is_restoring: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn pages(&self) -> usize {
@@ -73,10 +82,12 @@ impl Trail {
     /// Nothing marks where a plain text's question starts. With states at distances from the end that grow fourfold,
     /// another question costs about four times this one's tokens at most.
     pub(super) fn want_states_before_the_end(&mut self) {
-        let (start, end) = (self.reused * PAGE_TOKENS + WORTH_A_STATE, self.pages() * PAGE_TOKENS);
-        let distances = std::iter::successors(Some(WORTH_A_STATE), |distance| distance.checked_mul(4));
-        for len in distances.map_while(|distance| end.checked_sub(distance).filter(|&len| len >= start)) {
-            self.want_state(len);
+        let start = self.reused * PAGE_TOKENS + MIN_TOKENS_PER_STATE;
+        let end = self.pages() * PAGE_TOKENS;
+        let mut distance = MIN_TOKENS_PER_STATE;
+        while start + distance <= end {
+            self.want_state(end - distance);
+            distance *= 4;
         }
     }
 }
