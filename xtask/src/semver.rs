@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value as Json;
 
 use crate::downloads::cached;
 use crate::shell::{Run, cargo, cargo_like, command, copy_into, root};
@@ -41,6 +42,7 @@ pub(crate) fn run() -> Result<()> {
     for file in fs::read_dir(&before)? {
         let name = file?.file_name();
         println!("{}", name.display());
+        forget_moved_items(&before.join(&name), &after.join(&name))?;
         // Whatever the version numbers say, nothing may break.
         let mut check = cargo_like(&tool, "semver-checks --release-type minor --baseline-rustdoc");
         if !check.arg(before.join(&name)).arg("--current-rustdoc").arg(after.join(&name)).status()?.success() {
@@ -49,6 +51,31 @@ pub(crate) fn run() -> Result<()> {
     }
     ensure!(broken.is_empty(), "these no longer offer all that {LAST_RELEASE} did: {broken:?}");
     Ok(())
+}
+
+/// The tool can't follow a re-export into another crate, and would report an item that has moved there as missing. So
+/// such items are taken out of the release's description. `crates/brisq/tests/brisq/reexports.rs` guards them.
+fn forget_moved_items(released: &Path, current: &Path) -> Result<()> {
+    let current: Json = serde_json::from_slice(&fs::read(current)?)?;
+    let mut moved = Vec::new();
+    for id in root_items(&current)? {
+        let reexport = &current["index"][id.to_string()]["inner"]["use"];
+        if reexport.is_object() && current["index"][reexport["id"].to_string()].is_null() {
+            moved.push(&reexport["name"]);
+        }
+    }
+
+    let mut description: Json = serde_json::from_slice(&fs::read(released)?)?;
+    let mut items = root_items(&description)?.clone();
+    items.retain(|id| !moved.contains(&&description["index"][id.to_string()]["inner"]["use"]["name"]));
+    let root = description["root"].to_string();
+    description["index"][root]["inner"]["module"]["items"] = items.into();
+    Ok(fs::write(released, description.to_string())?)
+}
+
+fn root_items(description: &Json) -> Result<&Vec<Json>> {
+    let root = &description["index"][description["root"].to_string()];
+    root["inner"]["module"]["items"].as_array().context("rustdoc's JSON has no root module")
 }
 
 /// No registry that we use has it built. Optimising it would take longer than running it does.

@@ -15,6 +15,7 @@ mod many_models;
 mod placement;
 mod prefixes;
 mod projectors;
+mod reexports;
 mod reference;
 mod replies;
 mod sharing;
