@@ -57,7 +57,7 @@ impl<'a> Calibration<'a> {
         folder: &Path,
         inspect: impl FnMut(&str, &Tensor) -> Result<()>,
     ) -> Result<Self> {
-        let limits = step::limits(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
+        let limits = step::graph_options(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
         let split =
             |model: &ModelGraph| stages::split(&model.graph, |value| types.contains_key(&weight_of(model, value).name));
         let plain = brisq_models::build(source, &limits)?;

@@ -62,12 +62,12 @@ impl<'a> Step<'a> {
 }
 
 /// The bounds of a graph that runs one whole sequence, and gives every token its logits.
-pub(crate) fn limits(tokens: usize, kv_groups: usize) -> brisq_models::Limits {
-    let mut limits = brisq_models::Limits::default();
-    limits.tokens = tokens;
-    limits.outputs = tokens;
-    limits.context = tokens;
-    limits.page_list = tokens.div_ceil(PAGE_TOKENS);
-    limits.pages = vec![limits.page_list; kv_groups];
-    limits
+pub(crate) fn graph_options(tokens: usize, kv_groups: usize) -> brisq_models::GraphOptions {
+    let mut options = brisq_models::GraphOptions::default();
+    options.tokens = tokens;
+    options.outputs = tokens;
+    options.context = tokens;
+    options.page_list = tokens.div_ceil(PAGE_TOKENS);
+    options.pages = vec![options.page_list; kv_groups];
+    options
 }

@@ -1,7 +1,5 @@
 //! What there is to know about a model before its graph is built.
 
-use tensor_ir::DType;
-
 /// A model's sizes, from [`describe`](crate::describe).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -36,12 +34,4 @@ pub struct KvLayout {
     pub key_len: usize,
     /// The numbers in one token's values, over all those layers.
     pub value_len: usize,
-}
-
-impl KvLayout {
-    /// What one token takes in pools of these types.
-    pub fn bytes_per_token(&self, key_type: DType, value_type: DType) -> usize {
-        let bytes = |len: usize, dtype: DType| len.div_ceil(dtype.block_len()) * dtype.block_bytes();
-        bytes(self.key_len, key_type) + bytes(self.value_len, value_type)
-    }
 }

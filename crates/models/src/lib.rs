@@ -6,11 +6,11 @@
 //! ```no_run
 //! let source = brisq_models::open("model.gguf")?;
 //! let description = brisq_models::describe(&source)?;
-//! let mut limits = brisq_models::Limits::default();
-//! limits.context = 1024;
-//! limits.pages = vec![1024 / tensor_ir::PAGE_TOKENS; description.kv_groups.len()];
-//! limits.page_list = 1024 / tensor_ir::PAGE_TOKENS;
-//! let model = brisq_models::build(&source, &limits)?;
+//! let mut options = brisq_models::GraphOptions::default();
+//! options.context = 1024;
+//! options.pages = vec![1024 / tensor_ir::PAGE_TOKENS; description.kv_groups.len()];
+//! options.page_list = 1024 / tensor_ir::PAGE_TOKENS;
+//! let model = brisq_models::build(&source, &options)?;
 //! # Ok::<(), brisq_models::Error>(())
 //! ```
 
@@ -34,11 +34,11 @@ use std::path::Path;
 use brisq_formats::Source;
 pub use brisq_formats::{Error, Result};
 
-pub use adapter::{Adapter, Change, lora_changes};
+pub use adapter::{Adapter, LoraDelta, lora_deltas};
 pub use description::{Description, KvLayout};
-pub use embedding::{Head, Pooling, Recipe};
+pub use embedding::{EmbeddingConfig, EmbeddingHead, Pooling};
 pub use hadamard::Hadamard;
-pub use model_graph::{ImageInputs, KvGroup, Limits, ModelGraph, Recurrent, Weight};
+pub use model_graph::{GraphOptions, ImageInputs, KvGroup, ModelGraph, Recurrent, Weight};
 pub use probe::{Probe, Tap};
 pub use vision::{EncoderGraph, ImageAttention, ImageLimits, Inputs, Projector, is_projector, open_projector};
 
@@ -70,10 +70,10 @@ pub fn open_without_tokenizer(path: impl AsRef<Path>) -> Result<Source> {
 /// Checks every setting and every tensor's shape, and sums the model up. It refuses all that [`build`] refuses of
 /// the model itself.
 pub fn describe(source: &Source) -> Result<Description> {
-    Ok(build(source, &Limits::default())?.description)
+    Ok(build(source, &GraphOptions::default())?.description)
 }
 
 /// Makes the graph that takes a batch of tokens, from any number of sequences, to the logits of some of them.
-pub fn build(source: &Source, limits: &Limits) -> Result<ModelGraph> {
-    text::build(source, limits).map_err(|error| error.in_file(source.path()))
+pub fn build(source: &Source, options: &GraphOptions) -> Result<ModelGraph> {
+    text::build(source, options).map_err(|error| error.in_file(source.path()))
 }

@@ -8,7 +8,7 @@ use crate::{Adapter, Description, Probe, Tap};
 /// The bounds and options of a graph. By default each bound is one, the pools are F16, and there are no adapters.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Limits {
+pub struct GraphOptions {
     /// The most tokens in a batch.
     pub tokens: usize,
     /// The most tokens in a batch that get logits.
@@ -29,7 +29,7 @@ pub struct Limits {
     /// How values are stored: F16 or Q8_0.
     pub value_type: DType,
     /// Whether the graph ends at the hidden states and not at logits. An embedding model's always does.
-    pub states: bool,
+    pub skip_logits: bool,
     /// Whether a graph that ends at logits also outputs [`ModelGraph::HIDDEN_STATES`].
     pub hidden_states: bool,
     /// Whether rows of images may take the place of tokens.
@@ -40,7 +40,7 @@ pub struct Limits {
     pub probe: Option<Probe>,
 }
 
-impl Default for Limits {
+impl Default for GraphOptions {
     fn default() -> Self {
         Self {
             tokens: 1,
@@ -52,7 +52,7 @@ impl Default for Limits {
             state_rows: 1,
             key_type: DType::F16,
             value_type: DType::F16,
-            states: false,
+            skip_logits: false,
             hidden_states: false,
             images: false,
             adapters: Vec::new(),
@@ -61,7 +61,7 @@ impl Default for Limits {
     }
 }
 
-/// A model's graph, and the meaning of its weights, states, inputs and output. Inputs are I32 unless they say so.
+/// A model's graph, and the meaning of its weights, states, inputs and outputs. Inputs are I32 unless they say so.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelGraph {
@@ -77,10 +77,10 @@ pub struct ModelGraph {
     pub outputs: Symbol,
     /// Input `[tokens, 1]`: each token's id.
     pub token_ids: Value,
-    /// Input `[tokens, 1]`: each token's place in its sequence, from zero. With [`Limits::images`] and a rope on
+    /// Input `[tokens, 1]`: each token's place in its sequence, from zero. With [`GraphOptions::images`] and a rope on
     /// several axes it is `[tokens, 3]`: the position in time, down and across.
     pub positions: Value,
-    /// For a LongRoPE model with [`Limits::mixed_lengths`]: the most tokens of a sequence that takes the short factors.
+    /// For a LongRoPE model with [`GraphOptions::mixed_lengths`]: the most tokens of a sequence that takes the short factors.
     /// `positions` is then `[tokens, 2]`. A short sequence has its places in the first column and a long one in the
     /// second, and the other column is zero. A sequence that grows past this length must be computed again.
     pub long_rope_after: Option<usize>,
@@ -88,15 +88,15 @@ pub struct ModelGraph {
     pub token_types: Option<Value>,
     /// Input `[outputs, 1]`: the places in the batch of the tokens that get logits.
     pub output_rows: Value,
-    /// The output that the graph ends at: [`Self::LOGITS`], or with [`Limits::states`] [`Self::HIDDEN_STATES`].
-    pub logits: Value,
+    /// The output that the graph ends at: [`Self::LOGITS`], or with [`GraphOptions::skip_logits`] [`Self::HIDDEN_STATES`].
+    pub main_output: Value,
     /// One for each of [`Description::kv_groups`].
     pub kv_groups: Vec<KvGroup>,
     /// The recurrent layers' states, if there are any.
     pub recurrent: Option<Recurrent>,
-    /// The inputs that [`Limits::images`] asks for.
+    /// The inputs that [`GraphOptions::images`] asks for.
     pub images: Option<ImageInputs>,
-    /// The outputs that [`Limits::probe`] asks for, in the order in which they are computed.
+    /// The outputs that [`GraphOptions::probe`] asks for, in the order in which they are computed.
     pub taps: Vec<Tap>,
 }
 

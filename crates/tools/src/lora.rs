@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use brisq_formats::{Output, Source, Tensor};
-use brisq_models::{Adapter, Change};
+use brisq_models::{Adapter, LoraDelta};
 use rayon::prelude::*;
 use tensor_ir::{Bytes, DType};
 
@@ -31,8 +31,8 @@ pub fn export_lora(
     let adapters = adapters.iter().map(|(path, scale)| Adapter::lora(path, *scale)).collect::<Result<Vec<_>, _>>()?;
     Output::check(&output, adapters.iter().map(Adapter::path))?;
     let mut base = source.clone();
-    let mut changes: BTreeMap<String, Vec<Change>> = BTreeMap::new();
-    for change in brisq_models::lora_changes(&mut base, &adapters)? {
+    let mut changes: BTreeMap<String, Vec<LoraDelta>> = BTreeMap::new();
+    for change in brisq_models::lora_deltas(&mut base, &adapters)? {
         changes.entry(change.matrix.clone()).or_default().push(change);
     }
     let mut merged = base.clone();
@@ -56,9 +56,9 @@ pub fn export_lora(
     plan.write(output.as_ref(), if is_f32 { FileType::F32 } else { FileType::F16 }.written_id(), threads, on_event)
 }
 
-fn changed(matrix: &Tensor, changes: &[Change]) -> brisq_formats::Result<Bytes> {
+fn changed(matrix: &Tensor, changes: &[LoraDelta]) -> brisq_formats::Result<Bytes> {
     let mut values = decode(matrix)?;
-    for Change { first_row, amounts, directions, .. } in changes {
+    for LoraDelta { first_row, amounts, directions, .. } in changes {
         let (cols, rank, rows, experts) = (matrix.row_len(), amounts.row_len(), amounts.dims()[1], amounts.dims()[2]);
         let (amounts, directions) = (decode(amounts)?, decode(directions)?);
         let factors = amounts.chunks(rank * rows).zip(directions.chunks(cols * rank));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use brisq_formats::Source;
-use brisq_models::Recipe;
+use brisq_models::EmbeddingConfig;
 
 use crate::{Pooling, Result};
 
@@ -26,7 +26,7 @@ impl ModelKind {
     }
 
     pub(crate) fn of_source(source: &Source) -> Result<Self> {
-        Ok(Self::with(Recipe::of(source)?.pooling))
+        Ok(Self::with(EmbeddingConfig::of(source)?.pooling))
     }
 
     pub(super) fn with(pooling: Option<Pooling>) -> Self {

@@ -8,7 +8,7 @@ mod preprocess;
 use std::fmt;
 use std::path::Path;
 
-use brisq_models::Head;
+use brisq_models::EmbeddingHead;
 pub use brisq_models::Pooling;
 use brisq_runtime::ensure;
 pub use kind::ModelKind;
@@ -37,7 +37,7 @@ const DOCUMENT_PROMPTS: &[&str] = &["document", "passage", "corpus"];
 pub struct Embedder {
     preprocessor: Preprocessor,
     pooler: Pooler,
-    head: Head,
+    head: EmbeddingHead,
 }
 
 /// A text's vector.
@@ -86,7 +86,7 @@ impl Embedder {
         crate::load::load_embedder(path.as_ref(), options)
     }
 
-    pub(crate) fn new(preprocessor: Preprocessor, pooler: Pooler, head: Head) -> Self {
+    pub(crate) fn new(preprocessor: Preprocessor, pooler: Pooler, head: EmbeddingHead) -> Self {
         Self { preprocessor, pooler, head }
     }
 
@@ -194,7 +194,7 @@ impl Embedder {
         let mut embeddings = self.run(sequences)?;
         for Embedding { values, .. } in &mut embeddings {
             values.truncate(options.dimensions.unwrap_or(usize::MAX));
-            options.normalization.apply(values, self.preprocessor.recipe.normalizes);
+            options.normalization.apply(values, self.preprocessor.config.normalizes);
         }
         Ok(embeddings)
     }

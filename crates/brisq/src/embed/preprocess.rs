@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use brisq_models::Recipe;
+use brisq_models::EmbeddingConfig;
 use brisq_runtime::{check_tokens, ensure};
 
 use crate::{EncodeOptions, Encoded, Error, ErrorKind, Pooling, Remedy, Result, Tokenizer};
 
 pub(crate) struct Preprocessor {
     pub(crate) tokenizer: Tokenizer,
-    pub(crate) recipe: Recipe,
+    pub(crate) config: EmbeddingConfig,
     pub(crate) window: usize,
     /// The window that the model or the options call for, of which `window` is as much as fits in memory.
     pub(crate) wanted_window: usize,
@@ -41,8 +41,8 @@ impl Preprocessor {
 
     /// The prompt of this name, or the default one.
     pub(super) fn prompt(&self, name: Option<&str>) -> Result<&str> {
-        let Some(name) = name.or(self.recipe.default_prompt_name.as_deref()) else { return Ok("") };
-        let prompts = &self.recipe.prompts;
+        let Some(name) = name.or(self.config.default_prompt_name.as_deref()) else { return Ok("") };
+        let prompts = &self.config.prompts;
         prompts.iter().find(|(known, _)| known == name).map(|(_, prompt)| prompt.as_str()).ok_or_else(|| {
             let names: Vec<&str> = prompts.iter().map(|(name, _)| name.as_str()).collect();
             let advice = if names.is_empty() { "it has none".into() } else { format!("it has {}", names.join(", ")) };
@@ -57,7 +57,7 @@ impl Preprocessor {
 
     /// A text's tokens, with nothing around them. Of a huge text, only enough is read to overfill the window.
     pub(super) fn tokenize(&self, text: &str) -> Encoded {
-        let text = if self.recipe.lowercases { Cow::Owned(text.to_lowercase()) } else { Cow::Borrowed(text) };
+        let text = if self.config.lowercases { Cow::Owned(text.to_lowercase()) } else { Cow::Borrowed(text) };
         self.tokenizer.encode_up_to(&text, EncodeOptions::PLAIN, self.window)
     }
 
@@ -135,14 +135,14 @@ impl Preprocessor {
 
     /// What goes before the query, between it and the document, and after that.
     fn around_pair(&self) -> Result<[Vec<u32>; 3]> {
-        if self.recipe.is_bidirectional {
+        if self.config.is_bidirectional {
             let [before, after] = self.around_text();
             // RoBERTa's kind has no token types, and doubles the separator.
             let between = after.repeat(if self.tokenizer.text().is_word_piece() { 1 } else { 2 });
             return Ok([before, between, after]);
         }
         let parts = || {
-            let (before, rest) = self.recipe.pair_template.as_deref()?.split_once("{query}")?;
+            let (before, rest) = self.config.pair_template.as_deref()?.split_once("{query}")?;
             let (between, after) = rest.split_once("{document}")?;
             Some([before, between, after])
         };

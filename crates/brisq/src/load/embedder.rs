@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use brisq_formats::Source;
-use brisq_models::{Head, Recipe};
+use brisq_models::{EmbeddingConfig, EmbeddingHead};
 use brisq_runtime::{Devices, MAX_BATCH, ModelOptions, UnplacedModel, ensure};
 
 use super::{LoadOptions, Loader};
@@ -20,16 +20,16 @@ pub(crate) fn load_embedder(path: &Path, options: &LoadOptions) -> Result<Embedd
 impl Loader<'_> {
     fn embedder(&self, mut devices: Devices) -> Result<Embedder> {
         let source = &self.source;
-        let recipe = Recipe::of(source)?;
-        let pooling = self.options.pooling.or(recipe.pooling).unwrap_or(Pooling::Last);
+        let config = EmbeddingConfig::of(source)?;
+        let pooling = self.options.pooling.or(config.pooling).unwrap_or(Pooling::Last);
         let mut model_options = self.options.for_model(devices.batch_size());
-        let sizes = EmbedderSizes::choose(source, &recipe, &mut model_options)?;
-        let head = Head::load(source, pooling)?;
-        if recipe.pooling.is_none() && pooling != Pooling::Rank {
+        let sizes = EmbedderSizes::choose(source, &config, &mut model_options)?;
+        let head = EmbeddingHead::load(source, pooling)?;
+        if config.pooling.is_none() && pooling != Pooling::Rank {
             let path = source.path().display();
             log::warn!("{path} is made to generate text; a model that is made for embeddings gives better ones");
         }
-        if pooling == Pooling::Rank && recipe.is_bidirectional && head.depth() == 1 {
+        if pooling == Pooling::Rank && config.is_bidirectional && head.depth() == 1 {
             let message = "it lacks the layer before its classifier, so its scores would be wrong; \
                            use its Hugging Face folder, or convert that with brisq";
             return Err(Error::model(message).in_file(source.path()));
@@ -40,10 +40,10 @@ impl Loader<'_> {
         let network = model.place(fit.main, &devices, &|| self.check_tokenizer())?;
         log::info!("{} pooling, {}", pooling.name(), network.capacity);
 
-        let is_bidirectional = recipe.is_bidirectional;
+        let is_bidirectional = config.is_bidirectional;
         let preprocessor = Preprocessor {
             tokenizer: self.tokenizer()?,
-            recipe,
+            config,
             window: sizes.window.min(network.capacity.context),
             wanted_window: sizes.window,
             max_window: sizes.max_window,
@@ -65,13 +65,13 @@ pub(super) struct EmbedderSizes {
 
 impl EmbedderSizes {
     /// Also reshapes a generator's `options` for many short texts.
-    pub(super) fn choose(source: &Source, recipe: &Recipe, options: &mut ModelOptions) -> Result<Self> {
+    pub(super) fn choose(source: &Source, config: &EmbeddingConfig, options: &mut ModelOptions) -> Result<Self> {
         let description = brisq_models::describe(source)?;
         let mut max_window = description.trained_context;
-        if recipe.is_bidirectional {
+        if config.is_bidirectional {
             max_window = max_window.min(MAX_BATCH);
         }
-        let window = options.context.or(recipe.window).unwrap_or(max_window).min(max_window);
+        let window = options.context.or(config.window).unwrap_or(max_window).min(max_window);
         let run_tokens = options.batch.min(MAX_BATCH);
 
         options.hidden_states = true;
@@ -79,7 +79,7 @@ impl EmbedderSizes {
         if description.recurrent_bytes == 0 {
             options.sequences = MAX_TEXTS;
         }
-        if recipe.is_bidirectional {
+        if config.is_bidirectional {
             // An encoder can't cut a text in parts, so a run that is nearly full must have room for any other.
             options.batch = window + run_tokens;
             options.context = Some(options.batch);

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use brisq_models::Recipe;
+use brisq_models::EmbeddingConfig;
 use brisq_runtime::{Devices, ImageEncoder, UnplacedModel};
 
 use super::LoadOptions;
@@ -34,11 +34,11 @@ impl MemoryEstimate {
         options.check()?;
         let batch = Devices::preview(&options.for_devices()).map_or(DEFAULT_BATCH, |devices| devices.batch_size());
         let source = options.open(path)?;
-        let recipe = Recipe::of(&source)?;
+        let config = EmbeddingConfig::of(&source)?;
         let mut model_options = options.for_model(batch);
         let mut window = None;
-        if options.pooling.or(recipe.pooling).is_some() {
-            window = Some(EmbedderSizes::choose(&source, &recipe, &mut model_options)?.window);
+        if options.pooling.or(config.pooling).is_some() {
+            window = Some(EmbedderSizes::choose(&source, &config, &mut model_options)?.window);
         }
         let given_context = model_options.context;
         let model = UnplacedModel::new(&source, model_options)?;

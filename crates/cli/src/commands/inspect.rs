@@ -58,7 +58,7 @@ impl Inspect {
         fact("width", model.width)?;
         fact("vocabulary", model.vocabulary)?;
         fact("trained context", model.trained_context)?;
-        if let Some(pooling) = brisq_models::Recipe::of(&source)?.pooling {
+        if let Some(pooling) = brisq_models::EmbeddingConfig::of(&source)?.pooling {
             fact("pooling", pooling.name())?;
         }
 

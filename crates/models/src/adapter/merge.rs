@@ -7,7 +7,7 @@ use brisq_formats::{Source, Tensor};
 
 use super::{Adapter, AdapterFile, LoraUpdate};
 use crate::builder::Rotation;
-use crate::{Error, Hadamard, Limits, Result, arch, text, values};
+use crate::{Error, GraphOptions, Hadamard, Result, arch, text, values};
 
 const EMBEDDING: &str = "token_embd.weight";
 const OUTPUT: &str = "output.weight";
@@ -25,7 +25,7 @@ pub(crate) struct AppliedLora {
 /// A low-rank product to add to some rows of a stored matrix, or of each expert's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Change {
+pub struct LoraDelta {
     /// The matrix's name.
     pub matrix: String,
     /// The first row that changes.
@@ -38,23 +38,23 @@ pub struct Change {
 
 /// The changes to `source` that have the effect of the LoRA `adapters`, after the same checks as for running them.
 /// A tied embedding that they change, in either of its uses, is first copied to an output matrix.
-pub fn lora_changes(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<Change>> {
+pub fn lora_deltas(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<LoraDelta>> {
     let path = source.path().to_owned();
-    list_changes(source, adapters).map_err(|error| error.in_file(path))
+    list_deltas(source, adapters).map_err(|error| error.in_file(path))
 }
 
-fn list_changes(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<Change>> {
+fn list_deltas(source: &mut Source, adapters: &[Adapter]) -> Result<Vec<LoraDelta>> {
     if let Some(vector) = adapters.iter().find(|adapter| matches!(adapter.file, AdapterFile::Control(_))) {
         return Err(Error::new("a control vector changes no matrix; apply it at run time").in_file(vector.path()));
     }
-    let options = Limits { adapters: adapters.to_vec(), ..Limits::default() };
+    let options = GraphOptions { adapters: adapters.to_vec(), ..GraphOptions::default() };
     let applied = text::applied_loras(source, &options)?;
     let is_tied = source.get(OUTPUT).is_none() && !arch::of(source)?.is_encoder;
     if is_tied && applied.iter().any(|applied| [EMBEDDING, OUTPUT].contains(&applied.matrix.as_str())) {
         untie(source)?;
     }
     let rotation = Rotation::read(source)?;
-    applied.into_iter().map(|applied| change(source, rotation.as_ref(), applied)).collect()
+    applied.into_iter().map(|applied| delta(source, rotation.as_ref(), applied)).collect()
 }
 
 fn untie(source: &mut Source) -> Result<()> {
@@ -66,7 +66,7 @@ fn untie(source: &mut Source) -> Result<()> {
     Hadamard::untie(&mut source.metadata)
 }
 
-fn change(source: &Source, rotation: Option<&Rotation>, applied: AppliedLora) -> Result<Change> {
+fn delta(source: &Source, rotation: Option<&Rotation>, applied: AppliedLora) -> Result<LoraDelta> {
     let AppliedLora { path, matrix, first_row, is_embedding, update: LoraUpdate { a, b, scale } } = applied;
     for half in [&a, &b] {
         if !values::decode(half).map_err(|error| error.in_file(&path))?.iter().all(|value| value.is_finite()) {
@@ -106,5 +106,5 @@ fn change(source: &Source, rotation: Option<&Rotation>, applied: AppliedLora) ->
         }
         Ok(directions)
     })?;
-    Ok(Change { matrix, first_row, amounts, directions })
+    Ok(LoraDelta { matrix, first_row, amounts, directions })
 }

@@ -13,14 +13,14 @@ use brisq_formats::{MappedFiles, Source};
 use self::control::ControlVector;
 pub(crate) use self::lora::{Lora, LoraUpdate};
 pub(crate) use self::merge::AppliedLora;
-pub use self::merge::{Change, lora_changes};
+pub use self::merge::{LoraDelta, lora_deltas};
 use self::peft::Peft;
 use crate::arch::Architecture;
 use crate::refusal::printable;
 use crate::settings::Settings;
 use crate::{Description, Error, Result};
 
-/// An adapter's file, for [`Limits::adapters`](crate::Limits::adapters). Whether it fits a model is checked when
+/// An adapter's file, for [`GraphOptions::adapters`](crate::GraphOptions::adapters). Whether it fits a model is checked when
 /// that's built. The effects of several add up.
 #[derive(Clone, Debug)]
 pub struct Adapter {

@@ -16,7 +16,7 @@ pub(crate) const HEAD_MODULES: [&str; 4] = [POOLER, CLASSIFIER, DENSE[0], DENSE[
 
 /// Goes from a pooled state to an embedding, or to a score.
 #[derive(Clone, Debug)]
-pub struct Head {
+pub struct EmbeddingHead {
     layers: Vec<Layer>,
     width: usize,
     /// Whether the last layer gives the logits of "yes" and "no", and the score is the probability of the first.
@@ -30,7 +30,7 @@ struct Layer {
     has_tanh: bool,
 }
 
-impl Head {
+impl EmbeddingHead {
     /// Reads the layers that follow `pooling`, if there are any.
     pub fn load(source: &Source, pooling: Pooling) -> Result<Self> {
         Self::read(source, pooling).map_err(|error| error.in_file(source.path()))

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use brisq_formats::Source;
 
-pub use self::head::Head;
+pub use self::head::EmbeddingHead;
 pub(crate) use self::head::{CLASSIFIER, DENSE, HEAD_MODULES, POOLER};
 use crate::{Result, arch};
 
@@ -64,7 +64,7 @@ impl FromStr for Pooling {
 /// What a model says about embedding texts with it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Recipe {
+pub struct EmbeddingConfig {
     /// Its pooling. A model that generates text has none.
     pub pooling: Option<Pooling>,
     /// Whether tokens attend to later ones too, so that a text must be run whole.
@@ -83,7 +83,7 @@ pub struct Recipe {
     pub pair_template: Option<String>,
 }
 
-impl Recipe {
+impl EmbeddingConfig {
     /// Reads a model's keys, and none of its weights.
     pub fn of(source: &Source) -> Result<Self> {
         Self::read(source).map_err(|error| error.in_file(source.path()))

@@ -20,7 +20,7 @@ pub(crate) use self::layout::{Reorder, RowSelection, transposed};
 use crate::arch::{self, Architecture};
 use crate::refusal::{damaged, printable, unsupported};
 use crate::settings::Settings;
-use crate::{Description, Error, Recipe, Result, values};
+use crate::{Description, EmbeddingConfig, Error, Result, values};
 
 /// The tensors, besides vectors and biases, that GGUF always holds as F32.
 const ALWAYS_F32: [&str; 2] = ["ffn_gate_inp", "ssm_conv1d"];
@@ -182,7 +182,7 @@ impl Importer {
 
     /// GGUF ties the output to the embedding by leaving it out, so a lost one would go unnoticed later.
     fn require_output(&self, outer: &Config) -> Result<()> {
-        if Recipe::of(&self.out)?.pooling.is_some() {
+        if EmbeddingConfig::of(&self.out)?.pooling.is_some() {
             return Ok(());
         }
         let tied = [outer.flag("tie_word_embeddings")?, self.config.flag("tie_word_embeddings")?];

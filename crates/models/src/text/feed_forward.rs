@@ -27,7 +27,7 @@ impl TextBuilder<'_> {
         self.linear(x, "ffn_gate_inp", self.settings.count("expert_count")?)
     }
 
-    /// Gives the weighted sum of the experts with the best scores. `activation` joins each one's gate and up projections.
+    /// Gives the weighted sum of the experts with the best scores. `activation` joins their gate and up projections.
     pub(crate) fn experts(&mut self, x: Value, scores: Value, activation: impl Into<Op>) -> Result<Value> {
         const USED: &str = "expert_used_count";
         let layer = self.layer.unwrap_or(0);

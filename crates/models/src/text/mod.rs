@@ -22,7 +22,7 @@ use crate::builder::{Builder, Modality, Rotation};
 use crate::import::names;
 use crate::refusal::{damaged, unsupported};
 use crate::settings::{MAX_COUNT, MAX_LAYERS};
-use crate::{Description, Error, ImageInputs, KvGroup, Limits, ModelGraph, Recurrent, Result};
+use crate::{Description, Error, GraphOptions, ImageInputs, KvGroup, ModelGraph, Recurrent, Result};
 
 /// What an architecture builds its graph with.
 pub(crate) type TextBuilder<'a> = Builder<'a, Text<'a>>;
@@ -30,7 +30,7 @@ pub(crate) type TextBuilder<'a> = Builder<'a, Text<'a>>;
 /// The state of a language model's builder. [`ModelGraph`] explains the fields that it has too.
 pub(crate) struct Text<'a> {
     architecture: &'static Architecture,
-    options: &'a Limits,
+    options: &'a GraphOptions,
     description: Description,
     tokens: Symbol,
     outputs: Symbol,
@@ -70,20 +70,20 @@ impl Modality for Text<'_> {
     }
 }
 
-pub(crate) fn build(source: &Source, options: &Limits) -> Result<ModelGraph> {
+pub(crate) fn build(source: &Source, options: &GraphOptions) -> Result<ModelGraph> {
     let (builder, result) = run_architecture(source, options)?;
     builder.finish(result)
 }
 
 /// Lists each update of the LoRA adapters in `options`, with the matrix that the graph applies it to.
-pub(crate) fn applied_loras(source: &Source, options: &Limits) -> Result<Vec<AppliedLora>> {
+pub(crate) fn applied_loras(source: &Source, options: &GraphOptions) -> Result<Vec<AppliedLora>> {
     let (builder, _) = run_architecture(source, options)?;
     builder.refuse_unused()?;
     Ok(builder.applied_loras)
 }
 
 /// Gives the builder as the model's architecture leaves it, and the graph's result.
-fn run_architecture<'a>(source: &'a Source, options: &'a Limits) -> Result<(TextBuilder<'a>, Value)> {
+fn run_architecture<'a>(source: &'a Source, options: &'a GraphOptions) -> Result<(TextBuilder<'a>, Value)> {
     let architecture = arch::of(source)?;
     let mut builder = start(architecture, source, options)?;
     let result = (architecture.build)(&mut builder)?;
@@ -91,7 +91,11 @@ fn run_architecture<'a>(source: &'a Source, options: &'a Limits) -> Result<(Text
 }
 
 /// Checks the keys that all architectures have, and makes a builder whose graph has the inputs that all take.
-fn start<'a>(architecture: &'static Architecture, source: &'a Source, options: &'a Limits) -> Result<TextBuilder<'a>> {
+fn start<'a>(
+    architecture: &'static Architecture,
+    source: &'a Source,
+    options: &'a GraphOptions,
+) -> Result<TextBuilder<'a>> {
     let settings = architecture.settings(source);
     settings.refuse_ollama_layout(source)?;
     architecture.refuse_keys(settings)?;
@@ -252,7 +256,7 @@ impl TextBuilder<'_> {
             long_rope_after: state.long_rope_after,
             token_types: state.token_types,
             output_rows: state.output_rows,
-            logits: result,
+            main_output: result,
             kv_groups: state.kv_groups,
             recurrent: state.recurrent,
             images: state.images,

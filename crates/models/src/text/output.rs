@@ -6,7 +6,7 @@ use tensor_ir::op::Function;
 use super::{Text, TextBuilder};
 use crate::builder::Builder;
 use crate::embedding::HEAD_MODULES;
-use crate::{ModelGraph, Recipe, Result};
+use crate::{EmbeddingConfig, ModelGraph, Result};
 
 impl TextBuilder<'_> {
     /// Ends a decoder with the final norm, the output matrix, and the model's soft cap if it has one. For embeddings it
@@ -14,7 +14,7 @@ impl TextBuilder<'_> {
     pub(crate) fn logits(&mut self, x: Value) -> Result<Value> {
         let x = gather_output_rows(self, x)?;
         let x = self.rms_norm(x, "output_norm")?;
-        if self.state.options.states || Recipe::of(self.source)?.pooling.is_some() {
+        if self.state.options.skip_logits || EmbeddingConfig::of(self.source)?.pooling.is_some() {
             return self.hidden_states(x);
         }
         let vocabulary = self.state.description.vocabulary;

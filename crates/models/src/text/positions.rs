@@ -9,7 +9,7 @@ use super::TextBuilder;
 use super::rope::is_long_rope;
 use crate::refusal::unsupported;
 use crate::settings::Settings;
-use crate::{Limits, Result};
+use crate::{GraphOptions, Result};
 
 const SECTIONS: &str = "rope.dimension_sections";
 /// LongRoPE has one column for short sequences and one for long ones.
@@ -17,7 +17,7 @@ pub(super) const LONG_ROPE_COLUMNS: usize = 2;
 /// M-RoPE's axes are time, height and width. They differ only in images, so text alone needs just one column.
 const IMAGE_AXES: usize = 3;
 
-pub(super) fn columns(source: &Source, settings: Settings, options: &Limits) -> Result<usize> {
+pub(super) fn columns(source: &Source, settings: Settings, options: &GraphOptions) -> Result<usize> {
     let has_axes = options.images && settings.metadata.contains(&settings.key(SECTIONS));
     let has_lengths = options.mixed_lengths && is_long_rope(source, settings)?;
     match (has_axes, has_lengths) {

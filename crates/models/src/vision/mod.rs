@@ -22,7 +22,7 @@ use self::encoder::VisionBuilder;
 pub use self::encoder::{EncoderGraph, Inputs};
 use self::import::Importer;
 use crate::refusal::printable;
-use crate::{Error, Limits, ModelGraph, Result};
+use crate::{Error, GraphOptions, ModelGraph, Result};
 
 const ARCHITECTURE: &str = "clip";
 const ALL: &[ProjectorType] = &[idefics3::IDEFICS3, llava::LLAVA, gemma3::GEMMA3, qwen3vl::QWEN3VL];
@@ -128,8 +128,8 @@ impl Projector {
 
     /// Refuses a language model that it wasn't made for.
     pub fn check_fit(&self, model: &Source) -> Result<()> {
-        let limits = Limits { images: true, ..Limits::default() };
-        let ModelGraph { description, graph, positions, .. } = crate::build(model, &limits)?;
+        let options = GraphOptions { images: true, ..GraphOptions::default() };
+        let ModelGraph { description, graph, positions, .. } = crate::build(model, &options)?;
         let ours = self.width;
         let theirs = description.width;
         let mismatch = match self.attention() {

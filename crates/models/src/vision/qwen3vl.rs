@@ -1,5 +1,5 @@
-//! The encoder of Qwen3.5. An image keeps its config, as one tile of any size. Patches have learned positions, which are
-//! interpolated, and a rope on two axes. An MLP takes each square of them to a row.
+//! The encoder of Qwen3.5. An image keeps its config, as one tile of any size. Patches have learned positions,
+//! which are interpolated, and a rope on two axes. An MLP takes each square of them to a row.
 
 use brisq_formats::Tensor;
 use brisq_image::{Filter, Size};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use brisq_formats::{Source, Tensor};
-use brisq_models::{Adapter, Limits};
+use brisq_models::{Adapter, GraphOptions};
 use safetensors::tensor::TensorView;
 use serde_json::json;
 use tempfile::TempDir;
@@ -107,9 +107,9 @@ fn peft_lora(model: &str, modules: &[&str]) -> [TempDir; 2] {
 }
 
 fn build_with(source: &Source, adapter: brisq_models::Result<Adapter>) -> brisq_models::Result<()> {
-    let mut limits = Limits::default();
-    limits.adapters.push(adapter?);
-    brisq_models::build(source, &limits).map(drop)
+    let mut options = GraphOptions::default();
+    options.adapters.push(adapter?);
+    brisq_models::build(source, &options).map(drop)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use brisq_formats::{Source, Strings, Tensor, Value};
-use brisq_models::{Limits, describe};
+use brisq_models::{GraphOptions, describe};
 use serde_json::{Value as Json, json};
 use tensor_ir::DType;
 
@@ -154,9 +154,9 @@ fn bad_configs() {
 
 #[test]
 fn a_cache_type_that_does_not_fit() {
-    let mut limits = Limits::default();
-    limits.key_type = DType::Q4_0;
-    assert_refused(brisq_models::build(&open("llama"), &limits), &["Q4_0", "F16"]);
+    let mut options = GraphOptions::default();
+    options.key_type = DType::Q4_0;
+    assert_refused(brisq_models::build(&open("llama"), &options), &["Q4_0", "F16"]);
 }
 
 #[test]

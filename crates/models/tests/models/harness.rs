@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use brisq_conformance::Interpreter;
 use brisq_formats::{Source, Tensor};
-use brisq_models::{Adapter, Limits, ModelGraph};
+use brisq_models::{Adapter, GraphOptions, ModelGraph};
 use tempfile::TempDir;
 use tensor_ir::{Bytes, DType, Device, PAGE_TOKENS, Plugin, Program, Usage, Value};
 
@@ -91,7 +91,7 @@ impl Answer {
         let is_wanted = |position: usize| position.is_multiple_of(3) && position / BATCH != 1;
         let rows = self.logits.chunks(self.logits.len() / self.tokens.len()).enumerate();
         let expected: Vec<f32> = rows.filter(|&(at, _)| is_wanted(at)).flat_map(|(_, row)| row).copied().collect();
-        let mut options = Limits::default();
+        let mut options = GraphOptions::default();
         options.adapters = adapters.to_vec();
         let [logits] = run_with(device, source, options, &self.tokens, is_wanted, [ModelGraph::LOGITS]);
         relative_error(&logits, &expected)
@@ -111,7 +111,7 @@ pub(crate) fn run(
     tokens: &[u32],
     is_wanted: impl Fn(usize) -> bool,
 ) -> Vec<f32> {
-    let mut options = Limits::default();
+    let mut options = GraphOptions::default();
     options.adapters = adapters.to_vec();
     let [logits] = run_with(&interpreter(), source, options, tokens, is_wanted, [ModelGraph::LOGITS]);
     logits
@@ -125,7 +125,7 @@ pub(crate) fn interpreter() -> Device {
 pub(crate) fn run_with<const N: usize>(
     device: &Device,
     source: &Source,
-    mut options: Limits,
+    mut options: GraphOptions,
     tokens: &[u32],
     is_wanted: impl Fn(usize) -> bool,
     output_names: [&str; N],

@@ -1,6 +1,6 @@
 //! A graph's named outputs.
 
-use brisq_models::{Limits, ModelGraph};
+use brisq_models::{GraphOptions, ModelGraph};
 
 use crate::harness::{Answer, TOLERANCE, floats, interpreter, open, relative_error, run_with, testdata};
 
@@ -8,7 +8,7 @@ use crate::harness::{Answer, TOLERANCE, floats, interpreter, open, relative_erro
 fn hidden_states_leave_the_graph_together_with_the_logits() {
     let source = open("qwen2");
     let answer = Answer::read(&testdata("qwen2.logits.safetensors"));
-    let mut options = Limits::default();
+    let mut options = GraphOptions::default();
     options.hidden_states = true;
     let names = [ModelGraph::LOGITS, ModelGraph::HIDDEN_STATES];
     let [logits, states] = run_with(&interpreter(), &source, options, &answer.tokens, |_| true, names);
@@ -28,13 +28,13 @@ fn hidden_states_leave_the_graph_together_with_the_logits() {
 
 #[test]
 fn a_graph_has_only_the_outputs_that_were_asked_for() {
-    let names = |options: &Limits| {
+    let names = |options: &GraphOptions| {
         let model = brisq_models::build(&open("llama"), options).unwrap();
-        assert_eq!(model.graph.outputs(), [model.logits]);
+        assert_eq!(model.graph.outputs(), [model.main_output]);
         model.graph.named_outputs().map(|(name, _)| name.to_owned()).collect::<Vec<_>>()
     };
-    let mut options = Limits::default();
+    let mut options = GraphOptions::default();
     assert_eq!(names(&options), [ModelGraph::LOGITS]);
-    options.states = true;
+    options.skip_logits = true;
     assert_eq!(names(&options), [ModelGraph::HIDDEN_STATES]);
 }

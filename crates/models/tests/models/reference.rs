@@ -3,8 +3,8 @@
 use std::fs;
 
 use brisq_formats::Source;
-use brisq_models::Limits;
-use tensor_ir::{DType, Op};
+use brisq_models::GraphOptions;
+use tensor_ir::Op;
 
 use crate::harness::{Answer, TOLERANCE, copy_folder, open, testdata, write_gguf};
 
@@ -77,8 +77,8 @@ fn the_description_counts_what_the_caches_take() {
     // Layers 0 and 2 slide, with two heads of 32. Layers 1 and 3 don't, with two of 64. The last two store nothing.
     let gemma4 = brisq_models::describe(&open("gemma4")).unwrap();
     assert_eq!((gemma4.layers, gemma4.width, gemma4.vocabulary, gemma4.trained_context), (6, 64, 320, 512));
-    let groups = gemma4.kv_groups.iter().map(|group| (group.window, group.bytes_per_token(DType::F16, DType::Q8_0)));
-    assert_eq!(groups.collect::<Vec<_>>(), [(Some(24), 128 * 2 + 4 * 34), (None, 256 * 2 + 8 * 34)]);
+    let groups = gemma4.kv_groups.iter().map(|group| (group.window, group.key_len, group.value_len));
+    assert_eq!(groups.collect::<Vec<_>>(), [(Some(24), 128, 128), (None, 256, 256)]);
 
     // Three layers, each with three earlier rows of 256 for its convolution and four heads of 32 by 32.
     assert_eq!(brisq_models::describe(&open("qwen35")).unwrap().recurrent_bytes, 3 * (3 * 256 + 4 * 32 * 32) * 4);
@@ -87,7 +87,7 @@ fn the_description_counts_what_the_caches_take() {
 #[test]
 fn work_is_not_repeated() {
     let count = |name, is_counted: &dyn Fn(Op, bool) -> bool| {
-        let model = brisq_models::build(&open(name), &Limits::default()).unwrap();
+        let model = brisq_models::build(&open(name), &GraphOptions::default()).unwrap();
         model.graph.nodes().filter(|(_, node)| is_counted(node.op, node.ty.rows == model.outputs.into())).count()
     };
     // The last layer's attention output and feed-forward network, and the logits.

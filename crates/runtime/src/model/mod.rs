@@ -4,7 +4,7 @@ mod budget;
 mod place;
 
 use brisq_formats::{MappedFiles, Source};
-use brisq_models::{Adapter, Description, ImageAttention, Limits, ModelGraph, Probe, Projector, Weight};
+use brisq_models::{Adapter, Description, GraphOptions, ImageAttention, ModelGraph, Probe, Projector, Weight};
 use tensor_ir::{DType, PAGE_TOKENS, Usage, Value};
 
 pub use self::budget::{Fit, Placement, fit};
@@ -47,8 +47,8 @@ pub struct UnplacedModel<'a> {
     options: ModelOptions,
     /// The graph with the smallest KV pools, by which its layers are placed.
     outline: ModelGraph,
-    /// The graph's limits that don't depend on the context.
-    limits: Limits,
+    /// The graph's options that don't depend on the context.
+    graph_options: GraphOptions,
     working_bytes: u64,
 }
 
@@ -56,38 +56,38 @@ impl<'a> UnplacedModel<'a> {
     /// Checks a model without reading its weights.
     pub fn new(source: &'a Source, mut options: ModelOptions) -> Result<Self> {
         options.batch = options.batch.min(options.context.unwrap_or(usize::MAX)).min(MAX_BATCH);
-        let mut limits = Limits::default();
-        limits.tokens = options.batch;
-        limits.outputs = options.batch;
+        let mut graph_options = GraphOptions::default();
+        graph_options.tokens = options.batch;
+        graph_options.outputs = options.batch;
         if !options.hidden_states {
-            limits.outputs = options.batch.min(OUTPUT_ROWS.max(options.sequences));
+            graph_options.outputs = options.batch.min(OUTPUT_ROWS.max(options.sequences));
         }
-        limits.mixed_lengths = true;
-        limits.probe = options.probe;
-        limits.states = options.hidden_states;
-        limits.key_type = options.key_type;
-        limits.value_type = options.value_type;
-        limits.adapters = options.adapters.clone();
-        Self::measure(source, options, limits)
+        graph_options.mixed_lengths = true;
+        graph_options.probe = options.probe;
+        graph_options.skip_logits = options.hidden_states;
+        graph_options.key_type = options.key_type;
+        graph_options.value_type = options.value_type;
+        graph_options.adapters = options.adapters.clone();
+        Self::measure(source, options, graph_options)
     }
 
     /// Lets the rows of a projector's images take the place of tokens.
     pub fn with_images(self, projector: &Projector) -> Result<Self> {
-        let mut limits = self.limits;
-        limits.images = true;
+        let mut graph_options = self.graph_options;
+        graph_options.images = true;
         // A tile whose tokens all see each other may start in a batch's last row.
         if projector.attention() == ImageAttention::Bidirectional {
-            limits.tokens += projector.tile_rows() - 1;
+            graph_options.tokens += projector.tile_rows() - 1;
         }
-        Self::measure(self.source, self.options, limits)
+        Self::measure(self.source, self.options, graph_options)
     }
 
-    fn measure(source: &'a Source, options: ModelOptions, limits: Limits) -> Result<Self> {
-        let outline = brisq_models::build(source, &limits)?;
-        let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.logits);
+    fn measure(source: &'a Source, options: ModelOptions, graph_options: GraphOptions) -> Result<Self> {
+        let outline = brisq_models::build(source, &graph_options)?;
+        let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.main_output);
         let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
-        let working_bytes = working_bytes(&outline.graph, outline.logits) + probed_bytes as u64;
-        Ok(Self { source, options, outline, limits, working_bytes })
+        let working_bytes = working_bytes(&outline.graph, outline.main_output) + probed_bytes as u64;
+        Ok(Self { source, options, outline, graph_options, working_bytes })
     }
 
     /// The model's file or folder.
@@ -118,12 +118,13 @@ impl<'a> UnplacedModel<'a> {
 
     /// The graph for a context of this length.
     pub fn build(&self, context: usize) -> Result<ModelGraph> {
-        let mut limits = self.limits.clone();
-        limits.context = context;
-        limits.pages = self.description().kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
-        limits.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
-        limits.state_rows = self.sequence_slots();
-        brisq_models::build(self.source, &limits).map_err(Error::from)
+        let mut graph_options = self.graph_options.clone();
+        graph_options.context = context;
+        graph_options.pages =
+            self.description().kv_groups.iter().map(|group| self.pages(context, group.window)).collect();
+        graph_options.page_list = self.options.sequences.saturating_mul(context.div_ceil(PAGE_TOKENS));
+        graph_options.state_rows = self.sequence_slots();
+        brisq_models::build(self.source, &graph_options).map_err(Error::from)
     }
 
     /// The files of the model and of its adapters.
@@ -136,7 +137,12 @@ impl<'a> UnplacedModel<'a> {
     }
 
     fn capacity(&self, context: usize) -> Capacity {
-        Capacity { context, sequences: self.options.sequences, batch: self.options.batch, outputs: self.limits.outputs }
+        Capacity {
+            context,
+            sequences: self.options.sequences,
+            batch: self.options.batch,
+            outputs: self.graph_options.outputs,
+        }
     }
 
     /// What one of the outline's KV pools or recurrent states takes when it is full.
@@ -154,7 +160,7 @@ impl<'a> UnplacedModel<'a> {
         let for_context = context.div_ceil(PAGE_TOKENS) + self.options.sequences;
         let Some(window) = window else { return for_context };
         let for_windows = (window.div_ceil(PAGE_TOKENS) + 2).saturating_mul(self.sequence_slots());
-        let for_batch = self.limits.tokens.div_ceil(PAGE_TOKENS);
+        let for_batch = self.graph_options.tokens.div_ceil(PAGE_TOKENS);
         for_context.min(for_windows.saturating_add(for_batch))
     }
 

@@ -118,8 +118,8 @@ impl Network {
 
     /// A row of the last run's logits or hidden states, in the order in which they were asked for.
     pub fn logits(&self, row: usize) -> Result<&[f32]> {
-        let len = self.model.graph.ty(self.model.logits).cols;
-        Ok(&self.pipeline.output(self.model.logits)?[row * len..][..len])
+        let len = self.model.graph.ty(self.model.main_output).cols;
+        Ok(&self.pipeline.output(self.model.main_output)?[row * len..][..len])
     }
 
     fn write_batch(&mut self) -> tensor_ir::Result<()> {

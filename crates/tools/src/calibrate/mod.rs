@@ -130,7 +130,7 @@ fn run(
     on_event: &mut impl FnMut(Event<'_>) -> ControlFlow<()>,
 ) -> Result<Source> {
     let description = brisq_models::describe(source)?;
-    if brisq_models::Recipe::of(source)?.pooling.is_some() {
+    if brisq_models::EmbeddingConfig::of(source)?.pooling.is_some() {
         let message = "only a model that generates text can be calibrated; quantize this one without --calibrate";
         return Err(brisq_formats::Error::new(message).in_file(source.path()).into());
     }
