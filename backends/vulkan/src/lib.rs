@@ -22,6 +22,8 @@ mod recording;
 mod settings;
 mod source;
 mod staging;
+#[cfg(test)]
+mod translation;
 mod unroll;
 mod work;
 
