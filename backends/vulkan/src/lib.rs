@@ -40,7 +40,6 @@ use crate::pipeline::Pipeline;
 use crate::queue::Queue;
 use crate::recording::Recording;
 use crate::settings::Settings;
-use crate::work::Bounds;
 
 /// The smallest that wgpu takes. In its usual blocks of 64 MiB, a matrix of 33 would waste as much again.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -177,11 +176,7 @@ impl Device for Vulkan {
     }
 
     fn record(&mut self, launches: &[Launch<'_, Self>]) -> Result<Arc<Recording>> {
-        let bounds = Bounds {
-            flop: self.settings.submission_flop(),
-            groups_in_a_row: self.queue.device().limits().max_compute_workgroups_per_dimension,
-            least_groups: 4 * self.settings.workgroups(),
-        };
+        let bounds = self.settings.bounds(&self.queue.device().limits());
         let recording = Recording::new(&mut self.queue, launches, bounds);
         self.queue.check().map(|()| Arc::new(recording))
     }

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use brisq_gpu::{Limits, Tunable, Tuning, option};
+use brisq_gpu::{Tunable, Tuning, option};
 use tensor_ir::Result;
 use wgpu::{Adapter, CooperativeScalarType, DeviceType, Features};
 
 use crate::platform;
+use crate::work::Bounds;
 
 pub(crate) const TUNABLES: [Tunable; 10] = [
     Tunable { name: "gemv-threads", allowed: &[32, 64, 128, 256] },
@@ -52,14 +53,15 @@ pub(crate) struct Traits {
     pub(crate) subnormals: bool,
     /// Whether the cooperative matrices that wgpu lists are worth using.
     pub(crate) matrices: bool,
-    /// Whether it may be as wide as a graphics card.
-    pub(crate) is_large: bool,
+    /// Its multiprocessors or compute units, if the driver tells.
+    pub(crate) cores: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) abilities: Abilities,
-    pub(crate) is_large: bool,
+    /// Its multiprocessors or compute units, or a guess.
+    pub(crate) cores: u32,
     pub(crate) tuning: Tuning,
 }
 
@@ -81,7 +83,9 @@ impl Settings {
             subnormals: switch("subnormals", traits.subnormals)?,
             matrices,
         };
-        Ok(Self { abilities, is_large: traits.is_large, tuning: Tuning::from_env(&TUNABLES)? })
+        let is_card = adapter.get_info().device_type == DeviceType::DiscreteGpu;
+        let cores = traits.cores.filter(|&cores| cores > 0).unwrap_or(if is_card { 64 } else { 16 });
+        Ok(Self { abilities, cores, tuning: Tuning::from_env(&TUNABLES)? })
     }
 
     /// What the device must be opened with.
@@ -101,14 +105,16 @@ impl Settings {
 
     /// How many workgroups keep the device busy.
     pub(crate) fn workgroups(&self) -> u32 {
-        let of_a_card = Limits::default().workgroups as u32;
-        self.tuned("workgroups", if self.is_large { of_a_card } else { of_a_card / 4 })
+        self.tuned("workgroups", 4 * self.cores.max(16))
     }
 
-    /// The most arithmetic in one submission. Systems reset a GPU that one keeps for about two seconds, and the weakest
-    /// cards and integrated GPUs do some hundreds of GFLOP in a second.
-    pub(crate) fn submission_flop(&self) -> u64 {
-        u64::from(self.tuned("submission-gflop", if self.is_large { 40 } else { 20 })) * 1_000_000_000
+    /// Systems reset a GPU that one submission keeps for about two seconds. A slow core does about 30 GFLOP in a second.
+    pub(crate) fn bounds(&self, limits: &wgpu::Limits) -> Bounds {
+        Bounds {
+            flop: u64::from(self.tuned("submission-gflop", self.cores.clamp(10, 100))) * 1_000_000_000,
+            groups_in_a_row: limits.max_compute_workgroups_per_dimension,
+            least_groups: 8 * self.cores,
+        }
     }
 }
 

@@ -44,7 +44,7 @@ struct Translated {
 }
 
 fn settings(abilities: Abilities, tuning: &str) -> Settings {
-    Settings { abilities, is_large: true, tuning: Tuning::parse(tuning, &TUNABLES).unwrap() }
+    Settings { abilities, cores: 64, tuning: Tuning::parse(tuning, &TUNABLES).unwrap() }
 }
 
 /// Validates a kernel with no capability beyond those that wgpu gives a device opened with these settings.

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use objc2_metal::{MTLDevice, MTLGPUFamily};
 use tensor_ir::DeviceKind;
+use wgpu::Adapter;
 use wgpu::hal::DeviceError;
-use wgpu::{Adapter, DeviceType};
 
 use crate::settings::Traits;
 
@@ -28,7 +28,8 @@ pub(crate) fn traits(adapter: &Adapter) -> Traits {
         packed_dots: false,
         subnormals: is_apple,
         matrices: is_apple,
-        is_large: (is_apple && cfg!(target_os = "macos")) || info.device_type == DeviceType::DiscreteGpu,
+        // Metal doesn't tell. A Mac's GPU has 7 to 80, and a guess that is too low would leave the larger ones idle.
+        cores: (is_apple && cfg!(target_os = "macos")).then_some(64),
     }
 }
 

@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use ash::vk;
 use tensor_ir::DeviceKind;
+use wgpu::Adapter;
 use wgpu::hal::{DeviceError, Queue};
-use wgpu::{Adapter, DeviceType};
 
 use crate::settings::Traits;
 
@@ -15,33 +15,50 @@ pub(crate) const NO_DEVICE: &str =
 
 pub(crate) fn traits(adapter: &Adapter) -> Traits {
     let info = adapter.get_info();
+    // Every driver takes packed dot products, but on a GPU without the instruction they are slower than floats.
+    let dots: Option<vk::PhysicalDeviceShaderIntegerDotProductProperties<'_>> =
+        properties(adapter, ash::khr::shader_integer_dot_product::NAME, Some(vk::API_VERSION_1_3));
     Traits {
         narrowest_subgroup: info.subgroup_min_size,
         widest_subgroup: info.subgroup_max_size,
-        packed_dots: has_packed_dots(adapter).unwrap_or(false),
+        packed_dots: dots.is_some_and(|dots| dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE),
         // A kernel would have to ask for `DenormPreserve`, and naga never does.
         subnormals: false,
         matrices: true,
-        is_large: info.device_type == DeviceType::DiscreteGpu,
+        cores: cores(adapter),
     }
 }
 
-/// Every driver takes packed dot products, but on a GPU without the instruction they are slower than floats.
-fn has_packed_dots(adapter: &Adapter) -> Option<bool> {
+/// Only NVIDIA's and AMD's drivers tell.
+fn cores(adapter: &Adapter) -> Option<u32> {
+    let nvidia: Option<vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV<'_>> =
+        properties(adapter, ash::nv::shader_sm_builtins::NAME, None);
+    if let Some(nvidia) = nvidia {
+        return Some(nvidia.shader_sm_count);
+    }
+    let amd: vk::PhysicalDeviceShaderCorePropertiesAMD<'_> =
+        properties(adapter, ash::amd::shader_core_properties::NAME, None)?;
+    Some(amd.shader_engine_count * amd.shader_arrays_per_engine_count * amd.compute_units_per_shader_array)
+}
+
+/// An extension's properties, if the device has it, or has the version that took it in.
+fn properties<T>(adapter: &Adapter, extension: &CStr, promoted_in: Option<u32>) -> Option<T>
+where
+    T: Default + vk::ExtendsPhysicalDeviceProperties2,
+{
     // SAFETY: the handles are only used for queries, while `adapter` keeps them alive.
     let hal = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
     let instance = hal.shared_instance();
     let about = hal.physical_device_capabilities();
-    let version = instance.instance_api_version().min(about.properties().api_version);
-    let has_extension = about.supports_extension(ash::khr::shader_integer_dot_product::NAME);
-    if version < if has_extension { vk::API_VERSION_1_1 } else { vk::API_VERSION_1_3 } {
+    let needed = if about.supports_extension(extension) { vk::API_VERSION_1_1 } else { promoted_in? };
+    if instance.instance_api_version().min(about.properties().api_version) < needed {
         return None;
     }
-    let mut dots = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
-    let mut properties = vk::PhysicalDeviceProperties2::default().push_next(&mut dots);
+    let mut wanted = T::default();
+    let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut wanted);
     // SAFETY: the device is this instance's, and both have the version or the extension that the query needs.
-    unsafe { instance.raw_instance().get_physical_device_properties2(hal.raw_physical_device(), &mut properties) };
-    Some(dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE)
+    unsafe { instance.raw_instance().get_physical_device_properties2(hal.raw_physical_device(), &mut all) };
+    Some(wanted)
 }
 
 /// The size of the device's own memory, and what is left of this process's budget there.
