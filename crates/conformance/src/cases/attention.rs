@@ -65,6 +65,7 @@ pub(super) fn add(suite: &mut Suite<'_>) {
         suite.case(format!("attention/{pool}/shared-prefix"), |script| shared_prefix(script, pool));
     }
     suite.case("attention/F16/huge-scores", huge_scores);
+    suite.case("attention/F16/rising-scores", rising_scores);
 }
 
 /// Adds a checked attention layer, and gives its queries, keys and values.
@@ -131,5 +132,23 @@ fn huge_scores(script: &mut Script) -> Result<()> {
     let values = script.floats(16, 1.0)?;
     let result = paging.attend(script, heads, [queries, keys, values], None)?;
     extend(script, &mut paging, &[&[1], &[70], &[1], &[1]], Reach::Causal);
+    script.graph.output(result)
+}
+
+/// For some heads each entry scores a half more than the last, so a running softmax must rescale its sums at every page.
+fn rising_scores(script: &mut Script) -> Result<()> {
+    let mut heads = Heads::new(2, 1, 16);
+    heads.op.scale = 1.0;
+    heads.value_dim = 64;
+    let mut paging = Paging::new(script, &[5 * PAGE_TOKENS])?;
+    let queries = script.input(DType::F32, 32, |random| [[1.0_f32; 16], [random.sign(); 16]].concat())?;
+    let mut key = 0.0_f32;
+    let keys = script.input(DType::F32, 16, move |_| {
+        key += 1.0 / 32.0;
+        vec![key; 16]
+    })?;
+    let values = script.floats(64, 1.0)?;
+    let result = paging.attend(script, heads, [queries, keys, values], None)?;
+    extend(script, &mut paging, &[&[130], &[1], &[20]], Reach::Causal);
     script.graph.output(result)
 }

@@ -22,11 +22,12 @@ use crate::{Device, Gpu, option};
 
 /// Decoders that between them use nearly every kernel but those of one type; heads as wide as a real model's; and
 /// rotations.
-const COMMON_CASES: [&str; 7] = [
+const COMMON_CASES: [&str; 8] = [
     "model/dense/F32",
     "model/experts/F32",
     "model/recurrent/F32",
     "attention/F16/4-over-2-of-128",
+    "attention/F16/rising-scores",
     "fused/attention/F16/10-heads-of-128",
     "fused/rotated/F32/5120",
     "hadamard",

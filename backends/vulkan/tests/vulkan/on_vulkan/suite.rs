@@ -73,7 +73,7 @@ fn a_sample_of_every_kernel() {
 #[test]
 #[ignore = "needs a Vulkan driver"]
 fn a_sample_of_metals_kernels() {
-    passes(&METAL, &["experts/matmul/Q1_0", "attention/F16/huge-scores"]);
+    passes(&METAL, &["experts/matmul/Q1_0", "attention/F16/rising-scores"]);
 }
 
 #[test]
