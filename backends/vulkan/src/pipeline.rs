@@ -35,7 +35,8 @@ impl Pipeline {
         // pages that the host has checked, and repeat the last row or column where a tile reaches past it.
         let module = unsafe { device.create_shader_module_trusted(module, checks) };
 
-        let (disk, key) = (KernelCache::new("vulkan"), [identity, &text]);
+        let disk = KernelCache::new("vulkan");
+        let key = [identity, &text];
         let can_cache = device.features().contains(wgpu::Features::PIPELINE_CACHE);
         let stored = can_cache.then(|| disk.get(&key)).flatten();
         let cache = can_cache.then(|| {

@@ -141,11 +141,24 @@ impl Backends {
     /// The device of a name such as `CUDA0`, or the best one of a backend such as `vulkan`.
     pub fn find(&self, wanted: &str) -> Result<Device> {
         let (name, index) = parse_device(wanted)?;
-        let plugin = self.named(&name).ok_or_else(|| self.missing(&format!("there is no {name} backend")))?;
+        let plugin = self.named(&name).ok_or_else(|| self.lacks(&name))?;
         let devices = devices_of(plugin)
             .map_err(|error| Error::new(ErrorKind::Device, format!("the {name} backend has no device: {error}")))?;
         let devices = devices.into_iter().filter(|device| index.is_none_or(|index| index == device.index));
         devices.min_by_key(rank).ok_or_else(|| self.missing(&format!("there is no device {wanted}")))
+    }
+
+    fn lacks(&self, backend: &str) -> Error {
+        match backend {
+            "metal" if cfg!(target_vendor = "apple") => {
+                self.missing("there is no metal backend, whose cargo feature and plugin are called vulkan")
+            }
+            "metal" => Error::new(
+                ErrorKind::Device,
+                "only Apple's systems have Metal; here the same backend is `vulkan`, and `brisq devices` lists the devices",
+            ),
+            _ => self.missing(&format!("there is no {backend} backend")),
+        }
     }
 
     fn missing(&self, what: &str) -> Error {
@@ -163,7 +176,7 @@ impl Backends {
     }
 
     fn named(&self, name: &str) -> Option<Plugin> {
-        self.found.iter().map(|&(plugin, _)| plugin).find(|plugin| plugin.name() == name)
+        self.found.iter().map(|&(plugin, _)| plugin).find(|plugin| is_called(plugin.name(), name))
     }
 
     /// Such a folder holds other libraries too, so only a file that is named after a new backend is loaded.
@@ -224,12 +237,17 @@ fn rank(device: &Device) -> (usize, usize, Reverse<u64>) {
         [DeviceKind::Gpu, DeviceKind::IntegratedGpu, DeviceKind::Npu, DeviceKind::Cpu];
     let kind = FASTEST_FIRST.iter().position(|&known| known == device.kind).unwrap_or(FASTEST_FIRST.len());
     let backend = match device.backend {
-        "vulkan" => 1,
+        "vulkan" | "metal" => 1,
         "openvino" => 2,
         "opencl" if !device.name.contains("Adreno") => 3,
         _ => 0,
     };
     (kind, backend, Reverse(device.memory))
+}
+
+/// Whether `name` selects a backend. Metal's is built from the crate for Vulkan, so it answers to both names.
+pub(crate) fn is_called(backend: &str, name: &str) -> bool {
+    backend == name || (backend == "metal" && name == "vulkan")
 }
 
 /// Splits `CUDA0` into `cuda` and 0.
@@ -306,6 +324,15 @@ mod tests {
         let reported = Vec::from_iter(backends.devices().1.into_iter().filter_map(|skipped| skipped.path));
         assert_eq!(reported, [damaged, dropped]);
         assert!(backends.find("built").unwrap_err().to_string().contains(&files::file_name("built")));
+    }
+
+    #[test]
+    fn metal_answers_to_vulkan_but_not_the_reverse() {
+        assert!(is_called("metal", "metal") && is_called("metal", "vulkan"));
+        assert!(!is_called("vulkan", "metal"));
+        let advice = Backends::none().find("Metal0").unwrap_err().to_string();
+        assert!(advice.contains("vulkan"), "{advice}");
+        assert_eq!(advice.contains("only Apple's systems"), !cfg!(target_vendor = "apple"), "{advice}");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use regex_lite::Regex;
 use tensor_ir::DeviceKind;
 
 use super::{DeviceOptions, Devices, race};
-use crate::backends::parse_device;
+use crate::backends::{is_called, parse_device};
 use crate::{Backends, Device, Error, ErrorKind, Result};
 
 impl Devices {
@@ -94,7 +94,8 @@ impl Devices {
 
     fn named(&self, wanted: &str) -> Result<usize> {
         let (backend, index) = parse_device(wanted)?;
-        let matches = |device: &Device| device.backend == backend && index.is_none_or(|index| index == device.index);
+        let matches =
+            |device: &Device| is_called(device.backend, &backend) && index.is_none_or(|index| index == device.index);
         self.all().position(matches).ok_or_else(|| {
             let names: Vec<String> = self.all().map(Device::to_string).collect();
             Error::invalid(format!(
