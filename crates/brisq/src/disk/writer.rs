@@ -71,7 +71,9 @@ fn work(folder: &Folder, tasks: &Receiver<Task>, queued_bytes: &AtomicUsize) {
                 log::warn!("{}: prompts aren't being saved: {error}; replies are unaffected", folder.path.display());
             }
             // What waits behind would fail too, perhaps slowly, and hold up a stop.
-            tasks.try_iter().for_each(retire);
+            for task in tasks.try_iter() {
+                retire(task);
+            }
         }
         was_failing = outcome.is_err();
     };

@@ -14,8 +14,8 @@ const LOOKAHEAD: usize = 64;
 const MAX_OVERTAKEN: usize = 8;
 
 impl Engine {
-    /// Starts waiting jobs in order, while there is a free sequence, room in the batch, and memory for their prompts. Where
-    /// long prompts use up the room or wait for memory, a much shorter one goes ahead.
+    /// Starts waiting jobs in order, while there is a free sequence, room in the batch, and memory for their prompts.
+    /// Where long prompts use up the room or wait for memory, a much shorter one goes ahead.
     pub(super) fn admit(&mut self) {
         let mut index = 0;
         let mut passed = 0;

@@ -85,7 +85,10 @@ impl ImageCache {
 impl Entries {
     fn find(&mut self, digest: Digest, tiles: usize) -> Result<Arc<CachedImage>> {
         let known = self.known.iter().position(|(known, _)| *known == digest).and_then(|at| self.known.remove(at));
-        let image = known.map_or_else(|| self.add(tiles), |(_, image)| Ok(image))?;
+        let image = match known {
+            Some((_, image)) => image,
+            None => self.add(tiles)?,
+        };
         self.known.push_back((digest, Arc::clone(&image)));
         self.known.drain(..self.known.len().saturating_sub(MAX_IMAGES));
         Ok(image)

@@ -1,6 +1,7 @@
 //! A part of a model's graph that runs on its own, one whole sequence at a time.
 //!
-//! Calibration takes many sequences through a few nodes before it goes on to the next few, with other weights each time.
+//! Calibration takes many sequences through a few nodes before it goes on to the next few. It compiles each stage with
+//! the original weights, and again with the rounded ones.
 
 use std::collections::HashMap;
 

@@ -11,14 +11,14 @@ use super::install::Split;
 use crate::ledger::Booking;
 use crate::open::OpenDevice;
 
-/// It has [`Program`]'s methods, and takes the whole graph's values. On one device it copies nothing.
+/// A pipeline has [`Program`]'s methods, and takes the whole graph's values. On one device it copies nothing.
 pub(crate) struct Pipeline {
     compiled: Vec<CompiledSplit>,
     /// Where each value first is: the host's inputs, and the results that leave their split.
     buffers: HashMap<Value, Buffer>,
     /// The files that the programs read weights from as they run.
     files: MappedFiles,
-    /// The last field, so that the memory is free before other models can count on it.
+    /// This is dropped last, so that the memory is free before other models can count on it.
     bookings: Vec<Booking>,
 }
 
