@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::io;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body};
 use url::{Position, Url};
@@ -98,6 +100,8 @@ impl<'a> Client<'a> {
             let mut request = self.agent.get(url.as_str()).header(header::ACCEPT_ENCODING, "identity");
             if let Some(authorization) = authorization {
                 request = request.header(header::AUTHORIZATION, authorization);
+            } else if let Some(credentials) = basic_authorization(&url) {
+                request = request.header(header::AUTHORIZATION, credentials);
             }
             if offset > 0 {
                 request = request.header(header::RANGE, format!("bytes={offset}-"));
@@ -132,6 +136,17 @@ pub(crate) fn follow(from: &Url, reference: &str, what: &str) -> Result<Url> {
         Some(to) if !reference.is_empty() => Ok(to),
         _ => Err(bad_answer(what, from, "it leads to no valid address")),
     }
+}
+
+/// The header for the user name and password in an address. Parsing escapes characters such as `=` in them, and ureq
+/// would send the escapes.
+fn basic_authorization(url: &Url) -> Option<String> {
+    if url.username().is_empty() && url.password().is_none() {
+        return None;
+    }
+    let escaped = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let credentials: Vec<u8> = percent_decode_str(&escaped).collect();
+    Some(format!("Basic {}", BASE64_STANDARD.encode(credentials)))
 }
 
 pub(crate) fn is_web_address(url: &Url) -> bool {

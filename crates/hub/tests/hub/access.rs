@@ -14,8 +14,10 @@ fn has_token(request: &Request) -> bool {
 
 #[test]
 fn the_token_follows_redirects_only_within_the_hub() {
-    let (mock, storage) = (Mock::new(&["m.gguf"]), Mock::new(&[]));
-    let (to_storage, back) = (format!("{}/signed", storage.address), format!("{}/back", mock.address));
+    let mock = Mock::new(&["m.gguf"]);
+    let storage = Mock::new(&[]);
+    let to_storage = format!("{}/signed", storage.address);
+    let back = format!("{}/back", mock.address);
     storage.intercept(move |_, _| Reply::status(302).with("Location", &back));
     mock.intercept(move |request, reply| match request.target.as_str() {
         _ if request.is_download() => Reply::status(307).with("Location", "/cache/a/b?etag=1"),
@@ -35,8 +37,20 @@ fn the_token_follows_redirects_only_within_the_hub() {
 }
 
 #[test]
+fn a_password_in_the_hubs_address_is_sent_as_it_is_meant() {
+    let mock = Mock::new(&["m.gguf"]);
+    let endpoint = mock.address.replace("://", "://me:a=b;c%40d@");
+    fetch(&mock.hub_with(&[("HF_ENDPOINT", &endpoint)]), "o/r").unwrap();
+    for request in mock.requests() {
+        // This is `me:a=b;c@d` in Base64.
+        assert_eq!(request.headers["authorization"], "Basic bWU6YT1iO2NAZA==");
+    }
+}
+
+#[test]
 fn the_token_stays_away_from_a_next_page_elsewhere() {
-    let (mock, other) = (Mock::new(&["m.gguf"]), Mock::new(&[]));
+    let mock = Mock::new(&["m.gguf"]);
+    let other = Mock::new(&[]);
     other.intercept(|_, _| Reply::ok("[]"));
     let link = format!("</first>; rel=\"first\", <{}/page>; rel=next", other.address);
     mock.intercept(move |_, reply| reply.with("Link", &link));
@@ -109,7 +123,8 @@ fn endless_redirects_and_pages_end() {
 
 #[test]
 fn a_proxy_is_used_unless_the_host_is_exempt() {
-    let (mock, proxy) = (Mock::new(&["direct.gguf"]), Mock::new(&["proxied.gguf"]));
+    let mock = Mock::new(&["direct.gguf"]);
+    let proxy = Mock::new(&["proxied.gguf"]);
     let through = mock.hub_with(&[("http_proxy", &proxy.address)]).with_cache_dir(proxy.home.path());
     assert!(fetch(&through, "o/r").unwrap().ends_with("proxied.gguf"));
     let exempt = mock.hub_with(&[("http_proxy", &proxy.address), ("NO_PROXY", "localhost, 127.0.0.1")]);
