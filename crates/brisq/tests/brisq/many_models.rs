@@ -65,7 +65,9 @@ fn a_model_gets_only_what_the_others_leave_and_dropping_one_returns_its_memory()
     let mut models = vec![load(&options).unwrap(), load(&options).unwrap()];
     // A load that fails must leave nothing booked, or the rounds after the first would fail too.
     for _ in 0..3 {
-        assert_eq!(load(&options).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        let error = load(&options).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains("unload other models, which have booked"), "{error}");
         models.remove(0);
         models.push(load(&options).unwrap());
     }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use tensor_ir::PAGE_TOKENS;
 
 use super::UnplacedModel;
-use crate::ledger::Booking;
+use crate::ledger::{self, Booking};
 use crate::placement::{LayerSplit, Plan, Share, Workload, format_size};
 use crate::{Devices, Error, ErrorKind, Result, ensure};
 
@@ -115,7 +115,8 @@ impl UnplacedModel<'_> {
         let mut bookings = Vec::new();
         for (device, share) in plan.shares.iter().enumerate() {
             devices.take(device, self.share_bytes(share, context));
-            let mut bytes = self.share_bytes(share, if devices.is_cpu(device) { cpu_context } else { context });
+            let booked_context = if devices.is_cpu(device) { cpu_context } else { context };
+            let mut bytes = self.share_bytes(share, booked_context);
             // The system takes the memory of mapped weights back when something else needs it.
             if devices.keeps_weights_mapped(device) {
                 bytes -= share.weights;
@@ -212,10 +213,15 @@ impl<'a> MemoryUsage<'a> {
         } else {
             "use a smaller model, or let the CPU take some layers"
         };
+        let (_, booked) = ledger::capacity_and_booked(devices.info(self.device));
+        let others = match booked {
+            0 => String::new(),
+            _ => format!(", or unload other models, which have booked {} there", format_size(booked)),
+        };
         let (main, _) = self.shares[0];
         let message = format!(
             "a context of {context} tokens takes {} of memory, besides {} of weights and {} to work in, but {} has {} \
-             free; {advice}",
+             free; {advice}{others}",
             format_size(self.cache_bytes(context)),
             format_size(self.weights),
             format_size(self.working),
