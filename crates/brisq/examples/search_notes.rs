@@ -20,7 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Every paragraph with its score and its note, best first. An app with many notes would `embed` each paragraph
 /// once and keep the vectors.
 pub(crate) fn search(embedder: &mut Embedder, folder: &Path, question: &str) -> Result<Vec<Hit>, Box<dyn Error>> {
-    let (mut paths, mut paragraphs) = (Vec::new(), Vec::new());
+    let mut paths = Vec::new();
+    let mut paragraphs = Vec::new();
     for path in notes(folder).map_err(|error| format!("{}: {error}", folder.display()))? {
         let text = String::from_utf8_lossy(&fs::read(&path)?).replace('\r', "");
         paragraphs.extend(text.split("\n\n").map(str::trim).filter(|text| !text.is_empty()).map(String::from));

@@ -88,7 +88,10 @@ struct Driver<'m> {
 impl Driver<'_> {
     /// Takes the commands that have come, and waits for one if the model is idle. It says whether to go on.
     fn take_commands(&mut self, commands: &Receiver<Command>) -> bool {
-        let awaited = self.model.is_idle().then(|| commands.recv().unwrap_or(Command::Stop));
+        let mut awaited = None;
+        if self.model.is_idle() {
+            awaited = Some(commands.recv().unwrap_or(Command::Stop));
+        }
         for command in awaited.into_iter().chain(commands.try_iter()) {
             let Command::Start(requests, listener) = command else { return false };
             let id = self.next_order;
@@ -149,6 +152,7 @@ impl Driver<'_> {
         for request in self.orders.into_values().flat_map(|order| order.enqueued) {
             self.model.cancel(request);
         }
+        // Nobody is left to hear the events of the cancelled requests.
         self.model.step().for_each(drop);
     }
 }

@@ -57,18 +57,20 @@ impl<'a> Calibration<'a> {
         folder: &Path,
         inspect: impl FnMut(&str, &Tensor) -> Result<()>,
     ) -> Result<Self> {
-        let limits = step::graph_options(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
+        let graph_options = step::graph_options(options.sequence_len, brisq_models::describe(source)?.kv_groups.len());
         let split =
             |model: &ModelGraph| stages::split(&model.graph, |value| types.contains_key(&weight_of(model, value).name));
-        let plain = brisq_models::build(source, &limits)?;
+        let plain = brisq_models::build(source, &graph_options)?;
         check_types(source, types)?;
         let matrices =
             split(&plain).into_iter().flat_map(|stage| stage.matrices).map(|value| &weight_of(&plain, value).name[..]);
         let rotation = rotation::choose(source, matrices, options.seed)?.filter(|_| options.rotate);
 
         let mut result = source.clone();
-        rotation.iter().for_each(|rotation| rotation.describe_in(&mut result.metadata));
-        let model = brisq_models::build(&result, &limits)?;
+        if let Some(rotation) = &rotation {
+            rotation.describe_in(&mut result.metadata);
+        }
+        let model = brisq_models::build(&result, &graph_options)?;
         let stages = split(&model);
         let mut saved = Saved::new(folder, fingerprint(&model, types, options, inspect)?);
         let resumed = saved.resume(|done| Some(stages.get(done.checked_sub(1)?)?.kept.iter().copied().collect()))?;
@@ -95,7 +97,8 @@ impl<'a> Calibration<'a> {
             return Err(Error::unfit("calibration needs sequences, all of the length that its options give"));
         }
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(Error::threads)?;
-        let (meter, path) = (Meter::default(), self.result.path().to_owned());
+        let meter = Meter::default();
+        let path = self.result.path().to_owned();
         let weights =
             |stages: &[Stage]| stages.iter().map(|stage| stage.weight_count(&self.model.graph)).sum::<usize>();
         let total = weights(&self.stages) as u64;
@@ -150,7 +153,8 @@ impl<'a> Calibration<'a> {
 
 fn check_types(source: &Source, types: &Types) -> Result<()> {
     for (name, dtype) in types {
-        let (width, block) = (source.get(name).map_or(0, Tensor::row_len), dtype.block_len());
+        let width = source.get(name).map_or(0, Tensor::row_len);
+        let block = dtype.block_len();
         if !width.is_multiple_of(block) {
             let cause = format!("{name} has rows of {width} values, and {dtype} needs multiples of {block}");
             return Err(Error::unfit(format!("{cause}; give it another type")));
@@ -169,7 +173,9 @@ fn fingerprint(
     let mut sum = crc32fast::Hasher::new();
     let Options { sequence_len, text_identity, rotate, seed } = options;
     sum.update(format!("{sequence_len} {text_identity:?} {rotate} {seed} {types:?}").as_bytes());
-    model.graph.nodes().for_each(|(_, node)| sum.update(format!("{:?} {}", node.op, node.ty).as_bytes()));
+    for (_, node) in model.graph.nodes() {
+        sum.update(format!("{:?} {}", node.op, node.ty).as_bytes());
+    }
     for Weight { name, tensor, .. } in &model.weights {
         let bytes = tensor.data()?;
         sum.update(&bytes);

@@ -64,16 +64,21 @@ fn is_vector(tensor: &Tensor) -> bool {
 
 /// Shrinks every 64th value of a norm's weight, or every 64th row of a matrix.
 fn shrink(tensor: &Tensor) -> Result<Tensor> {
-    let (dtype, data) = (tensor.dtype(), tensor.data()?);
+    let dtype = tensor.dtype();
+    let data = tensor.data()?;
     if is_vector(tensor) {
         let mut values = brisq_quant::decode_to_vec(dtype, &data)?;
-        values.iter_mut().step_by(BLOCK).for_each(|value| *value *= KEPT);
+        for value in values.iter_mut().step_by(BLOCK) {
+            *value *= KEPT;
+        }
         return Ok(Tensor::from_f32(&values).reshape(tensor.dims())?);
     }
     let mut bytes = data.to_vec();
     for row in bytes.chunks_exact_mut(tensor.row_len() / dtype.block_len() * dtype.block_bytes()).step_by(BLOCK) {
         let mut values = brisq_quant::decode_to_vec(dtype, row)?;
-        values.iter_mut().for_each(|value| *value *= KEPT);
+        for value in values.iter_mut() {
+            *value *= KEPT;
+        }
         brisq_quant::encode(dtype, &values, row)?;
     }
     Ok(Tensor::from_bytes(dtype, tensor.dims(), bytes)?)
@@ -83,6 +88,8 @@ fn shrink(tensor: &Tensor) -> Result<Tensor> {
 pub(crate) fn centre(inputs: &mut [f32]) {
     for block in inputs.as_chunks_mut::<BLOCK>().0 {
         let mean = block.iter().sum::<f32>() / BLOCK as f32;
-        block.iter_mut().for_each(|value| *value -= REMOVED * mean);
+        for value in block.iter_mut() {
+            *value -= REMOVED * mean;
+        }
     }
 }

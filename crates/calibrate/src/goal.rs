@@ -27,7 +27,8 @@ pub(crate) enum Goal {
 
 impl Goal {
     pub(crate) fn of(graph: &Graph, stage: &Stage, input: Value) -> Self {
-        let (product, ty) = (stage.products[0], graph.ty(stage.matrices[0]));
+        let product = stage.products[0];
+        let ty = graph.ty(stage.matrices[0]);
         let is_narrowing =
             stage.products.len() == 1 && graph.node(product).op == Op::MatMul && ty.rows.bound() <= ty.cols;
         // Experts' own inputs don't correspond where the models choose differently, and a table must keep its rows.
@@ -70,7 +71,8 @@ impl Goal {
             Self::FloatOutputs { product, .. } => float.watched(product)?.to_vec(),
         };
         let sizes = if let Self::FloatOutputs { residual: Some(residual), .. } = self {
-            let (mut sums, rounded) = (read(&before.float, residual), read(&before.rounded, residual));
+            let mut sums = read(&before.float, residual);
+            let rounded = read(&before.rounded, residual);
             for ((wanted, sum), rounded) in wanted.iter_mut().zip(&mut sums).zip(rounded) {
                 (*wanted, *sum) = (*wanted + RECOVERY * (*sum - rounded), *sum + *wanted);
             }
@@ -83,7 +85,9 @@ impl Goal {
             let row_len = (values.len() / sizes.len()).max(1);
             for (row, &size) in values.chunks_exact_mut(row_len).zip(&sizes) {
                 let factor = if size > 0.0 { size.recip() } else { 0.0 };
-                row.iter_mut().for_each(|value| *value *= factor);
+                for value in row.iter_mut() {
+                    *value *= factor;
+                }
             }
             values
         }))

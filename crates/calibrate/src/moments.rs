@@ -37,26 +37,32 @@ impl Moments {
 
     /// Both have one row for each token.
     pub(crate) fn add(&mut self, x: &[f32], z: &[f32]) {
-        let (width, tokens) = (self.inputs.nrows(), x.len() / self.inputs.nrows());
+        let width = self.inputs.nrows();
+        let tokens = x.len() / self.inputs.nrows();
         let x = MatRef::from_column_major_slice(x, width, tokens);
         let z = MatRef::from_column_major_slice(z, self.wanted.ncols(), tokens);
         let inputs = self.inputs.par_col_chunks_mut(PANEL).with_max_len(1).enumerate();
         inputs.for_each(|(panel, sums)| {
-            let (start, len) = (panel * PANEL, sums.ncols());
+            let start = panel * PANEL;
+            let len = sums.ncols();
             let (diagonal, below) = sums.subrows_mut(start, width - start).split_at_row_mut(len);
             let (own, later) = x.subrows(start, width - start).split_at_row(len);
-            let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+            let lower = BlockStructure::TriangularLower;
+            let full = BlockStructure::Rectangular;
             let across = transposed(own);
             triangular::matmul(diagonal, lower, Accum::Add, own, full, &across, full, 1.0, Par::Seq);
             matmul(below, Accum::Add, later, &across, 1.0, Par::Seq);
         });
         let wanted = self.wanted.par_col_chunks_mut(PANEL).zip(z.par_row_chunks(PANEL));
-        wanted.for_each(|(sums, z)| matmul(sums, Accum::Add, x, transposed(z), 1.0, Par::Seq));
+        wanted.for_each(|(sums, z)| {
+            matmul(sums, Accum::Add, x, transposed(z), 1.0, Par::Seq);
+        });
     }
 
     /// The spread of inputs that were rotated in blocks of `block`, and `Σ x·zᵀ`. Nothing if a sum is not finite.
     pub(crate) fn finish(self, block: usize) -> Option<(Spread, Mat<f32>)> {
-        let (mut observed, width) = (self.inputs, self.wanted.nrows());
+        let mut observed = self.inputs;
+        let width = self.wanted.nrows();
         for start in (0..width).step_by(64) {
             for row in 0..width.min(start + 64) {
                 for col in start.max(row + 1)..width.min(start + 64) {
@@ -118,7 +124,8 @@ impl Spread {
 
     /// `L`, in whose lower triangle `L·Lᵀ` is the doubted moments of the columns in `order`.
     pub(crate) fn factor(&self, order: &[usize], doubt: Doubt) -> Option<Mat<f32>> {
-        let (width, block) = (order.len(), self.independent.ncols());
+        let width = order.len();
+        let block = self.independent.ncols();
         let scratch = cholesky_in_place_scratch::<f32>(width, Par::Seq, Default::default());
         let mut factor = padded(width, width);
         // Rounding can leave nearly singular moments indefinite.
@@ -143,7 +150,8 @@ impl Spread {
         let doubt = if start.is_some() { Doubt::OF_OUTPUT_FITS } else { Doubt::OF_INPUT_FITS };
         let factor = self.factor(&Vec::from_iter(0..self.width()), doubt)?;
         wanted.par_col_chunks_mut(TASK_ROWS).enumerate().for_each(|(task, mut missed)| {
-            let (first, len) = (task * TASK_ROWS, missed.ncols());
+            let first = task * TASK_ROWS;
+            let len = missed.ncols();
             match start {
                 Some(start) => {
                     matmul(missed.as_mut(), Accum::Add, &self.observed, start.subcols(first, len), -1.0, Par::Seq)

@@ -106,7 +106,8 @@ impl<'a> Run<'a> {
         drop(spread);
 
         for weight in weights {
-            let (matrix, dtype) = (self.matrix(weight), self.types[&weight.name]);
+            let matrix = self.matrix(weight);
+            let dtype = self.types[&weight.name];
             let tensor = matrix.recode(dtype, |first_row, values, out| {
                 let values = MatRef::from_column_major_slice(values, matrix.cols(), values.len() / matrix.cols());
                 let mut aim = goal.aim(values, first_row, &change);

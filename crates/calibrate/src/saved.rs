@@ -134,7 +134,9 @@ impl Saved {
     }
 
     fn write(&self, mut file: Source, path: &Path) -> Result<()> {
-        self.marks(&file)?.into_iter().for_each(|(key, mark)| file.metadata.set(key, mark));
+        for (key, mark) in self.marks(&file)? {
+            file.metadata.set(key, mark);
+        }
         write_gguf(&file, path, |_| ControlFlow::Continue(()))?;
         Ok(())
     }

@@ -22,12 +22,15 @@ pub(crate) struct Streams {
 /// Each row as an F32 scale and F16 values.
 pub(crate) fn pack(values: &[f32], cols: usize) -> Bytes {
     let mut bytes = Vec::with_capacity(values.len() / cols * (SCALE_BYTES + 2 * cols));
-    let (mut scaled, mut halves) = (vec![0.0; cols], vec![f16::ZERO; cols]);
+    let mut scaled = vec![0.0; cols];
+    let mut halves = vec![f16::ZERO; cols];
     for row in values.chunks_exact(cols) {
         // The bits of magnitudes are in their order, and integers vectorize.
         let largest = f32::from_bits(row.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())));
         let scale = (largest / PEAK).max(f32::MIN_POSITIVE);
-        scaled.iter_mut().zip(row).for_each(|(scaled, value)| *scaled = value / scale);
+        for (scaled, value) in scaled.iter_mut().zip(row) {
+            *scaled = value / scale;
+        }
         halves.convert_from_f32_slice(&scaled);
         bytes.extend(scale.to_le_bytes());
         bytes.extend(halves.iter().flat_map(|half| half.to_le_bytes()));
@@ -37,12 +40,17 @@ pub(crate) fn pack(values: &[f32], cols: usize) -> Bytes {
 
 pub(crate) fn unpack(bytes: &[u8], cols: usize) -> Vec<f32> {
     let rows = bytes.chunks_exact(SCALE_BYTES + 2 * cols).filter_map(|row| row.split_first_chunk());
-    let (mut values, mut halves) = (vec![0.0; bytes.len() / (SCALE_BYTES + 2 * cols) * cols], vec![f16::ZERO; cols]);
+    let mut values = vec![0.0; bytes.len() / (SCALE_BYTES + 2 * cols) * cols];
+    let mut halves = vec![f16::ZERO; cols];
     for ((scale, stored), row) in rows.zip(values.chunks_exact_mut(cols)) {
-        halves.iter_mut().zip(stored.as_chunks().0).for_each(|(half, &bytes)| *half = f16::from_le_bytes(bytes));
+        for (half, &bytes) in halves.iter_mut().zip(stored.as_chunks().0) {
+            *half = f16::from_le_bytes(bytes);
+        }
         halves.convert_to_f32_slice(row);
         let scale = f32::from_le_bytes(*scale);
-        row.iter_mut().for_each(|value| *value *= scale);
+        for value in row.iter_mut() {
+            *value *= scale;
+        }
     }
     values
 }

@@ -39,7 +39,8 @@ impl Matrix<'_> {
         encode: impl Fn(usize, &[f32], &mut [u8]) -> Result<()> + Sync,
     ) -> Result<Tensor> {
         let row_bytes = |dtype: DType| self.cols() / dtype.block_len() * dtype.block_bytes();
-        let (input, mut output) = (self.tensor.data()?, vec![0; self.rows() * row_bytes(to)]);
+        let input = self.tensor.data()?;
+        let mut output = vec![0; self.rows() * row_bytes(to)];
         let inputs = input.par_chunks(TASK_ROWS * row_bytes(self.tensor.dtype()));
         let tasks = inputs.zip(output.par_chunks_mut(TASK_ROWS * row_bytes(to))).enumerate();
         tasks.try_for_each(|(task, (input, output))| encode(task * TASK_ROWS, &self.decode(input)?, output))?;
@@ -55,7 +56,9 @@ impl Matrix<'_> {
     fn decode(&self, bytes: &[u8]) -> Result<Vec<f32>> {
         let mut values = brisq_quant::decode_to_vec(self.tensor.dtype(), bytes)?;
         if let Some(rotation) = self.rotation {
-            values.chunks_exact_mut(self.cols()).for_each(|row| rotation.apply(row));
+            for row in values.chunks_exact_mut(self.cols()) {
+                rotation.apply(row);
+            }
         }
         Ok(values)
     }

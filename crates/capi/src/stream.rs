@@ -138,7 +138,9 @@ pub unsafe extern "C" fn brisq_stream_next(
 /// sets a flag, so even a signal handler may call it. Null is allowed.
 #[unsafe(no_mangle)]
 pub extern "C" fn brisq_stream_cancel(stream: Option<&brisq_stream>) {
-    stream.into_iter().for_each(|stream| stream.canceller.cancel());
+    if let Some(stream) = stream {
+        stream.canceller.cancel();
+    }
 }
 
 /// Frees a stream, and cancels what is left of it.

@@ -195,7 +195,9 @@ impl LongTask {
         }
         // The bar's own estimate follows the last few seconds, and so would swing within each layer.
         let left = self.started.elapsed().mul_f64(total.saturating_sub(done) as f64 / (done - self.done_before) as f64);
-        let (name, left, percent) = (&self.name, HumanDuration(left), 100 * done / total);
+        let name = &self.name;
+        let left = HumanDuration(left);
+        let percent = 100 * done / total;
         self.bar.show(&format!("{name}, {left} left"), done, total);
         if !io::stderr().is_terminal() && percent / 5 > self.twentieths_shown && log::log_enabled!(log::Level::Warn) {
             self.twentieths_shown = percent / 5;

@@ -137,7 +137,9 @@ mod tests {
             let text = format!("\u{FEFF}é🙂{line_break}{line_break}\u{D0A}{end}");
             let utf16 = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
             for saved in [Vec::from(&*text), text[3..].into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-                (1..20).for_each(|step| assert_eq!(read_all(&saved, step).unwrap(), expected, "{saved:?} by {step}"));
+                for step in 1..20 {
+                    assert_eq!(read_all(&saved, step).unwrap(), expected, "{saved:?} by {step}");
+                }
             }
         }
     }

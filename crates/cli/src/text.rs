@@ -95,7 +95,8 @@ impl Escapes {
 
 pub(crate) fn unescape(text: &str) -> Result<String> {
     let hex = |digit: u8| char::from(digit).to_digit(16).map(|value| value as u8);
-    let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+    let mut rest = text.as_bytes();
+    let mut bytes = Vec::new();
     while let [first, after @ ..] = rest {
         let escape = match *rest {
             [b'\\', b'n', ..] => Some((b'\n', 2)),

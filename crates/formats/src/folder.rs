@@ -95,7 +95,8 @@ fn tensors_by_shard(index: &Json) -> Result<BTreeMap<&str, Vec<&str>>> {
     let mut shards = BTreeMap::<_, Vec<_>>::new();
     for (name, file) in map.ok_or_else(|| Error::damaged("it has no weight_map that lists tensors"))? {
         let Some(file) = file.as_str().filter(|file| stays_inside(file)) else {
-            let (name, file) = (printable(name), printable(&file.to_string()));
+            let name = printable(name);
+            let file = printable(&file.to_string());
             return Err(Error::damaged(format_args!("it puts {name} in {file}, which is no file inside the folder")));
         };
         shards.entry(file).or_default().push(name.as_str());

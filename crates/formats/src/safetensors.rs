@@ -34,7 +34,9 @@ fn open(path: &Path) -> Result<Source> {
     let mut source = Source::new(path);
     let mut settings: Vec<_> = header.metadata().iter().flatten().collect();
     settings.sort();
-    settings.into_iter().for_each(|(key, value)| source.metadata.set(key, value.as_str()));
+    for (key, value) in settings {
+        source.metadata.set(key, value.as_str());
+    }
 
     let mut tensors: Vec<_> = header.tensors().into_iter().collect();
     tensors.sort_by(|(a_name, a), (b_name, b)| (a.data_offsets, a_name).cmp(&(b.data_offsets, b_name)));
@@ -62,7 +64,8 @@ fn parse_header(file: &[u8]) -> Result<(Header, usize)> {
         .map_err(|error| Error::damaged(format_args!("its header is invalid ({})", printable(&error.to_string()))))?;
 
     let data_start = LENGTH_BYTES + length;
-    let (found, needed) = (file.len(), data_start.saturating_add(header.data_len()));
+    let found = file.len();
+    let needed = data_start.saturating_add(header.data_len());
     match data.len().cmp(&header.data_len()) {
         std::cmp::Ordering::Less => Err(Error::truncated(format_args!("it has {found} bytes of {needed}"))),
         std::cmp::Ordering::Greater => Err(Error::damaged(format_args!("it has {found} bytes, not {needed}"))),
@@ -83,7 +86,8 @@ fn tensor(path: &Path, name: &str, info: &TensorInfo, mapping: &Mapping, data_st
                  use the model's F32, F16 or BF16 weights or a GGUF, not an FP8, GPTQ, AWQ or bitsandbytes version",
                 printable(name)
             ));
-            let (type_name, refusal) = (other.to_string(), refusal.in_file(path));
+            let type_name = other.to_string();
+            let refusal = refusal.in_file(path);
             return Tensor::foreign(&dims, Foreign { type_name, mapping: mapping.clone(), range, refusal });
         }
     };

@@ -21,7 +21,8 @@ pub fn watch<News: Send, Outcome: Send>(
     mut listen: impl FnMut(Option<News>) -> ControlFlow<()>,
 ) -> io::Result<Outcome> {
     thread::scope(|scope| {
-        let ((sender, reports), (answer, answers)) = (channel(), channel());
+        let (sender, reports) = channel();
+        let (answer, answers) = channel();
         let report = move |news| match sender.send(news).ok().and_then(|()| answers.recv().ok()) {
             Some(false) => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),

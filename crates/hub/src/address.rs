@@ -24,7 +24,8 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
     let url = Url::parse(address.trim()).ok().filter(is_web_address);
     let url =
         url.ok_or(Error::BadSetting { name: "the address", problem: "is not valid; write it as https://HOST/PATH" })?;
-    let (cache, name) = (hub.cache_dir()?, hex(digest::digest(&digest::SHA256, address.trim().as_bytes())));
+    let cache = hub.cache_dir()?;
+    let name = hex(digest::digest(&digest::SHA256, address.trim().as_bytes()));
     let folder = cache.join(FOLDER);
     let path = folder.join(&name).with_extension("gguf");
     let mut places = hub.cache_dirs.iter().map(|cache| cache.join(FOLDER).join(&name).with_extension("gguf"));
@@ -42,7 +43,8 @@ pub(crate) fn fetch(hub: &Hub, address: &str, reporter: &mut Reporter<'_>) -> Re
     if file_size(&path).is_some() {
         return Ok(path);
     }
-    let (client, mut retries) = (Client::new(hub)?, Retries::new(hub.retries.min(2)));
+    let client = Client::new(hub)?;
+    let mut retries = Retries::new(hub.retries.min(2));
     while let Err(failure) = receive(&client, &url, &lock.partial, reporter) {
         let _ = fs::remove_file(&lock.partial);
         retries.absorb(failure, reporter)?;
@@ -64,8 +66,10 @@ fn receive(client: &Client<'_>, url: &Url, partial: &Path, reporter: &mut Report
     let name = url.path().rsplit('/').next().unwrap_or_default();
     reporter.start_file(name, 0, answer.response.body().content_length().unwrap_or(0));
     let broken = |error: io::Error| transport_failure(WHAT, url, error.into());
-    let (mut body, mut piece) = (answer.response.into_body().into_reader(), Vec::new());
-    let (mut file, mut length) = (File::create(partial).at(partial)?, 0);
+    let mut body = answer.response.into_body().into_reader();
+    let mut piece = Vec::new();
+    let mut file = File::create(partial).at(partial)?;
+    let mut length = 0;
     loop {
         piece.clear();
         body.by_ref().take(BUFFER_SIZE as u64).read_to_end(&mut piece).map_err(broken)?;

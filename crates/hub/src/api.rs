@@ -128,7 +128,8 @@ impl<'a> Api<'a> {
                     return Err(self.gated()?);
                 }
                 let lfs_size = item.lfs.as_ref().map(|lfs| lfs.size.unwrap_or(item.size));
-                let (size, lfs_sha256) = (lfs_size.unwrap_or(item.size), item.lfs.map(|lfs| lfs.oid));
+                let size = lfs_size.unwrap_or(item.size);
+                let lfs_sha256 = item.lfs.map(|lfs| lfs.oid);
                 files.insert(
                     item.path,
                     Entry { size, blob_id: item.oid, lfs_sha256, lfs_size, xet_hash: item.xet_hash },
@@ -174,7 +175,8 @@ impl<'a> Api<'a> {
 
     /// The server's own words are left out, as they may quote the request's headers.
     fn refusal(&self, answer: &Answer, what: &str) -> Result<Failure> {
-        let (status, host) = (answer.status(), host_of(&answer.url));
+        let status = answer.status();
+        let host = host_of(&answer.url);
         let pause = requested_pause(answer);
         if let (401 | 403, Some(error)) = (status, self.token_refusal(what))
             && self.client.is_hub(&answer.url)

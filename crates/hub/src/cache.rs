@@ -221,7 +221,8 @@ mod tests {
     #[test]
     fn a_blob_is_placed_where_symlinks_fail() {
         let folder = tempfile::tempdir().unwrap();
-        let (blob, place) = (folder.path().join("blob"), folder.path().join("place"));
+        let blob = folder.path().join("blob");
+        let place = folder.path().join("place");
         fs::write(&blob, "weights").unwrap();
         place_without_symlink(&blob, &place, true).unwrap();
         assert!(blob.exists() && fs::read(&place).unwrap() == b"weights");

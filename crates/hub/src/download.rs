@@ -136,7 +136,8 @@ impl<'a> Sink<'a> {
     }
 
     fn restart(&mut self) -> Result<()> {
-        (self.hasher, self.length) = (new_hasher(self.entry), 0);
+        self.hasher = new_hasher(self.entry);
+        self.length = 0;
         self.file.set_len(0).and_then(|()| self.file.rewind()).at(self.path)
     }
 

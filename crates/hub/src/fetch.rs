@@ -124,7 +124,8 @@ impl<'a> Fetch<'a> {
         let Some(commit) = self.cache.commit_of(&self.model.revision) else {
             return self.flat_cache.as_ref()?.projector(self.model);
         };
-        let (listing, cached) = (self.cache.listing(&commit), self.cache.files(&commit));
+        let listing = self.cache.listing(&commit);
+        let cached = self.cache.files(&commit);
         let paths = listing.as_ref().map_or_else(|| cached.iter().map(String::as_str).collect(), Listing::paths);
         gguf_names::projector(&paths, Plan::new(self.model, &paths).ok()?.entry?).map(str::to_owned)
     }
@@ -174,7 +175,8 @@ impl<'a> Fetch<'a> {
         if !files.is_empty() {
             self.cache.make_room(total.saturating_sub(on_disk))?;
         }
-        let (mut done, mut downloaded) = (0, Vec::new());
+        let mut done = 0;
+        let mut downloaded = Vec::new();
         for &(path, entry) in files {
             self.reporter.start_file(path, done, total);
             let lock = self.cache.lock(entry, &mut self.reporter)?;

@@ -136,7 +136,8 @@ fn first_found<'a>(mut choices: impl Iterator<Item = Choice<'a>>) -> Choice<'a> 
 fn matching<'c, 'a>(candidates: &'c [Candidate<'a>], word: &str, also_ends: &[char]) -> Vec<&'c Candidate<'a>> {
     let has_word = |name: &str| {
         name.match_indices(word).any(|(at, _)| {
-            let (before, after) = (name[..at].chars().next_back(), name[at + word.len()..].chars().next());
+            let before = name[..at].chars().next_back();
+            let after = name[at + word.len()..].chars().next();
             before.is_none_or(|c| c == '_' || SEPARATORS.contains(&c))
                 && after.is_none_or(|c| also_ends.contains(&c) || SEPARATORS.contains(&c))
         })
@@ -194,6 +195,7 @@ fn split_shard(name: &str) -> Option<(&str, u32, u32)> {
     let number = |text: &str| text.parse().ok().filter(|_| text.len() == 5 && !text.starts_with('+'));
     let (rest, count) = name.rsplit_once("-of-")?;
     let (stem, index) = rest.rsplit_once('-')?;
-    let (index, count) = (number(index)?, number(count)?);
+    let index = number(index)?;
+    let count = number(count)?;
     (1..=count).contains(&index).then_some((stem, index, count))
 }

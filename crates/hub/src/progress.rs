@@ -51,7 +51,9 @@ impl<'a> Reporter<'a> {
 
     pub(crate) fn start_file(&mut self, file: &str, before_file: u64, total: u64) {
         file.clone_into(&mut self.file);
-        (self.before_file, self.in_file, self.total) = (before_file, 0, total);
+        self.before_file = before_file;
+        self.in_file = 0;
+        self.total = total;
     }
 
     pub(crate) fn report(&mut self, stage: Stage, in_file: u64) -> Result<()> {

@@ -85,7 +85,8 @@ pub(crate) fn quiet_plan<'a>(
     fitting.report_to(&mut plan);
     let requantized = plan.steps().iter().find(|step| step.rounds() && step.tensor.dtype().is_quantized());
     if let (Some(step), false) = (requantized, options.allow_requantize) {
-        let (path, tensor) = (source.path().to_owned(), step.name.to_owned());
+        let path = source.path().to_owned();
+        let tensor = step.name.to_owned();
         return Err(Error::AlreadyQuantized { path, tensor, dtype: step.tensor.dtype() });
     }
     Ok(plan)
@@ -108,7 +109,8 @@ fn chosen_type(role: Role, tensor: &Tensor, options: &QuantizeOptions) -> Option
 }
 
 fn default_type(role: Role, tensor: &Tensor, target: DType, pure: bool) -> Result<DType> {
-    let (stored, row_len) = (tensor.dtype(), tensor.row_len());
+    let stored = tensor.dtype();
+    let row_len = tensor.row_len();
     let either = |first: DType, second| if row_len.is_multiple_of(first.block_len()) { first } else { second };
     let floor = match role {
         Role::Exact => return Ok(exact_type(stored)),

@@ -91,7 +91,8 @@ pub fn control_vector(
     }
     check_weights_while(&source, || on_pair(0))?;
     let mut load = options.load.clone();
-    (load.probe, load.prefix_cache_bytes) = (Some(Probe::LayerOutputs), 0);
+    load.probe = Some(Probe::LayerOutputs);
+    load.prefix_cache_bytes = 0;
     load.context = pairs.iter().map(|[positive, _]| positive.len()).max();
     let mut model = Model::load_with(model, &load)?;
     let mut evaluator = model.evaluator()?;
@@ -139,7 +140,9 @@ fn tokenize(tokenizer: &Tokenizer, pairs: &[(String, String)]) -> Result<Vec<[Ve
     let pair = |(positive, negative): &(String, String)| {
         let mut pair = [positive, negative].map(|prompt| tokenizer.encode(prompt, EncodeOptions::new(true, true)));
         let len = pair[0].len().max(pair[1].len());
-        pair.iter_mut().for_each(|tokens| tokens.resize(len, space));
+        for tokens in pair.iter_mut() {
+            tokens.resize(len, space);
+        }
         pair
     };
     let pairs: Vec<_> = pairs.iter().map(pair).collect();
@@ -151,7 +154,8 @@ fn tokenize(tokenizer: &Tokenizer, pairs: &[(String, String)]) -> Result<Vec<[Ve
 
 /// Each layer's output for each token.
 fn layer_outputs(evaluator: &mut Evaluator<'_>, tokens: &[u32], layers: usize) -> Result<Vec<Vec<f32>>> {
-    let (mut outputs, mut layer) = (vec![Vec::new(); layers], 0);
+    let mut outputs = vec![Vec::new(); layers];
+    let mut layer = 0;
     evaluator.truncate(0, 0)?;
     evaluator.observe(
         &[Input::new(0, tokens)],
@@ -187,7 +191,9 @@ impl Differences {
         let mut direction = unit(self.sum.clone())?;
         for _ in 0..if self.rows.is_empty() { 0 } else { iterations } {
             let mut next = vec![0.0; direction.len()];
-            self.rows.iter().for_each(|row| add_scaled(&mut next, dot(row, &direction), row));
+            for row in self.rows.iter() {
+                add_scaled(&mut next, dot(row, &direction), row);
+            }
             let mut step = std::mem::replace(&mut direction, unit(next)?);
             add_scaled(&mut step, -1.0, &direction);
             if dot(&step, &step).sqrt() < SETTLED || stop.load(Ordering::Relaxed) {
@@ -199,7 +205,9 @@ impl Differences {
 }
 
 fn add_scaled(sum: &mut [f32], factor: f32, values: &[f32]) {
-    sum.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
+    for (sum, value) in sum.iter_mut().zip(values) {
+        *sum += factor * value;
+    }
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f32 {
@@ -209,6 +217,8 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 fn unit(mut vector: Vec<f32>) -> Option<Vec<f32>> {
     // The square of a large model's sums can be more than an f32 holds.
     let norm = vector.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt() as f32;
-    vector.iter_mut().for_each(|value| *value /= norm);
+    for value in vector.iter_mut() {
+        *value /= norm;
+    }
     norm.is_normal().then_some(vector)
 }

@@ -128,7 +128,8 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::WiderType { tensors, wanted, used } => {
-                let (tensors, block) = (in_short(tensors), wanted.block_len());
+                let tensors = in_short(tensors);
+                let block = wanted.block_len();
                 write!(f, "{tensors}: falling back to {used}, as {wanted} needs rows in multiples of {block}")
             }
             Self::Ruinous { tensor, dtype, relative_error } => write!(

@@ -59,13 +59,19 @@ pub fn export_lora(
 fn changed(matrix: &Tensor, changes: &[LoraDelta]) -> brisq_formats::Result<Bytes> {
     let mut values = decode(matrix)?;
     for LoraDelta { first_row, amounts, directions, .. } in changes {
-        let (cols, rank, rows, experts) = (matrix.row_len(), amounts.row_len(), amounts.dims()[1], amounts.dims()[2]);
-        let (amounts, directions) = (decode(amounts)?, decode(directions)?);
+        let cols = matrix.row_len();
+        let rank = amounts.row_len();
+        let rows = amounts.dims()[1];
+        let experts = amounts.dims()[2];
+        let amounts = decode(amounts)?;
+        let directions = decode(directions)?;
         let factors = amounts.chunks(rank * rows).zip(directions.chunks(cols * rank));
         for (values, (amounts, directions)) in values.chunks_mut(matrix.value_count() / experts).zip(factors) {
             values[first_row * cols..].par_chunks_mut(cols).zip(amounts.par_chunks(rank)).for_each(|(row, amounts)| {
                 for (amount, direction) in amounts.iter().zip(directions.chunks(cols)) {
-                    row.iter_mut().zip(direction).for_each(|(value, direction)| *value += amount * direction);
+                    for (value, direction) in row.iter_mut().zip(direction) {
+                        *value += amount * direction;
+                    }
                 }
             });
         }

@@ -51,7 +51,8 @@ impl<'a> Mix<'a> {
     }
 
     fn values(&self, name: &str) -> DType {
-        let (place, is_small) = (self.values.iter().position(|&other| other == name).unwrap_or(0), self.sharing >= 4);
+        let place = self.values.iter().position(|&other| other == name).unwrap_or(0);
+        let is_small = self.sharing >= 4;
         let dtype = match self.file_type {
             File::Q2_K | File::Q2_K_S if is_small => Q4_K,
             File::Q2_K => Q3_K,

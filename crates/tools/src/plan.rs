@@ -163,7 +163,9 @@ impl<'a> Plan<'a> {
         }
         recoded.metadata.set("general.quantization_version", QUANTIZATION_VERSION);
         for &Step { name, tensor, to, ref importance, .. } in &self.steps {
-            let (pool, importance, stop) = (Arc::clone(&pool), importance.clone(), Arc::clone(stop));
+            let pool = Arc::clone(&pool);
+            let importance = importance.clone();
+            let stop = Arc::clone(stop);
             let recoding = Recoding { name: name.into(), tensor: tensor.clone(), to, importance, stop };
             let produce = move || pool.install(|| recoding.run());
             recoded.insert(name, Tensor::lazy(to, tensor.dims(), produce)?);

@@ -30,7 +30,8 @@ pub(crate) struct Recoding {
 impl Recoding {
     /// The tensor's bytes in the new type.
     pub(crate) fn run(&self) -> Result<Bytes> {
-        let (from, to) = (self.tensor.dtype(), self.to);
+        let from = self.tensor.dtype();
+        let to = self.to;
         if from == to {
             return check_tensor(&self.name, &self.tensor);
         }
@@ -68,15 +69,20 @@ impl Recoding {
     /// The weight of each value's squared error: its column's importance, and more for a larger value. Plain least
     /// squares would clip and shrink the large ones, which costs a model more than their share of the error.
     fn weights(&self, start: usize, values: &[f32]) -> Vec<f32> {
-        let (len, cols) = (self.to.block_len(), self.tensor.row_len());
+        let len = self.to.block_len();
+        let cols = self.tensor.row_len();
         let expert_len = cols * self.tensor.dims().get(1).unwrap_or(&1);
         let mut weights = values.to_vec();
         for (at, block) in (start..).step_by(len).zip(weights.chunks_mut(len)) {
             let floor = 2.0 * block.iter().map(|value| value * value).sum::<f32>() / len as f32;
-            block.iter_mut().for_each(|weight| *weight = (floor + *weight * *weight).sqrt());
+            for weight in block.iter_mut() {
+                *weight = (floor + *weight * *weight).sqrt();
+            }
             if let Some(importance) = &self.importance {
                 let columns = &importance[at / expert_len * cols + at % cols..];
-                block.iter_mut().zip(columns).for_each(|(weight, importance)| *weight *= importance);
+                for (weight, importance) in block.iter_mut().zip(columns) {
+                    *weight *= importance;
+                }
             }
         }
         weights
@@ -99,7 +105,8 @@ pub(crate) fn check_weights_while(source: &Source, mut proceed: impl FnMut() -> 
 
 /// Gives the tensor's bytes, if its values are all finite.
 pub(crate) fn check_tensor(name: &str, tensor: &Tensor) -> Result<Bytes> {
-    let (dtype, bytes) = (tensor.dtype(), tensor.data()?);
+    let dtype = tensor.dtype();
+    let bytes = tensor.data()?;
     let checked = bytes.par_chunks(chunk_bytes(dtype)).try_for_each(|chunk| {
         // A ternary container fits itself if its scales are finite, which is quicker to see.
         if ternary::check(dtype, chunk, dtype).is_ok() { Ok(()) } else { decode_finite(dtype, chunk).map(drop) }
@@ -155,10 +162,12 @@ fn codec(error: brisq_quant::Error) -> Error {
 
 /// The norm of the error from rounding `tensor` to `to`, over the norm of its weights, on evenly spaced rows.
 pub(crate) fn sampled_error(tensor: &Tensor, to: DType) -> Result<f64> {
-    let (from, data) = (tensor.dtype(), tensor.data()?);
+    let from = tensor.dtype();
+    let data = tensor.data()?;
     let rows = data.chunks_exact((tensor.row_len() / from.block_len() * from.block_bytes()).max(1));
     let stride = rows.len().div_ceil(SAMPLED_ROWS).max(1);
-    let (mut error, mut energy) = (0.0, 0.0);
+    let mut error = 0.0;
+    let mut energy = 0.0;
     for row in rows.step_by(stride) {
         let values = brisq_quant::decode_to_vec(from, row).map_err(codec)?;
         let blocks = brisq_quant::encode_to_vec(to, &values).map_err(codec)?;

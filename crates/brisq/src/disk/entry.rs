@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn the_layout_is_that_of_version_1() {
-        let (mut file, mut row) = (Vec::new(), [0; 9]);
+        let mut file = Vec::new();
+        let mut row = [0; 9];
         write(&mut file, KEY, b"123456789").unwrap();
         assert_eq!((file.len() as u64, file), (file_len(9), sample()));
         read(&sample()[..], KEY, &mut row).unwrap();

@@ -84,7 +84,8 @@ mod tests {
     fn each_of_llama_cpps_codes_scales_as_it_says() {
         let cases = [(-1, [3.0, -4.0]), (0, [24_570.0, -32_760.0]), (1, [3.0 / 7.0, -4.0 / 7.0]), (2, [0.6, -0.8])];
         for (code, expected) in cases.into_iter().chain([(i32::MAX, [0.75, -1.0])]) {
-            let (mut values, mut zeros) = ([3.0, -4.0], [0.0; 2]);
+            let mut values = [3.0, -4.0];
+            let mut zeros = [0.0; 2];
             Normalization::from_llama_cpp(code).unwrap().apply(&mut values, false);
             Normalization::from_llama_cpp(code).unwrap().apply(&mut zeros, false);
             assert_eq!((values, zeros), (expected, [0.0; 2]), "{code}");

@@ -28,11 +28,13 @@ fn random_request(dice: &mut Dice, earlier: &BTreeMap<RequestId, (Request, Reply
 fn run_random_schedule(name: &str, seed: u64, change: impl FnOnce(&mut LoadOptions)) -> usize {
     let mut dice = Dice(seed);
     let mut model = load(name, |options| {
-        (options.context, options.batch) = (Some(CONTEXT), Some([5, 33, 64][dice.roll(0..3)]));
+        options.context = Some(CONTEXT);
+        options.batch = Some([5, 33, 64][dice.roll(0..3)]);
         options.prefix_cache_bytes = [1, 1 << 30][dice.roll(0..2)];
         change(options);
     });
-    let (mut all, mut pauses) = (BTreeMap::new(), 0);
+    let mut all = BTreeMap::new();
+    let mut pauses = 0;
     while all.len() < REQUESTS || !model.is_idle() {
         if all.len() < REQUESTS && dice.roll(0..4) == 0 {
             let request = random_request(&mut dice, &all);
@@ -178,7 +180,8 @@ fn a_batch_keeps_its_order_and_its_errors_apart() {
 
 #[test]
 fn a_batch_leaves_the_events_of_other_requests() {
-    let (mut model, other) = (load("llama", |_| {}), request(Prompt::Text("A".into()), 3, 0));
+    let mut model = load("llama", |_| {});
+    let other = request(Prompt::Text("A".into()), 3, 0);
     let id = model.submit(&other).unwrap();
     assert_eq!(model.generate_all(&[request(Prompt::Text("B".into()), 9, 0)])[0].as_ref().unwrap().tokens.len(), 9);
     let mut left = Reply::default();

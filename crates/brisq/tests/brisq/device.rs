@@ -70,7 +70,9 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
     fn devices() -> Result<Vec<DeviceInfo>> {
         let gpu = if IS_INTEGRATED { DeviceKind::IntegratedGpu } else { DeviceKind::Gpu };
         let mut info = DeviceInfo::new("bench", if IS_CARD { gpu } else { DeviceKind::Cpu });
-        (info.memory, info.free_memory, info.batch_rows) = (PLENTY, FREE, 48);
+        info.memory = PLENTY;
+        info.free_memory = FREE;
+        info.batch_rows = 48;
         Ok(vec![info; if IS_CARD { 2 } else { 1 }])
     }
 
@@ -79,8 +81,8 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
         if option("repack") != option("expect-repack") {
             return Err(Error::invalid(format!("repack is {:?}", option("repack"))));
         }
-        let (refused, failing_run) =
-            (option(if IS_CARD { "card-refuse" } else { "refuse" }).to_owned(), option("fail").parse().unwrap_or(0));
+        let refused = option(if IS_CARD { "card-refuse" } else { "refuse" }).to_owned();
+        let failing_run = option("fail").parse().unwrap_or(0);
         if IS_CARD && (refused == "open" || refused == "open-first" && index == 0) {
             FAILED_OPENINGS.set(FAILED_OPENINGS.get() + 1);
             return Err(Error::unsupported("it fails its self-check"));

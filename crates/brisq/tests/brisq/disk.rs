@@ -73,10 +73,14 @@ fn a_system_prompt_serves_another_question_after_a_restart() {
 #[test]
 fn a_plain_text_resumes_near_its_question_whatever_the_limits() {
     for (name, expected) in MEMORY_KINDS.into_iter().zip([288, 288, 288, 256]) {
-        let (shelf, shared) = (Shelf::new(), Dice(1).tokens(300));
+        let shelf = Shelf::new();
+        let shared = Dice(1).tokens(300);
         shelf.cached(name, &of_tokens(&[&shared, &[10; 40]]), |_| {});
         let found = shelf.cached(name, &of_tokens(&[&shared, &[11; 90]]), |options| {
-            (options.context, options.batch, options.sequences, options.threads) = (Some(400), Some(7), 1, Some(2));
+            options.context = Some(400);
+            options.batch = Some(7);
+            options.sequences = 1;
+            options.threads = Some(2);
             options.prefix_cache_bytes = 0;
         });
         assert_eq!(found, expected, "{name}");
@@ -88,7 +92,8 @@ fn a_plain_text_resumes_near_its_question_whatever_the_limits() {
 #[test]
 fn the_disk_continues_a_prefix_from_memory() {
     for name in MEMORY_KINDS {
-        let (shelf, tokens) = (Shelf::new(), Dice(2).tokens(200));
+        let shelf = Shelf::new();
+        let tokens = Dice(2).tokens(200);
         shelf.cached(name, &of_tokens(&[&tokens]), |_| {});
         for start in [45, 64, 180] {
             let mut model = shelf.load(name, |_| {});
@@ -102,7 +107,8 @@ fn the_disk_continues_a_prefix_from_memory() {
 
 #[test]
 fn a_shared_prefix_is_stored_once() {
-    let (shelf, shared) = (Shelf::new(), Dice(3).tokens(128));
+    let shelf = Shelf::new();
+    let shared = Dice(3).tokens(128);
     for token in [10, 11, 12] {
         shelf.cached("llama", &of_tokens(&[&shared, &[token; 40]]), |_| {});
     }
@@ -111,7 +117,8 @@ fn a_shared_prefix_is_stored_once() {
 
 #[test]
 fn a_long_prefix_is_read_between_a_streams_tokens_and_written_by_the_stop() {
-    let (shelf, long) = (Shelf::new(), request(Prompt::Tokens(Dice(4).tokens(1300)), 1, 0));
+    let shelf = Shelf::new();
+    let long = request(Prompt::Tokens(Dice(4).tokens(1300)), 1, 0);
     let roomy = |options: &mut LoadOptions| options.context = Some(1400);
     let mut model = shelf.load("llama", roomy);
     let expected = reply(&mut model, &long).tokens;
@@ -125,12 +132,16 @@ fn a_long_prefix_is_read_between_a_streams_tokens_and_written_by_the_stop() {
         assert!(restored.tokens.is_empty());
         let (own, others): (Vec<_>, Vec<_>) = model.step().partition(|event| event.0 == id);
         assert!(matches!(others[0], (id, Ok(Event::Token(_))) if id == stream));
-        own.into_iter().for_each(|(_, event)| restored.push(event.unwrap()));
+        for (_, event) in own {
+            restored.push(event.unwrap());
+        }
     }
     assert_eq!((restored.usage.cached_tokens, restored.tokens), (1280, expected));
 
     // The prefix is in memory now, and this request ends before its 40 pages can be copied.
-    shelf.entries().iter().for_each(|entry| fs::remove_file(entry).unwrap());
+    for entry in shelf.entries().iter() {
+        fs::remove_file(entry).unwrap();
+    }
     reply(&mut model, &long);
     drop(model);
     assert_eq!(shelf.entries().len(), 40);
@@ -138,7 +149,8 @@ fn a_long_prefix_is_read_between_a_streams_tokens_and_written_by_the_stop() {
 
 #[test]
 fn entries_serve_only_their_own_namespace_and_settings() {
-    let (shelf, mut request) = (Shelf::new(), of_tokens(&[&Dice(5).tokens(40)]));
+    let shelf = Shelf::new();
+    let mut request = of_tokens(&[&Dice(5).tokens(40)]);
     let mut vector = Source::new("a control vector");
     vector.metadata.set("general.architecture", "controlvector");
     vector.insert("direction.1", Tensor::from_f32(&[0.5; 128]));
@@ -162,7 +174,8 @@ fn entries_serve_only_their_own_namespace_and_settings() {
 
 #[test]
 fn other_weights_are_noticed_even_under_the_same_name_size_and_date() {
-    let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(6).tokens(40)]));
+    let shelf = Shelf::new();
+    let request = of_tokens(&[&Dice(6).tokens(40)]);
     let file = shelf.0.path().join("model.gguf");
     let found = [(0.01, 0), (0.01, 0), (0.02, 0), (0.02, 1)].map(|(weight, seconds)| {
         let mut source = brisq_models::open(path("llama.gguf")).unwrap();
@@ -179,7 +192,8 @@ fn other_weights_are_noticed_even_under_the_same_name_size_and_date() {
 fn damaged_and_foreign_entries_are_ignored_and_replaced() {
     let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[100] ^= 1, |bytes| bytes.truncate(200), Vec::clear];
     for name in MEMORY_KINDS {
-        let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(7).tokens(110)]));
+        let shelf = Shelf::new();
+        let request = of_tokens(&[&Dice(7).tokens(110)]);
         let run = || shelf.cached(name, &request, |_| {});
         assert_eq!([run(), run()], [0, 96], "{name}");
         for damage in damages {
@@ -191,7 +205,8 @@ fn damaged_and_foreign_entries_are_ignored_and_replaced() {
             assert_eq!([run(), run()], [0, 96], "{name}");
         }
     }
-    let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(7).tokens(110)]));
+    let shelf = Shelf::new();
+    let request = of_tokens(&[&Dice(7).tokens(110)]);
     let run = || shelf.cached("llama", &request, |_| {});
     run();
     fs::copy(&shelf.entries()[0], &shelf.entries()[2]).unwrap();
@@ -200,11 +215,14 @@ fn damaged_and_foreign_entries_are_ignored_and_replaced() {
 
 #[test]
 fn the_end_of_the_least_recently_used_prefix_goes_first_and_nothing_else() {
-    let (shelf, limit) = (Shelf::new(), 8 * entry_bytes() + entry_bytes() * 9 / 10);
+    let shelf = Shelf::new();
+    let limit = 8 * entry_bytes() + entry_bytes() * 9 / 10;
     let run = |token, len| shelf.cached("llama", &of_tokens(&[&vec![token; len]]), |o| o.cache_dir_bytes = limit);
     assert_eq!([run(5, 130), run(6, 130), run(5, 130)], [0, 0, 128]);
     let strangers = [shelf.at("notes.kv"), shelf.at(&"0".repeat(64)), shelf.at(&format!("../{}.kv", "0".repeat(64)))];
-    strangers.iter().for_each(|file| fs::write(file, [0; 100_000]).unwrap());
+    for file in strangers.iter() {
+        fs::write(file, [0; 100_000]).unwrap();
+    }
     assert_eq!([run(7, 33), run(5, 130), run(6, 130)], [0, 128, 96]);
     // A prompt that is too large for the folder keeps its start.
     assert_eq!([run(8, 400), run(8, 400)], [0, 256]);
@@ -216,10 +234,12 @@ fn the_end_of_the_least_recently_used_prefix_goes_first_and_nothing_else() {
 
 #[test]
 fn models_that_share_a_folder_keep_its_limit_together() {
-    let (shelf, limit) = (Shelf::new(), 10 * entry_bytes());
+    let shelf = Shelf::new();
+    let limit = 10 * entry_bytes();
     std::thread::scope(|scope| {
         for seed in 0..3 {
-            let (mut model, mut dice) = (shelf.load("llama", |options| options.cache_dir_bytes = limit), Dice(seed));
+            let mut model = shelf.load("llama", |options| options.cache_dir_bytes = limit);
+            let mut dice = Dice(seed);
             scope.spawn(move || {
                 for _ in 0..8 {
                     cached(&mut model, &of_tokens(&[&[dice.roll(5..8) as u32; 64], &dice.tokens(70)]));
@@ -242,7 +262,8 @@ fn a_folder_that_cannot_be_made_is_refused() {
 
 #[test]
 fn writes_that_fail_change_no_reply() {
-    let (shelf, request) = (Shelf::new(), of_tokens(&[&Dice(8).tokens(70)]));
+    let shelf = Shelf::new();
+    let request = of_tokens(&[&Dice(8).tokens(70)]);
     let run = || shelf.cached("llama", &request, |_| {});
     fs::create_dir_all(shelf.at("unfinished")).unwrap();
     assert_eq!([run(), run()], [0, 0]);

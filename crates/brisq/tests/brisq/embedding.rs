@@ -34,7 +34,8 @@ fn weights(name: &str, shape: &[u32]) -> impl Iterator<Item = f32> {
 }
 
 fn safetensors(shapes: &Json) -> Vec<u8> {
-    let (mut header, mut data) = (json!({}), Vec::new());
+    let mut header = json!({});
+    let mut data = Vec::new();
     for (name, shape) in shapes.as_object().unwrap() {
         let (start, dims): (_, Vec<u32>) = (data.len(), serde_json::from_value(shape.clone()).unwrap());
         data.extend(weights(name, &dims).flat_map(f32::to_le_bytes));
@@ -46,7 +47,8 @@ fn safetensors(shapes: &Json) -> Vec<u8> {
 
 /// Writes a recorded model, after a change to its files.
 fn folder_with(name: &str, change: impl FnOnce(&mut Json)) -> TempDir {
-    let (folder, model) = (tempfile::tempdir().unwrap(), &RECORDED["models"][name]);
+    let folder = tempfile::tempdir().unwrap();
+    let model = &RECORDED["models"][name];
     let mut files = model["files"].clone();
     change(&mut files);
     for (file, content) in files.as_object().unwrap().iter().filter(|(_, content)| !content.is_null()) {
@@ -66,7 +68,8 @@ fn folder(name: &str) -> TempDir {
 }
 
 fn as_gguf(folder: &Path, change: impl FnOnce(&mut Source)) -> PathBuf {
-    let (mut source, file) = (brisq_models::open(folder).unwrap(), folder.join("model.gguf"));
+    let mut source = brisq_models::open(folder).unwrap();
+    let file = folder.join("model.gguf");
     change(&mut source);
     brisq_formats::write_gguf(&source, &file, |_| ControlFlow::Continue(())).unwrap();
     file
@@ -102,7 +105,8 @@ fn assert_refused(error: Error, kind: ErrorKind, causes: &[&str]) {
 
 #[test]
 fn folders_and_their_gguf_files_match_sentence_transformers() {
-    let (query, texts) = (RECORDED["query"].as_str().unwrap(), texts());
+    let query = RECORDED["query"].as_str().unwrap();
+    let texts = texts();
     for (name, expected) in RECORDED["models"].as_object().unwrap() {
         let folder = folder(name);
         for path in [folder.path().into(), as_gguf(folder.path(), |_| {})] {
@@ -142,7 +146,8 @@ fn a_text_has_the_same_bits_in_any_batch() {
                     options(|o| (o.pooling, o.batch, o.threads) = (Some(pooling), Some(batch), Some(threads)));
                 Embedder::load_with(model, &options).unwrap()
             };
-            let (mut single, plain) = (loaded(7, 1), EmbedOptions::default());
+            let mut single = loaded(7, 1);
+            let plain = EmbedOptions::default();
             let alone: Vec<_> = texts.iter().flat_map(|text| single.embed_tokens(&[text], &plain).unwrap()).collect();
             assert!(loaded(300, 2).embed_tokens(&texts, &plain).unwrap() == alone, "{}", model.display());
             assert!(single.embed_tokens(&texts, &plain).unwrap() == alone, "{}", model.display());
@@ -153,7 +158,8 @@ fn a_text_has_the_same_bits_in_any_batch() {
 #[test]
 fn a_long_text_is_refused_unless_the_window_is_raised_or_it_may_be_cut() {
     let folder = folder("bert");
-    let (mut embedder, texts) = (embedder(folder.path()), ["a".into(), "! ".repeat(69)]);
+    let mut embedder = embedder(folder.path());
+    let texts = ["a".into(), "! ".repeat(69)];
     assert_eq!(embedder.embed(&["! ".repeat(68)]).unwrap()[0].tokens, 70);
     let causes = ["index 1", "71 tokens", "holds 70", "up to 100", "truncate"];
     assert_refused(embedder.embed(&texts).unwrap_err(), ErrorKind::ContextExceeded, &causes);
@@ -196,20 +202,23 @@ fn options_shape_the_vector_and_bad_ones_are_refused() {
 /// llama.cpp's converter makes such a file of Qwen3-Reranker: the classifier is the rows of "yes" and "no".
 #[test]
 fn a_decoder_ranks_by_the_odds_of_two_tokens() {
-    let (copy, [yes, no]) = (tempfile::tempdir().unwrap(), [70, 90]);
+    let copy = tempfile::tempdir().unwrap();
+    let [yes, no] = [70, 90];
     for entry in fs::read_dir(path("qwen3")).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
     }
     let file = as_gguf(copy.path(), |source| {
         let matrix = source.get("output.weight").or(source.get("token_embd.weight")).unwrap().clone();
-        let (bytes, len) = (matrix.data().unwrap(), matrix.byte_len() / matrix.dims()[1]);
+        let bytes = matrix.data().unwrap();
+        let len = matrix.byte_len() / matrix.dims()[1];
         let rows = [yes, no].map(|row| &bytes[row * len..][..len]).concat();
         source.insert("cls.output.weight", Tensor::from_bytes(matrix.dtype(), &[matrix.row_len(), 2], rows).unwrap());
         source.metadata.set("qwen3.pooling_type", 4_u32);
         source.metadata.set("tokenizer.chat_template.rerank", "{query}\n{document}\n");
     });
     let mut model = load("qwen3", |_| {});
-    let (prompt, mut expected) = (model.tokenizer().encode("why\nbecause\n", EncodeOptions::PLAIN), 0.0);
+    let prompt = model.tokenizer().encode("why\nbecause\n", EncodeOptions::PLAIN);
+    let mut expected = 0.0;
     let probability = |_, _, logits: &[f32]| expected = logits[yes].exp() / (logits[yes].exp() + logits[no].exp());
     model.evaluator().unwrap().evaluate(&[Input::new(0, &prompt).with_last_logits()], probability).unwrap();
     assert_close(&[embedder(file).rank("why", &["because"]).unwrap()[0].score], &json!([expected]), "the score");

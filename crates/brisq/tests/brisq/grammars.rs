@@ -29,7 +29,8 @@ fn the_grammar_waits_for_the_end_of_open_reasoning() {
     let script =
         "?</think>".chars().map(|letter| model.tokenizer().encode(&letter.to_string(), EncodeOptions::PLAIN)[0]);
     request.sampling.logit_bias = script.zip(0..).map(|(token, rank)| (token, 1000.0 - 50.0 * rank as f32)).collect();
-    (request.sampling.frequency_penalty, request.sampling.temperature) = (Some(1000.0), Some(0.0));
+    request.sampling.frequency_penalty = Some(1000.0);
+    request.sampling.temperature = Some(0.0);
     let prompt = model.tokenizer().encode("<think>", EncodeOptions::PLAIN);
     request.sampling.logit_bias.extend(prompt.iter().map(|&token| (token, 1000.0)));
     let reply = reply(&mut model, &request);

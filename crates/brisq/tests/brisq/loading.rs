@@ -43,7 +43,8 @@ fn the_estimate_counts_weights_and_cache() {
         .map(|key| config[key].as_u64().unwrap())
         .iter()
         .product();
-    let (full, huge) = (estimate(None), estimate(Some(1 << 30)));
+    let full = estimate(None);
+    let huge = estimate(Some(1 << 30));
     assert_eq!((full.context, huge.cache - full.cache), (512, ((1 << 30) - 512) * per_token * 4));
     let file = path("llama.gguf").metadata().unwrap().len();
     assert!((file - 16_000..file).contains(&full.weights) && full.working > 0, "{full:?}");
@@ -107,12 +108,14 @@ fn a_failed_run_ends_its_requests_and_leaves_nothing_behind() {
 #[test]
 fn a_failed_evaluation_leaves_no_recurrent_state_behind() {
     let mut model = load("qwen35", |options| {
-        (options.device, options.plugins) = (Some("test".into()), vec![Plugin::linked::<TestDevice<PLENTY>>()]);
+        options.device = Some("test".into());
+        options.plugins = vec![Plugin::linked::<TestDevice<PLENTY>>()];
         options.backend_options = vec![("fail".into(), "1".into())];
     });
     let mut evaluator = model.evaluator().unwrap();
     let mut logits = |sequence| {
-        let (input, mut row) = (brisq::Input::new(sequence, &[5, 6]).with_last_logits(), Vec::new());
+        let input = brisq::Input::new(sequence, &[5, 6]).with_last_logits();
+        let mut row = Vec::new();
         evaluator.evaluate(&[input], |_, _, logits| row = logits.to_vec()).map(|()| row)
     };
     assert_eq!(logits(0).unwrap_err().kind(), ErrorKind::Device);
@@ -138,7 +141,8 @@ fn a_software_device_runs_only_when_it_is_named() {
 #[test]
 fn what_is_no_plugin_is_skipped_with_its_path() {
     let folder = tempfile::tempdir().unwrap();
-    let (library, absent) = (folder.path().join("any name.so"), folder.path().join("absent"));
+    let library = folder.path().join("any name.so");
+    let absent = folder.path().join("absent");
     std::fs::write(&library, "text").unwrap();
     std::fs::write(folder.path().join("notes.txt"), "text").unwrap();
     for (given, path) in [(folder.path(), &library), (&absent, &absent)] {

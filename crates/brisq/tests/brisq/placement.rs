@@ -9,7 +9,9 @@ use crate::support::{Dice, options, path, reply, request};
 fn load<const FREE: u64>(name: &str, change: impl FnOnce(&mut LoadOptions)) -> brisq::Result<(Model, [usize; 3])> {
     let options = options(|options| {
         options.plugins.extend([Plugin::linked::<TestDevice<FREE, true>>(), Plugin::linked::<TestDevice<PLENTY>>()]);
-        (options.device, options.context, options.batch) = (Some("card0,card1,test".into()), Some(64), Some(4));
+        options.device = Some("card0,card1,test".into());
+        options.context = Some(64);
+        options.batch = Some(4);
         options.sequences = 1;
         change(options);
     });
@@ -85,7 +87,8 @@ fn an_op_that_a_card_lacks_runs_on_the_cpu_or_is_refused() {
         assert!(card > 0 && cpu > 0, "{op}");
     }
     let alone = load::<PLENTY>("llama", |options| {
-        (options.device, options.fallback) = (Some("card0".into()), false);
+        options.device = Some("card0".into());
+        options.fallback = false;
         refuse("Norm", options);
     });
     let message = alone.unwrap_err().to_string();
@@ -130,7 +133,8 @@ fn an_integrated_gpu_that_is_asked_for_is_used() {
     let chosen = |change: fn(&mut LoadOptions)| {
         let options = options(|options| {
             options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true, true>>());
-            (options.device, options.context) = (None, Some(64));
+            options.device = None;
+            options.context = Some(64);
             change(options);
         });
         Model::load_with(path("llama"), &options).unwrap().device().kind
@@ -148,7 +152,9 @@ fn an_integrated_gpu_and_the_cpu_share_their_memory() {
         let outcome = load::<FREE>("llama", |options| {
             let own = [Plugin::linked::<TestDevice<PLENTY, true, true>>(), Plugin::linked::<TestDevice<FREE>>()];
             options.plugins.splice(..0, own);
-            (options.device, options.gpu_layers, options.context) = (Some(devices.into()), Some(layers), Some(context));
+            options.device = Some(devices.into());
+            options.gpu_layers = Some(layers);
+            options.context = Some(context);
         });
         outcome.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}")).is_ok()
     };
@@ -161,7 +167,9 @@ fn an_integrated_gpu_and_the_cpu_share_their_memory() {
 #[test]
 fn without_a_cpu_every_layer_is_on_the_card() {
     let (held, all) = split::<PLENTY>("llama", |options| {
-        (options.device, options.fallback, options.gpu_layers) = (Some("card0".into()), false, Some(1));
+        options.device = Some("card0".into());
+        options.fallback = false;
+        options.gpu_layers = Some(1);
     });
     assert_eq!(held, [all, 0, 0]);
 }
@@ -171,7 +179,8 @@ fn an_estimate_is_for_the_device_that_loading_would_choose() {
     let working = |device: Option<&str>, refused, gpu_layers| {
         let options = options(|options| {
             options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true>>());
-            (options.device, options.gpu_layers) = (device.map(Into::into), gpu_layers);
+            options.device = device.map(Into::into);
+            options.gpu_layers = gpu_layers;
             refuse(refused, options);
         });
         MemoryEstimate::of(path("llama"), &options).unwrap().working

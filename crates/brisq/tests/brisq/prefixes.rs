@@ -26,7 +26,8 @@ fn a_rewritten_turn_resumes_after_the_last_message() {
 #[test]
 fn a_repeated_reply_resumes_at_its_end() {
     for name in MEMORY_KINDS {
-        let (mut model, prompt) = (load(name, |_| {}), Dice(1).tokens(45));
+        let mut model = load(name, |_| {});
+        let prompt = Dice(1).tokens(45);
         let first = ids(&reply(&mut model, &request(Prompt::Tokens(prompt.clone()), 40, 0)));
         // The reply's last token was chosen but never computed.
         assert_eq!(cached(&mut model, &of_tokens(&[&prompt, &first, &[9, 9]])), 84, "{name}");
@@ -36,7 +37,8 @@ fn a_repeated_reply_resumes_at_its_end() {
 #[test]
 fn requests_that_arrive_together_compute_their_shared_start_once() {
     for name in MEMORY_KINDS {
-        let (mut model, shared) = (load(name, |options| options.batch = Some(256)), Dice(2).tokens(75));
+        let mut model = load(name, |options| options.batch = Some(256));
+        let shared = Dice(2).tokens(75);
         let requests = [10, 11, 12].map(|token| of_tokens(&[&shared, &[token; 60]]));
         let replies: Vec<_> = model.generate_all(&requests).into_iter().map(Result::unwrap).collect();
         assert_eq!(Vec::from_iter(replies.iter().map(|reply| reply.usage.cached_tokens)), [0, 75, 75], "{name}");
@@ -47,7 +49,8 @@ fn requests_that_arrive_together_compute_their_shared_start_once() {
 #[test]
 fn a_start_that_two_requests_shared_serves_the_third() {
     for name in MEMORY_KINDS {
-        let (mut model, shared) = (load(name, |_| {}), Dice(3).tokens(75));
+        let mut model = load(name, |_| {});
+        let shared = Dice(3).tokens(75);
         let found = [10, 11, 12].map(|token| cached(&mut model, &of_tokens(&[&shared, &[token; 60]])));
         assert_eq!(found[2], 75, "{name}");
     }
@@ -55,7 +58,8 @@ fn a_start_that_two_requests_shared_serves_the_third() {
 
 #[test]
 fn namespaces_keep_prefixes_apart() {
-    let (mut model, mut request) = (load("llama", |_| {}), of_tokens(&[&Dice(4).tokens(50)]));
+    let mut model = load("llama", |_| {});
+    let mut request = of_tokens(&[&Dice(4).tokens(50)]);
     let found = ["a", "b", "a"].map(|namespace| {
         request.cache_namespace = Some(namespace.into());
         cached(&mut model, &request)
@@ -84,7 +88,9 @@ fn a_sliding_window_keeps_no_more_than_it_sees() {
         let mut model = load(name, |options| options.prefix_cache_bytes = 0);
         model.submit(&request(Prompt::Tokens(vec![5; 32]), 400, 0)).unwrap();
         let [early, late] = [64, 256].map(|steps| {
-            (0..steps).for_each(|_| model.step().for_each(drop));
+            for _ in 0..steps {
+                model.step().for_each(drop);
+            }
             model.status().cache_bytes
         });
         (late - early) / 256

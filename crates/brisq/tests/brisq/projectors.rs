@@ -69,7 +69,9 @@ pub(crate) fn projector(kind: &str, outputs: usize) -> Source {
         ],
         _ => &[("mm.model.fc.weight", &[4 * WIDTH, outputs])],
     };
-    tensors.iter().for_each(|(name, dims)| add(name, dims));
+    for (name, dims) in tensors.iter() {
+        add(name, dims);
+    }
     source
 }
 

@@ -60,7 +60,9 @@ fn a_few_huge_key_channels_change_no_answer() {
             let row_len = if part.ends_with("bias") { 1 } else { tensor.row_len() };
             for (index, row) in values.chunks_mut(row_len).enumerate() {
                 if CHANNELS.contains(&(index % HEAD_DIM)) {
-                    row.iter_mut().for_each(|value| *value *= factor);
+                    for value in row.iter_mut() {
+                        *value *= factor;
+                    }
                 }
             }
             source.insert(name, Tensor::from_f32(&values).reshape(tensor.dims()).unwrap());

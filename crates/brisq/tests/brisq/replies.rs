@@ -14,7 +14,8 @@ fn text_request(count: usize, seed: u64) -> Request {
 fn a_greedy_reply_takes_the_highest_logits() {
     let mut model = load("llama", |_| {});
     let mut request = text_request(20, 0);
-    (request.sampling.temperature, request.sampling.ignore_eos) = (Some(0.0), false);
+    request.sampling.temperature = Some(0.0);
+    request.sampling.ignore_eos = false;
     let reply = reply(&mut model, &request);
     assert_eq!(reply.text, model.tokenizer().decode(&ids(&reply)));
     assert_eq!((reply.finish.clone(), reply.usage.generated_tokens), (Finish::MaxTokens, 20));
@@ -37,7 +38,8 @@ fn a_seed_repeats_and_another_differs() {
 
 #[test]
 fn an_ending_token_ends_the_reply_unless_it_is_ignored() {
-    let (mut model, mut request) = (load("llama", |_| {}), text_request(6, 0));
+    let mut model = load("llama", |_| {});
+    let mut request = text_request(6, 0);
     request.sampling.logit_bias = vec![(END_OF_TURN, 50.0)];
     assert!(!ids(&reply(&mut model, &request)).contains(&END_OF_TURN));
     request.sampling.ignore_eos = false;
@@ -47,7 +49,8 @@ fn an_ending_token_ends_the_reply_unless_it_is_ignored() {
 
 #[test]
 fn a_stop_string_is_cut_off_and_its_start_alone_is_not() {
-    let (mut model, mut request) = (load("llama", |_| {}), text_request(3, 0));
+    let mut model = load("llama", |_| {});
+    let mut request = text_request(3, 0);
     request.sampling.logit_bias = vec![(model.tokenizer().encode(" the", EncodeOptions::PLAIN)[0], 50.0)];
     let mut with_stop = |stop: &str| {
         request.stop = vec![stop.into()];

@@ -8,13 +8,16 @@ use crate::support::{Dice, fresh_reply, load, request};
 
 fn gather(stream: SharedStream) -> Reply {
     let mut reply = Reply::default();
-    stream.for_each(|event| reply.push(event.unwrap()));
+    for event in stream {
+        reply.push(event.unwrap());
+    }
     reply
 }
 
 #[test]
 fn threads_get_the_replies_that_they_would_get_alone() {
-    let (mut model, mut dice) = (load("llama", |options| options.sequences = 2), Dice(1));
+    let mut model = load("llama", |options| options.sequences = 2);
+    let mut dice = Dice(1);
     let requests = [0, 1, 2, 3, 4].map(|seed| request(Prompt::Tokens(dice.tokens(9)), 20, seed));
     let expected = requests.each_ref().map(|request| fresh_reply(&mut model, request).tokens);
     let shared = &SharedModel::new(model).unwrap();
@@ -31,7 +34,9 @@ fn threads_get_the_replies_that_they_would_get_alone() {
 fn a_cancelled_stream_ends_with_its_next_event_and_any_stream_outlives_its_model() {
     let shared = SharedModel::new(load("llama", |options| options.sequences = 1)).unwrap();
     let start = |count| shared.generate(&request(Prompt::Text("Once".into()), count, 0)).unwrap();
-    let (mut cancelled, dropped, kept) = (start(200), start(200), start(3));
+    let mut cancelled = start(200);
+    let dropped = start(200);
+    let kept = start(3);
     drop((dropped, shared));
     assert!(matches!(cancelled.next(), Some(Ok(Event::Token(_)))));
     cancelled.canceller().cancel();

@@ -7,7 +7,8 @@ use crate::support::*;
 /// What a reply took with speculation, once it is known to equal the plain one.
 fn speculate(name: &str, speculation: Speculation, temperature: f32, bias: &[(u32, f32)]) -> Usage {
     let mut request = request(Prompt::Tokens(Dice(1).tokens(40)), 120, 5);
-    (request.sampling.temperature, request.sampling.logit_bias) = (Some(temperature), bias.to_vec());
+    request.sampling.temperature = Some(temperature);
+    request.sampling.logit_bias = bias.to_vec();
     // This ends each run of a favoured token.
     request.sampling.frequency_penalty = (!bias.is_empty()).then_some(1.0);
     let guessed = reply(&mut load(name, |options| options.speculation = speculation), &request);

@@ -28,7 +28,8 @@ pub(crate) fn copy_of(model: &str) -> tempfile::TempDir {
 /// Options for the CPU backend, also in a build that doesn't link it.
 pub(crate) fn options(change: impl FnOnce(&mut LoadOptions)) -> LoadOptions {
     let mut options = LoadOptions::default();
-    (options.device, options.threads) = (Some("cpu".into()), Some(1));
+    options.device = Some("cpu".into());
+    options.threads = Some(1);
     if cfg!(not(feature = "cpu")) {
         options.plugins = vec![brisq_cpu::plugin()];
     }
@@ -43,8 +44,10 @@ pub(crate) fn load(name: &str, change: impl FnOnce(&mut LoadOptions)) -> Model {
 /// A request for exactly `count` tokens. Their log-probabilities show any difference in the logits.
 pub(crate) fn request(prompt: Prompt, count: usize, seed: u64) -> Request {
     let mut request = Request::new(prompt);
-    (request.max_tokens, request.logprobs) = (Some(count), Some(1));
-    (request.sampling.seed, request.sampling.ignore_eos) = (Some(seed), true);
+    request.max_tokens = Some(count);
+    request.logprobs = Some(1);
+    request.sampling.seed = Some(seed);
+    request.sampling.ignore_eos = true;
     request
 }
 

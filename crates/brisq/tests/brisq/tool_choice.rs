@@ -33,7 +33,8 @@ fn family(markers: &[&str], as_tokens: bool, prompt_end: &str) -> Model {
         tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
         tokenizer["model"]["vocab"].as_object_mut().unwrap().retain(|_, other| *other != id);
         let mut added = tokenizer["added_tokens"][0].clone();
-        (added["id"], added["content"]) = (id.into(), (*marker).into());
+        added["id"] = id.into();
+        added["content"] = (*marker).into();
         tokenizer["added_tokens"].as_array_mut().unwrap().push(added);
     }
     fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
@@ -57,8 +58,10 @@ fn demand(seed: u64) -> Request {
     request.chat.tools = [json!({"name": "moor", "parameters": schema}), json!({"name": "moor_not"})]
         .map(|function| json!({"type": "function", "function": function}))
         .into();
-    (request.tool_choice, request.parallel_tool_calls) = (ToolChoice::Among(vec!["moor".into()]), false);
-    (request.sampling.seed, request.max_tokens) = (Some(seed), Some(400));
+    request.tool_choice = ToolChoice::Among(vec!["moor".into()]);
+    request.parallel_tool_calls = false;
+    request.sampling.seed = Some(seed);
+    request.max_tokens = Some(400);
     request
 }
 
@@ -111,7 +114,9 @@ fn a_named_tool_is_called_in_the_familys_notation_with_valid_arguments() {
 fn a_required_call_may_be_of_any_tool_and_may_be_several() {
     let mut model = family(&["<tool_call>", "</tool_call>"], true, "");
     let mut request = demand(0);
-    (request.tool_choice, request.parallel_tool_calls, request.max_tokens) = (ToolChoice::Required, true, Some(150));
+    request.tool_choice = ToolChoice::Required;
+    request.parallel_tool_calls = true;
+    request.max_tokens = Some(150);
     favour(&mut request, &model, "_", 50.0);
     favour(&mut request, &model, "<tool_call>", 50.0);
     let calls = reply(&mut model, &request).tool_calls;
@@ -142,8 +147,8 @@ fn a_model_may_reason_before_a_call_and_before_json() {
         assert!(called.reasoning.contains('?') && called.usage.reasoning_tokens > 0, "{}", spelled(&model, &called));
         assert_moors(&model, &called);
 
-        (request.tool_choice, request.grammar) =
-            (ToolChoice::Auto, Some(Grammar::json_schema(r#"{"const": 7}"#).unwrap()));
+        request.tool_choice = ToolChoice::Auto;
+        request.grammar = Some(Grammar::json_schema(r#"{"const": 7}"#).unwrap());
         favour(&mut request, &model, "7", 50.0);
         favour(&mut request, &model, "f", 50.0);
         let answered = reply(&mut model, &request);
@@ -156,7 +161,8 @@ fn a_strict_tool_leaves_the_text_free_and_holds_the_call() {
     let mut model = family(&["<tool_call>", "</tool_call>"], true, "");
     let mut request = demand(2);
     request.chat.tools.truncate(1);
-    (request.tool_choice, request.chat.tools[0]["function"]["strict"]) = (ToolChoice::Auto, true.into());
+    request.tool_choice = ToolChoice::Auto;
+    request.chat.tools[0]["function"]["strict"] = true.into();
     let mut talking = request.clone();
     favour(&mut request, &model, "<tool_call>", 50.0);
     let called = reply(&mut model, &request);
@@ -169,7 +175,8 @@ fn a_strict_tool_leaves_the_text_free_and_holds_the_call() {
 #[test]
 fn a_demand_that_cant_be_met_is_refused() {
     let mut model = load("llama", |_| {});
-    let (mut unknown, mut with_regex) = (demand(0), demand(0));
+    let mut unknown = demand(0);
+    let mut with_regex = demand(0);
     unknown.tool_choice = ToolChoice::Among(vec!["sail".into()]);
     with_regex.grammar = Some(Grammar::regex("a").unwrap());
     for mut request in [unknown, with_regex] {

@@ -14,8 +14,10 @@ const KINDS: [(&str, &str, usize); 4] =
     [("idefics3", "llama", 128), ("mlp", "llama", 128), ("gemma3", "gemma3", 64), ("qwen3vl_merger", "qwen35", 64)];
 
 fn try_load(name: &str, projector: &Source, change: impl FnOnce(&mut LoadOptions)) -> brisq::Result<Model> {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), options(change));
-    (options.projector, options.image_min_tokens) = (Projector::File(write(projector, folder.path())), Some(4));
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = options(change);
+    options.projector = Projector::File(write(projector, folder.path()));
+    options.image_min_tokens = Some(4);
     Model::load_with(path(name), &options)
 }
 
@@ -64,7 +66,9 @@ fn batches_pauses_and_guesses_change_no_reply() {
         // Two prompts fit in the pool at first, and their replies don't.
         let context = expected[0].usage.prompt_tokens + 71;
         let mut crowded = seeing(kind, |options| {
-            (options.batch, options.context, options.speculation) = (Some(7), Some(context), Speculation::Lookup);
+            options.batch = Some(7);
+            options.context = Some(context);
+            options.speculation = Speculation::Lookup;
         });
         for (reply, expected) in crowded.generate_all(&requests).into_iter().zip(expected) {
             assert_eq!(reply.unwrap().tokens, expected.tokens, "{kind:?}");

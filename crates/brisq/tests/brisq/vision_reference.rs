@@ -36,7 +36,9 @@ fn error(model: &mut Model, folder: &Path, recorded: &Json) -> f32 {
     assert!(prompt.len() == expected.len() && prompt.iter().zip(&expected).all(is_same), "{prompt:?}\n{expected:?}");
 
     let steps: Vec<Vec<(u32, f32)>> = from_value(recorded["steps"].clone()).unwrap();
-    (request.max_tokens, request.logprobs, request.sampling.temperature) = (Some(steps.len()), Some(300), Some(0.0));
+    request.max_tokens = Some(steps.len());
+    request.logprobs = Some(300);
+    request.sampling.temperature = Some(0.0);
     let mut largest = 0.0_f32;
     for (token, likeliest) in reply(model, &request).tokens.iter().zip(steps) {
         for (id, expected) in &likeliest {

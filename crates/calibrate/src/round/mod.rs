@@ -41,7 +41,9 @@ impl Metric {
     pub(crate) fn new(spread: &Spread, block_len: usize, doubt: Doubt) -> Option<Self> {
         let mut blocks: Vec<Vec<usize>> =
             (0..spread.width()).step_by(block_len).map(|start| (start..start + block_len).collect()).collect();
-        blocks.iter_mut().for_each(|block| block.sort_by(|&a, &b| spread.energy(a).total_cmp(&spread.energy(b))));
+        for block in blocks.iter_mut() {
+            block.sort_by(|&a, &b| spread.energy(a).total_cmp(&spread.energy(b)));
+        }
         let energy = |block: &[usize]| block.iter().map(|&col| spread.energy(col)).sum::<f32>();
         blocks.sort_by(|a, b| energy(a).total_cmp(&energy(b)));
         let order = blocks.concat();
@@ -50,7 +52,9 @@ impl Metric {
 
     /// Writes the rows of `weights` as `dtype`. `is_centred` says that the inputs will be [centred](crate::centring).
     pub(crate) fn round(&self, weights: MatRef<'_, f32>, dtype: DType, is_centred: bool, out: &mut [u8]) -> Result<()> {
-        let (rows, width, len) = (weights.nrows(), self.order.len(), dtype.block_len());
+        let rows = weights.nrows();
+        let width = self.order.len();
+        let len = dtype.block_len();
         // A block's weights are replaced by their errors.
         let mut errors = Mat::from_fn(rows, width, |row, place| weights[(row, self.order[place])]);
         let mut wanted = Mat::zeros(rows, len);
@@ -91,7 +95,9 @@ mod tests {
     fn loss(dtype: DType, likeness: f32, is_centred: bool) -> f32 {
         let mut random = fastrand::Rng::with_seed(7);
         let mut inputs: Vec<f32> = (0..4096 * WIDTH).map(|_| normal(&mut random)).collect();
-        (1..inputs.len()).for_each(|at| inputs[at] += likeness * inputs[at - 1]);
+        for at in 1..inputs.len() {
+            inputs[at] += likeness * inputs[at - 1];
+        }
         let mut moments = Moments::new(WIDTH, 0);
         moments.add(&inputs, &[]);
         let metric =
@@ -117,7 +123,8 @@ mod tests {
     fn unrelated_inputs_cost_what_theory_says() {
         // For a normal distribution the best two levels lose 1 - 2/π, and the best four 0.1175 (Max, 1960).
         assert!((loss(DType::Q1_0, 0.0, false) - 0.3634).abs() < 0.02);
-        let (lopsided, centred) = (loss(DType::Q2_0, 0.0, false), loss(DType::Q2_0, 0.0, true));
+        let lopsided = loss(DType::Q2_0, 0.0, false);
+        let centred = loss(DType::Q2_0, 0.0, true);
         assert!(centred < 0.1175 && (0.11..0.13).contains(&lopsided), "{centred} {lopsided}");
     }
 
@@ -125,7 +132,8 @@ mod tests {
     fn feedback_makes_use_of_related_inputs() {
         // Each input then has only 1 - 0.9² of its variance to itself.
         for dtype in [DType::Q2_0, DType::Q4_0, DType::Q2_K, DType::Q3_K, DType::Q4_K, DType::IQ4_XS] {
-            let (related, unrelated) = (loss(dtype, 0.9, false), loss(dtype, 0.0, false));
+            let related = loss(dtype, 0.9, false);
+            let unrelated = loss(dtype, 0.0, false);
             assert!(related < 0.6 * unrelated, "{dtype}: {related} against {unrelated}");
         }
     }

@@ -95,13 +95,15 @@ impl Search {
         mut values: MatMut<'_, f32>,
         mut stored: impl Iterator<Item = &'a mut [u8]>,
     ) -> Result<()> {
-        let (rows, len) = (values.nrows(), values.ncols());
+        let rows = values.nrows();
+        let len = values.ncols();
         let costs = Costs {
             diagonal: (0..len).map(|at| block.factor[(at, at)]).collect(),
             pulls: (0..len).map(|to| (to + 1..len).map(|place| block.pull(place, to)).collect()).collect(),
             ones: (0..len).map(|to| (to..len).map(|place| block.factor[(place, to)]).sum()).collect(),
         };
-        let (arch, mut codes) = (pulp::Arch::new(), vec![0; len]);
+        let arch = pulp::Arch::new();
+        let mut codes = vec![0; len];
         for first in (0..rows).step_by(LANES) {
             let column = |place| from_fn(|lane| values[((first + lane).min(rows - 1), place)]);
             let wanted: Vec<Lanes> = (0..len).map(column).collect();
@@ -122,7 +124,8 @@ impl Search {
 
     #[inline(always)]
     fn try_all(&self, costs: &Costs, wanted: &[Lanes]) -> Best {
-        let (len, levels) = (wanted.len(), self.levels);
+        let len = wanted.len();
+        let levels = self.levels;
         // The terms of the cost if every weight were zero, and the sums of products that don't depend on the trial.
         let mut whole = vec![[0.0; LANES]; len];
         let [mut energy, mut whole_whole, mut whole_ones] = [[0.0; LANES]; 3];
@@ -138,7 +141,8 @@ impl Search {
         let ones_ones: f32 = costs.ones.iter().map(|one| one * one).sum();
 
         let mut best = Best { cost: [f32::INFINITY; LANES], scale: [0.0; LANES], codes: vec![[0.0; LANES]; len] };
-        let (mut errors, mut codes) = (best.codes.clone(), best.codes.clone());
+        let mut errors = best.codes.clone();
+        let mut codes = best.codes.clone();
         for &(factor, shift) in &self.trials {
             let [mut scale, mut inverse, mut level_sum] = [[0.0; LANES]; 3];
             for lane in 0..LANES {
@@ -147,9 +151,11 @@ impl Search {
             }
             let [mut term_term, mut term_whole, mut term_ones] = [[0.0; LANES]; 3];
             for place in (0..len).rev() {
-                let (wanted, whole) = (wanted[place], whole[place]);
+                let wanted = wanted[place];
+                let whole = whole[place];
                 let pulled = pulled(wanted, &errors[place + 1..], &costs.pulls[place]);
-                let (diagonal, one) = (costs.diagonal[place], costs.ones[place]);
+                let diagonal = costs.diagonal[place];
+                let one = costs.ones[place];
                 let [mut code, mut error] = [[0.0; LANES]; 2];
                 for lane in 0..LANES {
                     code[lane] = levels.code(pulled[lane] * inverse[lane] + shift);
@@ -161,7 +167,8 @@ impl Search {
                     term_whole[lane] += term * whole[lane];
                     term_ones[lane] += term * one;
                 }
-                (codes[place], errors[place]) = (code, error);
+                codes[place] = code;
+                errors[place] = error;
             }
 
             let mut wins = [false; LANES];
@@ -171,7 +178,8 @@ impl Search {
                 let cost = term_term[lane] + off * (2.0 * term_ones[lane] + off * ones_ones);
                 let cost_whole = term_whole[lane] + off * whole_ones[lane];
                 // With the codes fixed, the best scale is a least-squares fit.
-                let (slope, curve) = (cost_whole - cost, whole_whole[lane] - 2.0 * cost_whole + cost);
+                let slope = cost_whole - cost;
+                let curve = whole_whole[lane] - 2.0 * cost_whole + cost;
                 let stretch = if curve > 0.0 { slope / curve } else { 0.0 };
                 let cost = cost - stretch * slope;
                 wins[lane] = cost < best.cost[lane];

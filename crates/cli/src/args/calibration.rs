@@ -47,7 +47,8 @@ impl CalibrationArgs {
     pub(crate) fn options(&self) -> Result<Option<CalibrateOptions>> {
         let mut options = CalibrateOptions::default();
         options.text = self.text_file().map(|file| text::read(file, text::CORPUS_LIMIT)).transpose()?;
-        (options.tokens, options.seed) = (self.calibration_tokens, self.seed);
+        options.tokens = self.calibration_tokens;
+        options.seed = self.seed;
         options.rotate = (self.rotate || self.no_rotate).then_some(self.rotate);
         Ok(self.calibrate.is_some().then_some(options))
     }

@@ -79,7 +79,8 @@ impl DeviceArgs {
         // The commands that take images say so.
         options.projector = Projector::Off;
         options.device = self.device.clone().filter(|name| !name.eq_ignore_ascii_case("auto"));
-        (options.gpu_layers, options.fallback) = (self.gpu_layers, !self.no_fallback);
+        options.gpu_layers = self.gpu_layers;
+        options.fallback = !self.no_fallback;
         options.tensor_split.clone_from(&self.tensor_split);
         let some_layers = (0..self.n_cpu_moe.min(MAX_LAYERS)).map(|layer| format!(r"blk\.{layer}{EXPERTS}"));
         let on_cpu = some_layers.chain(self.cpu_moe.then(|| EXPERTS.into())).map(|pattern| (pattern, "cpu".into()));
@@ -135,7 +136,8 @@ impl EngineArgs {
         options.threads = self.threads.or(self.threads_batch);
         options.batch = batch_size(self.batch_size, self.ubatch_size);
         options.sequences = self.parallel.unwrap_or(1);
-        (options.key_type, options.value_type) = (self.cache_type_k, self.cache_type_v);
+        options.key_type = self.cache_type_k;
+        options.value_type = self.cache_type_v;
         options.pre_tokenizer.clone_from(&self.pre_tokenizer);
         options.adapters = self.adapters.open()?;
         Ok(options)

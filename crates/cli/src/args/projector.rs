@@ -29,7 +29,8 @@ pub(crate) struct ProjectorChoice {
 impl ProjectorChoice {
     /// Refuses flags that contradict each other. clap would also count one that a variable has turned off.
     pub(crate) fn check(&self, has_images: bool) -> Result<(), WrongUsage> {
-        let (file, address) = (("--mmproj", self.mmproj.is_some()), ("--mmproj-url", self.mmproj_url.is_some()));
+        let file = ("--mmproj", self.mmproj.is_some());
+        let address = ("--mmproj-url", self.mmproj_url.is_some());
         let against_none = [file, address, ("--mmproj-auto", self.mmproj_auto), ("--image", has_images)];
         let mut pairs =
             against_none.into_iter().map(|flag| (flag, ("--no-mmproj", self.no_mmproj))).chain([(file, address)]);
@@ -99,7 +100,8 @@ impl ProjectorArgs {
             return Err(WrongUsage("--image-min-tokens is above --image-max-tokens".into()).into());
         }
         let path = source.path()?;
-        (options.image_min_tokens, options.image_max_tokens) = (self.image_min_tokens, self.image_max_tokens);
+        options.image_min_tokens = self.image_min_tokens;
+        options.image_max_tokens = self.image_max_tokens;
         options.exact_projector = self.mmproj_exact || !self.mmproj_round;
         let model = source.hf_repo.last().map(|name| source.hub.select(name)).transpose()?;
         options.projector = match self.choice.resolve(model.as_ref(), &source.hub) {

@@ -14,7 +14,8 @@ fn facts(command: &Command, arg: &Arg) -> Vec<String> {
     let mut names: Vec<_> = longs.map(|long| format!("--{long}")).collect();
     names.extend(shorts.map(|short| format!("-{short}")));
     names.extend(arg.get_index().map(|index| format!("argument {index}")));
-    let (count, is_switch) = (arg.get_num_args().unwrap_or_default(), !arg.get_action().takes_values());
+    let count = arg.get_num_args().unwrap_or_default();
+    let is_switch = !arg.get_action().takes_values();
 
     let mut facts = vec![format!("takes {count}")];
     facts.extend(names[1..].iter().map(|name| format!("is also {name}")));

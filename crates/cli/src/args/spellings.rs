@@ -7,7 +7,8 @@ use clap::{Arg, Command};
 
 /// `root` must be built, so that each flag's number of values is known.
 pub(super) fn for_clap(root: &Command, args: impl IntoIterator<Item = OsString>) -> Result<Vec<OsString>, clap::Error> {
-    let (mut command, mut args) = (root, args.into_iter());
+    let mut command = root;
+    let mut args = args.into_iter();
     let mut rewritten = Vec::from_iter(args.next());
     while let Some(word) = args.next() {
         let (word, values) = match word.to_str() {

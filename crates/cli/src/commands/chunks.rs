@@ -38,7 +38,9 @@ impl ChunkArgs {
         special: bool,
     ) -> Result<Vec<u32>> {
         let tokens = model.tokenizer().encode(text, EncodeOptions::new(true, special));
-        let (file, count, len) = (file.display(), tokens.len(), self.ctx_size);
+        let file = file.display();
+        let count = tokens.len();
+        let len = self.ctx_size;
         let after = if skipped == 0 { String::new() } else { format!(" after the first {skipped}") };
         ensure!(
             count / len > skipped,
@@ -53,35 +55,37 @@ pub(super) fn scored(chunk_len: usize) -> Range<usize> {
     chunk_len / 2..chunk_len - 1
 }
 
-/// What a chunk's run shows.
-pub(super) enum Sight<'a> {
+/// One of the results of running a chunk.
+pub(super) enum ChunkOutput<'a> {
     /// The logits that follow a position.
     Logits(usize, &'a [f32]),
+    /// An inner value of the model, which the load options asked for.
     Probed(Reading<'a>),
 }
 
-/// Reads `tokens` from an empty memory. The first failure of `see` ends the work after the batch at hand.
+/// Reads `tokens` from an empty memory. The first failure of `consume` ends the work after the batch at hand.
 pub(super) fn read(
     model: &mut Model,
     tokens: &[u32],
     logits: Range<usize>,
-    see: impl FnMut(Sight<'_>) -> Result<()>,
+    consume: impl FnMut(ChunkOutput<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (mut tokens, batch) = (tokens.to_vec(), model.batch());
+    let mut tokens = tokens.to_vec();
+    let batch = model.batch();
     tokens[0] = model.tokenizer().bos().unwrap_or(tokens[0]);
     let mut evaluator = model.evaluator()?;
-    let state = std::cell::RefCell::new((see, Ok(())));
-    let show = |sight: Sight<'_>| {
-        if let (see, outcome @ Ok(())) = &mut *state.borrow_mut() {
-            *outcome = see(sight);
+    let state = std::cell::RefCell::new((consume, Ok(())));
+    let show = |output: ChunkOutput<'_>| {
+        if let (consume, outcome @ Ok(())) = &mut *state.borrow_mut() {
+            *outcome = consume(output);
         }
     };
     for (start, part) in (0..).step_by(batch).zip(tokens.chunks(batch)) {
         let within = |position: usize| position.saturating_sub(start).min(part.len());
         let input = Input::new(0, part).with_logits(within(logits.start)..within(logits.end));
         let input = input.with_total_len(tokens.len());
-        let visit = |_, position, logits: &[f32]| show(Sight::Logits(position, logits));
-        evaluator.observe(&[input], visit, |reading| show(Sight::Probed(reading)))?;
+        let visit = |_, position, logits: &[f32]| show(ChunkOutput::Logits(position, logits));
+        evaluator.observe(&[input], visit, |reading| show(ChunkOutput::Probed(reading)))?;
         std::mem::replace(&mut state.borrow_mut().1, Ok(()))?;
     }
     Ok(())

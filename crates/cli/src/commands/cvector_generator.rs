@@ -42,7 +42,8 @@ pub(crate) struct CvectorGenerator {
 impl CvectorGenerator {
     pub(crate) fn execute(self) -> Result<()> {
         let files = [&self.positive_file, &self.negative_file].map(PathBuf::as_path);
-        let (positive, negative) = (prompts(files[0])?, prompts(files[1])?);
+        let positive = prompts(files[0])?;
+        let negative = prompts(files[1])?;
         ensure!(
             positive.len() == negative.len(),
             "{} has {} prompts, and {} has {}; give each prompt its opposite",
@@ -55,9 +56,12 @@ impl CvectorGenerator {
         let model = self.source.path()?;
         Output::check(&self.output, self.engine.inputs(&model, files)?)?;
         let mut options = ControlOptions::default();
-        (options.method, options.iterations, options.load) = (self.method, self.pca_iter, self.engine.options(None)?);
+        options.method = self.method;
+        options.iterations = self.pca_iter;
+        options.load = self.engine.options(None)?;
 
-        let (interrupt, bar) = (Interrupt::catch_while_writing(), console::Progress::of("pairs"));
+        let interrupt = Interrupt::catch_while_writing();
+        let bar = console::Progress::of("pairs");
         brisq_tools::control_vector(model, &pairs, &self.output, &options, |done| {
             bar.show("Reading", done as u64, pairs.len() as u64);
             if interrupt.happened() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -69,7 +73,8 @@ impl CvectorGenerator {
 
 /// A file's lines, but for blank ones.
 fn prompts(file: &Path) -> Result<Vec<String>> {
-    let (text, name) = (text::read(file, text::PROMPT_LIMIT)?, file.display());
+    let text = text::read(file, text::PROMPT_LIMIT)?;
+    let name = file.display();
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
     let prompt = |(number, line)| text::unescape(line).with_context(|| format!("{name}: line {number}"));
     let prompts = lines.map(prompt).collect::<Result<Vec<_>>>()?;

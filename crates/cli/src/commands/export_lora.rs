@@ -32,7 +32,8 @@ impl ExportLora {
     pub(crate) fn execute(self) -> Result<()> {
         let loras: Vec<_> = self.loras.scaled().map(|(path, scale)| (path.clone(), scale)).collect();
         ensure!(!loras.is_empty(), WrongUsage("no adapter is given; add --lora PATH".into()));
-        let (model, threads) = (brisq_models::open(self.source.path()?)?, self.threads.unwrap_or(0));
+        let model = brisq_models::open(self.source.path()?)?;
+        let threads = self.threads.unwrap_or(0);
         writing::write(&self.output, |listener| {
             brisq_tools::export_lora(&model, &loras, &self.output, threads, listener)
         })

@@ -7,7 +7,7 @@ use brisq::{Model, Probe};
 use brisq_formats::Output;
 use brisq_tools::ImatrixFormat;
 
-use super::chunks::{self, ChunkArgs, Mean, Prediction, Sight};
+use super::chunks::{self, ChunkArgs, ChunkOutput, Mean, Prediction};
 use crate::args::values::{self, Auto};
 use crate::args::{EngineArgs, SourceArgs};
 use crate::interrupt::Interrupt;
@@ -81,11 +81,13 @@ impl Imatrix {
     fn collect(&self, file: &Path, imatrix: &mut brisq_tools::Imatrix) -> Result<()> {
         console::outlast_reader();
         let text = text::read(file, text::CORPUS_LIMIT)?;
-        let (path, len) = (self.source.path()?, self.chunks.ctx_size);
+        let path = self.source.path()?;
+        let len = self.chunks.ctx_size;
         let inputs = self.engine.inputs(&path, self.in_file.iter().map(PathBuf::as_path).chain([file]))?;
         Output::check(&self.output, &inputs)?;
         let mut options = self.engine.options(Some(len))?;
-        (options.probe, options.prefix_cache_bytes) = (Some(Probe::MatrixInputs), 0);
+        options.probe = Some(Probe::MatrixInputs);
+        options.prefix_cache_bytes = 0;
         options.batch = options.batch.or(Some(BATCH));
         let mut model = Model::load_with(&path, &options)?;
         let tokens = self.chunks.cut(&model, &text, file, self.from_chunk, self.parse_special)?;
@@ -93,14 +95,15 @@ impl Imatrix {
 
         let scored = if self.no_ppl { 0..0 } else { chunks::scored(len) };
         let logits = if self.process_output { 0..len } else { scored.clone() };
-        let (mut surprise, bar) = (Mean::default(), console::Progress::of("chunks"));
+        let mut surprise = Mean::default();
+        let bar = console::Progress::of("chunks");
         for (done, chunk) in (1..).zip(tokens.chunks(len)) {
-            chunks::read(&mut model, chunk, logits.clone(), |sight| {
-                match sight {
-                    Sight::Logits(position, logits) if scored.contains(&position) => {
+            chunks::read(&mut model, chunk, logits.clone(), |output| {
+                match output {
+                    ChunkOutput::Logits(position, logits) if scored.contains(&position) => {
                         surprise.add(Prediction::new(logits, &path)?.surprise(chunk[position + 1]));
                     }
-                    Sight::Probed(reading) if reading.name.starts_with("blk.") || self.process_output => {
+                    ChunkOutput::Probed(reading) if reading.name.starts_with("blk.") || self.process_output => {
                         imatrix.add(reading)?;
                     }
                     _ => {}
@@ -139,7 +142,8 @@ fn print_statistics(imatrix: &brisq_tools::Imatrix) -> Result<()> {
     ))?;
     imatrix.entries().try_for_each(|(name, tokens, squares)| {
         let (least, greatest) = squares.iter().fold((f32::MAX, 0.0_f32), |(low, high), &x| (low.min(x), high.max(x)));
-        let (columns, mean) = (squares.len(), squares.iter().sum::<f32>() / squares.len() as f32);
+        let columns = squares.len();
+        let mean = squares.iter().sum::<f32>() / squares.len() as f32;
         console::print_line(format_args!(
             "{name:40} {tokens:10} {columns:8} {least:12.3e} {mean:12.3e} {greatest:12.3e}"
         ))

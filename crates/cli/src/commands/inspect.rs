@@ -106,7 +106,8 @@ fn contents(source: &Source) -> Result<()> {
     let mut by_type: BTreeMap<_, (usize, u64)> = BTreeMap::new();
     for (_, tensor) in source.tensors() {
         let (count, bytes) = by_type.entry(tensor.dtype()).or_default();
-        (*count, *bytes) = (*count + 1, *bytes + tensor.byte_len() as u64);
+        *count += 1;
+        *bytes += tensor.byte_len() as u64;
     }
     fact("tensors", format_args!("{} in {}", source.tensors().len(), BinaryBytes(total(source, Tensor::byte_len))))?;
     by_type.iter().try_for_each(|(dtype, &(count, bytes))| {

@@ -99,7 +99,9 @@ impl Quantize {
             log::warn!("--max-buffer-size has no effect: one whole tensor is held in memory at a time");
         }
         let mut model = brisq_models::open(&self.input)?;
-        self.override_kv.iter().for_each(|(key, value)| model.metadata.set(key, value.clone()));
+        for (key, value) in self.override_kv.iter() {
+            model.metadata.set(key, value.clone());
+        }
         self.read_files(&mut options)?;
         #[cfg(feature = "cpu")]
         if let Some(calibration) = self.calibration.options()? {
@@ -163,12 +165,17 @@ impl Quantize {
 
 fn print_sizes(model: &Source, types: &[(String, DType)]) -> Result<()> {
     let mebibytes = |bytes: usize| bytes as f64 / f64::from(1 << 20);
-    let (mut values, mut before, mut after) = (0, 0, 0);
+    let mut values = 0;
+    let mut before = 0;
+    let mut after = 0;
     for ((name, to), (_, tensor)) in types.iter().zip(model.tensors()) {
         let bytes = tensor.value_count() / to.block_len() * to.block_bytes();
-        let (from, to) = (tensor.dtype().name(), to.name());
+        let from = tensor.dtype().name();
+        let to = to.name();
         console::print_line(format_args!("{name:40} {from:>7} -> {to:7} {:10.2} MiB", mebibytes(bytes)))?;
-        (values, before, after) = (values + tensor.value_count(), before + tensor.byte_len(), after + bytes);
+        values += tensor.value_count();
+        before += tensor.byte_len();
+        after += bytes;
     }
     [("model", before), ("quant", after)].into_iter().try_for_each(|(label, bytes)| {
         let bits = 8.0 * bytes as f64 / values as f64;

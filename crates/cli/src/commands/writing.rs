@@ -15,7 +15,8 @@ type Listener<'a> = &'a mut dyn FnMut(Event<'_>) -> ControlFlow<()>;
 /// Runs a tool, and prints the path of what it wrote. Ctrl-C lets the tool remove its unfinished file.
 pub(super) fn write(output: &Path, tool: impl FnOnce(Listener<'_>) -> brisq_tools::Result<Summary>) -> Result<()> {
     console::outlast_reader();
-    let (interrupt, bar) = (Interrupt::catch_while_writing(), console::Progress::new());
+    let interrupt = Interrupt::catch_while_writing();
+    let bar = console::Progress::new();
     let mut long_task: Option<console::LongTask> = None;
     let summary = tool(&mut |event| {
         match event {

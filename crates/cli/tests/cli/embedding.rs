@@ -108,7 +108,8 @@ fn added_fields_give_way_to_a_records_own() {
 #[test]
 fn a_line_is_answered_before_the_next_is_written() {
     let mut child = embed("").command.stdin(Stdio::piped()).spawn().unwrap();
-    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut input = child.stdin.take().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap()).lines();
     for text in ["one", "two"] {
         writeln!(input, "{text}").unwrap();
         assert_eq!(output.next().unwrap().unwrap() + "\n", embed("-p").arg(text).prints());
@@ -157,12 +158,15 @@ fn a_json_document_is_not_taken_for_lines_of_text() {
 #[ignore = "needs a download"]
 fn real_models_match_sentence_transformers_as_folders_and_in_f16() {
     let recorded: Json = include_str!("../../../brisq/tests/fixtures/real.json").parse().unwrap();
-    let (query, texts) = (recorded["query"].as_str().unwrap(), recorded["texts"].as_array().unwrap());
+    let query = recorded["query"].as_str().unwrap();
+    let texts = recorded["texts"].as_array().unwrap();
     let documents: String = texts.iter().map(|text| format!("{}\n", text.as_str().unwrap())).collect();
     for (name, expected) in recorded["models"].as_object().unwrap() {
-        let (scratch, mut pull) = (tempfile::tempdir().unwrap(), brisq("pull").arg(name));
+        let scratch = tempfile::tempdir().unwrap();
+        let mut pull = brisq("pull").arg(name);
         pull.command.env_remove("HF_HUB_OFFLINE");
-        let (folder, file) = (pull.exits(0).0, scratch.path().join("f16.gguf"));
+        let folder = pull.exits(0).0;
+        let file = scratch.path().join("f16.gguf");
         brisq("convert --outtype f16").with("-m", folder.trim_end()).with("--outfile", &file).exits(0);
         for model in [folder.trim_end().as_ref(), file.as_os_str()] {
             let run = |flags: &str| brisq(flags).with("-m", model).piping(&*documents);

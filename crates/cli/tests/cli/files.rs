@@ -38,7 +38,8 @@ fn a_converted_and_quantized_model_scores_as_the_original() {
 
 #[test]
 fn a_cached_model_is_found_offline() {
-    let (cache, commit) = (tempfile::tempdir().unwrap(), "1".repeat(40));
+    let cache = tempfile::tempdir().unwrap();
+    let commit = "1".repeat(40);
     let repository = cache.path().join("models--tiny--llama");
     written(&repository, "refs/main", &commit);
     let bytes = std::fs::read(models().join("llama.gguf")).unwrap();

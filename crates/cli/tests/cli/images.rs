@@ -37,8 +37,8 @@ fn images_reach_the_model_from_flags_and_from_the_chat() {
 #[test]
 fn mistakes_are_named() {
     let folder = tempfile::tempdir().unwrap();
-    let (mmproj, image) =
-        (write(&projector("idefics3", 96), folder.path()), written(folder.path(), "a.png", png(4, 4, 0)));
+    let mmproj = write(&projector("idefics3", 96), folder.path());
+    let image = written(folder.path(), "a.png", png(4, 4, 0));
     let run = |more: &str| brisq(&format!("{RUN} -p Hi {more}"));
     run("").with("--image", &image).fails(1, &["llama", "takes no images"]);
     run("--image text.txt").fails(1, &["text.txt", "not an image"]);
@@ -57,7 +57,8 @@ fn mistakes_are_named() {
 
 /// A hub that has every file of `files` in the repository `o/r`, and tells the name of each that is downloaded.
 fn hub(files: Vec<(&'static str, Vec<u8>)>) -> (String, mpsc::Receiver<&'static str>) {
-    let (listener, (sender, downloads)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, downloads) = mpsc::channel();
     let address = format!("http://{}", listener.local_addr().unwrap());
     let entry = |(name, bytes): &(&str, Vec<u8>)| {
         let hash: String = Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();

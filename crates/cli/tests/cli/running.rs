@@ -75,7 +75,8 @@ fn template_variables_arrive() {
 fn an_answer_takes_the_form_that_is_asked_for() {
     let folder = tempfile::tempdir().unwrap();
     let file = |text: &str| written(folder.path(), "form.txt", text);
-    let (schema, grammar) = (r#"{"const": 42}"#, r#"root ::= "a" "b"{2}"#);
+    let schema = r#"{"const": 42}"#;
+    let grammar = r#"root ::= "a" "b"{2}"#;
     assert_eq!(run("-p hi --regex x --regex -{3}").prints(), "---\n");
     assert_eq!(run("-p hi").with("-j", schema).prints().trim(), "42");
     assert_eq!(run("-p hi").with("-jf", file(&format!("\u{FEFF}{schema}\r\n"))).prints().trim(), "42");

@@ -18,7 +18,8 @@ fn variables_stand_in_for_the_flags_that_are_not_given() {
     let mut notices = BufReader::new(server.stderr.take().unwrap()).lines().map(Result::unwrap);
     let notices = [notices.next().unwrap(), notices.next().unwrap()];
     let ask = |line: &str, key: &str| {
-        let (body, mut response) = (r#"{"prompt": "one two", "n_predict": 1}"#, String::new());
+        let body = r#"{"prompt": "one two", "n_predict": 1}"#;
+        let mut response = String::new();
         while response.is_empty() || response.starts_with("HTTP/1.0 503") {
             let mut stream = TcpStream::connect(notices[1].strip_prefix("listening on http://")?).ok()?;
             let request =
@@ -49,7 +50,8 @@ fn the_help_shows_no_key() {
 #[test]
 fn a_server_that_would_be_open_or_unsafe_doesnt_start() {
     let folder = tempfile::tempdir().unwrap();
-    let (comments, serve) = (written(folder.path(), "comments", "# none\n"), || brisq("serve -m llama --port 0"));
+    let comments = written(folder.path(), "comments", "# none\n");
+    let serve = || brisq("serve -m llama --port 0");
     serve().with("--api-key-file", &comments).fails(1, &["comments", "no API key"]);
     serve().with("--ssl-cert-file", &comments).with("--ssl-key-file", &comments).fails(1, &["no PEM certificate"]);
     serve().with("--ssl-cert-file", &comments).fails(2, &["--ssl-key-file"]);

@@ -26,7 +26,8 @@ impl Terminal {
         let [stdin, stdout, stderr] = [(); 3].map(|()| pty.slave.try_clone().unwrap());
         let child =
             brisq(line).command.env("TERM", "xterm").stdin(stdin).stdout(stdout).stderr(stderr).spawn().unwrap();
-        let (keyboard, (sender, screen)) = (File::from(pty.master), mpsc::channel());
+        let keyboard = File::from(pty.master);
+        let (sender, screen) = mpsc::channel();
         let reader = std::io::BufReader::new(keyboard.try_clone().unwrap());
         std::thread::spawn(move || reader.bytes().map_while(Result::ok).try_for_each(|byte| sender.send(byte)));
         Self { child, keyboard, screen }

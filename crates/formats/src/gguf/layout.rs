@@ -16,7 +16,8 @@ pub(super) fn ranges(header: &Header, file_len: usize) -> Result<Vec<Range<usize
     placed.sort_by_key(|(range, _)| range.start);
 
     if let Some((range, entry)) = placed.iter().find(|(range, _)| range.end > file_len) {
-        let (name, dims) = (printable(&entry.name), &entry.dims);
+        let name = printable(&entry.name);
+        let dims = &entry.dims;
         let needed = ranges.iter().fold(range.end, |end, range| end.max(range.end));
         return Err(Error::new(format!(
             "the file is truncated or damaged: it has {file_len} bytes of {needed}, \
@@ -24,7 +25,8 @@ pub(super) fn ranges(header: &Header, file_len: usize) -> Result<Vec<Range<usize
         )));
     }
     if let Some([(_, first), (_, second)]) = placed.array_windows().find(|[(a, _), (b, _)]| a.end > b.start) {
-        let (first, second) = (printable(&first.name), printable(&second.name));
+        let first = printable(&first.name);
+        let second = printable(&second.name);
         return Err(Error::damaged(format_args!("the tensors {first} and {second} overlap")));
     }
     Ok(ranges)
@@ -33,7 +35,8 @@ pub(super) fn ranges(header: &Header, file_len: usize) -> Result<Vec<Range<usize
 fn range(entry: &Entry, header: &Header) -> Result<Range<usize>> {
     let damaged = |cause: String| Error::damaged(format_args!("the tensor {} {cause}", printable(&entry.name)));
     let len = byte_len(entry.dtype, &entry.dims).map_err(damaged)?;
-    let (offset, alignment) = (entry.offset, header.alignment);
+    let offset = entry.offset;
+    let alignment = header.alignment;
     if !offset.is_multiple_of(alignment) {
         return Err(damaged(format!("is misaligned: its offset {offset} is no multiple of {alignment}")));
     }
@@ -46,7 +49,8 @@ fn range(entry: &Entry, header: &Header) -> Result<Range<usize>> {
 /// Nothing in a header says so, but writers leave only zero padding between tensors. So the layout is the one that
 /// fills the room which each tensor has. Where they disagree the standard layout stands, and [`ranges`] reports why.
 pub(super) fn q2_0_is_wide(shards: &[Shard]) -> bool {
-    let (mut surely_wide, mut padded_as_wide) = (false, false);
+    let mut surely_wide = false;
+    let mut padded_as_wide = false;
     let mut data_in_padding = false;
     for shard in shards {
         for (entry, room) in q2_0_rooms(shard) {

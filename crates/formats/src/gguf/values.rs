@@ -57,7 +57,7 @@ macro_rules! scalar_types {
                 }
                 Value::Array(Array::$variant(items)) => {
                     write_array_head($id, items.len(), out);
-                    items.iter().for_each(|item| item.write(out));
+                    for item in items.iter() { item.write(out); }
                 })*
                 Value::String(text) => {
                     STRING.write(out);
@@ -65,7 +65,7 @@ macro_rules! scalar_types {
                 }
                 Value::Array(Array::String(items)) => {
                     write_array_head(STRING, items.len(), out);
-                    items.iter().for_each(|item| write_string(item, out));
+                    for item in items.iter() { write_string(item, out); }
                 }
             }
         }

@@ -60,7 +60,9 @@ fn header(source: &Source, alignment: usize) -> Result<Vec<u8>> {
         }
         values::write_string(name.as_bytes(), &mut out);
         (dims.len() as u32).write(&mut out);
-        dims.iter().for_each(|&dim| (dim as u64).write(&mut out));
+        for &dim in dims.iter() {
+            (dim as u64).write(&mut out);
+        }
         tensor.dtype().id().write(&mut out);
         offset.write(&mut out);
         offset += (tensor.byte_len() as u64).next_multiple_of(alignment as u64);

@@ -144,7 +144,8 @@ impl Mapping {
     pub(crate) fn release(&self, range: Range<usize>) {
         // Where pages are larger the range is widened, which costs a neighbour one fault.
         const PAGE: usize = 4096;
-        let (start, end) = (range.start.next_multiple_of(PAGE), range.end / PAGE * PAGE);
+        let start = range.start.next_multiple_of(PAGE);
+        let end = range.end / PAGE * PAGE;
         if start < end {
             // SAFETY: the mapping is a shared, read-only view of a file, so dropped pages come back with the same
             // bytes and other borrows of them see no change. A failure only leaves the pages resident.

@@ -63,7 +63,9 @@ impl std::ops::Index<usize> for Strings {
 impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
     fn from_iter<I: IntoIterator<Item = S>>(items: I) -> Self {
         let mut strings = Self::new();
-        items.into_iter().for_each(|item| strings.push(item));
+        for item in items {
+            strings.push(item);
+        }
         strings
     }
 }

@@ -78,7 +78,9 @@ fn bad_settings_are_refused_by_key() {
         (RawGguf::default().u32("general.alignment", 0), &["general.alignment"]),
         (RawGguf::default().u32("general.alignment", 24), &["general.alignment"]),
     ];
-    cases.iter().for_each(|(file, words)| assert_refused(file.open(), words));
+    for (file, words) in cases.iter() {
+        assert_refused(file.open(), words);
+    }
 }
 
 #[test]
@@ -117,7 +119,7 @@ proptest! {
     #[test]
     fn changed_bytes_give_an_error_or_readable_tensors(changes in prop::collection::vec(any::<(u8, u8)>(), 1..4)) {
         let mut bytes = small_model().bytes();
-        changes.iter().for_each(|&(at, byte)| bytes[usize::from(at)] = byte);
+        for &(at, byte) in changes.iter() { bytes[usize::from(at)] = byte; }
         match open_bytes(&bytes) {
             Ok(source) => prop_assert!(source.tensors().all(|(_, tensor)| tensor.data().is_ok())),
             Err(error) => prop_assert!(error.path().is_some()),

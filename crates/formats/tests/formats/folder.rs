@@ -22,7 +22,8 @@ fn open(contents: &[(&str, &[u8])]) -> Result<Folder> {
 
 fn open_sharded(second_file: &str) -> Result<Folder> {
     let index = serde_json::json!({"weight_map": {"a": "1.safetensors", "b": second_file}}).to_string();
-    let (first, second) = (safetensors("a", "F16", 12), safetensors("b", "F32", 24));
+    let first = safetensors("a", "F16", 12);
+    let second = safetensors("b", "F32", 24);
     open(&[CONFIG, (INDEX, index.as_bytes()), ("1.safetensors", &first), ("2.safetensors", &second)])
 }
 
@@ -67,7 +68,8 @@ fn an_index_cannot_name_a_file_outside_the_folder() {
 #[cfg(unix)]
 #[test]
 fn links_into_a_cache_are_followed() {
-    let (blobs, snapshot) = (files(&[("0a1b", &safetensors("w", "F16", 12))]), files(&[CONFIG]));
+    let blobs = files(&[("0a1b", &safetensors("w", "F16", 12))]);
+    let snapshot = files(&[CONFIG]);
     std::os::unix::fs::symlink(blobs.path().join("0a1b"), snapshot.path().join("model.safetensors")).unwrap();
     assert!(open_folder(snapshot.path()).unwrap().weights.get("w").is_some());
 }
@@ -88,7 +90,9 @@ fn damaged_weights_are_explained() {
     let refused = |bytes: &[u8], word| {
         assert_refused(open(&[CONFIG, ("model.safetensors", bytes)]), &["model.safetensors", word]);
     };
-    (1..good.len()).for_each(|len| refused(&good[..len], "truncated"));
+    for len in 1..good.len() {
+        refused(&good[..len], "truncated");
+    }
     refused(b"version https://git-lfs.github.com/spec/v1\n", "LFS");
     refused(b"<html><body>Sign in</body></html>", "HTML");
     refused(&safetensors("w", "F32", 12), "header is invalid");

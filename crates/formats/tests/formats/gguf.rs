@@ -12,7 +12,8 @@ fn data(source: &Source, name: &str) -> Vec<u8> {
 
 #[test]
 fn a_converted_model_agrees_with_its_folder() {
-    let (gguf, folder) = (open_gguf(reference("llama.gguf")).unwrap(), open_folder(reference("llama")).unwrap());
+    let gguf = open_gguf(reference("llama.gguf")).unwrap();
+    let folder = open_folder(reference("llama")).unwrap();
     assert_eq!(gguf.metadata.require::<&str>("general.architecture").unwrap(), "llama");
     assert_eq!(folder.config["hidden_size"], gguf.metadata.require::<u64>("llama.embedding_length").unwrap());
 

@@ -7,7 +7,8 @@ use brisq_formats::watch;
 
 #[test]
 fn each_report_gets_its_answer_and_none_is_heard_after_a_stop() {
-    let (stop, mut heard) = (AtomicBool::new(false), Vec::new());
+    let stop = AtomicBool::new(false);
+    let mut heard = Vec::new();
     let listen = |news: Option<u8>| {
         heard.extend(news);
         if news == Some(2) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -18,7 +19,8 @@ fn each_report_gets_its_answer_and_none_is_heard_after_a_stop() {
 
 #[test]
 fn silent_work_can_be_stopped() {
-    let (stop, mut heard) = (AtomicBool::new(false), Vec::new());
+    let stop = AtomicBool::new(false);
+    let mut heard = Vec::new();
     let listen = |news: Option<u8>| {
         heard.push(news);
         ControlFlow::Break(())

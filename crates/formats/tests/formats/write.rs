@@ -18,7 +18,8 @@ fn write(source: &Source, path: &Path) -> Result<u64> {
 #[test]
 fn rewriting_gives_the_bytes_of_llama_cpps_converter() {
     let folder = files(&[]);
-    let (input, output) = (reference("llama.gguf"), folder.path().join("copy.gguf"));
+    let input = reference("llama.gguf");
+    let output = folder.path().join("copy.gguf");
     let size = write(&open_gguf(&input).unwrap(), &output).unwrap();
     assert!(fs::read(&output).unwrap() == fs::read(&input).unwrap());
     assert_eq!(size, fs::metadata(input).unwrap().len());
@@ -104,7 +105,7 @@ proptest! {
     fn any_source_round_trips(values in values(), tensors in vec(vec(0.0_f32..1.0, 1..40), 0..4), shift in 0..9) {
         let mut source = Source::new("memory");
         source.metadata.set("general.alignment", 1_u32 << shift);
-        values.into_iter().enumerate().for_each(|(index, value)| source.metadata.set(format!("key.{index}"), value));
+        for (index, value) in values.into_iter().enumerate() { source.metadata.set(format!("key.{index}"), value); }
         for (index, values) in tensors.iter().enumerate() {
             source.insert(format!("tensor.{index}"), Tensor::from_f32(values));
         }

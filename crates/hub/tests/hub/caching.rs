@@ -26,10 +26,8 @@ fn leave_snapshot(mock: &Mock, paths: &[&str]) {
 #[test]
 fn the_layout_is_the_standard_one() {
     // From `git hash-object`, and from the SHA-256 standard's first example.
-    let (config, weights) = (
-        "9e26dfeeb6e641a33dae4961196235bdb965b21b",
-        "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
-    );
+    let config = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
+    let weights = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
     let mock = Mock::new(&[]);
     let files =
         [("README.md", "r"), ("onnx/m.onnx", "o"), ("m.bin", "b"), ("config.json", "{}"), ("model.safetensors", "abc")];
@@ -54,7 +52,8 @@ fn the_layout_is_the_standard_one() {
 fn the_variables_place_the_cache() {
     let mock = Mock::new(&QUANTS);
     let place = |name: &str| mock.home.path().join(name).to_str().unwrap().to_owned();
-    let (xdg, own) = (place("xdg"), place("own"));
+    let xdg = place("xdg");
+    let own = place("own");
     let cases: [(&[_], _); 3] = [
         (&[("XDG_CACHE_HOME", &*xdg)], "hub"),
         (&[("XDG_CACHE_HOME", &xdg), ("HF_HOME", "")], "xdg/huggingface/hub"),

@@ -180,7 +180,8 @@ fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
         if let Some(hook) = &mut state.hook { hook(&request, reply) } else { reply }
     };
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let (status, length) = (reply.status, reply.body.len());
+    let status = reply.status;
+    let length = reply.body.len();
     write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n")?;
     stream.write_all(&reply.body[..reply.cut.map_or(length, |cut| cut.min(length))])?;
     if reply.stalls {
@@ -199,7 +200,8 @@ fn proper_reply(state: &State, request: &Request) -> Reply {
         let start = cursor.strip_prefix("&cursor=").map_or(0, |start| start.parse().unwrap());
         let mut items = vec![json!({ "type": "directory", "oid": FIRST, "size": 0, "path": "folder.gguf" })];
         items.extend(state.files.iter().skip(start).take(PAGE_LENGTH).map(|(path, bytes)| tree_item(path, bytes)));
-        let (reply, next) = (Reply::ok(Value::from(items).to_string()), start + PAGE_LENGTH);
+        let reply = Reply::ok(Value::from(items).to_string());
+        let next = start + PAGE_LENGTH;
         let link = format!("<http://{}{tree}&cursor={next}>; rel=\"next\"", request.headers["host"]);
         return if next < state.files.len() { reply.with("Link", &link) } else { reply };
     }

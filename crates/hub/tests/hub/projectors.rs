@@ -51,7 +51,8 @@ fn a_cached_projector_stands_in_until_the_best_can_be_downloaded() {
 
 #[test]
 fn only_a_whole_gguf_file_is_kept_from_an_address_and_the_token_stays_home() {
-    let (mock, elsewhere) = (Mock::new(&[]), Mock::new(&[]));
+    let mock = Mock::new(&[]);
+    let elsewhere = Mock::new(&[]);
     let hub = mock.hub().with_token("secret").with_retries(0);
     let get = || hub.fetch_address(&format!("{}/p.gguf?key=1", elsewhere.address), |_| ControlFlow::Continue(()));
     let whole = || Reply::ok("GGUF and the rest");

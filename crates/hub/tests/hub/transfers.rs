@@ -133,7 +133,8 @@ fn a_cancelled_fetch_leaves_nothing_that_looks_complete_and_resumes() {
 #[test]
 fn of_two_fetches_at_once_one_downloads_and_the_other_waits() {
     let mock = Mock::new(&[MODEL]);
-    let (hub, model) = (mock.hub(), "o/r".parse().unwrap());
+    let hub = mock.hub();
+    let model = "o/r".parse().unwrap();
     let (waiting, is_waiting) = mpsc::channel();
     let second_fetch = || {
         hub.fetch(&model, |progress| {

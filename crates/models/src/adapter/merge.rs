@@ -86,7 +86,9 @@ fn delta(source: &Source, rotation: Option<&Rotation>, applied: AppliedLora) -> 
     let own_scales = own_scales.map_or(Ok(vec![1.0; experts]), values::decode)?;
     let amounts = values::derive(&amounts, &[rank, rows, experts], move |mut amounts| {
         for (amounts, own_scale) in amounts.chunks_mut(rank * rows).zip(&own_scales) {
-            amounts.iter_mut().for_each(|amount| *amount *= scale / own_scale);
+            for amount in amounts.iter_mut() {
+                *amount *= scale / own_scale;
+            }
         }
         Ok(amounts)
     })?;

@@ -45,7 +45,11 @@ impl TextBuilder<'_> {
         let factor = f64::from(factor.or(legacy_factor).unwrap_or(1.0));
         match settings.get("rope.scaling.type")?.unwrap_or("linear") {
             "none" | "longrope" => {}
-            "linear" => frequencies.iter_mut().for_each(|frequency| *frequency /= factor),
+            "linear" => {
+                for frequency in &mut frequencies {
+                    *frequency /= factor;
+                }
+            }
             "yarn" => magnitude *= self.yarn(&mut frequencies, base, factor)?,
             other => return Err(unsupported(format_args!("{} = {other:?}", settings.key("rope.scaling.type")))),
         }

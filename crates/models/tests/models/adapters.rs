@@ -41,7 +41,8 @@ fn merge(model: &mut Source, name: &str, factor: f32) -> [Tensor; 2] {
     let halves = [[cols, RANK], [RANK, rows]].map(|dims| noise(&[&dims, experts].concat(), name.len() + dims[0]));
     let [a, b] = halves.each_ref().map(floats);
     let merged = floats(matrix).into_iter().enumerate().map(|(index, weight)| {
-        let (row, col) = (index / cols, index % cols);
+        let row = index / cols;
+        let col = index % cols;
         weight + factor * (0..RANK).map(|r| b[row * RANK + r] * a[(row / rows * RANK + r) * cols + col]).sum::<f32>()
     });
     model.insert(name, tensor(matrix.dims(), merged));
@@ -91,7 +92,8 @@ fn write_safetensors(source: &Source, path: &Path) {
 
 /// A PEFT folder for these modules of a reference model, and that model's folder with it merged in.
 fn peft_lora(model: &str, modules: &[&str]) -> [TempDir; 2] {
-    let (adapter, merged) = (tempfile::tempdir().unwrap(), copy_folder(model));
+    let adapter = tempfile::tempdir().unwrap();
+    let merged = copy_folder(model);
     let mut weights = brisq_formats::open_folder(testdata(model)).unwrap().weights;
     let mut lora = Source::new("lora");
     for module in modules {
@@ -140,7 +142,8 @@ fn a_peft_folder_fits_a_gguf_whose_rows_have_another_order() {
 #[test]
 fn control_vectors_act_like_a_bias_in_their_layers() {
     let folder = tempfile::tempdir().unwrap();
-    let (first, second) = (noise(&[128], 1), noise(&[128], 2));
+    let first = noise(&[128], 1);
+    let second = noise(&[128], 2);
     let vector = control_vector(&[(0, &first), (1, &second)]);
     let adapters = [(8.0, 0..=1), (-3.0, 1..=usize::MAX)].map(|(scale, layers)| {
         saved(&folder, &vector, |path| Adapter::control_vector(path, scale, layers.clone()).unwrap())

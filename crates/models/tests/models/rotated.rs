@@ -33,7 +33,8 @@ pub(crate) fn rotate(mut source: Source, has_signs: bool) -> Source {
     let mut widths = Vec::new();
     for name in &names {
         let original = source.tensor(name).unwrap();
-        let (values, width) = (floats(original), original.row_len());
+        let values = floats(original);
+        let width = original.row_len();
         let sign = |index: usize| if has_signs { sign(width, index % width) } else { 1.0 };
         let mut values: Vec<f32> = values.iter().enumerate().map(|(index, value)| value * sign(index)).collect();
         values.chunks_mut(BLOCK).for_each(hadamard);

@@ -36,7 +36,8 @@ fn a_prefix_on_disk_is_reused_after_a_restart_under_its_own_key() {
     let folder = tempfile::tempdir().unwrap();
     let cached = |key| {
         let server = start_with(|options, loading| {
-            (options.api_keys, loading.cache_dir) = (vec!["one,two".into()], Some(folder.path().into()));
+            options.api_keys = vec!["one,two".into()];
+            loading.cache_dir = Some(folder.path().into());
         });
         let body = serde_json::json!({ "prompt": vec![5; 70], "n_predict": 1 }).to_string();
         ask(server.address, "POST /completion", &[key], body.as_bytes()).json()["timings"]["cache_n"].as_u64().unwrap()

@@ -41,7 +41,8 @@ fn a_conversation_becomes_the_prompt_of_the_same_chat() {
 
 #[test]
 fn blocks_are_streamed_one_after_another() {
-    let (server, body) = (start(), with(&agent(), json!({ "grammar": script(BUSY_REPLY) })));
+    let server = start();
+    let body = with(&agent(), json!({ "grammar": script(BUSY_REPLY) }));
     let whole = server.post(MESSAGES, &body).json();
     let content = &whole["content"];
     assert_eq!(content[0], json!({ "type": "thinking", "thinking": "Hm.", "signature": "" }));
@@ -59,7 +60,8 @@ fn blocks_are_streamed_one_after_another() {
 
 #[test]
 fn each_ending_has_its_reason() {
-    let (server, body) = (start(), with(&chat("?"), json!({ "grammar": script("one, two") })));
+    let server = start();
+    let body = with(&chat("?"), json!({ "grammar": script("one, two") }));
     for (more, reason, sequence) in [
         (json!({}), "end_turn", None),
         (json!({ "stop_sequences": ["!", ", "] }), "stop_sequence", Some(", ")),

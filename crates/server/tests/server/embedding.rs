@@ -23,8 +23,10 @@ fn texts() -> Vec<String> {
 
 #[test]
 fn vectors_come_in_order_as_numbers_or_base64() {
-    let (server, mut options) = (start_embedding(), EmbedOptions::default());
-    (options.dimensions, options.normalization) = (Some(8), Normalization::Norm(2.0));
+    let server = start_embedding();
+    let mut options = EmbedOptions::default();
+    options.dimensions = Some(8);
+    options.normalization = Normalization::Norm(2.0);
     let expected = embedder().embed_with(&texts(), &options).unwrap();
     let body = json!({ "input": texts(), "dimensions": 8 });
     let numbers = server.post("/v1/embeddings", &body).json();
@@ -44,7 +46,8 @@ fn vectors_come_in_order_as_numbers_or_base64() {
 
 #[test]
 fn documents_are_ranked_best_first() {
-    let (server, expected) = (start_embedding(), embedder().rank("é7", &texts()).unwrap());
+    let server = start_embedding();
+    let expected = embedder().rank("é7", &texts()).unwrap();
     let body = json!({ "query": "é7", "documents": texts(), "top_n": 10, "return_documents": true });
     let results = server.post("/v1/rerank", &body).json()["results"].take();
     let result = |ranked: &brisq::Ranked| (ranked.index as u64, ranked.score, json!({ "text": texts()[ranked.index] }));
@@ -67,7 +70,8 @@ fn documents_are_ranked_best_first() {
 
 #[test]
 fn a_long_text_and_the_wrong_kind_of_model_are_refused() {
-    let (server, long) = (start_embedding(), json!({ "input": ["a", "é".repeat(300)] }));
+    let server = start_embedding();
+    let long = json!({ "input": ["a", "é".repeat(300)] });
     let error = server.post("/v1/embeddings", &long).error(400);
     assert!(error["param"] == "input[1]" && error["n_prompt_tokens"] == 600 && error["n_ctx"] == 512, "{error}");
     assert!(error["message"].as_str().unwrap().contains("truncate"), "{error}");

@@ -6,8 +6,8 @@ use crate::support::*;
 
 #[test]
 fn a_completion_says_how_it_ended() {
-    let (server, body) =
-        (start(), json!({ "prompt": [75, "h"], "grammar": script("1, 2"), "stop": [","], "n_probs": 2 }));
+    let server = start();
+    let body = json!({ "prompt": [75, "h"], "grammar": script("1, 2"), "stop": [","], "n_probs": 2 });
     let whole = server.post("/completion", &body).json();
     let fields = ["content", "prompt", "stop_type", "stopping_word"].map(|key| whole[key].as_str().unwrap());
     assert_eq!(fields, ["1", "hh", "word", ","]);
@@ -61,7 +61,8 @@ fn a_template_without_tools_has_them_explained_in_the_messages() {
 #[test]
 fn the_operators_defaults_apply_and_show_and_metrics_count() {
     let server = start_with(|options, _| {
-        (options.defaults.max_tokens, options.defaults.sampling.temperature) = (Some(3), Some(0.3));
+        options.defaults.max_tokens = Some(3);
+        options.defaults.sampling.temperature = Some(0.3);
         options.defaults.sampling.logit_bias = vec![(75, 100.0)];
     });
     let props = server.get("/props").json();

@@ -67,7 +67,8 @@ fn a_stalled_request_is_given_up() {
     impatient.timeout = Duration::from_millis(50);
     let server = brisq_server::Server::start(impatient).unwrap();
     let ending = |start: &str| {
-        let (mut stream, mut rest) = (connect(server.address()), String::new());
+        let mut stream = connect(server.address());
+        let mut rest = String::new();
         stream
             .write_all(start.as_bytes())
             .and_then(|()| stream.read_to_string(&mut rest))
@@ -80,7 +81,8 @@ fn a_stalled_request_is_given_up() {
 #[test]
 fn a_stop_lets_open_requests_finish() {
     let server = with_one_place(1);
-    let (holder, mut idle) = (server.send("/completion", &endless()), connect(server.address));
+    let holder = server.send("/completion", &endless());
+    let mut idle = connect(server.address);
     wait_until(|| server.metric(RUNNING) == 1.0);
     let waiting = server.send(CHAT, &chat("?"));
     wait_until(|| server.metric("llamacpp:requests_deferred") == 1.0);
@@ -121,7 +123,8 @@ fn a_server_whose_model_file_changes_is_unhealthy() {
         let mut model = brisq::Model::load_with(&file, &loading).unwrap();
         Running::new(brisq_server::Server::start(options()).unwrap(), move |server| server.serve(&mut model).unwrap())
     };
-    let (mapped, unmapped) = (start(true), start(false));
+    let mapped = start(true);
+    let unmapped = start(false);
     std::fs::write(&file, "another model").unwrap();
     let message = mapped.get("/health").error(503).to_string();
     assert!(message.contains("restart") && !message.contains("secret"), "{message}");

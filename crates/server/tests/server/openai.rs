@@ -8,14 +8,19 @@ use crate::support::*;
 #[test]
 fn a_chat_is_answered_as_the_library_answers_it_whole_and_streamed() {
     let mut request = Request::chat([Message::user("Hello")]);
-    (request.sampling.seed, request.sampling.top_k, request.max_tokens) = (Some(5), Some(9), Some(12));
-    (request.sampling.temperature, request.sampling.ignore_eos) = (Some(1.5), true);
+    request.sampling.seed = Some(5);
+    request.sampling.top_k = Some(9);
+    request.max_tokens = Some(12);
+    request.sampling.temperature = Some(1.5);
+    request.sampling.ignore_eos = true;
     let mut model = Model::load_with(model_path("llama"), &load_options()).unwrap();
     let expected = model.generate(&request).unwrap().into_reply().unwrap();
 
-    let (server, body) = (start(), with(&chat("Hello"), json!({ "seed": 5, "top_k": 9.0, "temperature": 1.5 })));
+    let server = start();
+    let body = with(&chat("Hello"), json!({ "seed": 5, "top_k": 9.0, "temperature": 1.5 }));
     let whole = server.post(CHAT, &body).json();
-    let (choice, read) = (&whole["choices"][0], expected.usage.prompt_tokens);
+    let choice = &whole["choices"][0];
+    let read = expected.usage.prompt_tokens;
     assert_eq!(choice["message"], json!({ "role": "assistant", "content": expected.text }));
     assert!(choice["finish_reason"] == "length" && whole["model"] == "tiny" && whole["timings"]["predicted_n"] == 12);
     assert_eq!(whole["usage"]["total_tokens"], read + 12);
@@ -32,7 +37,8 @@ fn a_chat_is_answered_as_the_library_answers_it_whole_and_streamed() {
 
 #[test]
 fn reasoning_text_and_calls_come_in_their_own_fields() {
-    let (server, body) = (start(), with(&agent_chat(), json!({ "grammar": script(BUSY_REPLY), "max_tokens": null })));
+    let server = start();
+    let body = with(&agent_chat(), json!({ "grammar": script(BUSY_REPLY), "max_tokens": null }));
     let whole = server.post(CHAT, &body).json();
     let message = &whole["choices"][0]["message"];
     assert_eq!((&message["reasoning_content"], &message["content"]), (&json!("Hm."), &json!("On it 🙂")));
@@ -92,7 +98,8 @@ fn the_bytes_of_logprobs_spell_the_reply() {
 
 #[test]
 fn each_choice_has_the_next_seed_even_with_more_choices_than_places() {
-    let (server, body) = (start(), with(&chat("Hello"), json!({ "temperature": 1, "seed": 10, "n": 6 })));
+    let server = start();
+    let body = with(&chat("Hello"), json!({ "temperature": 1, "seed": 10, "n": 6 }));
     let whole = server.post(CHAT, &body).json();
     for index in [0, 5] {
         let alone = server.post(CHAT, &with(&body, json!({ "n": 1, "seed": 10 + index }))).json();

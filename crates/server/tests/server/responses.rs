@@ -38,7 +38,8 @@ fn items_become_the_prompt_of_the_same_chat() {
 
 #[test]
 fn a_stream_opens_fills_and_closes_each_item() {
-    let (server, body) = (start(), with(&agent(), json!({ "grammar": script(BUSY_REPLY) })));
+    let server = start();
+    let body = with(&agent(), json!({ "grammar": script(BUSY_REPLY) }));
     let events = server.post(RESPONSES, &streaming(&body)).events();
     let with_part = |name| format!("content_part.added {name}.delta {name}.done content_part.done");
     let call = "function_call_arguments.delta function_call_arguments.done".to_owned();

@@ -24,8 +24,11 @@ fn cases() -> Vec<Case> {
     let mut model = Model::load_with(model_path("llama"), &load_options()).unwrap();
     let case = |index: usize| {
         let text = "The ferry left at dawn. ".repeat(index % 7) + &index.to_string().repeat(index % 11);
-        let (mut request, most) = (Request::chat([Message::user(&text)]), 8 + index * 5 % 56);
-        (request.max_tokens, request.sampling.seed, request.cache_namespace) = (Some(most), Some(index as u64), None);
+        let mut request = Request::chat([Message::user(&text)]);
+        let most = 8 + index * 5 % 56;
+        request.max_tokens = Some(most);
+        request.sampling.seed = Some(index as u64);
+        request.cache_namespace = None;
         let regular = index.is_multiple_of(5).then_some("root ::= [a-f]{20}");
         request.grammar = regular.map(|grammar| Grammar::gbnf(grammar).unwrap());
         let prompt = model.tokenizer().encode_chat(&[Message::user(&text)], &request.chat).unwrap();
@@ -56,7 +59,8 @@ const ROUTES: [(&str, &str, &str); 5] = [
 ];
 
 fn run_one(server: &Running, case: &Case, number: usize) {
-    let ((path, in_whole, in_event), is_streamed) = (ROUTES[number % 5], !number.is_multiple_of(3));
+    let (path, in_whole, in_event) = ROUTES[number % 5];
+    let is_streamed = !number.is_multiple_of(3);
     let prompt = path.contains("completion").then(|| &case.body["prompt"]);
     let body = with(&case.body, json!({ "stream": is_streamed, "prompt": prompt }));
     if (number / 5).is_multiple_of(10) {
@@ -73,7 +77,8 @@ fn run_one(server: &Running, case: &Case, number: usize) {
 
 /// Gives the process's resident memory after each of four rounds.
 fn soak(requests: usize) -> Vec<Option<u64>> {
-    let (cases, next) = (cases(), AtomicUsize::new(0));
+    let cases = cases();
+    let next = AtomicUsize::new(0);
     let server = start_with(|_, loading| (loading.sequences, loading.context) = (8, Some(640)));
     let round = |round: usize| {
         let end = requests * round / 4;

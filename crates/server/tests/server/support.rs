@@ -34,14 +34,18 @@ pub(crate) fn model_path(name: &str) -> PathBuf {
 
 pub(crate) fn load_options() -> LoadOptions {
     let mut options = LoadOptions::default();
-    (options.plugins, options.device, options.threads) = (vec![brisq_cpu::plugin()], Some("cpu".into()), Some(1));
+    options.plugins = vec![brisq_cpu::plugin()];
+    options.device = Some("cpu".into());
+    options.threads = Some(1);
     options.chat_template = Some(TEMPLATE.into());
     options
 }
 
 pub(crate) fn options() -> Options {
     let mut options = Options::default();
-    (options.port, options.names, options.timeout) = (0, vec!["tiny".into()], PATIENCE);
+    options.port = 0;
+    options.names = vec!["tiny".into()];
+    options.timeout = PATIENCE;
     options
 }
 
@@ -50,7 +54,8 @@ pub(crate) fn start() -> Running {
 }
 
 pub(crate) fn start_with(change: impl FnOnce(&mut Options, &mut LoadOptions)) -> Running {
-    let (mut options, mut loading) = (options(), load_options());
+    let mut options = options();
+    let mut loading = load_options();
     change(&mut options, &mut loading);
     let mut model = Model::load_with(model_path("llama"), &loading).unwrap();
     Running::new(Server::start(options).unwrap(), move |server| server.serve(&mut model).map(|()| model).unwrap())
@@ -58,7 +63,8 @@ pub(crate) fn start_with(change: impl FnOnce(&mut Options, &mut LoadOptions)) ->
 
 impl<T: Send + 'static> Running<T> {
     pub(crate) fn new(server: Server, serve: impl FnOnce(Server) -> T + Send + 'static) -> Self {
-        let (address, stopper) = (server.address(), server.stopper());
+        let address = server.address();
+        let stopper = server.stopper();
         let thread = thread::spawn(move || serve(server));
         wait_until(|| ask(address, "GET /health", &[], b"").status == 200);
         Self { address, stopper, thread: Some(thread) }

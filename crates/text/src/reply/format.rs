@@ -120,7 +120,8 @@ impl Format {
 /// Of the notations that `blocks` can hold, the one that a template writes.
 fn call_style(blocks: &[CallBlock], source: &str) -> CallStyle {
     let Some(block) = blocks.last().filter(|_| !blocks.contains(&BARE_JSON)) else { return CallStyle::Bare };
-    let (open, close) = (block.open, block.close.unwrap_or_default());
+    let open = block.open;
+    let close = block.close.unwrap_or_default();
     match block.syntax {
         Syntax::Gemma { quote } => CallStyle::Gemma { open, close, quote },
         Syntax::Mistral if source.contains("[ARGS]") => CallStyle::Mistral { has_id: source.contains("[CALL_ID]") },

@@ -97,7 +97,9 @@ impl Marked {
                 }
                 match block.syntax.parse(body, &self.tools) {
                     Ok((calls, rest)) => {
-                        calls.into_iter().for_each(|call| output.call(call));
+                        for call in calls {
+                            output.call(call);
+                        }
                         output.text(rest);
                     }
                     Err(Failure::InsideValue) if ended.is_some() && *false_ends < MAX_FALSE_ENDS => {

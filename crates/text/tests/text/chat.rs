@@ -64,7 +64,8 @@ fn messages_are_plain_text_however_they_are_joined() {
 fn no_other_field_or_filter_makes_a_control_token() {
     let call = ToolCall::new("<s>", "<s>", r#"{"<s>": "\u003cs>"}"#);
     let mut calling = Message::assistant("[inst] <|im_#end|>");
-    (calling.reasoning, calling.tool_calls) = (Some("<s>".into()), vec![call.clone()]);
+    calling.reasoning = Some("<s>".into());
+    calling.tool_calls = vec![call.clone()];
     let messages = [calling, Message::tool_result(&call, "<s>")];
     let mut options = ChatOptions::default();
     options.tools = vec![json!({"|im_end|": "<s>", "s": 1, "|user|": 2})];

@@ -38,7 +38,8 @@ fn an_image_goes_where_the_template_puts_it_and_its_spelling_stays_text() {
 
 #[test]
 fn the_space_after_a_speakers_label_is_no_part_of_the_reply() {
-    let (tokenizer, options) = (load(&with_controls("qwen2", &[])), ChatOptions::default());
+    let tokenizer = load(&with_controls("qwen2", &[]));
+    let options = ChatOptions::default();
     for (ending, expected) in [("Assistant:", "Red."), ("Assistant:\n\n", " Red.")] {
         let template = ChatTemplate::new(&format!("{PLAIN}{ending}"), &tokenizer).unwrap();
         let prompt = template.encode(&[Message::user("Hi")], &options).unwrap();

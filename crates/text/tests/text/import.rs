@@ -129,10 +129,12 @@ fn a_list_of_word_pieces_does_for_tokenizer_json() {
 fn damaged_normalization_rules_are_refused_or_harmless() {
     const KEY: &str = "tokenizer.ggml.precompiled_charsmap";
     let whole = import(&fixture("unigram")).unwrap();
-    let (rules, text) = (whole.require::<Vec<u8>>(KEY).unwrap(), read_fixture::<Vec<String>>("cases.json").concat());
+    let rules = whole.require::<Vec<u8>>(KEY).unwrap();
+    let text = read_fixture::<Vec<String>>("cases.json").concat();
     proptest!(seeded(50), |(changes in prop::collection::vec((0..rules.len(), any::<u8>()), 1..200))| {
-        let (mut metadata, mut rules) = (whole.clone(), rules.clone());
-        changes.into_iter().for_each(|(place, byte)| rules[place] = byte);
+        let mut metadata = whole.clone();
+        let mut rules = rules.clone();
+        for (place, byte) in changes { rules[place] = byte; }
         metadata.set(KEY, rules);
         match Tokenizer::from_metadata(&metadata) {
             Ok(tokenizer) => prop_assert!(!tokenizer.encode(&text, EncodeOptions::PLAIN).is_empty()),

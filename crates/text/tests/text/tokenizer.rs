@@ -161,7 +161,8 @@ fn a_huge_text_is_read_only_as_far_as_it_is_of_use() {
         let tokenizer = tokenizer(name);
         let encode =
             |bytes: usize| tokenizer.encode_up_to(&unit.repeat(bytes / unit.len()), EncodeOptions::RAW_PROMPT, 100);
-        let (small, huge) = (encode(1 << 14), encode(1 << 24));
+        let small = encode(1 << 14);
+        let huge = encode(1 << 24);
         assert!(small.is_whole && !huge.is_whole, "{name}");
         assert!((101..=1 << 20).contains(&huge.tokens.len()), "{name}");
         assert_eq!(huge.tokens[..100], small.tokens[..100], "{name}");

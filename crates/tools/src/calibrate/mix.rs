@@ -15,7 +15,8 @@ const GROWTH: f64 = 0.07;
 
 /// `options`, with a type for the output matrix and wider types for the matrices whose errors hurt most.
 pub(super) fn with_wider_types(source: &Source, file_type: FileType, options: &QuantizeOptions) -> QuantizeOptions {
-    let (mut options, target) = (QuantizeOptions { imatrix: None, ..options.clone() }, file_type.dtype);
+    let mut options = QuantizeOptions { imatrix: None, ..options.clone() };
+    let target = file_type.dtype;
     if options.pure || !is_low_bit(target) {
         return options;
     }

@@ -140,7 +140,8 @@ fn run(
     let given = wishes.text.as_ref().map(|text| text::sample(&tokenizer, text, amount, wishes.seed)).transpose()?;
 
     let mut options = brisq_calibrate::Options::default();
-    (options.sequence_len, options.seed) = (amount.sequence_len, wishes.seed);
+    options.sequence_len = amount.sequence_len;
+    options.seed = wishes.seed;
     options.text_identity = given.as_ref().map_or_else(|| vec![amount.sequences as u32], |given| given.concat());
     options.rotate = wishes.rotate.unwrap_or(description.llama_cpp_opens_rotated);
     if !options.rotate && wishes.rotate.is_none() {

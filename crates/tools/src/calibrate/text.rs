@@ -64,7 +64,8 @@ pub(super) fn sample(tokenizer: &Tokenizer, text: &str, amount: Amount, seed: u6
     let Amount { sequences, sequence_len, fewest_tokens } = amount;
     let tokens = tokenizer.encode(&text.replace("\r\n", "\n"), EncodeOptions::PLAIN);
     if tokens.len() < fewest_tokens {
-        let (found, kilobytes) = (tokens.len(), (5 * fewest_tokens).div_ceil(1000));
+        let found = tokens.len();
+        let kilobytes = (5 * fewest_tokens).div_ceil(1000);
         return Err(Error::TooLittleText { tokens: found, needed: fewest_tokens, kilobytes });
     }
     let count = sequences.min(tokens.len() / sequence_len);
@@ -90,22 +91,29 @@ pub(super) fn write(
     mut listen: impl FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Result<Vec<Vec<u32>>> {
     let mut options = LoadOptions::default();
-    (options.device, options.threads) = (Some("cpu".into()), Some(threads).filter(|&threads| threads > 0));
-    (options.sequences, options.context) = (WRITERS, Some(WRITERS * amount.sequence_len));
+    options.device = Some("cpu".into());
+    options.threads = Some(threads).filter(|&threads| threads > 0);
+    options.sequences = WRITERS;
+    options.context = Some(WRITERS * amount.sequence_len);
     options.longest_sequence = Some(amount.sequence_len);
     let mut model = Model::load_with(model, &options)?;
 
-    let (mut sequences, mut places) = (Vec::new(), HashMap::new());
+    let mut sequences = Vec::new();
+    let mut places = HashMap::new();
     let mut random = fastrand::Rng::with_seed(seed);
     for place in 0..amount.sequences {
         let mut prompt = prompt(model.tokenizer(), place);
         prompt.truncate(amount.sequence_len / 2);
         let mut request = Request::new(Prompt::Tokens(prompt.clone()));
-        (request.max_tokens, request.cache_namespace) = (Some(amount.sequence_len - prompt.len()), None);
+        request.max_tokens = Some(amount.sequence_len - prompt.len());
+        request.cache_namespace = None;
         let sampling = &mut request.sampling;
-        (sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p) =
-            (Some(1.0), Some(0), Some(1.0), Some(0.005));
-        (sampling.seed, sampling.ignore_eos) = (Some(random.u64(..)), true);
+        sampling.temperature = Some(1.0);
+        sampling.top_k = Some(0);
+        sampling.top_p = Some(1.0);
+        sampling.min_p = Some(0.005);
+        sampling.seed = Some(random.u64(..));
+        sampling.ignore_eos = true;
         places.insert(model.submit(&request)?, place);
         sequences.push(prompt);
     }

@@ -29,7 +29,8 @@ pub(super) fn read(path: &Path) -> Result<Imatrix> {
         return Err(Error::new(format!("it is over the limit of {} GiB; check the path", MAX_BYTES >> 30)));
     }
     let bytes = std::fs::read(path).map_err(unreadable)?;
-    let (mut words, mut imatrix) = (Words(&bytes), Imatrix::new("", USUAL_CHUNK_LEN));
+    let mut words = Words(&bytes);
+    let mut imatrix = Imatrix::new("", USUAL_CHUNK_LEN);
     let count = words.word().unwrap_or(0);
     for number in 1..=count {
         let (name, entry) =
@@ -57,7 +58,9 @@ impl<'a> Words<'a> {
     }
 
     fn entry(&mut self) -> Option<(String, Entry)> {
-        let (name, chunks, values) = (self.text()?, self.word()?.max(1), self.list(4)?.as_chunks().0);
+        let name = self.text()?;
+        let chunks = self.word()?.max(1);
+        let values = self.list(4)?.as_chunks().0;
         let sums: Vec<f32> = values.iter().map(|&value| f32::from_le_bytes(value) * USUAL_CHUNK_LEN as f32).collect();
         let counts = vec![u64::from(chunks) * USUAL_CHUNK_LEN as u64];
         (!sums.is_empty()).then_some((name, Entry { sums, counts }))

@@ -100,7 +100,9 @@ impl Imatrix {
         for index in 0..uses {
             let expert = choices.get(index).map_or(0, |&expert| expert as usize).min(count - 1);
             let vector = &values[index / (uses / vectors) * width..][..width];
-            entry.sums[expert * width..].iter_mut().zip(vector).for_each(|(sum, value)| *sum += value * value);
+            for (sum, value) in entry.sums[expert * width..].iter_mut().zip(vector) {
+                *sum += value * value;
+            }
             entry.counts[expert] += 1;
         }
         Ok(())
@@ -114,8 +116,12 @@ impl Imatrix {
         for (name, more) in &other.entries {
             let entry = self.entry(name, more.sums.len(), more.counts.len());
             let entry = entry.map_err(|error| other.paths.iter().fold(error, Error::in_file))?;
-            entry.sums.iter_mut().zip(&more.sums).for_each(|(sum, more)| *sum += more);
-            entry.counts.iter_mut().zip(more.counts.iter().cycle()).for_each(|(n, more)| *n = n.saturating_add(*more));
+            for (sum, more) in entry.sums.iter_mut().zip(&more.sums) {
+                *sum += more;
+            }
+            for (n, more) in entry.counts.iter_mut().zip(more.counts.iter().cycle()) {
+                *n = n.saturating_add(*more);
+            }
         }
         self.datasets.extend(other.datasets);
         self.paths.extend(other.paths);
@@ -141,12 +147,18 @@ impl Imatrix {
 
     fn assume_chunks_of(&mut self, other: &Self) {
         if self.is_chunk_len_assumed {
-            let (old, new) = (self.chunk_len as u64, other.chunk_len as u64);
+            let old = self.chunk_len as u64;
+            let new = other.chunk_len as u64;
             for Entry { sums, counts } in self.entries.values_mut() {
-                sums.iter_mut().for_each(|sum| *sum *= new as f32 / old as f32);
-                counts.iter_mut().for_each(|count| *count = (*count / old).saturating_mul(new));
+                for sum in sums.iter_mut() {
+                    *sum *= new as f32 / old as f32;
+                }
+                for count in counts.iter_mut() {
+                    *count = (*count / old).saturating_mul(new);
+                }
             }
-            (self.chunk_len, self.is_chunk_len_assumed) = (other.chunk_len, other.is_chunk_len_assumed);
+            self.chunk_len = other.chunk_len;
+            self.is_chunk_len_assumed = other.is_chunk_len_assumed;
         }
     }
 

@@ -44,7 +44,8 @@ fn error(model: &Source, float: &Source) -> f32 {
 fn assert_beats_plain_rounding(name: &str, file_type: FileType, options: &CalibrateOptions) -> Source {
     let source = open(name);
     let result = calibrated(&source, file_type, options).unwrap();
-    let (ours, plain) = (error(&result, &source), error(&plain(&source, file_type), &source));
+    let ours = error(&result, &source);
+    let plain = error(&plain(&source, file_type), &source);
     assert!(ours < plain, "{name} in {file_type}: {ours} against {plain}");
     result
 }
@@ -83,8 +84,10 @@ fn a_model_writes_its_own_text() {
 }
 
 fn write(output: &Path, seed: u64, threads: usize, mut goes_on: impl FnMut(u64) -> bool) -> Result<Vec<u8>, Error> {
-    let (mut calibration, mut quantizing) = (options(), QuantizeOptions::default());
-    (calibration.seed, quantizing.threads) = (seed, threads);
+    let mut calibration = options();
+    let mut quantizing = QuantizeOptions::default();
+    calibration.seed = seed;
+    quantizing.threads = threads;
     calibrate(&open("llama.gguf"), output, FileType::Q2_0, &quantizing, &calibration, |event| match event {
         Event::Task { done, .. } if !goes_on(done) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
@@ -95,7 +98,8 @@ fn write(output: &Path, seed: u64, threads: usize, mut goes_on: impl FnMut(u64) 
 #[test]
 fn the_seed_alone_decides_the_bytes_even_after_an_interruption() {
     let folder = tempfile::tempdir().unwrap();
-    let (output, work) = (folder.path().join("out.gguf"), folder.path().join("out.gguf.resume"));
+    let output = folder.path().join("out.gguf");
+    let work = folder.path().join("out.gguf.resume");
     let whole = write(&output, 1, 1, |_| true).unwrap();
     assert_ne!(whole, write(&output, 2, 1, |_| true).unwrap());
     std::fs::remove_file(&output).unwrap();
@@ -140,7 +144,8 @@ fn ternary_weights_are_kept_exactly() {
 
 #[test]
 fn bad_input_is_named() {
-    let (mut source, mut short) = (open("llama.gguf"), options());
+    let mut source = open("llama.gguf");
+    let mut short = options();
     short.text = Some("Too short.".into());
     assert!(calibrated(&source, FileType::Q2_0, &short).unwrap_err().contains("needs at least 1024"));
 
@@ -153,7 +158,8 @@ fn bad_input_is_named() {
 
 #[test]
 fn the_engine_refuses_a_type_that_does_not_divide_the_rows() {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), brisq_calibrate::Options::default());
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = brisq_calibrate::Options::default();
     options.sequence_len = 64;
     let types = [("blk.0.attn_q.weight".to_owned(), Q4_K)].into();
     let refusal = brisq_calibrate::Calibration::new(&open("llama.gguf"), &types, &options, folder.path()).err();

@@ -8,8 +8,10 @@ use crate::testdata;
 
 #[test]
 fn the_work_can_be_stopped_before_the_model_runs() {
-    let (folder, mut heard) = (tempfile::tempdir().unwrap(), Vec::new());
-    let (pairs, output) = ([("Good".to_owned(), "Bad".to_owned())], folder.path().join("out.gguf"));
+    let folder = tempfile::tempdir().unwrap();
+    let mut heard = Vec::new();
+    let pairs = [("Good".to_owned(), "Bad".to_owned())];
+    let output = folder.path().join("out.gguf");
     let result = control_vector(testdata("llama.gguf"), &pairs, &output, &ControlOptions::default(), |done| {
         heard.push(done);
         ControlFlow::Break(())

@@ -31,7 +31,8 @@ fn rounded(source: &Source, name: &str, imatrix: Option<&Imatrix>) -> Result<Wri
 #[test]
 fn both_formats_keep_the_means_and_merging_weighs_them() {
     let folder = tempfile::tempdir().unwrap();
-    let (old, new) = (folder.path().join("again.dat"), folder.path().join("new.gguf"));
+    let old = folder.path().join("again.dat");
+    let new = folder.path().join("new.gguf");
     let bytes = dat(MATRIX, &[1.0, 2.5]);
     opened(folder.path(), &bytes).unwrap().save(&new, ImatrixFormat::Gguf).unwrap();
     let mut imatrix = Imatrix::open(&new).unwrap();
@@ -66,7 +67,8 @@ fn damaged_files_are_refused_by_name() {
 #[test]
 fn each_experts_important_columns_are_rounded_better() {
     // Rows that don't divide the encoder's chunks, and other columns for each expert.
-    let (cols, rows) = (768, 30);
+    let cols = 768;
+    let rows = 30;
     let matters = |at: usize| at % 16 == at / (cols * rows);
     let mut source = model(F32, &[("blk.0.ffn_down.weight", &[256, 2])]);
     source.insert(MATRIX, tensor(F32, &[cols, rows, 2], |at| (at as f32 * 12.9898).sin() * (at as f32 * 0.71).cos()));

@@ -43,10 +43,14 @@ fn logits(path: &Path, loras: &[(PathBuf, f32)]) -> Vec<f32> {
 
 pub(crate) fn logits_of_tokens(path: &Path, loras: &[(PathBuf, f32)], count: usize) -> Vec<f32> {
     let mut options = LoadOptions::default();
-    (options.device, options.threads, options.context) = (Some("cpu".into()), Some(1), Some(2 * count));
+    options.device = Some("cpu".into());
+    options.threads = Some(1);
+    options.context = Some(2 * count);
     options.adapters = loras.iter().map(|(path, scale)| Adapter::lora(path, *scale).unwrap()).collect();
-    let (tokens, mut logits) = (Vec::from_iter((0..count as u32).map(|index| (7 + 13 * index) % 251)), Vec::new());
-    let (mut model, input) = (Model::load_with(path, &options).unwrap(), Input::new(0, &tokens).with_logits(0..count));
+    let tokens = Vec::from_iter((0..count as u32).map(|index| (7 + 13 * index) % 251));
+    let mut logits = Vec::new();
+    let mut model = Model::load_with(path, &options).unwrap();
+    let input = Input::new(0, &tokens).with_logits(0..count);
     model.evaluator().unwrap().evaluate(&[input], |_, _, row| logits.extend(row)).unwrap();
     logits
 }
@@ -63,8 +67,8 @@ fn assert_merges(base: &Source, names: [&str; 2], tolerance: f32) -> Source {
         let squares = actual.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>();
         (squares / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
     };
-    let (with, without) =
-        (error(logits(&saved(&merged, folder.path(), "merged.gguf"), &[])), error(logits(&base, &[])));
+    let with = error(logits(&saved(&merged, folder.path(), "merged.gguf"), &[]));
+    let without = error(logits(&base, &[]));
     assert!(with < tolerance && without > 5.0 * tolerance, "off by {with}, and unmerged by {without}");
     merged
 }
@@ -117,7 +121,8 @@ fn a_quantized_base_keeps_the_types_of_what_does_not_change() {
 
 #[test]
 fn a_bad_adapter_is_named_and_none_is_overwritten() {
-    let (base, folder) = (reference("llama.gguf"), tempfile::tempdir().unwrap());
+    let base = reference("llama.gguf");
+    let folder = tempfile::tempdir().unwrap();
     let mut damaged = lora(&base, "blk.0.attn_q");
     damaged.insert("blk.0.attn_q.weight.lora_a", tensor(F32, &[128, 3], |_| f32::NAN));
     for (adapter, cause) in [(damaged, "blk.0.attn_q.weight holds NaN"), (lora(&base, "blk.9.attn_q"), "another model")]

@@ -62,7 +62,8 @@ fn run(
 ) -> Result<Written, String> {
     let folder = tempfile::tempdir().unwrap();
     let output = folder.path().join("output.gguf");
-    let (mut notices, mut bytes_left) = (Vec::new(), None);
+    let mut notices = Vec::new();
+    let mut bytes_left = None;
     let result = tool(&output, &mut |event| {
         match event {
             Event::Notice(notice) => notices.push(notice.to_string()),

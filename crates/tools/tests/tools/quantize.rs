@@ -55,7 +55,8 @@ fn settings_are_kept_and_weights_stay_close() {
     expected.set("general.quantization_version", 2_u32);
     assert_eq!((&model.metadata, notices.len()), (&expected, 0));
     for (name, tensor) in input.tensors() {
-        let (before, after) = (values(tensor), values(model.tensor(name).unwrap()));
+        let before = values(tensor);
+        let after = values(model.tensor(name).unwrap());
         let step = before.iter().fold(0.0_f32, |peak, value| peak.max(value.abs())) / 127.0;
         assert!(before.iter().zip(after).all(|(before, after)| (before - after).abs() <= step), "{name}");
     }
@@ -152,7 +153,8 @@ fn a_model_trained_for_its_type_comes_back_exactly_and_quietly() {
 #[test]
 fn the_wide_q2_0_forms_are_rewritten_without_loss() {
     for file in ["qwen3-q2_0.g128.gguf", "qwen3-q2_0.pq2_0.gguf"] {
-        let (mut input, mut expected) = (reference(file), reference("qwen3-q2_0.gguf"));
+        let mut input = reference(file);
+        let mut expected = reference("qwen3-q2_0.gguf");
         for source in [&mut input, &mut expected] {
             source.insert("extra.weight", tensor(F16, &[128, 2], |i| i as f32));
         }
@@ -192,7 +194,8 @@ fn bad_weights_are_reported_by_tensor() {
 
 #[test]
 fn damaged_weights_are_not_taken_for_binary_ones() {
-    let (mut source, mut notices) = (untied(), Vec::new());
+    let mut source = untied();
+    let mut notices = Vec::new();
     source.insert(MATRIX, tensor(F32, &[128, 4], |i| if i == 0 { f32::NAN } else { i as f32 }));
     let listen = |event: brisq_tools::Event<'_>| {
         if let brisq_tools::Event::Notice(notice) = event {

@@ -36,7 +36,9 @@ fn range(text: &str) -> Result<Vec<usize>, String> {
         return Ok(vec![count(text)?]);
     };
     let (last, step) = rest.split_once(['+', '*']).unwrap_or((rest, "1"));
-    let (first, last, step) = (count(first)?, count(last)?, count(step)?);
+    let first = count(first)?;
+    let last = count(last)?;
+    let step = count(step)?;
     let next = |value: &usize| if rest.contains('*') { value.checked_mul(step) } else { value.checked_add(step) };
     let values: Vec<usize> =
         std::iter::successors(Some(first), next).take_while(|&value| value <= last).take(MAX_VALUES + 1).collect();

@@ -55,7 +55,8 @@ pub(super) struct Runner<'m> {
 
 impl<'m> Runner<'m> {
     pub(super) fn new(model: &'m mut Model, sequences: usize) -> Result<Self> {
-        let (vocab_size, bos) = (model.vocab_size() as u64, model.tokenizer().bos());
+        let vocab_size = model.vocab_size() as u64;
+        let bos = model.tokenizer().bos();
         Ok(Self {
             evaluator: model.evaluator()?,
             sequences,
@@ -73,7 +74,8 @@ impl<'m> Runner<'m> {
             self.go_to_depth(test.depth)?;
             self.run(test.prompt, test.generated.min(1))?;
         }
-        let (mut times, mut joules) = (Vec::new(), Some(0.0));
+        let mut times = Vec::new();
+        let mut joules = Some(0.0);
         for _ in 0..repetitions {
             self.go_to_depth(test.depth)?;
             let reading = self.energy.as_ref().and_then(EnergyMeter::read);
@@ -104,7 +106,9 @@ impl<'m> Runner<'m> {
         }
         let mut tokens: Vec<u32> = (0..count * self.sequences).map(|_| self.random_token()).collect();
         if let (Some(bos), 0) = (self.bos, self.evaluator.len(0)?) {
-            tokens.iter_mut().step_by(count).for_each(|first| *first = bos);
+            for first in tokens.iter_mut().step_by(count) {
+                *first = bos;
+            }
         }
         let input = |(sequence, tokens)| Input::new(sequence, tokens).with_last_logits().with_total_len(self.total_len);
         let inputs: Vec<Input<'_>> = tokens.chunks(count).enumerate().map(input).collect();

@@ -84,7 +84,8 @@ impl Report {
     pub(super) fn add(&mut self, subject: &Subject, test: &Test, measured: &Measurement) -> Result<()> {
         let nanoseconds: Vec<f64> = measured.times.iter().map(|time| time.as_nanos().max(1) as f64).collect();
         let rates: Vec<f64> = nanoseconds.iter().map(|time| 1e9 * measured.tokens as f64 / time).collect();
-        let ((avg_ns, stddev_ns), (avg_ts, stddev_ts)) = (mean_and_deviation(&nanoseconds), mean_and_deviation(&rates));
+        let (avg_ns, stddev_ns) = mean_and_deviation(&nanoseconds);
+        let (avg_ts, stddev_ts) = mean_and_deviation(&rates);
         let joules_per_token = measured.joules.map(|joules| joules / (measured.tokens * rates.len()) as f64);
         let results = json!({
             "n_prompt": test.prompt,

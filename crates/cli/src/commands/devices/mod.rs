@@ -58,7 +58,9 @@ impl Devices {
             devices.iter().map(as_line).try_for_each(console::print_line)?;
         }
         if self.device.is_empty() {
-            skipped.iter().for_each(|skipped| log::warn!("skipped {skipped}"));
+            for skipped in skipped.iter() {
+                log::warn!("skipped {skipped}");
+            }
         }
         if devices.is_empty() {
             log::warn!(

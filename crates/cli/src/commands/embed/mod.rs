@@ -107,7 +107,8 @@ impl Embed {
                 output.flush()?;
             }
         }
-        let (tokens, seconds) = (work.tokens, start.elapsed().as_secs_f64());
+        let tokens = work.tokens;
+        let seconds = start.elapsed().as_secs_f64();
         if console::style().timings {
             log::info!("{count} texts of {tokens} tokens in {seconds:.2} s: {:.0} tokens/s", tokens as f64 / seconds);
         }
@@ -117,13 +118,15 @@ impl Embed {
 
     fn load(&self) -> Result<Work> {
         let argument = |text: &str| self.input.escapes.in_argument(text);
-        let (prefix, separator) = (argument(&self.prefix)?, argument(&self.cls_separator)?);
+        let prefix = argument(&self.prefix)?;
+        let separator = argument(&self.cls_separator)?;
         ensure!(!separator.is_empty(), WrongUsage("--cls-separator can't be empty".into()));
         let query = self.query.as_deref().map(argument).transpose()?;
         let mut options = EmbedOptions::default();
-        (options.truncate, options.dimensions) = (self.truncate, self.dimensions);
-        (options.normalization, options.prompt_name) =
-            (self.embd_normalize.unwrap_or_default(), self.prompt_name.clone());
+        options.truncate = self.truncate;
+        options.dimensions = self.dimensions;
+        options.normalization = self.embd_normalize.unwrap_or_default();
+        options.prompt_name = self.prompt_name.clone();
 
         let mut load = self.engine.options(self.ctx_size)?;
         load.pooling = self.pooling.pooling.or(self.rerank.then_some(Pooling::Rank));

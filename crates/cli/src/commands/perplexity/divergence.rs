@@ -41,7 +41,8 @@ impl Spread {
         let last = self.values.len() - 1;
         let at = |percent: f64| {
             let place = percent / 100.0 * last as f64;
-            let (below, above) = (self.values[place as usize], self.values[last.min(place as usize + 1)]);
+            let below = self.values[place as usize];
+            let above = self.values[last.min(place as usize + 1)];
             let label = match percent {
                 100.0 => "Maximum".into(),
                 50.0 => "Median".into(),
@@ -57,13 +58,16 @@ impl Spread {
 
 impl Divergence {
     pub(super) fn add(&mut self, prediction: &Prediction<'_>, base: &Expectation, next: u32) {
-        let (mut divergence, mut base_highest, mut at_base_top) = (0.0, f32::NEG_INFINITY, 0.0);
+        let mut divergence = 0.0;
+        let mut base_highest = f32::NEG_INFINITY;
+        let mut at_base_top = 0.0;
         for (expected, &logit) in base.log_probabilities().zip(prediction.logits) {
             if expected > -DEPTH {
                 divergence += f64::from(expected.exp()) * (f64::from(expected - logit) + prediction.normalizer);
             }
             if expected > base_highest {
-                (base_highest, at_base_top) = (expected, logit);
+                base_highest = expected;
+                at_base_top = logit;
             }
         }
         let surprise = prediction.surprise(next);
@@ -95,7 +99,8 @@ impl Divergence {
     }
 
     pub(super) fn print_final(mut self) -> Result<()> {
-        let (own, base) = (self.surprise.exp(), self.base_surprise.exp());
+        let own = self.surprise.exp();
+        let base = self.base_surprise.exp();
         let [a, b, apart] = [&self.surprise, &self.base_surprise, &self.extra_surprise].map(|mean| mean.get().1);
         let correlation = (a * a + b * b - apart * apart) / (2.0 * a * b).max(f64::MIN_POSITIVE);
         let gap_variance = own.1 * own.1 + base.1 * base.1 - 2.0 * correlation * own.1 * base.1;

@@ -91,7 +91,8 @@ impl Reader {
 
     /// The next position's expectation, given the token that followed.
     pub(super) fn next(&mut self, token: u32) -> Result<Expectation> {
-        let (path, mut bytes) = (self.path.display(), vec![0; row_bytes(self.vocab_size)]);
+        let path = self.path.display();
+        let mut bytes = vec![0; row_bytes(self.vocab_size)];
         self.file.read_exact(&mut bytes).with_context(|| format!("{path}: cannot read it"))?;
         let row = Expectation { bytes, surprise: 0.0 };
         let surprise = -row.log_probabilities().nth(token as usize).unwrap_or(f32::NAN);

@@ -11,7 +11,7 @@ use brisq_formats::Output;
 
 use self::divergence::Divergence;
 use self::logits_file::{Expectation, MAGIC, Reader};
-use super::chunks::{self, ChunkArgs, Mean, Prediction, Sight};
+use super::chunks::{self, ChunkArgs, ChunkOutput, Mean, Prediction};
 use crate::args::{EngineArgs, SourceArgs, WrongUsage};
 use crate::interrupt::Interrupt;
 use crate::{console, text};
@@ -44,7 +44,8 @@ impl Perplexity {
         }
         let file = self.file.as_deref().ok_or_else(|| WrongUsage("no text is given; add -f FILE".into()))?;
         let text = text::read(file, text::CORPUS_LIMIT)?;
-        let (path, options) = (self.source.path()?, self.options(self.chunks.ctx_size)?);
+        let path = self.source.path()?;
+        let options = self.options(self.chunks.ctx_size)?;
         let output = base.filter(|_| base_model.is_none());
         let inputs = if output.is_some() { self.engine.inputs(&path, [file])? } else { Vec::new() };
         if let Some(output) = output {
@@ -110,7 +111,9 @@ impl Perplexity {
         tokens: &[u32],
     ) -> Result<()> {
         // So that adapters and a quantized cache can be what is measured.
-        (options.adapters, options.key_type, options.value_type) = (Vec::new(), KvType::F16, KvType::F16);
+        options.adapters = Vec::new();
+        options.key_type = KvType::F16;
+        options.value_type = KvType::F16;
         let mut base = Model::load_with(base_path, &options)?;
         check_vocabulary(base_path, base.vocab_size(), model)?;
         let agrees = |&token: &u32| base.tokenizer().token_bytes(token) == model.tokenizer().token_bytes(token);
@@ -123,7 +126,9 @@ impl Perplexity {
                 Ok(())
             })?;
             predict(model, path, chunk, |prediction, next| {
-                expected.pop_front().into_iter().for_each(|expected| divergence.add(prediction, &expected, next));
+                if let Some(expected) = expected.pop_front() {
+                    divergence.add(prediction, &expected, next);
+                }
                 Ok(())
             })?;
             divergence.print_so_far()?;
@@ -141,7 +146,8 @@ fn is_model(path: &Path) -> bool {
 }
 
 fn check_vocabulary(base: &Path, size: usize, model: &Model) -> Result<()> {
-    let (base, own) = (base.display(), model.vocab_size());
+    let base = base.display();
+    let own = model.vocab_size();
     ensure!(size == own, "{base}: it has a vocabulary of {size} tokens, and the model {own}; {SAME_MODEL}");
     Ok(())
 }
@@ -153,8 +159,8 @@ fn predict(
     chunk: &[u32],
     mut visit: impl FnMut(&Prediction<'_>, u32) -> Result<()>,
 ) -> Result<()> {
-    chunks::read(model, &chunk[..chunk.len() - 1], chunks::scored(chunk.len()), |sight| match sight {
-        Sight::Logits(position, logits) => visit(&Prediction::new(logits, path)?, chunk[position + 1]),
-        Sight::Probed(_) => Ok(()),
+    chunks::read(model, &chunk[..chunk.len() - 1], chunks::scored(chunk.len()), |output| match output {
+        ChunkOutput::Logits(position, logits) => visit(&Prediction::new(logits, path)?, chunk[position + 1]),
+        ChunkOutput::Probed(_) => Ok(()),
     })
 }

@@ -96,7 +96,8 @@ impl Chat {
     }
 
     fn answer(&mut self, text: String) -> Result<()> {
-        let (interrupt, images) = (Interrupt::catch(), std::mem::take(&mut self.images));
+        let interrupt = Interrupt::catch();
+        let images = std::mem::take(&mut self.images);
         if self.raw {
             self.request.prompt = question::raw_prompt(text, images);
             return reply::stream(&mut self.model, &self.request, Some(&interrupt)).map(drop);

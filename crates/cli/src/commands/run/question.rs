@@ -36,7 +36,8 @@ pub(super) fn message(text: String, images: Vec<Image>) -> Message {
     if images.is_empty() || text.matches(MARKER).count() != images.len() {
         return images.into_iter().fold(Message::user(text), Message::with_image);
     }
-    let (mut message, mut images) = (Message::user(""), images.into_iter().map(Part::Image));
+    let mut message = Message::user("");
+    let mut images = images.into_iter().map(Part::Image);
     let stretches = text.split(MARKER).map(|text| (!text.is_empty()).then(|| Part::Text(text.into())));
     message.content = stretches.flat_map(|text| [text, images.next()]).flatten().collect();
     message

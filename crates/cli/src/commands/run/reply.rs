@@ -10,8 +10,10 @@ use crate::interrupt::Interrupt;
 
 /// The answer goes to standard output, and what the model thinks first to standard error.
 pub(super) fn stream(model: &mut Model, request: &Request, interrupt: Option<&Interrupt>) -> Result<Reply> {
-    let (mut stream, mut reply) = (model.generate(request)?, Reply::default());
-    let (mut is_thinking, mut bar) = (false, None);
+    let mut stream = model.generate(request)?;
+    let mut reply = Reply::default();
+    let mut is_thinking = false;
+    let mut bar = None;
     while let Some(event) = stream.next() {
         let event = event?;
         match event {

@@ -29,7 +29,8 @@ pub(super) struct EmbeddingArgs {
 impl EmbeddingArgs {
     /// Whether the model is to be loaded as an embedder.
     pub(super) fn apply(&self, path: &Path, loading: &mut LoadOptions, defaults: &mut EmbedOptions) -> Result<bool> {
-        (defaults.normalization, defaults.truncate) = (self.embd_normalize, self.truncate);
+        defaults.normalization = self.embd_normalize;
+        defaults.truncate = self.truncate;
         let embeds = self.embeddings || self.reranking || ModelKind::of(path)? != ModelKind::Generator;
         ensure!(
             embeds || !self.truncate && self.pooling.pooling.is_none(),

@@ -68,16 +68,20 @@ fn origin(text: &str) -> Result<String, &'static str> {
 impl ListeningArgs {
     pub(super) fn options(self) -> Options {
         let mut options = Options::default();
-        (options.host, options.port) = (self.host, self.port);
-        (options.api_keys, options.api_key_files) = (self.api_key, self.api_key_file);
+        options.host = self.host;
+        options.port = self.port;
+        options.api_keys = self.api_key;
+        options.api_key_files = self.api_key_file;
         options.tls = self.ssl_cert_file.zip(self.ssl_key_file);
-        (options.allowed_origins, options.allowed_hosts) = (self.cors_origins, self.allow_host);
+        options.allowed_origins = self.cors_origins;
+        options.allowed_hosts = self.allow_host;
         options.image_urls = match (self.media_allow_private_urls, self.allow_image_urls) {
             (true, _) => ImageUrls::Any,
             (_, true) => ImageUrls::Public,
             _ => ImageUrls::None,
         };
-        (options.max_queue, options.timeout) = (self.max_queue, Duration::from_secs(self.timeout as u64));
+        options.max_queue = self.max_queue;
+        options.timeout = Duration::from_secs(self.timeout as u64);
         options.page = !self.no_ui;
         options.metrics = !self.no_metrics;
         options

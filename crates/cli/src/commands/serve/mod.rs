@@ -73,7 +73,8 @@ pub(crate) struct Serve {
 
 impl Serve {
     pub(crate) fn execute(self) -> Result<()> {
-        let (mut loading, defaults) = (self.load_options()?, self.defaults()?);
+        let mut loading = self.load_options()?;
+        let defaults = self.defaults()?;
         let path = self.projector.fetch(&self.source, &mut loading, false)?;
         let mut options = self.listening.options();
         options.names = self.alias.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
@@ -81,7 +82,8 @@ impl Serve {
             let file = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
             options.names.push(self.source.hf_repo.last().map_or(file, ToString::to_string));
         }
-        (options.defaults, options.prefill_assistant) = (defaults, !self.no_prefill_assistant);
+        options.defaults = defaults;
+        options.prefill_assistant = !self.no_prefill_assistant;
         options.model_path.clone_from(&path);
         let embeds = self.embedding.apply(&path, &mut loading, &mut options.embedding)?;
 
@@ -110,8 +112,10 @@ impl Serve {
 
     fn defaults(&self) -> Result<Request> {
         let mut request = Request::text("");
-        (request.max_tokens, request.stop) = (self.predict, self.escapes.in_arguments(&self.stop)?);
-        (request.sampling, request.chat) = (self.sampling.sampling(), self.template.chat_options());
+        request.max_tokens = self.predict;
+        request.stop = self.escapes.in_arguments(&self.stop)?;
+        request.sampling = self.sampling.sampling();
+        request.chat = self.template.chat_options();
         request.grammar = self.form.grammar()?;
         request.cache_namespace.take_if(|_| self.no_cache_prompt);
         Ok(request)
