@@ -6,6 +6,7 @@ mod damaged;
 mod harness;
 mod outputs;
 mod reference;
+mod released;
 mod rewritten;
 mod rotated;
 mod variants;
