@@ -126,7 +126,7 @@ fn run(
     types: &Types,
     folder: &Path,
     threads: usize,
-    wishes: &CalibrateOptions,
+    given_options: &CalibrateOptions,
     on_event: &mut impl FnMut(Event<'_>) -> ControlFlow<()>,
 ) -> Result<Source> {
     let description = brisq_models::describe(source)?;
@@ -136,15 +136,19 @@ fn run(
     }
     let tokenizer = Tokenizer::open(source.path(), &LoadOptions::default())?;
     let amount =
-        text::Amount::new(wishes.tokens, description.trained_context.min(LONGEST_SEQUENCE), description.width)?;
-    let given = wishes.text.as_ref().map(|text| text::sample(&tokenizer, text, amount, wishes.seed)).transpose()?;
+        text::Amount::new(given_options.tokens, description.trained_context.min(LONGEST_SEQUENCE), description.width)?;
+    let given = given_options
+        .text
+        .as_ref()
+        .map(|text| text::sample(&tokenizer, text, amount, given_options.seed))
+        .transpose()?;
 
     let mut options = brisq_calibrate::Options::default();
     options.sequence_len = amount.sequence_len;
-    options.seed = wishes.seed;
+    options.seed = given_options.seed;
     options.text_identity = given.as_ref().map_or_else(|| vec![amount.sequences as u32], |given| given.concat());
-    options.rotate = wishes.rotate.unwrap_or(description.llama_cpp_opens_rotated);
-    if !options.rotate && wishes.rotate.is_none() {
+    options.rotate = given_options.rotate.unwrap_or(description.llama_cpp_opens_rotated);
+    if !options.rotate && given_options.rotate.is_none() {
         let architecture = description.architecture;
         log::warn!("llama.cpp opens no rotated {architecture} model; --rotate makes a better file, for brisq alone");
     }
@@ -156,7 +160,7 @@ fn run(
             resumed.to_vec()
         }
         (None, Some(given)) => given,
-        (None, None) => text::write(source.path(), amount, wishes.seed, threads, |done, total| {
+        (None, None) => text::write(source.path(), amount, given_options.seed, threads, |done, total| {
             report(Task::WritingText, done, total)
         })?,
     };
