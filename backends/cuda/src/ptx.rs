@@ -3,8 +3,6 @@
 //! A bundle is each kernel's PTX with its NUL. Each starts with a comment that gives the bundle's version, the kernel's
 //! name and a checksum of its source, so PTX that was made from another source is never used.
 
-use std::ffi::CStr;
-
 use brisq_simt::{Compiler, Dialect, Source};
 use tensor_ir::Result;
 
@@ -14,15 +12,15 @@ use crate::nvrtc;
 pub(crate) const CAPABILITY: u32 = 75;
 const DIALECTS: [Dialect; 3] = [Dialect::Cuda, Dialect::CudaTuring, Dialect::CudaTensorCores];
 
-/// Empty unless the build was given one.
-static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
+/// Each kernel's heading and its deflated PTX. It is empty unless the build was given a bundle.
+static EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
 pub(crate) fn serves(capability: u32) -> bool {
     capability >= CAPABILITY && !EMBEDDED.is_empty()
 }
 
 pub(crate) fn embedded(source: &Source) -> Option<Vec<u8>> {
-    find(EMBEDDED, source).map(<[u8]>::to_vec)
+    find(EMBEDDED, source)
 }
 
 /// Compiles every kernel with NVRTC, which needs no GPU. A build embeds the result if `BRISQ_CUDA_PTX` names a file
@@ -37,6 +35,7 @@ pub fn make_ptx_of(is_chosen: impl Fn(&str) -> bool) -> Result<Vec<u8>> {
     let mut bundle = Vec::new();
     for source in Source::all(&DIALECTS).iter().filter(|source| is_chosen(&source.name)) {
         bundle.extend(heading(source).bytes());
+        bundle.push(b'\n');
         bundle.extend(compile(&compiler, source)?);
     }
     Ok(bundle)
@@ -47,21 +46,16 @@ pub(crate) fn compile(compiler: &Compiler, source: &Source) -> Result<Vec<u8>> {
     Ok(compiler.compile(source, &[&format!("--gpu-architecture=compute_{capability}")], "PTX")?.code)
 }
 
-fn find<'a>(mut bundle: &'a [u8], source: &Source) -> Option<&'a [u8]> {
+fn find(kernels: &[(&str, &[u8])], source: &Source) -> Option<Vec<u8>> {
     let heading = heading(source);
-    loop {
-        let entry = CStr::from_bytes_until_nul(bundle).ok()?.to_bytes_with_nul();
-        if let Some(ptx) = entry.strip_prefix(heading.as_bytes()) {
-            return Some(ptx);
-        }
-        bundle = &bundle[entry.len()..];
-    }
+    let (_, deflated) = kernels.iter().find(|kernel| kernel.0 == heading)?;
+    miniz_oxide::inflate::decompress_to_vec(deflated).ok()
 }
 
 fn heading(source: &Source) -> String {
     // FNV-1a. The standard library's hash may differ between the compilers that make and embed a bundle.
     let mix = |sum: u64, byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    format!("// brisq ptx 1 {} {:016x}\n", source.name, source.text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
+    format!("// brisq ptx 1 {} {:016x}", source.name, source.text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
 }
 
 #[cfg(test)]
@@ -74,10 +68,10 @@ mod tests {
         let named = |name| sources.iter().find(|source| source.name == name).unwrap().clone();
         let [map, norm, mut changed] = ["brisq_map", "brisq_norm", "brisq_norm"].map(named);
         changed.text += " ";
-        let bundle = format!("{}first\0{}second\0", heading(&map), heading(&norm)).into_bytes();
-        assert_eq!(find(&bundle, &map), Some(&b"first\0"[..]));
-        assert_eq!(find(&bundle, &norm), Some(&b"second\0"[..]));
-        assert_eq!(find(&bundle, &changed), None);
-        assert_eq!(find(&bundle[..bundle.len() - 1], &norm), None);
+        let [first, second] = [&b"first\0"[..], b"second\0"].map(|ptx| miniz_oxide::deflate::compress_to_vec(ptx, 1));
+        let kernels = [(&*heading(&map), &*first), (&*heading(&norm), &*second)];
+        assert_eq!(find(&kernels, &map).unwrap(), b"first\0");
+        assert_eq!(find(&kernels, &norm).unwrap(), b"second\0");
+        assert_eq!(find(&kernels, &changed), None);
     }
 }
