@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::downloads::{conda, wheels};
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, built_files, cargo, command};
 use crate::workspace::Workspace;
 
 const HIP_PACKAGES: [&str; 2] = ["hip-runtime-amd=6.3", "rocm-device-libs"];
@@ -21,9 +21,11 @@ pub(crate) fn ptx() -> Result<PathBuf> {
 
 /// Writes the PTX of the kernels with these names, or with none of all, using the NVRTC in `ci/requirements/NAME.txt`.
 pub(crate) fn make_ptx(requirements: &str, file: &Path, kernels: &[&str]) -> Result<()> {
-    let mut make = cargo("run --package brisq-cuda --example make_ptx --");
+    // With the whole workspace's features, it shares its dependencies with the tests.
+    let built = built_files(cargo("build --workspace --example make_ptx").env_remove("BRISQ_CUDA_PTX"))?;
+    let mut make = command(built.first().context("cargo didn't build make_ptx")?);
     make.arg(file).args(kernels.iter().map(|kernel| format!("brisq_{kernel}")));
-    make.env_remove("BRISQ_CUDA_PTX").env("BRISQ_NVRTC", nvrtc(requirements)?).run()
+    make.env("BRISQ_NVRTC", nvrtc(requirements)?).run()
 }
 
 /// Gives tests an NVRTC that knows the newest GPUs, and one that knows the oldest.

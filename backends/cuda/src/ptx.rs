@@ -32,11 +32,23 @@ pub fn make_ptx() -> Result<Vec<u8>> {
 /// The same, for only the kernels whose names are chosen.
 pub fn make_ptx_of(is_chosen: impl Fn(&str) -> bool) -> Result<Vec<u8>> {
     let compiler = nvrtc::find(i32::MAX, CAPABILITY)?;
+    let mut sources = Source::all(&DIALECTS);
+    sources.retain(|source| is_chosen(&source.name));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let shares = sources.chunks(sources.len().div_ceil(threads).max(1));
+    let parts: Result<Vec<Vec<u8>>> = std::thread::scope(|scope| {
+        let workers: Vec<_> = shares.map(|share| scope.spawn(|| bundle(&compiler, share))).collect();
+        workers.into_iter().map(|worker| worker.join().expect("compiling doesn't panic")).collect()
+    });
+    Ok(parts?.concat())
+}
+
+fn bundle(compiler: &Compiler, sources: &[Source]) -> Result<Vec<u8>> {
     let mut bundle = Vec::new();
-    for source in Source::all(&DIALECTS).iter().filter(|source| is_chosen(&source.name)) {
+    for source in sources {
         bundle.extend(heading(source).bytes());
         bundle.push(b'\n');
-        bundle.extend(compile(&compiler, source)?);
+        bundle.extend(compile(compiler, source)?);
     }
     Ok(bundle)
 }

@@ -6,7 +6,8 @@
 // up their parts of the scores.
 #include "platform_tensor.h"
 
-#define SLICE DIM
+// Only the first half of a wide head is loaded ahead, where the whole wouldn't fit the registers.
+#define SLICE (DIM == 512 || (DIM == 256 && (Q8_KEYS || Q8_VALUES)) ? DIM / 2 : DIM)
 #include "page.h"
 #include "share.h"
 
@@ -42,10 +43,28 @@ struct Softmax {
     Quad sums[OWN_DIM / 8];
 };
 
-DEVICE u32 to_finite_halves(float first, float second) {
-    return to_halves(in_half_range(first), in_half_range(second));
+// Eight Q8_0 codes and their scale, as halves.
+DEVICE Words halves_of(Words octet) {
+    // A larger scale would make infinities.
+    const float stored = from_half(octet.at[2]), scale = stored > 515.0f ? 515.0f : stored;
+    // A byte that is laid over the float 2^23 is converted by a subtraction, which is faster than a conversion.
+    const auto value = [&](u32 i) {
+        const u32 biased = (octet.at[i / 4] ^ 0x80808080u) >> i % 4 * 8 & 0xFF;
+        return (as_float(0x4B000000u | biased) - (0x1p23f + 128.0f)) * scale;
+    };
+    Words halves;
+    UNROLL for (u32 i = 0; i < 4; i++) halves.at[i] = to_halves(value(2 * i), value(2 * i + 1));
+    return halves;
 }
 
+template <bool IS_Q8> DEVICE void stage_slice(Page& page, const Fetched& fetched, u32 slice) {
+    UNROLL for (u32 i = 0; i < OCTETS; i++) {
+        const Words octet = fetched.octets[i];
+        page.cells[OCTET_PLACE(i)][(slice * SLICE + OCTET_START) / 8] = IS_Q8 ? halves_of(octet) : octet;
+    }
+}
+
+// `fetched` is the first slice.
 template <bool IS_Q8> DEVICE void stage(Page& page, const Fetched& fetched, PageHead source) {
     if (!IS_Q8 && source.dim % 8 != 0) {
         UNROLL_BY(1) for (u32 i = THREAD; i < PAGE_TOKENS * DIM; i += THREADS) {
@@ -53,23 +72,16 @@ template <bool IS_Q8> DEVICE void stage(Page& page, const Fetched& fetched, Page
         }
         return;
     }
-    UNROLL for (u32 i = 0; i < OCTETS; i++) {
-        const Words octet = fetched.octets[i];
-        Words halves = octet;
-        UNROLL for (u32 j = 0; j < 4; j++) {
-            const Quad quad = from_bytes(octet.at[j / 2], from_half(octet.at[2]), 0.0f);
-            if (IS_Q8) halves.at[j] = to_finite_halves(quad.at[j % 2 * 2], quad.at[j % 2 * 2 + 1]);
-        }
-        page.cells[OCTET_PLACE(i)][OCTET_START / 8] = halves;
-    }
+    stage_slice<IS_Q8>(page, fetched, 0);
+    if (SLICES > 1) stage_slice<IS_Q8>(page, fetch_slice<IS_Q8>(source, 1), 1);
 }
 
 // Fills in one of a lane's two queries, with zeros after its `dim` values.
 DEVICE void load_query(Words (&fragments)[OWN_DIM / 16], u32 own, const u32* query, u32 dim) {
-    const auto value = [&](u32 d) { return d < dim ? as_float(query[d]) : 0.0f; };
+    const auto value = [&](u32 d) { return d < dim ? in_half_range(as_float(query[d])) : 0.0f; };
     UNROLL for (u32 i = 0; i < OWN_DIM / 8; i++) {
         const u32 d = FIRST_DIM + 8 * i + LANE % 4 * 2;
-        fragments[i / 2].at[i % 2 * 2 + own] = to_finite_halves(value(d), value(d + 1));
+        fragments[i / 2].at[i % 2 * 2 + own] = to_halves(value(d), value(d + 1));
     }
 }
 

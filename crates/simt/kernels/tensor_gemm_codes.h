@@ -117,66 +117,62 @@ DEVICE void stage(Staged& staged, const Fetched& fetched, Tiling tiling) {
     }
 }
 
-// What a warp has of one group's weights.
+// What a warp has of the weights in one part of a group.
 struct Weights {
     Words fragments[2];
-    // For each part, the scales of a lane's four rows, and their products with minus DOT_START.
-    Quad scales[PARTS], offsets[PARTS];
-    Quad mins[PARTS];
+    // The scales of a lane's four rows, and their products with minus DOT_START.
+    Quad scales, offsets;
+    Quad mins;
 };
 
-DEVICE void load_weights(Weights& weights, const Staged& staged, u32 group) {
+// Loads what differs from the part before.
+DEVICE void load_weights(Weights& weights, const Staged& staged, u32 group, u32 part) {
     UNROLL for (u32 half = 0; half < 2; half++) {
-        weights.fragments[half] = weight_fragment(staged.weights + 2 * group, half);
+        if (part == 0) weights.fragments[half] = weight_fragment(staged.weights + 2 * group, half);
     }
     if (group % ALIKE_GROUPS != 0) return;
-    UNROLL for (u32 part = 0; part < PARTS; part++) {
-        weights.scales[part] = of_results(staged.weight_scales[group / ALIKE_GROUPS][part]);
-        UNROLL for (u32 i = 0; i < 4; i++) {
-            weights.offsets[part].at[i] = weights.scales[part].at[i] * -as_float(DOT_START);
-        }
+    weights.scales = of_results(staged.weight_scales[group / ALIKE_GROUPS][part]);
+    UNROLL for (u32 i = 0; i < 4; i++) weights.offsets.at[i] = weights.scales.at[i] * -as_float(DOT_START);
 #if HAS_MINS
-        weights.mins[part] = of_results(staged.weight_mins[group / ALIKE_GROUPS][part]);
+    weights.mins = of_results(staged.weight_mins[group / ALIKE_GROUPS][part]);
 #endif
-    }
 }
 
-// Adds a group to the results of a run of 16 tokens.
-DEVICE void add_run(Sums& sums, const Weights& weights, const Staged& staged, u32 group, u32 run, Dots start) {
+// Adds that part to the results of a run of 16 tokens.
+DEVICE void add_run(Sums& sums, const Weights& weights, const Staged& staged, u32 group, u32 part, u32 run,
+                    Dots start) {
     const Words tokens = token_fragments(staged.activations + 2 * group, run);
     const Quad token_scales = of_results(staged.activation_scales[group], run);
-    UNROLL for (u32 part = 0; part < PARTS; part++) {
-        UNROLL for (u32 product = 0; product < 4; product++) {
-            const u32 tile = product / 2, half = product % 2;
-            Dots dots = start;
-            if (PARTS == 1) add_dots_of_32(dots, weights.fragments[half].at, tokens.at + 2 * tile);
-            else add_dots_of_16(dots, weights.fragments[half].at + 2 * part, tokens.at + 2 * tile + part);
+    UNROLL for (u32 product = 0; product < 4; product++) {
+        const u32 tile = product / 2, half = product % 2;
+        Dots dots = start;
+        if (PARTS == 1) add_dots_of_32(dots, weights.fragments[half].at, tokens.at + 2 * tile);
+        else add_dots_of_16(dots, weights.fragments[half].at + 2 * part, tokens.at + 2 * tile + part);
 
-            UNROLL for (u32 i = 0; i < 4; i++) {
-                const u32 row = 2 * half + i / 2, token = 2 * tile + i % 2;
-                const float scale = weights.scales[part].at[row], offset = weights.offsets[part].at[row];
-                const float scaled = fmaf(as_float(dots.at[i]), scale, offset);
-                sums[2 * run + tile][half].at[i] += scaled * token_scales.at[token];
-            }
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            const u32 row = 2 * half + i / 2, token = 2 * tile + i % 2;
+            const float scaled = fmaf(as_float(dots.at[i]), weights.scales.at[row], weights.offsets.at[row]);
+            sums[2 * run + tile][half].at[i] += scaled * token_scales.at[token];
         }
-#if HAS_MINS
-        const Quad token_sums = of_results(staged.activation_sums[group][part], run);
-        UNROLL for (u32 i = 0; i < 16; i++) {
-            const u32 tile = i / 8, row = i % 8 / 2, token = 2 * tile + i % 2;
-            sums[2 * run + tile][row / 2].at[i % 4] -= weights.mins[part].at[row] * token_sums.at[token];
-        }
-#endif
     }
+#if HAS_MINS
+    const Quad token_sums = of_results(staged.activation_sums[group][part], run);
+    UNROLL for (u32 i = 0; i < 16; i++) {
+        const u32 tile = i / 8, row = i % 8 / 2, token = 2 * tile + i % 2;
+        sums[2 * run + tile][row / 2].at[i % 4] -= weights.mins.at[row] * token_sums.at[token];
+    }
+#endif
 }
 
-// The branch before each group also keeps ptxas from starting so many products at once that it spills registers.
+// The branch before each part also keeps ptxas from starting so many products at once that it spills registers.
 DEVICE void multiply(Sums& sums, const Staged& staged, Tiling tiling, u32 step) {
+    const Dots start = constants_for(tiling).start;
     Weights weights;
-    UNROLL for (u32 group = 0; group < 4; group++) {
-        if (4 * step + group >= tiling.cols / 32) return;
-        load_weights(weights, staged, group);
+    UNROLL for (u32 i = 0; i < 4 * PARTS; i++) {
+        if (4 * PARTS * step + i >= tiling.cols / (32 / PARTS)) return;
+        load_weights(weights, staged, i / PARTS, i % PARTS);
         UNROLL for (u32 run = 0; run < TOKENS / 16; run++) {
-            add_run(sums, weights, staged, group, run, constants_for(tiling).start);
+            add_run(sums, weights, staged, i / PARTS, i % PARTS, run, start);
         }
     }
 }

@@ -31,6 +31,7 @@ pub const SAMPLE_CASES: &[&str] = &[
     "attention/Q8_0/long-window",
     "fused/rotated/Q8_0",
     "fused/attention/F16/10-heads",
+    "fused/attention/Q8_0/",
     "model/experts/Q1_0",
     "model/recurrent/Q2_0",
 ];
