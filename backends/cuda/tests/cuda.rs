@@ -62,6 +62,12 @@ fn slow_every_product_conforms_on_turing_and_without_tensor_cores() {
 }
 
 #[test]
+#[ignore = "has tensors of real size"]
+fn slow_the_longest_rows_and_real_heads_conform() {
+    conforms(AMPERE, &[], &["real-size/matmul/Q1_0/80x", "real-size/matmul/Q4_K/80x", "real-size/heads/128/"]);
+}
+
+#[test]
 #[ignore = "runs the check on first use twice"]
 fn slow_tensor_cores_that_fail_the_first_check_are_left_out() {
     let stand_in = StandIn::get(env!("CARGO_TARGET_TMPDIR"));

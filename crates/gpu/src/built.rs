@@ -29,7 +29,8 @@ impl<D: Device> Kernels<D> {
     /// Builds a kernel, unless it is there.
     pub(crate) fn build(&mut self, device: &mut D, kernel: Kernel) -> Result<()> {
         if !self.built.contains_key(&kernel) {
-            let is_plain = self.all_plain || self.plain.iter().any(|subject| subject.has(kernel));
+            let is_plain =
+                self.all_plain || Subject::of_kernel(kernel).is_some_and(|subject| self.plain.contains(&subject));
             let built = if is_plain { device.build_plain(kernel) } else { device.build(kernel) }?;
             self.built.insert(kernel, built);
         }

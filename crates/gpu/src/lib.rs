@@ -35,6 +35,6 @@ pub use backend::{Gpu, option};
 pub use cache::KernelCache;
 pub use device::{Device, Launch, Limits, Purpose};
 pub use plan::{launches, launches_within};
-pub use self_check::{check_once, weight_cases};
+pub use self_check::{cases_that_check, check_once};
 pub use tuning::{Tunable, Tuning};
 pub use vendor_library::Library;

@@ -21,7 +21,10 @@ struct Setup {
 
 impl Setup {
     fn new(heads: usize, kv_heads: usize, dim: usize) -> Self {
-        let heads = Heads::new(heads, kv_heads, dim);
+        Self::of(Heads::new(heads, kv_heads, dim))
+    }
+
+    fn of(heads: Heads) -> Self {
         Self { heads, reach: Reach::Causal, runs: SHORT, sinks: false, query_magnitude: 5.0 }
     }
 
@@ -66,6 +69,11 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     }
     suite.case("attention/F16/huge-scores", huge_scores);
     suite.case("attention/F16/rising-scores", rising_scores);
+}
+
+/// Prompts, single tokens and mixtures of them.
+pub(super) fn short_runs(script: &mut Script, heads: Heads) -> Result<()> {
+    attention(script, Setup::of(heads))
 }
 
 /// Adds a checked attention layer, and gives its queries, keys and values.

@@ -84,7 +84,7 @@ fn rotated(script: &mut Script, dtype: DType, cols: usize, block: usize) -> Resu
 }
 
 /// All that lies between a layer's projections and its rotated output matrix. Rope turns half of each head.
-fn stored_and_attended(script: &mut Script, heads: Heads) -> Result<()> {
+pub(super) fn stored_and_attended(script: &mut Script, heads: Heads) -> Result<()> {
     let dim = heads.key_dim;
     let mut paging = Paging::new(script, &[68, 2])?;
     let frequencies = rowwise::frequencies(script, dim / 4)?;
@@ -104,5 +104,6 @@ fn stored_and_attended(script: &mut Script, heads: Heads) -> Result<()> {
         let run = paging.extend(script.batch(sequences), Reach::Causal);
         script.run(run);
     }
-    script.check_within(result, if heads.pool_types[0].is_quantized() { 3e-2 } else { 5e-3 })
+    let is_quantized = heads.pool_types.iter().any(|pool| pool.is_quantized());
+    script.check_within(result, if is_quantized { 3e-2 } else { 5e-3 })
 }

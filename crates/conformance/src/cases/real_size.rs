@@ -4,7 +4,7 @@ use tensor_ir::{DType, Result, op};
 
 use super::matmul::{product, weight_types};
 use super::paging::{Heads, Paging, Reach};
-use super::{Suite, experts};
+use super::{Suite, attention, experts, fused, recurrent};
 use crate::REAL_SIZE;
 use crate::script::{MAX_TOKENS, Script};
 
@@ -29,6 +29,23 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     for pool in [DType::F16, DType::Q8_0] {
         suite.case(format!("{REAL_SIZE}attention/{pool}"), |script| long_context(script, pool));
     }
+    for dim in [64, 128, 256, 512] {
+        heads(suite, dim);
+    }
+}
+
+/// A GPU compiles kernels of their own for each width of head, and for each pair of types in the pools.
+fn heads(suite: &mut Suite<'_>, dim: usize) {
+    use DType::{F16, Q8_0};
+    for [keys, values] in [[F16, F16], [F16, Q8_0], [Q8_0, F16], [Q8_0, Q8_0]] {
+        let name = format!("{REAL_SIZE}heads/{dim}/{keys}-keys/{values}-values");
+        let heads = Heads { pool_types: [keys, values], ..Heads::new(2, 1, dim) };
+        suite.case(format!("{name}/alone"), |script| attention::short_runs(script, heads));
+        suite.case(format!("{name}/fused"), |script| fused::stored_and_attended(script, heads));
+    }
+    suite.case(format!("{REAL_SIZE}heads/{dim}/delta-net"), |script| {
+        recurrent::lone_delta_net(script, op::DeltaNet::new(1, 2), dim, 128)
+    });
 }
 
 fn matmul(suite: &mut Suite<'_>, dtype: DType, rows: usize, cols: usize, token_counts: &[usize]) {

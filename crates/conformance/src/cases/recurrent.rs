@@ -20,13 +20,16 @@ pub(super) fn add(suite: &mut Suite<'_>) {
     for (key_heads, value_heads, key_dim, value_dim) in [(1, 1, 7, 5), (2, 6, 16, 16), (3, 3, 40, 24), (1, 2, 128, 128)]
     {
         suite.case(format!("recurrent/delta-net/{value_heads}-over-{key_heads}-of-{key_dim}x{value_dim}"), |script| {
-            let ids = script.ids(1, STATE_ROWS)?;
-            let op = op::DeltaNet::new(key_heads, value_heads);
-            let operands = delta_net_inputs(script, op, key_dim, value_dim)?;
-            let result = delta_net(script, op, operands, ids)?;
-            over_runs(script, result, ids)
+            lone_delta_net(script, op::DeltaNet::new(key_heads, value_heads), key_dim, value_dim)
         });
     }
+}
+
+pub(super) fn lone_delta_net(script: &mut Script, op: op::DeltaNet, key_dim: usize, value_dim: usize) -> Result<()> {
+    let ids = script.ids(1, STATE_ROWS)?;
+    let operands = delta_net_inputs(script, op, key_dim, value_dim)?;
+    let result = delta_net(script, op, operands, ids)?;
+    over_runs(script, result, ids)
 }
 
 pub(super) fn causal_conv(script: &mut Script, x: Value, taps: usize, ids: Value) -> Result<Value> {

@@ -110,6 +110,11 @@ pub(crate) fn attention_class(graph: &Graph, node: &Node, op: op::Attention) -> 
     head_class(attention_width(graph, node, op))
 }
 
+/// The `dim` of a delta rule's kernel.
+pub(crate) fn delta_net_class(graph: &Graph, node: &Node, op: op::DeltaNet) -> usize {
+    head_class(graph.ty(node.operands[0]).cols / op.key_heads)
+}
+
 fn head_class(dim: usize) -> usize {
     dim.next_power_of_two().max(HEAD_DIMS[0])
 }

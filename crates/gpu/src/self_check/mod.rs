@@ -3,8 +3,8 @@
 //! It has two parts, which both run conformance cases on a second opening of the device:
 //! - When a device is opened, small decoders check what every model needs. If they fail, the device is opened again
 //!   with each [`Device::plainer_option`] in turn, and is refused when none is left.
-//! - When a type of weight, a type of KV pool or a wide head is first asked about, its own kernels are checked. If they
-//!   fail, those of [`Device::build_plain`] are tried, and if they fail too, only what needs them is refused.
+//! - When a type of weight, or a head of another width or type, is first asked about, its own kernels are checked. If
+//!   they fail, those of [`Device::build_plain`] are tried, and if they fail too, only what needs them is refused.
 
 mod record;
 mod subject;
@@ -17,20 +17,23 @@ use tensor_ir::{DeviceKind, Error, ErrorKind, Plugin, Result};
 pub use self::record::check_once;
 use self::record::{Twin, compare};
 pub(crate) use self::subject::Subject;
-pub use self::subject::weight_cases;
+use crate::kernel::Kernel;
 use crate::{Device, Gpu, option};
 
 /// Decoders that between them use nearly every kernel but those of one type; heads as wide as a real model's; and
-/// rotations.
-const COMMON_CASES: [&str; 8] = [
+/// the kernels that are left.
+const COMMON_CASES: [&str; 11] = [
     "model/dense/F32",
     "model/experts/F32",
     "model/recurrent/F32",
+    "attention/F16/9-over-3-of-64",
     "attention/F16/4-over-2-of-128",
     "attention/F16/rising-scores",
     "fused/attention/F16/10-heads-of-128",
     "fused/rotated/F32/5120",
     "hadamard",
+    "transpose",
+    "graph/selected-rows",
 ];
 /// Only a quantized decoder has its norms and attention round their results. One is enough, so that a fault in a
 /// single type doesn't count against the device.
@@ -113,6 +116,14 @@ impl SelfCheck {
             }
             Err(fault) => Err(fault),
         }
+    }
+}
+
+/// The filters of the conformance cases that a device passes before it is trusted with a kernel.
+pub fn cases_that_check(kernel: Kernel) -> Vec<String> {
+    match Subject::of_kernel(kernel) {
+        Some(subject) => subject.cases(),
+        None => COMMON_CASES.map(String::from).into(),
     }
 }
 

@@ -1,25 +1,25 @@
 //! The kernels that are checked, and fall back, together.
 
+use brisq_conformance::REAL_SIZE;
 use tensor_ir::{DType, Graph, Node, Op, Usage};
 
 use crate::format::Format;
 use crate::kernel::Kernel;
-use crate::plan::attention_class;
+use crate::plan::{attention_class, delta_net_class};
 
-/// The widest heads that the check of the whole device covers.
+/// The widest heads over F16 pools that the check of the whole device covers.
 const COMMON_HEADS: usize = 128;
-const Q8_POOL_CASES: [&str; 4] =
-    ["attention/Q8_0/6-over-2-of-64", "attention/Q8_0/keys", "attention/Q8_0/values", "fused/attention/Q8_0/"];
 
-/// Kernels that only some models need.
+/// Kernels that only some models need. A compiler can get one variant of a kernel wrong and the others right, so each
+/// is checked for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
     /// Products and lookups. Types that are held alike share them, and this is the one that their format is named for.
     Weights(DType),
-    /// Attention over keys or values in Q8_0.
-    Q8Pools,
-    /// Attention with heads of up to this many values, which takes the most registers and shared memory.
-    WideHeads(usize),
+    /// Attention with heads of up to `dim` values.
+    Attention { dim: usize, q8_keys: bool, q8_values: bool },
+    /// The delta rule with heads of up to this many values.
+    DeltaNet(usize),
 }
 
 impl Subject {
@@ -28,54 +28,70 @@ impl Subject {
         let mut subjects = Vec::new();
         for (_, spec) in graph.tensors().filter(|(value, _)| node.operands.contains(value)) {
             match (spec.usage(), spec.ty().dtype) {
-                (Usage::State, DType::Q8_0) => subjects.push(Self::Q8Pools),
                 (Usage::State, _) | (Usage::Plain, DType::F32) => {}
-                (_, dtype) => subjects.extend(held_as(dtype).map(Self::Weights)),
+                (_, dtype) => subjects.extend(Format::of(dtype).and_then(Self::weights)),
             }
         }
-        if let Op::Attention(op) = node.op {
-            let dim = attention_class(graph, node, op);
-            subjects.extend((dim > COMMON_HEADS).then_some(Self::WideHeads(dim)));
+        match node.op {
+            Op::Attention(op) => {
+                let is_q8 = |operand: usize| graph.ty(node.operands[operand]).dtype.is_quantized();
+                subjects.extend(Self::attention(attention_class(graph, node, op), is_q8(1), is_q8(2)));
+            }
+            Op::DeltaNet(op) => subjects.push(Self::DeltaNet(delta_net_class(graph, node, op))),
+            _ => {}
         }
         subjects
     }
 
-    pub(crate) fn has(self, kernel: Kernel) -> bool {
-        match (self, kernel.base()) {
-            (Self::Weights(dtype), _) => kernel.format() == Format::of(dtype),
-            (Self::Q8Pools, Kernel::Attend { q8_keys, q8_values, .. }) => q8_keys || q8_values,
-            (Self::WideHeads(width), Kernel::Attend { dim, .. }) => dim == width,
-            _ => false,
+    /// Nothing if the check of the whole device covers the kernel.
+    pub(crate) fn of_kernel(kernel: Kernel) -> Option<Self> {
+        match kernel.base() {
+            Kernel::Attend { dim, q8_keys, q8_values, .. } => Self::attention(dim, q8_keys, q8_values),
+            Kernel::DeltaNet { dim } => Some(Self::DeltaNet(dim)),
+            _ => Self::weights(kernel.format()?),
         }
+    }
+
+    fn weights(format: Format) -> Option<Self> {
+        DType::ALL.iter().copied().find(|dtype| dtype.name() == format.name).map(Self::Weights)
+    }
+
+    fn attention(dim: usize, q8_keys: bool, q8_values: bool) -> Option<Self> {
+        let is_common = dim <= COMMON_HEADS && !q8_keys && !q8_values;
+        (!is_common).then_some(Self::Attention { dim, q8_keys, q8_values })
     }
 
     pub(super) fn name(self) -> String {
         match self {
             Self::Weights(DType::PQ2_0) => "PQ2_0 and ternary weights".into(),
             Self::Weights(dtype) => format!("{dtype} weights"),
-            Self::Q8Pools => "Q8_0 keys and values".into(),
-            Self::WideHeads(dim) => format!("heads of up to {dim} values"),
+            Self::Attention { dim, q8_keys, q8_values } => {
+                let pools = match (q8_keys, q8_values) {
+                    (true, true) => "Q8_0 keys and values in ",
+                    (true, false) => "Q8_0 keys in ",
+                    (false, true) => "Q8_0 values in ",
+                    (false, false) => "",
+                };
+                format!("{pools}heads of up to {dim} values")
+            }
+            Self::DeltaNet(dim) => format!("delta-rule heads of up to {dim} values"),
         }
     }
 
+    /// The filters of the conformance cases that it is held to. They launch each of its kernels.
     pub(super) fn cases(self) -> Vec<String> {
         match self {
             Self::Weights(dtype) => weight_cases(dtype),
-            Self::Q8Pools => Q8_POOL_CASES.map(String::from).into(),
-            Self::WideHeads(dim) => {
-                vec![format!("attention/F16/2-over-1-of-{dim}"), format!("fused/attention/F16/2-heads-of-{dim}")]
+            Self::Attention { dim, q8_keys, q8_values } => {
+                let [keys, values] = [q8_keys, q8_values].map(|is_q8| if is_q8 { DType::Q8_0 } else { DType::F16 });
+                vec![format!("{REAL_SIZE}heads/{dim}/{keys}-keys/{values}-values/")]
             }
+            Self::DeltaNet(dim) => vec![format!("{REAL_SIZE}heads/{dim}/delta-net")],
         }
     }
 }
 
-fn held_as(dtype: DType) -> Option<DType> {
-    let format = Format::of(dtype)?;
-    DType::ALL.iter().copied().find(|other| other.name() == format.name)
-}
-
-/// The conformance cases that the check on first use holds a type of weight to. They launch each of its kernels.
-pub fn weight_cases(dtype: DType) -> Vec<String> {
+fn weight_cases(dtype: DType) -> Vec<String> {
     // Every small count of tokens, a prompt of several tiles, and long rows.
     let mut cases = Vec::from([17, 67, 48].map(|rows| format!("matmul/{dtype}/{rows}x")));
     cases.push(format!("gather/{dtype}/matrix"));

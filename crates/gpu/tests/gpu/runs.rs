@@ -1,5 +1,7 @@
 //! What a run asks of its device.
 
+use std::collections::HashMap;
+
 use brisq_gpu::format::Format;
 use brisq_gpu::kernel::Kernel;
 use brisq_gpu::{Gpu, Limits};
@@ -44,21 +46,27 @@ fn a_device_with_wrong_results_steps_aside() {
 }
 
 #[test]
-fn the_check_of_a_type_launches_each_of_its_kernels() {
-    for dtype in [DType::F16, DType::Q1_0, DType::Q6_K] {
-        RECORDED.take();
-        for case in brisq_gpu::weight_cases(dtype) {
-            assert_eq!(brisq_conformance::check(&open(&[("fuses", "true")]), &case).cases().count(), 1, "{case}");
-        }
-        let launched = RECORDED.take();
-        let mut limits = Limits::default();
-        limits.fuses = true;
-        let mut kernels = Kernel::all(&limits);
-        kernels.retain(|kernel| kernel.format() == Format::of(dtype));
-        assert!(kernels.len() >= 4);
-        kernels.retain(|kernel| !launched.contains(kernel));
-        assert!(kernels.is_empty(), "no case of `weight_cases` launches {kernels:?}");
-    }
+fn the_check_on_first_use_launches_every_kernel() {
+    let mut limits = Limits::default();
+    limits.fuses = true;
+    // The other types have the same cases.
+    let formats = [DType::F16, DType::Q1_0, DType::Q6_K].map(Format::of);
+    let mut unchecked = Kernel::all(&limits);
+    unchecked.retain(|kernel| kernel.format().is_none() || formats.contains(&kernel.format()));
+
+    let mut launched_by: HashMap<Vec<String>, Vec<Kernel>> = HashMap::new();
+    unchecked.retain(|&kernel| {
+        let launched = launched_by.entry(brisq_gpu::cases_that_check(kernel)).or_insert_with_key(|filters| {
+            RECORDED.take();
+            for filter in filters {
+                let report = brisq_conformance::check(&open(&[("fuses", "true")]), filter);
+                assert!(report.cases().next().is_some(), "no case has {filter} in its name");
+            }
+            RECORDED.take()
+        });
+        !launched.contains(&kernel)
+    });
+    assert!(unchecked.is_empty(), "the check never launches {unchecked:?}");
 }
 
 #[test]

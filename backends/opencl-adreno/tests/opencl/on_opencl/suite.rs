@@ -31,6 +31,15 @@ fn slow_the_whole_suite_passes_with_the_general_kernels() {
 }
 
 #[test]
+#[ignore = "compiles many kernels"]
+fn slow_the_longest_rows_and_every_width_of_head() {
+    let longest_rows = ["real-size/matmul/Q1_0/80x", "real-size/matmul/Q4_K/80x"];
+    conform(&[GENERAL], &longest_rows);
+    conform(&[GENERAL], &["real-size/heads/"]);
+    conform(&[ADRENO], &longest_rows);
+}
+
+#[test]
 #[ignore = "a CPU runtime takes long to compile for subgroups of 64"]
 fn slow_the_adreno_kernels_multiply_their_other_formats() {
     conform(&[ADRENO], &["/Q1_0", "/Q2_0", "/PQ2_0", "/Q4_K", "/Q6_K"]);

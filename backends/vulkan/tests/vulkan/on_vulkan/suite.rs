@@ -110,6 +110,12 @@ fn slow_attention_and_recurrent_layers() {
 
 #[test]
 #[ignore = "compiles many kernels"]
+fn slow_the_longest_rows_and_real_heads() {
+    passes(&METAL, &["real-size/matmul/Q1_0/80x", "real-size/matmul/Q4_K/80x", "real-size/heads/128/"]);
+}
+
+#[test]
+#[ignore = "compiles many kernels"]
 fn slow_with_split_tensors_and_values() {
     passes(&[("tensor-bytes", "1")], &["model/experts/Q1_0", "model/recurrent/F32", "Q8_0/shared-prefix"]);
     passes(&[("buffer-bytes", "12000")], &["graph/", "gather/F32", "matmul/Q1_0/333"]);
