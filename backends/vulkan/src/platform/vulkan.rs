@@ -18,15 +18,25 @@ pub(crate) fn traits(adapter: &Adapter) -> Traits {
     // Every driver takes packed dot products, but on a GPU without the instruction they are slower than floats.
     let dots: Option<vk::PhysicalDeviceShaderIntegerDotProductProperties<'_>> =
         properties(adapter, ash::khr::shader_integer_dot_product::NAME, Some(vk::API_VERSION_1_3));
+    let dots = dots.unwrap_or_default();
+    let driver: Option<vk::PhysicalDeviceDriverProperties<'_>> =
+        properties(adapter, ash::khr::driver_properties::NAME, Some(vk::API_VERSION_1_2));
     Traits {
         narrowest_subgroup: info.subgroup_min_size,
         widest_subgroup: info.subgroup_max_size,
-        packed_dots: dots.is_some_and(|dots| dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE),
+        packed_dots: dots.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
         // A kernel would have to ask for `DenormPreserve`, and naga never does.
         subnormals: false,
-        matrices: true,
+        matrices: has_real_matrices(driver.unwrap_or_default().driver_id, &dots),
         cores: cores(adapter),
     }
+}
+
+/// llama.cpp's authors found that AMD's own drivers list cooperative matrices for GPUs without the instructions too.
+/// Those came with RDNA 3, as did a dot product of signed with unsigned bytes.
+fn has_real_matrices(driver: vk::DriverId, dots: &vk::PhysicalDeviceShaderIntegerDotProductProperties<'_>) -> bool {
+    let lists_them_always = matches!(driver, vk::DriverId::AMD_PROPRIETARY | vk::DriverId::AMD_OPEN_SOURCE);
+    !lists_them_always || dots.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE
 }
 
 /// Only NVIDIA's and AMD's drivers tell.
@@ -92,4 +102,23 @@ pub(crate) fn memory(adapter: &Adapter, kind: DeviceKind) -> Option<(u64, u64)> 
 pub(crate) fn wait_in_driver(queue: &wgpu::Queue) -> Result<(), DeviceError> {
     // SAFETY: nothing is destroyed, and nothing else uses the queue meanwhile, since calls on a device never overlap.
     unsafe { queue.as_hal::<wgpu::hal::api::Vulkan>().map_or(Ok(()), |queue| queue.wait_for_idle()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amds_own_drivers_are_believed_about_matrices_only_from_rdna_3() {
+        let rdna_2 = vk::PhysicalDeviceShaderIntegerDotProductProperties::default()
+            .integer_dot_product4x8_bit_packed_signed_accelerated(true);
+        let rdna_3 = rdna_2.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated(true);
+        for driver in [vk::DriverId::AMD_PROPRIETARY, vk::DriverId::AMD_OPEN_SOURCE] {
+            assert!(!has_real_matrices(driver, &rdna_2));
+            assert!(has_real_matrices(driver, &rdna_3));
+        }
+        for driver in [vk::DriverId::MESA_RADV, vk::DriverId::NVIDIA_PROPRIETARY] {
+            assert!(has_real_matrices(driver, &rdna_2));
+        }
+    }
 }
