@@ -162,6 +162,8 @@ impl Backend for Cpu {
     }
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Program> {
+        // The next model's weights start a new slab, so that dropping this model returns all of its own.
+        self.slabs = Slabs::default();
         let program = Program::new(graph, tensors)?;
         let for_weights = tensors.iter().map(|tensor| tensor.scratch_bytes()).max().unwrap_or(0);
         self.pool.reserve_scratch((program.scratch_bytes() + for_weights).next_multiple_of(LINE))?;

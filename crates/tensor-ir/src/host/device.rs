@@ -19,6 +19,9 @@ struct OpenDevice {
     plugin: Plugin,
     info: DeviceInfo,
     object: Mutex<Object>,
+    /// The caller that is next in line holds this while it waits for `object`. Without it, a model that runs batch after
+    /// batch would take the device again before a waiting thread has woken up.
+    next_in_line: Mutex<()>,
 }
 
 /// A weight or a state on a device. Clones share it.
@@ -33,7 +36,7 @@ struct DeviceTensor {
 
 impl Device {
     pub(super) fn new(plugin: Plugin, info: DeviceInfo, object: Object) -> Self {
-        Self(Arc::new(OpenDevice { plugin, info, object: Mutex::new(object) }))
+        Self(Arc::new(OpenDevice { plugin, info, object: Mutex::new(object), next_in_line: Mutex::new(()) }))
     }
 
     /// Its backend.
@@ -162,7 +165,9 @@ impl Device {
 
     /// Makes a call with the device's lock held.
     pub(super) fn locked<R>(&self, call: impl FnOnce(&Table, Handle) -> R) -> R {
+        let place = self.0.next_in_line.lock().unwrap_or_else(PoisonError::into_inner);
         let object = self.0.object.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(place);
         call(self.0.plugin.table, object.0)
     }
 
