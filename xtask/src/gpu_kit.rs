@@ -32,7 +32,7 @@ pub(crate) fn pack() -> Result<PathBuf> {
 pub(crate) fn rehearse() -> Result<()> {
     let target_folder = Workspace::read()?.target_folder;
     // These tests build the stand-in.
-    cargo("test --workspace --test cuda -- a_warm_run").run()?;
+    cargo("test --workspace --test cuda -- --include-ignored a_warm_run").run()?;
     let mut build = cargo("build --package brisq-cli --package xtask");
     build.args(["--features", FEATURES]);
     let kit = target_folder.join("gpu-kit-rehearsal");
