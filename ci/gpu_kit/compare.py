@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from machine import BRISQ, FOLDER, Device, Kit
+from machine import BRISQ, XTASK, Device, Kit
 from report import Section
 from tune import VARIABLE, best_settings
 
@@ -24,7 +24,7 @@ def run(kit: Kit, devices: list[Device], section: Section) -> None:
         # One model at a time, since the largest takes over 4 GB of disk.
         with tempfile.TemporaryDirectory(prefix="brisq-gpu-kit-") as folder:
             model = Path(folder) / f"{shape}-{dtype}.gguf"
-            outcome = kit.run([FOLDER / "xtask", "shape-model", shape, dtype, model])
+            outcome = kit.run([XTASK, "shape-model", shape, dtype, model])
             if outcome.succeeded:
                 measure_model(kit, devices, dtype, model, section)
             else:

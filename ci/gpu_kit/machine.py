@@ -16,6 +16,7 @@ from report import Section
 
 FOLDER = Path(__file__).resolve().parent
 BRISQ = FOLDER / "brisq"
+XTASK = FOLDER / "xtask"
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ def run_with_limit(words: list[str], variables: Mapping[str, str], seconds: floa
         except KeyboardInterrupt:
             os.killpg(process.pid, signal.SIGKILL)
             raise
+
+
+def unpack_programs() -> None:
+    subprocess.run(["tar", "--extract", "--gzip", "--file", "programs.tar.gz"], cwd=FOLDER, check=True)
 
 
 def find_devices(kit: Kit, backends: list[str]) -> tuple[list[Device], str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import check
 import compare
 import tune
-from machine import Kit, describe_machine, find_devices
+from machine import Kit, describe_machine, find_devices, unpack_programs
 from report import Report
 
 STEPS = {"check": check.run, "tune": tune.run, "compare": compare.run}
@@ -35,6 +35,7 @@ def main() -> int:
     kit = Kit(out=arguments.out, is_rehearsal=arguments.rehearse, llama_bench=arguments.llama_bench)
     report = Report(arguments.out)
 
+    unpack_programs()
     kit.deadline = time.monotonic() + 120
     wanted = arguments.backends.split(",")
     devices, listing = find_devices(kit, wanted)

@@ -12,12 +12,12 @@ use crate::{opencl, plugin, vulkan};
 
 const MOST_BYTES: u64 = 40_000_000;
 const PROGRAMS: [&str; 2] = ["brisq", "xtask"];
-const FEATURES: &str = "brisq-cli/cpu,brisq-cli/cuda,brisq-cli/opencl,brisq-cli/rocm,brisq-cli/vulkan";
+const FEATURES: &str = "brisq-cli/cuda,brisq-cli/opencl,brisq-cli/rocm";
 
 /// Packs the kit, and returns its folder.
 pub(crate) fn pack() -> Result<PathBuf> {
     let target_folder = Workspace::read()?.target_folder;
-    let mut build = cargo("build --locked --package brisq-cli --package xtask --no-default-features --profile archive");
+    let mut build = cargo("build --locked --package brisq-cli --package xtask --release");
     build.args(["--features", FEATURES]);
     plugin::prepare_release("cuda", &mut build)?;
 
@@ -39,7 +39,8 @@ pub(crate) fn rehearse() -> Result<()> {
     fill(&kit, &mut build)?;
 
     let mut script = command("python3");
-    script.arg(kit.join("run.py")).args(["--rehearse", "check", "tune", "compare"]);
+    script.arg(kit.join("run.py")).arg("--out").arg(kit.join("report"));
+    script.args(["--rehearse", "check", "tune", "compare"]);
     opencl::give_driver(&mut script)?;
     vulkan::give_lavapipe(&mut script)?;
     let given = script.get_envs().find(|(name, _)| *name == "LD_LIBRARY_PATH").and_then(|(_, value)| value);
@@ -53,10 +54,16 @@ fn fill(kit: &Path, build: &mut std::process::Command) -> Result<()> {
     if kit.exists() {
         fs::remove_dir_all(kit).with_context(|| format!("can't remove the old {}", kit.display()))?;
     }
+    fs::create_dir_all(kit)?;
+    // The programs would take most of the limit as they are. The script unpacks them.
+    let mut tar = command("tar");
+    tar.arg("--create").arg("--gzip").arg("--file").arg(kit.join("programs.tar.gz"));
     for program in PROGRAMS {
-        let file = built.iter().rfind(|file| file.ends_with(program));
-        copy_into(file.with_context(|| format!("cargo made no {program}; the kit is packed on Linux"))?, kit)?;
+        let folder = built.iter().rfind(|file| file.ends_with(program)).and_then(|file| file.parent());
+        let folder = folder.with_context(|| format!("cargo made no {program}; the kit is packed on Linux"))?;
+        tar.arg("--directory").arg(folder).arg(program);
     }
+    tar.run()?;
     copy_files(&root().join("ci/gpu_kit"), kit)?;
     copy_into(&root().join("docs/gpu-kit.md"), kit)?;
     copy_models(&kit.join("models"))

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::backends::DeviceId;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, ErrorKind, Result};
 
 static OPEN_DEVICES: Mutex<Vec<Weak<OpenDevice>>> = Mutex::new(Vec::new());
 
@@ -31,7 +31,7 @@ impl OpenDevice {
         }
 
         let pairs: Vec<(&str, &str)> = options.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-        let handle = device.plugin.open(device.index, &pairs).map_err(|error| Error::from(error).about(device))?;
+        let handle = device.plugin.open(device.index, &pairs).map_err(|error| opening_error(error).about(device))?;
         let process = std::process::id();
         let open = Arc::new(Self { handle, id: device.id(), options, process, has_failed: AtomicBool::new(false) });
         open_devices.push(Arc::downgrade(&open));
@@ -52,4 +52,9 @@ impl OpenDevice {
             && self.process == std::process::id()
             && !self.has_failed.load(Ordering::Relaxed)
     }
+}
+
+/// A backend finds nothing invalid at this point but the user's options.
+fn opening_error(error: tensor_ir::Error) -> Error {
+    if error.kind() == tensor_ir::ErrorKind::Invalid { Error::new(ErrorKind::Invalid, error) } else { error.into() }
 }

@@ -129,6 +129,20 @@ fn a_card_that_fails_to_open_is_tried_once_and_the_next_takes_what_fits() {
 }
 
 #[test]
+fn a_wrong_option_for_a_card_is_an_error_and_no_reason_to_take_the_cpu() {
+    for device in [None, Some("card0".to_owned())] {
+        let options = options(|options| {
+            options.plugins.push(Plugin::linked::<TestDevice<PLENTY, true>>());
+            options.device = device;
+            options.backend_options.push(("expect-repack".into(), "sometimes".into()));
+        });
+        let error = Model::load_with(path("llama"), &options).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+        assert!(error.to_string().contains("card0"), "{error}");
+    }
+}
+
+#[test]
 fn an_integrated_gpu_that_is_asked_for_is_used() {
     let chosen = |change: fn(&mut LoadOptions)| {
         let options = options(|options| {

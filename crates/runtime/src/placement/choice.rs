@@ -60,6 +60,13 @@ impl Devices {
         for name in names.split(',') {
             devices.add(backends.find(name.trim())?);
         }
+        // A device that fails is skipped later, but a wrong option is for the user to correct.
+        if !devices.is_cpu(0)
+            && let Err(error) = devices.open(0)
+            && error.kind() == ErrorKind::Invalid
+        {
+            return Err(error);
+        }
         Ok(devices)
     }
 
@@ -76,7 +83,7 @@ impl Devices {
                 continue;
             }
             if let Err(error) = devices.open(0) {
-                if slower.is_empty() {
+                if slower.is_empty() || error.kind() == ErrorKind::Invalid {
                     return Err(error);
                 }
                 log::warn!("skipped {error}");
@@ -117,6 +124,8 @@ fn loses_to_cpu(device: &Device, others: &[Device], options: &DeviceOptions) -> 
             log::info!("{device} ({}) was {speedup:.2} times as fast as the CPU when it was timed", device.name);
             speedup <= 1.0
         }
+        // Opening the GPU reports the wrong option.
+        Err(error) if error.kind() == ErrorKind::Invalid => false,
         Err(error) => {
             log::warn!("skipped {error}");
             true
