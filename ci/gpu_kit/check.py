@@ -19,8 +19,10 @@ MODELS = FOLDER / "models"
 FLOAT_TOLERANCE = 0.005
 QUANTIZED_TOLERANCE = 0.01
 
-# Each part of the suite is a process of its own, so that a crash in one hides no other.
-PARTS = ["", *(f"real-size/{part}" for part in ("matmul", "experts", "attention"))]
+# Each part of the suite is a process of its own, so that a crash in one hides no other. The empty name is the whole
+# suite apart from the real sizes.
+PARTS = ["model/", "matmul/Q", "attention/", "experts/", "fused/", ""]
+PARTS += [f"real-size/{part}" for part in ("matmul", "experts", "attention", "heads")]
 SANITIZED_CASES = [
     "model/dense/Q1_0",
     "model/experts/Q8_0",
@@ -72,7 +74,7 @@ def checks(kit: Kit, device: Device, variant: Variant) -> list[Job]:
     jobs = []
     for part in parts:
         work = partial(conformance, kit, device, variant, part, [])
-        jobs.append(Job(device, variant, f"conformance {part}", work))
+        jobs.append(Job(device, variant, f"conformance, {part or 'all ops'}", work))
     models = [path for path in sorted(MODELS.iterdir()) if path.is_dir() or path.suffix == ".gguf"]
     if kit.is_rehearsal:
         models = [MODELS / "qwen3-q1_0.gguf"] if variant == VARIANTS[device.backend][0] else []
@@ -97,7 +99,7 @@ def sanitizer_checks(kit: Kit, device: Device) -> list[Job]:
 
 
 def unfinished(outcome: Outcome) -> Verdict:
-    return Verdict(outcome.problem, is_failure=outcome.status is not None)
+    return Verdict(outcome.problem, outcome.is_failure)
 
 
 def conformance(kit: Kit, device: Device, variant: Variant, part: str, wrapper: list[str]) -> Verdict:

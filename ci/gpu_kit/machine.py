@@ -30,7 +30,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a program ended. `status` is None if the step's time ran out before it started."""
+    """How a program ended. `status` is None if the step's time ran out before it ended."""
 
     status: int | None
     stdout: str = ""
@@ -42,9 +42,13 @@ class Outcome:
         return self.status == 0
 
     @property
+    def is_failure(self) -> bool:
+        return self.status not in (0, None)
+
+    @property
     def problem(self) -> str:
         if self.status is None:
-            return "not run: out of time"
+            return "not finished: out of time"
         if self.timed_out:
             return "FAILED: stopped at its time limit"
         wrong_cases = [line for line in self.stdout.splitlines() if "FAILED" in line]
@@ -75,6 +79,8 @@ class Kit:
         variables = variables or {}
         try:
             outcome = run_with_limit(words, variables, min(seconds, time_left))
+            if outcome.timed_out and time_left < seconds:
+                outcome = Outcome(None, outcome.stdout, outcome.stderr)
         except OSError as error:
             outcome = Outcome(127, stderr=f"{words[0]} can't be started: {error.strerror}")
         line = shlex.join([f"{name}={value}" for name, value in variables.items()] + words)

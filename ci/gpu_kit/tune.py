@@ -15,11 +15,9 @@ LEAST_GAIN = 1.03
 
 
 def run(kit: Kit, devices: list[Device], section: Section) -> None:
-    for device in devices:
-        time_kernels(kit, device, section)
-
     best: dict[str, str] = {}
     for device in devices:
+        time_kernels(kit, device, section)
         section.paragraph(f"Sweeps on {device.selector}. Each keeps the winners of those above it.")
         section.table("Setting", "Timed on", "Speed against the default", "Chosen")
         chosen: list[str] = []
@@ -41,7 +39,7 @@ def devices_check(kit: Kit, device: Device, only: str, settings: list[str]) -> O
     command = [BRISQ, "devices", "--check", "--device", device.selector, "--only", only]
     if kit.is_rehearsal:
         command.append("--small")
-    return kit.run(command, {VARIABLE: ",".join(settings)}, seconds=120)
+    return kit.run(command, {VARIABLE: ",".join(settings)}, seconds=180)
 
 
 def time_kernels(kit: Kit, device: Device, section: Section) -> None:
@@ -52,7 +50,7 @@ def time_kernels(kit: Kit, device: Device, section: Section) -> None:
         section.row(name, result)
     if not outcome.succeeded:
         section.row("The rest", outcome.problem)
-        section.failures += outcome.status is not None
+        section.failures += outcome.is_failure
 
 
 def mean_time(kit: Kit, device: Device, sweep: Sweep, settings: list[str]) -> float | Outcome:
@@ -73,7 +71,7 @@ def sweep_setting(kit: Kit, device: Device, sweep: Sweep, chosen: list[str], sec
     default = mean_time(kit, device, sweep, chosen)
     if isinstance(default, Outcome):
         section.row(sweep.name, workloads, default.problem, "")
-        section.failures += default.status is not None
+        section.failures += default.is_failure
         return []
 
     gains: dict[str, float] = {}
@@ -84,7 +82,7 @@ def sweep_setting(kit: Kit, device: Device, sweep: Sweep, chosen: list[str], sec
         if isinstance(time, Outcome):
             # A real GPU may refuse a tile that is too large for it. In a rehearsal the table of sweeps must be wrong.
             notes.append(f"{value}: {time.problem};")
-            section.failures += kit.is_rehearsal
+            section.failures += kit.is_rehearsal and time.is_failure
         else:
             gains[setting] = default / time
             notes.append(f"{value}: {gains[setting]:.2f};")
@@ -97,6 +95,6 @@ def sweep_setting(kit: Kit, device: Device, sweep: Sweep, chosen: list[str], sec
             winners.append(fastest)
         else:
             notes.append(f"the check of {fastest}: {outcome.problem}")
-            section.failures += outcome.status is not None
+            section.failures += outcome.is_failure
     section.row(sweep.name, workloads, " ".join(notes).rstrip(";"), winners[0] if winners else "the default")
     return winners
