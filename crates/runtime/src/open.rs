@@ -4,7 +4,7 @@
 //! CPU, its pool of threads. Their runs take turns. A device closes when the last model on it is dropped.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crate::backends::DeviceId;
 use crate::{Device, Error, ErrorKind, Result};
@@ -18,6 +18,7 @@ pub(crate) struct OpenDevice {
     /// A forked process has none of its parent's threads, so it must open the device again.
     process: u32,
     has_failed: AtomicBool,
+    installing: Mutex<()>,
 }
 
 impl OpenDevice {
@@ -32,10 +33,21 @@ impl OpenDevice {
 
         let pairs: Vec<(&str, &str)> = options.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
         let handle = device.plugin.open(device.index, &pairs).map_err(|error| opening_error(error).about(device))?;
-        let process = std::process::id();
-        let open = Arc::new(Self { handle, id: device.id(), options, process, has_failed: AtomicBool::new(false) });
+        let open = Arc::new(Self {
+            handle,
+            id: device.id(),
+            options,
+            process: std::process::id(),
+            has_failed: AtomicBool::new(false),
+            installing: Mutex::new(()),
+        });
         open_devices.push(Arc::downgrade(&open));
         Ok(open)
+    }
+
+    /// Waits until no other model holds this guard while it uploads and compiles.
+    pub(crate) fn turn_to_install(&self) -> MutexGuard<'_, ()> {
+        self.installing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Passes on the outcome of a call. A device that fails may be lost for good, so later models don't get it.

@@ -6,6 +6,8 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use brisq_conformance::Interpreter;
 use tensor_ir::backend::{Backend, Frame};
@@ -36,6 +38,9 @@ pub(crate) struct TestDevice<const FREE: u64, const IS_CARD: bool = false, const
     /// The option `fail`: the number of a run, from one. It fails after it has changed the states.
     failing_run: usize,
     runs: usize,
+    /// The option `one-uploader`: uploads are slow, and fail if another thread's graph isn't compiled yet.
+    wants_one_uploader: bool,
+    uploader: Option<ThreadId>,
 }
 
 impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> TestDevice<FREE, IS_CARD, IS_INTEGRATED> {
@@ -89,7 +94,9 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
         }
         OPENINGS.set(OPENINGS.get() + 1);
         let place = if IS_CARD { index } else { 2 };
-        Ok(Self { place, interpreter: Interpreter::open(index, &[])?, refused, failing_run, runs: 0 })
+        let interpreter = Interpreter::open(index, &[])?;
+        let wants_one_uploader = option("one-uploader") == "true";
+        Ok(Self { place, interpreter, refused, failing_run, runs: 0, wants_one_uploader, uploader: None })
     }
 
     fn supports(&self, _: &Graph, node: &Node) -> Result<()> {
@@ -98,6 +105,13 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
 
     fn upload(&mut self, spec: &TensorSpec, bytes: Bytes) -> Result<Tensor> {
         assert!(bytes.len() <= LAST_UPLOAD.replace(bytes.len()), "the largest weights come first");
+        if self.wants_one_uploader {
+            let this_thread = thread::current().id();
+            if *self.uploader.get_or_insert(this_thread) != this_thread {
+                return Err(Error::invalid("two models are being uploaded at once"));
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
         self.hold(spec);
         self.interpreter.upload(spec, bytes)
     }
@@ -117,6 +131,7 @@ impl<const FREE: u64, const IS_CARD: bool, const IS_INTEGRATED: bool> Backend
 
     fn compile(&mut self, graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self::Program> {
         LAST_UPLOAD.set(usize::MAX);
+        self.uploader = None;
         if self.refused == "compile" {
             return Err(Error::new(ErrorKind::Failed, "the compiler failed"));
         }

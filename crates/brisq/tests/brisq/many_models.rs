@@ -84,6 +84,17 @@ fn models_that_load_at_once_do_not_count_on_the_same_memory() {
 }
 
 #[test]
+fn models_that_load_at_once_do_not_mix_their_weights_in_the_cpus_memory() {
+    let mut options = on_device::<100_000_003>();
+    options.backend_options = vec![("one-uploader".into(), "true".into())];
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| load(&options).unwrap());
+        }
+    });
+}
+
+#[test]
 fn models_that_share_the_cpu_answer_as_they_do_alone() {
     let options = options(|options| options.threads = Some(2));
     let request = request(Prompt::Text("Once upon a time".into()), 12, 1);

@@ -53,6 +53,12 @@ pub(crate) fn install(
     }
     let splits = cut(graph, &assignment)?;
 
+    // The CPU packs consecutive uploads into large blocks, and frees a block only with its last weight. If two models
+    // uploaded at once, dropping one of them would return next to nothing.
+    let _turn = match splits.iter().find(|split| devices.is_cpu(split.device)) {
+        Some(split) => Some(devices.open(split.device)?.turn_to_install()),
+        None => None,
+    };
     let specs = tensor_specs(&splits);
     let mut tensors: HashMap<(Value, usize), Tensor> = HashMap::new();
     let mut states = HashMap::new();
