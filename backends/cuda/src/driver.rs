@@ -12,12 +12,10 @@ use tensor_ir::{DeviceInfo, Error, Result};
 
 use crate::api::{self, call};
 use crate::context::{Context, free_memory};
-use crate::gpus::{self, Gpu};
+use crate::gpus::{self, Gpu, TURING};
 use crate::{nvrtc, ptx};
 
-/// The first compute capability whose tensor cores multiply bytes.
-const TURING: u32 = 75;
-/// The first whose tensor cores take matrices of 16 by 32 bytes.
+/// The first compute capability whose tensor cores take matrices of 16 by 32 bytes.
 const AMPERE: u32 = 80;
 
 pub(crate) struct Cuda {
@@ -51,7 +49,8 @@ impl Driver for Cuda {
     fn open(index: usize, options: &[(&str, &str)]) -> Result<Self> {
         let gpu = gpus::usable()?.into_iter().nth(index);
         let mut gpu = gpu.ok_or_else(|| Error::invalid(format!("there is no CUDA device {index}")))?;
-        let uses_tensor_cores = option(options, "tensor-cores", "true or false")?.unwrap_or(gpu.capability >= TURING);
+        let has_tensor_cores = gpus::has_tensor_cores(&gpu.info.name, gpu.capability);
+        let uses_tensor_cores = option(options, "tensor-cores", "true or false")?.unwrap_or(has_tensor_cores);
         if uses_tensor_cores && gpu.capability < TURING {
             return Err(Error::unsupported(format!("{} has no tensor cores for integers", gpu.info.name)));
         }

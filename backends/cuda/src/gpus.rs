@@ -13,6 +13,10 @@ use crate::{nvrtc, ptx};
 
 /// The first compute capability with `dp4a`.
 const OLDEST_CAPABILITY: u32 = 61;
+/// The first whose tensor cores multiply bytes.
+pub(crate) const TURING: u32 = 75;
+/// The models that are built on the Turing chips without tensor cores, TU116 and TU117, beside the GTX 16 series.
+const SMALL_TURINGS: [&str; 9] = ["MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"];
 
 pub(crate) struct Gpu {
     pub(crate) device: CUdevice,
@@ -23,6 +27,16 @@ pub(crate) struct Gpu {
     pub(crate) processors: usize,
     /// Absent if the embedded PTX serves it.
     pub(crate) compiler: Option<Compiler>,
+}
+
+/// Whether tensor cores are the faster way. The small Turing chips take their instructions but run them slowly, and
+/// only the name tells those chips from the others.
+pub(crate) fn has_tensor_cores(name: &str, capability: u32) -> bool {
+    if capability != TURING {
+        return capability > TURING;
+    }
+    let is_small = name.contains("GTX 16") || name.split(' ').any(|word| SMALL_TURINGS.contains(&word));
+    !is_small
 }
 
 /// At least one, or the reason why the first can't be used.
@@ -69,4 +83,21 @@ fn describe(ordinal: i32, driver_major: i32) -> Result<Gpu> {
     info.memory = memory as u64;
     let processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
     Ok(Gpu { device, info, capability, processors, compiler })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_small_turing_chips_have_no_tensor_cores() {
+        for name in ["NVIDIA GeForce GTX 1660 SUPER", "GeForce GTX 1650", "NVIDIA GeForce MX450", "NVIDIA T400 4GB"] {
+            assert!(!has_tensor_cores(name, 75), "{name}");
+        }
+        for name in ["Tesla T4", "NVIDIA GeForce RTX 2060", "Quadro RTX 4000", "NVIDIA TITAN RTX"] {
+            assert!(has_tensor_cores(name, 75), "{name}");
+        }
+        assert!(has_tensor_cores("NVIDIA GeForce RTX 3050", 86));
+        assert!(!has_tensor_cores("Tesla V100-SXM2-16GB", 70));
+    }
 }
