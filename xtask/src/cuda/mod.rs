@@ -21,7 +21,7 @@ enum Goal {
     Loads(usize, f64),
 }
 
-const GOALS: [(&str, Goal); 9] = [
+const GOALS: [(&str, Goal); 11] = [
     ("gemm_Q1_0_wide_sm80", Goal::Products(10.0)),
     ("gemm_Q2_0_wide_sm80", Goal::Products(10.0)),
     ("gemm_Q4_K_wide_sm80", Goal::Products(6.0)),
@@ -30,6 +30,8 @@ const GOALS: [(&str, Goal); 9] = [
     ("attend_128_64_0_0_sm80", Goal::Products(3.0)),
     ("gemv_Q1_0_1", Goal::Loads(2, 1.0)),
     ("gemv_Q2_0_1", Goal::Loads(4, 1.05)),
+    ("norm_gemv_Q1_0_1", Goal::Loads(2, 1.0)),
+    ("norm_gemv_Q2_0_1", Goal::Loads(4, 1.05)),
     ("norm_gemv_Q4_K_1", Goal::Loads(4, 1.55)),
 ];
 /// With those, the quick tier meets every line of inline PTX.

@@ -86,9 +86,11 @@ impl<'a> Loop<'a> {
     }
 
     /// Whether at least a quarter of the products come after the last load from global memory, to hide its latency.
+    /// A loop with no such load has had its loads moved out of line, where they wouldn't be counted.
     pub(super) fn loads_before_products(&self) -> bool {
         let later = self.0.iter().rev().take_while(|instruction| !instruction.is("LDG"));
-        4 * later.map(Instruction::multiply_adds).sum::<usize>() >= self.multiply_adds()
+        let has_loads = self.0.iter().any(|instruction| instruction.is("LDG"));
+        has_loads && 4 * later.map(Instruction::multiply_adds).sum::<usize>() >= self.multiply_adds()
     }
 
     /// How many loads of weights start before any of them is used.
@@ -133,5 +135,20 @@ mod tests {
         assert_eq!(main.tensor_multiply_adds(), 0);
         assert_eq!(main.inner_branches(), 0);
         assert_eq!(main.weight_loads_in_flight(), 1);
+    }
+
+    #[test]
+    fn loads_that_lie_outside_the_loop_dont_come_before_its_products() {
+        let listing = |first: &str| {
+            format!(
+                "\
+.L_x_0:
+        /*0000*/       {first} ;
+        /*0010*/       IMMA.16832.S8.S8 R8, R12.ROW, R16.COL, R8 ;
+        /*0020*/  @!P0 BRA `(.L_x_0) ;"
+            )
+        };
+        assert!(Loop::main(&listing("LDG.E R4, desc[UR8][R2.64]")).unwrap().loads_before_products());
+        assert!(!Loop::main(&listing("@P1 BRA `(.L_x_9)")).unwrap().loads_before_products());
     }
 }
