@@ -2,7 +2,7 @@
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 
-use brisq_conformance::{Report, check, check_invariance};
+use brisq_conformance::{REAL_SIZE, Report, check, check_invariance};
 use tensor_ir::{DType, Device, Graph, PAGE_TOKENS, Plugin, op};
 
 fn open(options: &[(&str, &str)]) -> Device {
@@ -33,6 +33,12 @@ fn every_level_agrees_with_the_interpreter() {
     for level in levels() {
         assert_all_passed(level, &check(&open(&[("level", level), ("threads", "3")]), ""));
     }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn slow_the_best_level_agrees_at_real_sizes() {
+    assert_all_passed(levels()[0], &check(&open(&[]), REAL_SIZE));
 }
 
 /// Matrices that aren't repacked have no prompt kernel, so this also holds those to the dot products.
