@@ -41,7 +41,7 @@ def main() -> int:
     devices, listing = find_devices(kit, wanted)
     describe_machine(kit, report.section("machine"), devices, listing)
     if not devices:
-        print(f"None of {arguments.backends} has a GPU here. `brisq devices` says:\n{listing}", file=sys.stderr)
+        print(f"None of {arguments.backends} has a GPU here, for the reasons above.", file=sys.stderr)
         return 1
 
     failures = 0

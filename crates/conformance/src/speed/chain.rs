@@ -10,7 +10,7 @@ const HEAD_DIM: usize = 128;
 /// The query heads that share a KV head.
 const GROUP: usize = 4;
 const CHOSEN_EXPERTS: usize = 8;
-/// With this many tokens arithmetic is the limit, so it doesn't matter whether the weights are in a cache.
+/// With more tokens than this, arithmetic is the limit, so it doesn't matter whether the weights are in a cache.
 const COMPUTE_BOUND_TOKENS: usize = 16;
 
 /// The sizes of a model.
@@ -115,7 +115,9 @@ impl Chain {
 
     fn count_step(&mut self, bytes: usize, multiply_adds_per_token: usize) {
         self.steps += 1;
-        self.bytes += bytes;
+        if self.tokens <= COMPUTE_BOUND_TOKENS {
+            self.bytes += bytes;
+        }
         self.multiply_adds += self.tokens * multiply_adds_per_token;
     }
 

@@ -30,7 +30,7 @@ const SAMPLE: Duration = Duration::from_millis(150);
 pub struct Timing {
     /// How long the step takes.
     pub seconds: f64,
-    /// The bytes of weights or of the KV cache that the step must read from memory.
+    /// The bytes of weights or of the KV cache that the step must read from memory, or zero where that is no limit.
     pub bytes: f64,
     /// The multiply-adds that the step stands for.
     pub multiply_adds: f64,
