@@ -58,7 +58,7 @@ pub use load::{Adapter, KvType, LoadOptions, MemoryEstimate, ProjectorEstimate};
 pub use model::{Model, Status};
 pub use prepare::{Prepared, Preparer};
 pub use request::{Prompt, Request, RequestId};
-pub use sampling::{Logprob, Sampling};
+pub use sampling::{Logprob, SamplerKind, Sampling};
 pub use shared::{Canceller, SharedModel, SharedStream};
 pub use speculation::Speculation;
 pub use stream::Stream;

@@ -185,6 +185,30 @@ typedef struct brisq_sampling {
   size_t repeat_last_n;
   // Makes the choices repeatable, unless it is `BRISQ_RANDOM_SEED`.
   int64_t seed;
+  // Keeps the most typical tokens until their probabilities pass this sum; one keeps all.
+  float typical_p;
+  // Keeps the logits within this many standard deviations of the highest; zero or less keeps all.
+  float top_n_sigma;
+  // The chance, at each token, that XTC drops all tokens that reach its threshold but the least likely.
+  float xtc_probability;
+  // The probability from which XTC drops a token.
+  float xtc_threshold;
+  // DRY takes this from the logit of a token that would lengthen a repeat of the allowed length.
+  float dry_multiplier;
+  // The factor by which DRY's penalty grows with each further token of the repeat.
+  float dry_base;
+  // The most tokens that may repeat without DRY's penalty.
+  size_t dry_allowed_length;
+  // How many of the last tokens DRY searches for repeats.
+  size_t dry_penalty_last_n;
+  // Texts across which DRY sees no repeat, or null for the default ones.
+  const char *const *dry_sequence_breakers;
+  // The number of those texts.
+  size_t dry_sequence_breaker_count;
+  // The names of the samplers to run, in order, or null for all in the default order.
+  const char *const *samplers;
+  // The number of those names.
+  size_t sampler_count;
 } brisq_sampling;
 
 // How a prompt is answered.

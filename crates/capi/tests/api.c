@@ -92,7 +92,13 @@ static void *sample(void *result) {
     brisq_sampling sampling = {.size = sizeof sampling};
     OK(brisq_model_sampling(model, &sampling));
     assert(sampling.top_k == 40 && sampling.temperature == 0.8f && sampling.seed == BRISQ_RANDOM_SEED);
+    assert(sampling.typical_p == 1 && sampling.dry_base == 1.75f && sampling.samplers == NULL);
     sampling.seed = 7;
+    sampling.dry_multiplier = 0.8f;
+    sampling.dry_sequence_breakers = (const char *[]){"\n"};
+    sampling.dry_sequence_breaker_count = 1;
+    sampling.samplers = (const char *[]){"temperature", "dry", "top_k"};
+    sampling.sampler_count = 3;
     *(reply *)result = complete((brisq_reply_options){.sampling = &sampling, .max_tokens = 4});
     return NULL;
 }

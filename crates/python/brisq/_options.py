@@ -56,6 +56,17 @@ class ReplyOptions(TypedDict, total=False):
     repeat_last_n: int | None
     presence_penalty: float | None
     frequency_penalty: float | None
+    typical_p: float | None
+    top_n_sigma: float | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    dry_sequence_breakers: Sequence[str] | None
+    samplers: Sequence[str] | None
+    """The names of the samplers to run, in order, such as `["temperature", "min_p"]`."""
     seed: int | None
     logit_bias: dict[int, float] | None
     ignore_eos: bool | None

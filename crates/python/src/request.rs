@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use brisq::{Grammar, Image, Message, Part, Prompt, Request, Role, ToolCall, ToolChoice};
+use brisq::{Grammar, Image, Message, Part, Prompt, Request, Role, SamplerKind, ToolCall, ToolChoice};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
@@ -48,6 +48,11 @@ fn message(turn: Turn<'_>) -> PyResult<Message> {
 fn set(request: &mut Request, name: &str, value: &Bound<'_, PyAny>) -> PyResult<bool> {
     let sampling = &mut request.sampling;
     match name {
+        "dry_allowed_length" => sampling.dry_allowed_length = value.extract()?,
+        "dry_base" => sampling.dry_base = value.extract()?,
+        "dry_multiplier" => sampling.dry_multiplier = value.extract()?,
+        "dry_penalty_last_n" => sampling.dry_penalty_last_n = value.extract()?,
+        "dry_sequence_breakers" => sampling.dry_sequence_breakers = value.extract()?,
         "frequency_penalty" => sampling.frequency_penalty = value.extract()?,
         "ignore_eos" => sampling.ignore_eos = value.extract()?,
         "logit_bias" => sampling.logit_bias = Vec::from_iter(value.extract::<HashMap<u32, f32>>()?),
@@ -55,10 +60,17 @@ fn set(request: &mut Request, name: &str, value: &Bound<'_, PyAny>) -> PyResult<
         "presence_penalty" => sampling.presence_penalty = value.extract()?,
         "repeat_last_n" => sampling.repeat_last_n = value.extract()?,
         "repeat_penalty" => sampling.repeat_penalty = value.extract()?,
+        "samplers" => {
+            sampling.samplers = Some(SamplerKind::from_names(value.extract::<Vec<String>>()?).map_err(raise)?)
+        }
         "seed" => sampling.seed = value.extract()?,
         "temperature" => sampling.temperature = value.extract()?,
         "top_k" => sampling.top_k = value.extract()?,
+        "top_n_sigma" => sampling.top_n_sigma = value.extract()?,
         "top_p" => sampling.top_p = value.extract()?,
+        "typical_p" => sampling.typical_p = value.extract()?,
+        "xtc_probability" => sampling.xtc_probability = value.extract()?,
+        "xtc_threshold" => sampling.xtc_threshold = value.extract()?,
 
         "logprobs" => request.logprobs = value.extract::<bool>()?.then_some(0),
         "max_tokens" => request.max_tokens = value.extract()?,

@@ -36,6 +36,13 @@ def test_a_completion_is_what_transformers_predicts(model, llama):
     assert reply.logprobs == pytest.approx([logits.max() - np.log(np.exp(logits).sum())], abs=0.05)
 
 
+def test_dry_ends_a_repeat_unless_it_is_off_or_broken(model):
+    options = {"max_tokens": 4, "temperature": 0, "logit_bias": {75: 1000, 68: 500}, "dry_multiplier": 2000}
+    assert model.complete("Go", **options).text == "hhha"
+    assert model.complete("Go", dry_sequence_breakers=["h"], **options).text == "hhhh"
+    assert model.complete("Go", samplers=["temperature"], **options).text == "hhhh"
+
+
 def test_a_chat_goes_on_from_its_cache(model):
     messages = [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]
     first = model.chat(messages, max_tokens=3, **ALWAYS_H)

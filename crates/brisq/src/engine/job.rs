@@ -12,7 +12,7 @@ use super::constraint::Constraint;
 use super::info::ModelInfo;
 use super::reply::ReplyDecoder;
 use crate::disk::DiskPrompt;
-use crate::sampling::{Sampler, Scratch};
+use crate::sampling::{History, Sampler, Scratch};
 use crate::speculation::AcceptanceRate;
 use crate::vision::{PromptImage, PromptTiles, ResizedImage, is_image_token};
 use crate::{Error, Event, Finish, Prompt, Request, RequestId, Result, Token, Tokenizer, Usage};
@@ -189,13 +189,14 @@ impl Job {
 
     /// The next token, and whether a grammar allows none after it.
     fn choose(&mut self, logits: &[f32], scratch: &mut Scratch) -> Result<(u32, bool)> {
+        let history = History { tokens: &self.tokens, vocabulary: self.tokenizer.text() };
         #[cfg(feature = "grammar")]
         if let Some(constraint) = &mut self.constraint {
             let mut mask = |logits: &mut [f32]| constraint.mask(logits, &self.reply);
-            let token = self.sampler.sample(logits, &self.tokens, Some(&mut mask), scratch)?;
+            let token = self.sampler.sample(logits, history, Some(&mut mask), scratch)?;
             return Ok((token, constraint.accept(token)?));
         }
-        Ok((self.sampler.sample(logits, &self.tokens, None, scratch)?, false))
+        Ok((self.sampler.sample(logits, history, None, scratch)?, false))
     }
 
     /// Records the time of the phase that ends.

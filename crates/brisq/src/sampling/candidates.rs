@@ -18,6 +18,8 @@ pub(super) struct Candidates<'a> {
     /// The candidates once `is_listed` is set. From then on, `logits` is out of date.
     list: &'a mut Vec<Candidate>,
     is_listed: bool,
+    /// What [`Self::divide`] has taken from every logit in the list.
+    shift: f32,
     /// The highest logit, if it is known.
     highest: Option<f32>,
     /// A cut that is waiting: lower logits are dropped.
@@ -37,6 +39,7 @@ impl<'a> Candidates<'a> {
             logits,
             list: &mut scratch.candidates,
             is_listed: false,
+            shift: 0.0,
             highest: None,
             floor: None,
             mass_goal: None,
@@ -73,18 +76,54 @@ impl<'a> Candidates<'a> {
         }
     }
 
-    /// Changes one token's logit, unless that token is banned or dropped.
-    pub(super) fn adjust(&mut self, token: u32, change: impl FnOnce(f32) -> f32) -> Result<()> {
+    /// Calls `visit` with the logit of each candidate.
+    pub(super) fn for_each_logit(&mut self, visit: impl FnMut(f32)) -> Result<()> {
+        self.make_waiting_cuts()?;
+        if self.is_listed {
+            self.list.iter().map(|candidate| candidate.logit).filter(|logit| logit.is_finite()).for_each(visit);
+        } else {
+            self.logits.get().iter().copied().filter(|logit| logit.is_finite()).for_each(visit);
+        }
+        Ok(())
+    }
+
+    /// Changes the logits of `tokens`, except those that are banned or dropped. The tokens are distinct and in
+    /// ascending order, and each comes with a value for `change`.
+    pub(super) fn adjust<T: Copy>(&mut self, tokens: &[(u32, T)], change: impl Fn(f32, T) -> f32) -> Result<()> {
         self.make_waiting_cuts()?;
         self.highest = None;
-        let logit = if self.is_listed {
-            self.list.iter_mut().find(|candidate| candidate.token == token).map(|candidate| &mut candidate.logit)
-        } else {
-            self.logits.get_mut().get_mut(token as usize)
+        let shift = self.shift;
+        let update = |logit: &mut f32, value: T| {
+            if logit.is_finite() {
+                // The repeat penalty depends on a logit's sign, so it must see the true one.
+                *logit = (change(*logit + shift, value) - shift).min(f32::MAX);
+            }
         };
-        if let Some(logit) = logit.filter(|logit| logit.is_finite()) {
-            *logit = change(*logit).min(f32::MAX);
+        if self.is_listed {
+            for candidate in self.list.iter_mut() {
+                if let Ok(index) = tokens.binary_search_by_key(&candidate.token, |&(token, _)| token) {
+                    update(&mut candidate.logit, tokens[index].1);
+                }
+            }
+        } else {
+            for &(token, value) in tokens {
+                if let Some(logit) = self.logits.get_mut().get_mut(token as usize) {
+                    update(logit, value);
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// Divides every logit by a positive number.
+    pub(super) fn divide(&mut self, divisor: f32) -> Result<()> {
+        const MAX_SHIFT: f32 = 1e30;
+        // Subtracting the highest logit changes no probability, and keeps a tiny divisor from overflowing.
+        let highest = self.highest()?;
+        for candidate in self.list()? {
+            candidate.logit = (candidate.logit - highest) / divisor;
+        }
+        self.shift = ((self.shift + highest) / divisor).clamp(-MAX_SHIFT, MAX_SHIFT);
         Ok(())
     }
 
@@ -95,8 +134,9 @@ impl<'a> Candidates<'a> {
             return Ok(());
         }
         if self.is_listed {
-            self.list.sort_unstable_by(select::best_first);
+            self.list.select_nth_unstable_by(count, select::best_first);
             self.list.truncate(count);
+            self.list.sort_unstable_by(select::best_first);
         } else {
             select::top(self.logits.get(), count, self.list)?;
             self.is_listed = true;
@@ -125,7 +165,7 @@ impl<'a> Candidates<'a> {
     pub(super) fn draw(mut self, fraction: f64) -> Result<u32> {
         self.make_list()?;
         let highest = self.highest()?;
-        let total: f64 = self.list.iter().map(|candidate| weight(candidate, highest)).sum();
+        let total: f64 = self.list.iter().map(|candidate| candidate.weight(highest)).sum();
         let chosen = index_reaching(self.list, highest, (1.0 - fraction) * total);
         Ok(self.list[chosen].token)
     }
@@ -158,15 +198,11 @@ impl<'a> Candidates<'a> {
     }
 }
 
-fn weight(candidate: &Candidate, highest: f32) -> f64 {
-    f64::from((candidate.logit - highest).exp())
-}
-
 /// The index at which the running sum of the weights reaches `goal`, or else the last index.
 fn index_reaching(candidates: &[Candidate], highest: f32, goal: f64) -> usize {
     let mut sum = 0.0;
     for (index, candidate) in candidates.iter().enumerate() {
-        sum += weight(candidate, highest);
+        sum += candidate.weight(highest);
         if sum >= goal {
             return index;
         }

@@ -5,6 +5,8 @@
 
 mod candidates;
 mod filters;
+mod history;
+mod kind;
 mod logprobs;
 mod random;
 mod select;
@@ -14,6 +16,8 @@ mod tests;
 
 use candidates::Candidates;
 use filters::Filter;
+pub(crate) use history::History;
+pub use kind::SamplerKind;
 pub use logprobs::Logprob;
 use random::Random;
 use select::Candidate;
@@ -33,7 +37,8 @@ pub(crate) struct Scratch {
 /// Bans tokens by setting their logits to minus infinity.
 type Mask<'a> = &'a mut dyn FnMut(&mut [f32]) -> Result<()>;
 
-/// Chooses the tokens of one request. Each token takes one random number, so the choices depend on the logits alone.
+/// Chooses the tokens of one request. Each token takes as many random numbers as any other, so the choices depend on
+/// the logits alone.
 pub(crate) struct Sampler {
     bias: Vec<(u32, f32)>,
     filters: Vec<Box<dyn Filter>>,
@@ -65,13 +70,13 @@ impl Sampler {
     pub(crate) fn sample(
         &mut self,
         logits: &[f32],
-        history: &[u32],
+        history: History<'_>,
         mask: Option<Mask<'_>>,
         scratch: &mut Scratch,
     ) -> Result<u32> {
         let mut candidates = Candidates::new(logits, mask, scratch)?;
         for &(token, bias) in &self.bias {
-            candidates.adjust(token, |logit| logit + bias)?;
+            candidates.adjust(&[(token, bias)], |logit, bias| logit + bias)?;
         }
         for filter in &mut self.filters {
             filter.apply(&mut candidates, history)?;

@@ -10,6 +10,13 @@ pub(super) struct Candidate {
     pub(super) logit: f32,
 }
 
+impl Candidate {
+    /// `e^(logit − highest)`, which is in proportion to the token's probability.
+    pub(super) fn weight(&self, highest: f32) -> f64 {
+        f64::from((self.logit - highest).exp())
+    }
+}
+
 /// The highest logit first, and the lower token on a tie.
 pub(super) fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
     b.logit.partial_cmp(&a.logit).unwrap_or(Ordering::Equal).then(a.token.cmp(&b.token))

@@ -2,13 +2,14 @@
 
 use brisq_formats::Metadata;
 
-use super::filters;
+use super::{SamplerKind, filters};
 use crate::{Error, Result};
 
 /// How the next token is chosen. An option that is left out takes the model's own value (`general.sampling.*`), or
 /// else the default named here.
 ///
-/// Meanings, defaults and order are llama.cpp's: bias, penalties, top-k, top-p, min-p, and then temperature.
+/// Meanings, defaults and order are llama.cpp's: bias, penalties, DRY, top-n-sigma, top-k, typical-p, top-p, min-p,
+/// XTC, and then temperature.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -28,6 +29,29 @@ pub struct Sampling {
     pub frequency_penalty: Option<f32>,
     /// How many tokens of the prompt and the reply count as recent; `usize::MAX` means all. Default 64.
     pub repeat_last_n: Option<usize>,
+    /// Keeps the tokens whose surprise is nearest to the entropy, until their probabilities pass this sum; one keeps
+    /// all. Default 1.
+    pub typical_p: Option<f32>,
+    /// Keeps the tokens whose logits are within this many standard deviations of the highest; zero or less keeps all.
+    /// Default -1.
+    pub top_n_sigma: Option<f32>,
+    /// The chance, at each token, that XTC drops all tokens that reach its threshold but the least likely. Default 0.
+    pub xtc_probability: Option<f32>,
+    /// The probability from which XTC drops a token; above 0.5 it drops none. Default 0.1.
+    pub xtc_threshold: Option<f32>,
+    /// DRY takes this from the logit of a token that would lengthen a repeat of the allowed length. Default 0.
+    pub dry_multiplier: Option<f32>,
+    /// The factor by which DRY's penalty grows with each further token of the repeat. Default 1.75.
+    pub dry_base: Option<f32>,
+    /// The most tokens that may repeat without DRY's penalty. Default 2.
+    pub dry_allowed_length: Option<usize>,
+    /// How many of the last tokens DRY searches for repeats; `usize::MAX` means all. Default 64.
+    pub dry_penalty_last_n: Option<usize>,
+    /// Texts across which DRY sees no repeat. There may be 64, and the first 40 bytes of each count. The default is a
+    /// line break, `:`, `"` and `*`.
+    pub dry_sequence_breakers: Option<Vec<String>>,
+    /// The samplers that run after the bias, in order, and 32 at most. Those that are left out are off.
+    pub samplers: Option<Vec<SamplerKind>>,
     /// Makes the choices repeatable. By default each request gets a random seed.
     pub seed: Option<u64>,
     /// Tokens, each with a number to add to its logit. Minus infinity bans the token.

@@ -44,11 +44,12 @@ const FLAGS: &[(&[&str], Takes)] = &[
     (&["poll"], AnyValue),
     (&["numa"], OneOf(&["distribute", "isolate", "numactl"])),
     (&["swa-full"], Nothing),
+    // Samplers. These lines serve only the commands that sample nothing.
+    (&["typical", "typical-p"], AnyValue),
+    (&["top-nsigma", "top-n-sigma"], AnyValue),
+    (&["xtc-probability"], AnyValue),
+    (&["dry-multiplier"], AnyValue),
     // Features that brisq lacks, as long as they are off.
-    (&["typical", "typical-p"], Only(1.0)),
-    (&["top-nsigma", "top-n-sigma"], Only(-1.0)),
-    (&["xtc-probability"], Only(0.0)),
-    (&["dry-multiplier"], Only(0.0)),
     (&["dynatemp-range"], Only(0.0)),
     (&["mirostat"], Only(0.0)),
     (&["main-gpu", "mg"], Only(0.0)),

@@ -1,8 +1,10 @@
 //! The flags that choose tokens.
 
-use brisq::Sampling;
+use anyhow::Result;
+use brisq::{SamplerKind, Sampling};
 
 use super::values::{self, number, number_in};
+use crate::text::Escapes;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sampling (the model's own settings replace these defaults)")]
@@ -29,8 +31,41 @@ pub(crate) struct SamplingArgs {
     #[arg(long, value_name = "X", value_parser = number)]
     frequency_penalty: Option<f32>,
     /// How many tokens count as recent; -1 means all [default: 64]
-    #[arg(long, value_name = "N", value_parser = |text: &str| values::limit(text).map(|n| n.unwrap_or(usize::MAX)))]
+    #[arg(long, value_name = "N", value_parser = last_n)]
     repeat_last_n: Option<usize>,
+    /// Keep the most typical tokens up to this total probability [default: 1]
+    #[arg(long, visible_alias = "typical-p", value_name = "X", value_parser = number_in(0.0..=1.0))]
+    typical: Option<f32>,
+    /// Keep logits within this many standard deviations of the highest; -1 keeps all [default: -1]
+    #[arg(long, visible_alias = "top-n-sigma", value_name = "X", value_parser = number)]
+    top_nsigma: Option<f32>,
+    /// The chance that XTC drops the top choices for a token [default: 0]
+    #[arg(long, value_name = "X", value_parser = number_in(0.0..=1.0))]
+    xtc_probability: Option<f32>,
+    /// The probability from which a token is a top choice [default: 0.1]
+    #[arg(long, value_name = "X", value_parser = number_in(0.0..=1.0))]
+    xtc_threshold: Option<f32>,
+    /// DRY's penalty on a token that would lengthen a repeat; 0 is off [default: 0]
+    #[arg(long, value_name = "X", value_parser = number)]
+    dry_multiplier: Option<f32>,
+    /// The factor by which that penalty grows with each token of the repeat [default: 1.75]
+    #[arg(long, value_name = "X", value_parser = number)]
+    dry_base: Option<f32>,
+    /// The most tokens that may repeat without that penalty [default: 2]
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    dry_allowed_length: Option<usize>,
+    /// How many of the last tokens DRY searches; -1 means all [default: 64]
+    #[arg(long, value_name = "N", value_parser = last_n)]
+    dry_penalty_last_n: Option<usize>,
+    /// A text across which DRY sees no repeat, or `none`; may be repeated [default: \n : " *]
+    #[arg(long, value_name = "TEXT")]
+    dry_sequence_breaker: Vec<String>,
+    /// The samplers to run, in order [default: penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature]
+    #[arg(long, value_name = "NAMES", value_parser = sampler_names, overrides_with = "sampler_seq")]
+    samplers: Option<Order>,
+    /// The same, with a letter for each [default: edskypmxt]
+    #[arg(long, visible_alias = "sampling-seq", value_name = "LETTERS", value_parser = SamplerKind::from_letters)]
+    sampler_seq: Option<Order>,
     /// Makes the reply repeatable; -1 takes a random seed
     #[arg(short, long, value_name = "N", value_parser = seed)]
     seed: Option<Seed>,
@@ -43,6 +78,16 @@ pub(crate) struct SamplingArgs {
 }
 
 type Seed = Option<u64>;
+/// clap would take a plain `Vec` for a flag that may be repeated.
+type Order = Vec<SamplerKind>;
+
+fn last_n(text: &str) -> Result<usize, String> {
+    Ok(values::limit(text)?.unwrap_or(usize::MAX))
+}
+
+fn sampler_names(text: &str) -> brisq::Result<Order> {
+    SamplerKind::from_names(text.split(';').filter(|name| !name.is_empty()))
+}
 
 fn seed(text: &str) -> Result<Seed, &'static str> {
     // llama.cpp prints -1 as the second of these.
@@ -61,7 +106,7 @@ fn bias(text: &str) -> Result<(u32, f32), &'static str> {
 }
 
 impl SamplingArgs {
-    pub(crate) fn sampling(&self) -> Sampling {
+    pub(crate) fn sampling(&self, escapes: &Escapes) -> Result<Sampling> {
         let mut sampling = Sampling::default();
         sampling.temperature = self.temp.map(|temperature| temperature.max(0.0));
         sampling.top_k = self.top_k;
@@ -71,9 +116,23 @@ impl SamplingArgs {
         sampling.presence_penalty = self.presence_penalty;
         sampling.frequency_penalty = self.frequency_penalty;
         sampling.repeat_last_n = self.repeat_last_n;
+        sampling.typical_p = self.typical;
+        sampling.top_n_sigma = self.top_nsigma;
+        sampling.xtc_probability = self.xtc_probability;
+        sampling.xtc_threshold = self.xtc_threshold;
+        sampling.dry_multiplier = self.dry_multiplier;
+        // As in llama.cpp, a base below 1 asks for the default.
+        sampling.dry_base = self.dry_base.filter(|&base| base >= 1.0);
+        sampling.dry_allowed_length = self.dry_allowed_length;
+        sampling.dry_penalty_last_n = self.dry_penalty_last_n;
+        if !self.dry_sequence_breaker.is_empty() {
+            let after_none = self.dry_sequence_breaker.rsplit(|text| text == "none").next().unwrap_or_default();
+            sampling.dry_sequence_breakers = Some(escapes.in_arguments(after_none)?);
+        }
+        sampling.samplers = self.samplers.as_ref().or(self.sampler_seq.as_ref()).cloned();
         sampling.seed = self.seed.flatten();
         sampling.logit_bias.clone_from(&self.logit_bias);
         sampling.ignore_eos = self.ignore_eos;
-        sampling
+        Ok(sampling)
     }
 }

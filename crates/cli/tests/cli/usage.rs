@@ -12,6 +12,21 @@ fn a_llama_cpp_command_line_works() {
 }
 
 #[test]
+fn llama_cpps_samplers_work() {
+    let run = format!("run -m qwen3-q1_0.gguf -p hi -n 4 {ALWAYS_H} -l 68+500 --temp 0 --dry-multiplier 2000");
+    for (flags, reply) in [
+        ("--typical-p 0.9 --top-n-sigma 2 --xtc-probability 0.5 --xtc-threshold 0.2 --dry-base 2", "hhha\n"),
+        ("--dry-allowed-length 3 --dry-penalty-last-n -1", "hhhh\n"),
+        (r"--dry-sequence-breaker \x68", "hhhh\n"),
+        ("--dry-sequence-breaker h --dry-sequence-breaker none", "hhha\n"),
+        ("--samplers temp;dry", "hhhh\n"),
+        ("--samplers temp;dry --sampling-seq dt", "hhha\n"),
+    ] {
+        assert_eq!(brisq(&format!("{run} {flags}")).prints(), reply, "{flags}");
+    }
+}
+
+#[test]
 fn wrong_usage_exits_with_2() {
     for (line, cause) in [
         ("", "Usage"),
@@ -21,6 +36,7 @@ fn wrong_usage_exits_with_2() {
         ("run -m llama -p", "--prompt"),
         ("run -m llama -p hi -ptc 3", "'-ptc'"),
         ("run -m llama -p hi --mirostat 2", "only 0"),
+        ("run -m llama -p hi --samplers top_k;temprature", "no sampler"),
         ("run -m llama -p hi -sm none", "layer"),
         ("run -m llama -p hi --top-p 2", "from 0 to 1"),
         ("run -m llama -p hi --temp nan", "not a number"),

@@ -1,6 +1,6 @@
 //! The fields that every generating route takes: sampling, stops and the form of the answer.
 
-use brisq::{EncodeOptions, Grammar, Prompt, Request, Sampling, Tokenizer};
+use brisq::{EncodeOptions, Grammar, Prompt, Request, SamplerKind, Sampling, Tokenizer};
 use serde_json::{Value as Json, json};
 
 use super::field::Field;
@@ -9,12 +9,9 @@ use crate::api_error::{ApiError, Result};
 use crate::limits;
 
 /// Features of llama-server and vLLM that brisq lacks, each with the number that turns it off.
-const UNSUPPORTED_NUMBERS: [(&str, f64); 12] = [
-    ("typical_p", 1.0),
+const UNSUPPORTED_NUMBERS: [(&str, f64); 9] = [
     ("tfs_z", 1.0),
     ("top_a", 0.0),
-    ("xtc_probability", 0.0),
-    ("dry_multiplier", 0.0),
     ("dynatemp_range", 0.0),
     ("mirostat", 0.0),
     ("n_indent", 0.0),
@@ -43,11 +40,6 @@ const UNSUPPORTED_FIELDS: [&str; 17] = [
     "truncate_prompt_tokens",
     "chat_template",
 ];
-/// `samplers` may name these though brisq lacks them. They are off until a field turns them on, and that is refused.
-const UNSUPPORTED_SAMPLERS: [&str; 10] =
-    ["adaptive_p", "dry", "top_n_sigma", "typ_p", "typ", "typical", "typical_p", "tfs_z", "xtc", "infill"];
-/// The order in which brisq applies those of llama.cpp's samplers that it has.
-const SAMPLER_ORDER: [&str; 5] = ["penalties", "top_k", "top_p", "min_p", "temperature"];
 
 /// A request with the body's settings over the server's defaults, and no prompt yet.
 pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
@@ -56,7 +48,7 @@ pub(super) fn read(context: &Context<'_>, body: &Field<'_>) -> Result<Request> {
     read_sampling(body, &context.model.tokenizer, &mut request.sampling)?;
     let limit = body.first_of(&["n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens"]).limit()?;
     request.max_tokens = limit.filter(|&limit| limit < usize::MAX).or(request.max_tokens);
-    let stops = stop_strings(&body.first_of(&["stop", "stop_sequences"]))?;
+    let stops = short_strings(&body.first_of(&["stop", "stop_sequences"]))?;
     // Many clients always send the field, empty.
     if stops.iter().any(|stop| !stop.is_empty()) {
         request.stop = stops;
@@ -85,7 +77,7 @@ pub(super) fn choices(
     // A chat's tools are copied as parsed values, which take far more memory than their text.
     let is_chat = matches!(prompts.first(), Some(Prompt::Chat(_)));
     let prompt_bytes = if is_chat { context.reservation.bytes() } else { context.body_bytes / prompts.len() };
-    let copy_bytes = prompt_bytes + size_of_val(&request.sampling.logit_bias[..]);
+    let copy_bytes = prompt_bytes + list_bytes(&request.sampling);
     context.reservation.grow(copy_bytes.saturating_mul(prompts.len() * per_prompt - 1))?;
     let choice = |prompt: &Prompt, index: usize| {
         let mut request = request.clone();
@@ -94,6 +86,13 @@ pub(super) fn choices(
         request
     };
     Ok(prompts.iter().flat_map(|prompt| (0..per_prompt).map(move |index| choice(prompt, index))).collect())
+}
+
+/// The memory that the lists among these options take.
+fn list_bytes(sampling: &Sampling) -> usize {
+    let breakers = sampling.dry_sequence_breakers.iter().flatten();
+    let breaker_bytes: usize = breakers.map(|breaker| size_of::<String>() + breaker.len()).sum();
+    size_of_val(&sampling.logit_bias[..]) + sampling.samplers.as_deref().map_or(0, size_of_val) + breaker_bytes
 }
 
 pub(super) fn choices_per_prompt(body: &Field<'_>) -> Result<usize> {
@@ -154,7 +153,7 @@ fn refuse_unsupported(body: &Field<'_>) -> Result<()> {
         body.get(name).refuse_unless(off)?;
     }
     // These are off up to some number.
-    for (name, off) in [("top_n_sigma", 0.0), ("t_max_predict_ms", 0.0), ("min_keep", 1.0)] {
+    for (name, off) in [("t_max_predict_ms", 0.0), ("min_keep", 1.0)] {
         if body.get(name).number()? > Some(off) {
             body.get(name).refuse_unless(off)?;
         }
@@ -177,12 +176,25 @@ fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Samplin
         (&["repeat_penalty", "repetition_penalty"], &mut sampling.repeat_penalty),
         (&["presence_penalty"], &mut sampling.presence_penalty),
         (&["frequency_penalty"], &mut sampling.frequency_penalty),
+        (&["typical_p"], &mut sampling.typical_p),
+        (&["top_n_sigma"], &mut sampling.top_n_sigma),
+        (&["xtc_probability"], &mut sampling.xtc_probability),
+        (&["xtc_threshold"], &mut sampling.xtc_threshold),
+        (&["dry_multiplier"], &mut sampling.dry_multiplier),
     ] {
         *setting = body.first_of(names).number()?.or(*setting);
     }
     sampling.temperature = sampling.temperature.map(|temperature| temperature.max(0.0));
     sampling.top_k = body.get("top_k").limit()?.or(sampling.top_k);
     sampling.repeat_last_n = body.get("repeat_last_n").limit()?.or(sampling.repeat_last_n);
+    // As in llama-server, a base below 1 asks for the default.
+    sampling.dry_base = body.get("dry_base").number()?.filter(|&base| base >= 1.0).or(sampling.dry_base);
+    let allowed_length = body.get("dry_allowed_length").count(0, i32::MAX as usize)?;
+    sampling.dry_allowed_length = allowed_length.or(sampling.dry_allowed_length);
+    sampling.dry_penalty_last_n = body.get("dry_penalty_last_n").limit()?.or(sampling.dry_penalty_last_n);
+    if let Some(breakers) = body.get("dry_sequence_breakers").given().filter(|field| field.json != "") {
+        sampling.dry_sequence_breakers = Some(sequence_breakers(&breakers)?);
+    }
     sampling.ignore_eos = body.get("ignore_eos").bool()?.unwrap_or(sampling.ignore_eos);
     sampling.seed = match body.get("seed").integer()? {
         None => sampling.seed,
@@ -193,44 +205,36 @@ fn read_sampling(body: &Field<'_>, tokenizer: &Tokenizer, sampling: &mut Samplin
     if let Some(bias) = body.get("logit_bias").given() {
         sampling.logit_bias = logit_bias(&bias, tokenizer)?;
     }
-    if let Some(samplers) = body.get("samplers").given() {
-        keep_samplers(&samplers, sampling)?;
+    if let Some(order) = sampler_order(&body.get("samplers"))? {
+        sampling.samplers = Some(order);
     }
     Ok(())
 }
 
-/// Turns off the samplers that a list leaves out.
-fn keep_samplers(samplers: &Field<'_>, sampling: &mut Sampling) -> Result<()> {
-    let names = samplers.items()?.map(|name| sampler_name(&name)).collect::<Result<Vec<_>>>()?;
-    let positions: Vec<_> =
-        names.iter().filter_map(|name| SAMPLER_ORDER.iter().position(|known| known == name)).collect();
-    if !positions.is_sorted() {
-        return Err(samplers.invalid(format_args!("must keep the order {}", SAMPLER_ORDER.join(", "))));
+/// A list of samplers' names, or a string with a letter for each. It is `None` if the field is empty.
+fn sampler_order(field: &Field<'_>) -> Result<Option<Vec<SamplerKind>>> {
+    let refused = |field: &Field<'_>, error| field.invalid(format_args!("is refused: {error}"));
+    if let Some(letters) = field.json.as_str() {
+        let order = SamplerKind::from_letters(letters).map_err(|error| refused(field, error))?;
+        return Ok((!letters.is_empty()).then_some(order));
     }
-    for name in SAMPLER_ORDER.into_iter().filter(|name| !names.is_empty() && !names.contains(name)) {
-        match name {
-            "penalties" => sampling.repeat_last_n = Some(0),
-            "top_k" => sampling.top_k = Some(0),
-            "top_p" => sampling.top_p = Some(1.0),
-            "min_p" => sampling.min_p = Some(0.0),
-            _ => sampling.temperature = Some(1.0),
-        }
+    let names = field.items()?;
+    let is_given = names.len() > 0;
+    let mut order = Vec::new();
+    for name in names {
+        order.extend(SamplerKind::from_name(name.text()?).map_err(|error| refused(&name, error))?);
     }
-    Ok(())
+    Ok(is_given.then_some(order))
 }
 
-/// A sampler's usual name, from any that llama.cpp takes. A misspelt name is an error, since it would
-/// turn its sampler off.
-fn sampler_name(field: &Field<'_>) -> Result<&'static str> {
-    match field.text()?.to_lowercase().replace(['-', '_'], "").as_str() {
-        "nucleus" => Ok("top_p"),
-        "temp" => Ok("temperature"),
-        name => {
-            let known =
-                SAMPLER_ORDER.into_iter().chain(UNSUPPORTED_SAMPLERS).find(|known| known.replace('_', "") == name);
-            known.ok_or_else(|| field.unknown(&format!("one of {}", SAMPLER_ORDER.join(", "))))
-        }
+/// A list of strings. Clients that are made for text-generation-webui send its JSON in a string.
+fn sequence_breakers(field: &Field<'_>) -> Result<Vec<String>> {
+    let Some(text) = field.json.as_str() else { return short_strings(field) };
+    // This bounds the memory that parsing takes.
+    if text.len() > limits::STOP_STRINGS * limits::STOP_BYTES {
+        return Err(field.invalid("is too long"));
     }
+    serde_json::from_str(text).map_err(|_| field.invalid("must be a list of strings"))
 }
 
 /// OpenAI's `{"15": -100}` or llama-server's `[[15, false], ["word", 0.5]]`.
@@ -260,7 +264,8 @@ fn logit_bias(field: &Field<'_>, tokenizer: &Tokenizer) -> Result<Vec<(u32, f32)
     Ok(biases)
 }
 
-fn stop_strings(field: &Field<'_>) -> Result<Vec<String>> {
+/// One string or a list of them, within the limits on stop strings.
+fn short_strings(field: &Field<'_>) -> Result<Vec<String>> {
     let stops = field.one_or_more().iter().map(|stop| stop.text().map(str::to_owned)).collect::<Result<Vec<_>>>()?;
     if stops.len() > limits::STOP_STRINGS || stops.iter().any(|stop| stop.len() > limits::STOP_BYTES) {
         let problem = format!("may hold {} strings of {} bytes", limits::STOP_STRINGS, limits::STOP_BYTES);

@@ -21,6 +21,38 @@ fn a_completion_says_how_it_ended() {
 }
 
 #[test]
+fn a_role_playing_front_ends_samplers_are_taken_and_reported() {
+    let server = start();
+    let samplers = json!({
+        "samplers": ["temperature", "dry", "top_n_sigma", "typ_p", "xtc"],
+        "typical_p": 0.9, "top_n_sigma": 1.5, "xtc_probability": 0.5, "xtc_threshold": 0.2,
+        "dry_multiplier": 0.8, "dry_base": 2.0, "dry_allowed_length": 3, "dry_penalty_last_n": -1,
+        "dry_sequence_breakers": ["\n", "User:"],
+    });
+    let body = json!({ "prompt": "Go", "n_predict": 4, "min_keep": 0, "top_a": 0, "mirostat": 0, "grammar": "" });
+    let settings = |more| server.post("/completion", &with(&body, more)).json()["generation_settings"].clone();
+    let reported = settings(samplers.clone());
+    assert_eq!(with(&reported, samplers), reported);
+
+    let reported = settings(json!({ "samplers": "tk", "dry_base": 0, "dry_sequence_breakers": "[\"*\"]" }));
+    let expected = json!({ "samplers": ["temperature", "top_k"], "dry_base": 1.75, "dry_sequence_breakers": ["*"] });
+    assert_eq!(with(&reported, expected), reported);
+    assert_eq!(settings(json!({ "samplers": [] }))["samplers"][1], "dry");
+}
+
+#[test]
+fn dry_ends_a_repeat_unless_it_is_off_or_broken() {
+    let server = start();
+    let body = json!({
+        "prompt": "Go", "n_predict": 6, "temperature": 0, "logit_bias": [["h", 1000], ["a", 500]], "dry_multiplier": 2000,
+    });
+    let reply = |more| server.post("/completion", &with(&body, more)).json()["content"].clone();
+    assert_eq!(reply(json!({})), "hhhahh");
+    assert_eq!(reply(json!({ "dry_sequence_breakers": ["h"] })), "hhhhhh");
+    assert_eq!(reply(json!({ "samplers": ["temperature"] })), "hhhhhh");
+}
+
+#[test]
 fn text_becomes_tokens_and_back() {
     let server = start();
     let tokenize = |body| server.post("/tokenize", &body).json()["tokens"].take();

@@ -1,6 +1,6 @@
 //! Min-p keeps the tokens that are at least `p` times as likely as the likeliest one.
 
-use super::{Candidates, Filter, Sampling, Settings};
+use super::{Candidates, Filter, History, Sampling, Settings};
 use crate::Result;
 use brisq_runtime::ensure;
 
@@ -13,7 +13,7 @@ pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<B
 }
 
 impl Filter for MinP {
-    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: History<'_>) -> Result<()> {
         let floor = candidates.highest()? + self.0.ln();
         candidates.keep_at_least(floor);
         Ok(())

@@ -1,6 +1,6 @@
 //! The repeat, presence and frequency penalties lower the logits of recent tokens.
 
-use super::{Candidates, Filter, Sampling, Settings};
+use super::{Candidates, Filter, History, Sampling, Settings};
 use crate::Result;
 use brisq_runtime::ensure;
 
@@ -28,17 +28,14 @@ pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<B
 }
 
 impl Filter for Penalties {
-    fn apply(&mut self, candidates: &mut Candidates<'_>, history: &[u32]) -> Result<()> {
-        let start = history.len().saturating_sub(self.last_n);
-        history[start..].clone_into(&mut self.recent);
+    fn apply(&mut self, candidates: &mut Candidates<'_>, history: History<'_>) -> Result<()> {
+        let start = history.tokens.len().saturating_sub(self.last_n);
+        history.tokens[start..].clone_into(&mut self.recent);
         self.recent.sort_unstable();
-        for occurrences in self.recent.chunk_by(u32::eq) {
-            let cost = occurrences.len() as f32 * self.frequency + self.presence;
-            candidates.adjust(occurrences[0], |logit| {
-                let scaled = if logit > 0.0 { logit / self.repeat } else { logit * self.repeat };
-                scaled - cost
-            })?;
-        }
-        Ok(())
+        let counts = Vec::from_iter(self.recent.chunk_by(u32::eq).map(|equal| (equal[0], equal.len())));
+        candidates.adjust(&counts, |logit, count| {
+            let scaled = if logit > 0.0 { logit / self.repeat } else { logit * self.repeat };
+            scaled - (count as f32 * self.frequency + self.presence)
+        })
     }
 }

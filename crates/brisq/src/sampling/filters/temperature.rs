@@ -1,6 +1,6 @@
 //! The temperature divides the logits. At zero, only the likeliest token is left.
 
-use super::{Candidates, Filter, Sampling, Settings};
+use super::{Candidates, Filter, History, Sampling, Settings};
 use crate::Result;
 use brisq_runtime::ensure;
 
@@ -13,16 +13,11 @@ pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<B
 }
 
 impl Filter for Temperature {
-    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: History<'_>) -> Result<()> {
         if self.is_greedy() {
             return candidates.keep_top(1);
         }
-        // Subtracting the highest logit changes no probability, and keeps a tiny temperature from overflowing.
-        let highest = candidates.highest()?;
-        for candidate in candidates.list()? {
-            candidate.logit = (candidate.logit - highest) / self.0;
-        }
-        Ok(())
+        candidates.divide(self.0)
     }
 
     fn is_greedy(&self) -> bool {

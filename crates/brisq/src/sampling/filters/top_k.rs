@@ -1,6 +1,6 @@
 //! Top-k keeps a fixed number of the likeliest tokens.
 
-use super::{Candidates, Filter, Sampling, Settings};
+use super::{Candidates, Filter, History, Sampling, Settings};
 use crate::Result;
 
 struct TopK(usize);
@@ -11,7 +11,7 @@ pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<B
 }
 
 impl Filter for TopK {
-    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: History<'_>) -> Result<()> {
         candidates.keep_top(self.0)
     }
 

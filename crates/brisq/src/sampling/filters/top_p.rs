@@ -1,6 +1,6 @@
 //! Top-p, or nucleus sampling, keeps the fewest likeliest tokens whose probabilities add up to `p`.
 
-use super::{Candidates, Filter, Sampling, Settings};
+use super::{Candidates, Filter, History, Sampling, Settings};
 use crate::Result;
 use brisq_runtime::ensure;
 
@@ -13,7 +13,7 @@ pub(super) fn build(options: &mut Sampling, model: &Settings) -> Result<Option<B
 }
 
 impl Filter for TopP {
-    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: &[u32]) -> Result<()> {
+    fn apply(&mut self, candidates: &mut Candidates<'_>, _history: History<'_>) -> Result<()> {
         let p = self.0;
         let mass = candidates.mass()?;
         // Tokens with less than this weight add up to less than top-p leaves out, so they needn't be sorted.

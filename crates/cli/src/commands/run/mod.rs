@@ -121,7 +121,7 @@ impl Run {
         let mut request = Request::text("");
         request.max_tokens = self.predict;
         request.stop = self.prompt.escapes.in_arguments(&self.stop)?;
-        request.sampling = self.sampling.sampling();
+        request.sampling = self.sampling.sampling(&self.prompt.escapes)?;
         request.chat = self.template.chat_options();
         request.grammar = self.form.grammar()?;
         Ok(request)

@@ -114,7 +114,7 @@ impl Serve {
         let mut request = Request::text("");
         request.max_tokens = self.predict;
         request.stop = self.escapes.in_arguments(&self.stop)?;
-        request.sampling = self.sampling.sampling();
+        request.sampling = self.sampling.sampling(&self.escapes)?;
         request.chat = self.template.chat_options();
         request.grammar = self.form.grammar()?;
         request.cache_namespace.take_if(|_| self.no_cache_prompt);

@@ -60,6 +60,7 @@ fn generation_settings(request: &Request, defaults: &Sampling) -> Json {
     // Going through text gives 0.8, where a cast to f64 would give 0.800000011920929.
     let number = |get: fn(&Sampling) -> Option<f32>| get(own).or(get(defaults))?.to_string().parse::<f64>().ok();
     let count = |count: Option<usize>| count.and_then(|count| i32::try_from(count).ok()).unwrap_or(-1);
+    let samplers = own.samplers.as_ref().or(defaults.samplers.as_ref());
     json!({
         "seed": own.seed.unwrap_or(u32::MAX.into()),
         "temperature": number(|sampling| sampling.temperature),
@@ -70,6 +71,16 @@ fn generation_settings(request: &Request, defaults: &Sampling) -> Json {
         "repeat_penalty": number(|sampling| sampling.repeat_penalty),
         "presence_penalty": number(|sampling| sampling.presence_penalty),
         "frequency_penalty": number(|sampling| sampling.frequency_penalty),
+        "typical_p": number(|sampling| sampling.typical_p),
+        "top_n_sigma": number(|sampling| sampling.top_n_sigma),
+        "xtc_probability": number(|sampling| sampling.xtc_probability),
+        "xtc_threshold": number(|sampling| sampling.xtc_threshold),
+        "dry_multiplier": number(|sampling| sampling.dry_multiplier),
+        "dry_base": number(|sampling| sampling.dry_base),
+        "dry_allowed_length": count(own.dry_allowed_length.or(defaults.dry_allowed_length)),
+        "dry_penalty_last_n": count(own.dry_penalty_last_n.or(defaults.dry_penalty_last_n)),
+        "dry_sequence_breakers": own.dry_sequence_breakers.as_ref().or(defaults.dry_sequence_breakers.as_ref()),
+        "samplers": Vec::from_iter(samplers.into_iter().flatten().map(|kind| kind.name())),
         "stop": request.stop,
         "max_tokens": count(request.max_tokens),
         "n_predict": count(request.max_tokens),

@@ -1,4 +1,24 @@
+mod definitions;
+
+use std::borrow::Cow;
+
+use super::history::Vocabulary;
 use super::*;
+
+const WORDS: [&str; 8] = ["a", "b", "c", "d", ".\n", "U", "se", "r:x"];
+
+/// The vocabulary of [`WORDS`].
+struct Words;
+
+impl Vocabulary for Words {
+    fn token_bytes(&self, token: u32) -> Cow<'_, [u8]> {
+        WORDS.get(token as usize).unwrap_or(&"").as_bytes().into()
+    }
+}
+
+fn after(tokens: &[u32]) -> History<'_> {
+    History { tokens, vocabulary: &Words }
+}
 
 /// Options with which no filter does anything.
 fn plain() -> Sampling {
@@ -15,7 +35,7 @@ fn filtered(filters: Vec<Box<dyn Filter>>, logits: &[f32], history: &[u32]) -> V
     let mut scratch = Scratch::default();
     let mut candidates = Candidates::new(logits, None, &mut scratch).unwrap();
     for mut filter in filters {
-        filter.apply(&mut candidates, history).unwrap();
+        filter.apply(&mut candidates, after(history)).unwrap();
     }
     let mut list = candidates.list().unwrap().clone();
     list.sort_by_key(|candidate| candidate.token);
@@ -80,7 +100,7 @@ fn a_seed_gives_the_same_tokens_in_every_release() {
         let mut sampler = sampler(&options);
         let mut tokens = Vec::new();
         for _ in 0..8 {
-            tokens.push(sampler.sample(&logits, &tokens, None, &mut Scratch::default()).unwrap());
+            tokens.push(sampler.sample(&logits, after(&tokens), None, &mut Scratch::default()).unwrap());
         }
         assert_eq!(tokens, expected, "{options:?}");
     }
@@ -93,7 +113,7 @@ fn temperature_comes_after_the_filters() {
     let mut scratch = Scratch::default();
     let mut counts = [0_u32; 3];
     for _ in 0..10_000 {
-        counts[sampler.sample(&logits, &[], None, &mut scratch).unwrap() as usize] += 1;
+        counts[sampler.sample(&logits, after(&[]), None, &mut scratch).unwrap() as usize] += 1;
     }
     // 0.36 to 0.09 is 80% to 20%, with a standard deviation of 40 draws.
     assert!(counts[0] == 0 && counts[1].abs_diff(8000) < 160, "{counts:?}");
@@ -124,7 +144,7 @@ fn bans_come_from_the_bias_the_endings_and_the_mask() {
             }
             Ok(())
         };
-        sampler.sample(&[4.0, 3.0, 2.0, 1.0], &[], Some(&mut mask), &mut Scratch::default())
+        sampler.sample(&[4.0, 3.0, 2.0, 1.0], after(&[]), Some(&mut mask), &mut Scratch::default())
     };
     assert_eq!(sample(&[]), Ok(2));
     assert_eq!(sample(&[2]), Ok(3));
@@ -137,19 +157,27 @@ fn a_nan_anywhere_is_an_error() {
     for (place, options) in [(0, plain()), (250, Sampling::default()), (299, greedy)] {
         let mut logits: Vec<f32> = (0..300).map(|token| -token as f32).collect();
         logits[place] = f32::NAN;
-        let error = sampler(&options).sample(&logits, &[], None, &mut Scratch::default()).unwrap_err();
+        let error = sampler(&options).sample(&logits, after(&[]), None, &mut Scratch::default()).unwrap_err();
         assert!(error.to_string().contains("NaN"));
     }
 }
 
 #[test]
 fn invalid_options_are_refused() {
-    let cases: [fn(&mut Sampling); 7] = [
+    let cases: [fn(&mut Sampling); 15] = [
         |options| options.temperature = Some(-1.0),
         |options| options.top_p = Some(1.5),
         |options| options.min_p = Some(f32::NAN),
         |options| options.repeat_penalty = Some(0.0),
         |options| options.presence_penalty = Some(f32::INFINITY),
+        |options| options.typical_p = Some(f32::NAN),
+        |options| options.top_n_sigma = Some(f32::INFINITY),
+        |options| options.xtc_probability = Some(1.5),
+        |options| options.xtc_threshold = Some(-0.1),
+        |options| options.dry_multiplier = Some(f32::NAN),
+        |options| options.dry_base = Some(0.5),
+        |options| options.dry_sequence_breakers = Some((0..65).map(|number| number.to_string()).collect()),
+        |options| options.samplers = Some(vec![SamplerKind::TopK; 33]),
         |options| options.logit_bias = vec![(4, 1.0)],
         |options| options.logit_bias = vec![(0, f32::NAN)],
     ];
