@@ -58,6 +58,18 @@ fn reasoning_text_and_calls_come_in_their_own_fields() {
 }
 
 #[test]
+fn reasoning_may_be_sent_back_as_a_part() {
+    let template = "{% for m in messages %}({{ m.reasoning_content }}|{{ m.content }}){% endfor %}";
+    let server = start_with(|_, load| load.chat_template = Some(template.into()));
+    for thinking in [json!("Hm."), json!([{ "type": "text", "text": "Hm." }])] {
+        let parts = json!([{ "type": "thinking", "thinking": thinking }, { "type": "text", "text": "Yes." }]);
+        let question = json!({ "role": "user", "content": "Hi" });
+        let body = json!({ "messages": [question, { "role": "assistant", "content": parts }, question] });
+        assert_eq!(server.post("/apply-template", &body).json()["prompt"], "(|Hi)(Hm.|Yes.)(|Hi)");
+    }
+}
+
+#[test]
 fn tool_choice_and_response_format_hold_random_weights() {
     let server = start();
     let body = with(&agent_chat(), json!({ "max_tokens": 200, "reasoning_effort": "none", "seed": 1 }));

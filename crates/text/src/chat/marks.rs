@@ -25,6 +25,8 @@ const INDEX_DIGITS: usize = 7;
 const LITERAL: usize = 0;
 /// The index of [`Mark::Image`].
 const IMAGE: usize = 1;
+/// The index of [`Mark::Call`].
+const CALL: usize = 2;
 /// How far a control token that is built from parts may reach.
 const MAX_BUILT_BYTES: usize = 64;
 
@@ -38,6 +40,8 @@ enum Mark {
     Literal,
     /// An image within a message's text.
     Image,
+    /// The start of the name in a call. The call's number follows, in as many digits as an index has.
+    Call,
 }
 
 /// The marks of one template.
@@ -62,6 +66,8 @@ pub(super) struct Rendered {
     pub(super) tokens: Vec<AddedMatch>,
     /// Where each added token starts that is tokenized as ordinary characters, in ascending order.
     literals: Vec<usize>,
+    /// Where the name of each marked call starts, and the call's number.
+    pub(super) calls: Vec<(usize, usize)>,
 }
 
 impl Marks {
@@ -71,7 +77,7 @@ impl Marks {
             tokenizer: tokenizer.clone(),
             controls: tokenizer.control_tokens().map(|token| (tokenizer.spelling(token).to_owned(), token)).collect(),
             secret: format!("{:020}{:020}", random.hash_one(0), random.hash_one(1)),
-            marks: vec![Mark::Literal, Mark::Image],
+            marks: vec![Mark::Literal, Mark::Image, Mark::Call],
             words: Role::ALL.iter().map(|role| role.as_str().to_owned()).collect(),
             fences: BTreeSet::new(),
         }
@@ -92,6 +98,10 @@ impl Marks {
 
     pub(super) fn mark_image(&self) -> String {
         self.text_of(IMAGE)
+    }
+
+    pub(super) fn mark_call(&self, number: usize) -> String {
+        format!("{}{number:0INDEX_DIGITS$}", self.text_of(CALL))
     }
 
     /// A tool's result, with a mark before each of the template's fences.
@@ -177,7 +187,7 @@ impl Marks {
         let mut pieces = output.split(&self.secret);
         let mut rendered = Rendered { text: pieces.next().unwrap_or_default().to_owned(), ..Rendered::default() };
         for piece in pieces {
-            let Some((mark, rest)) = self.split_index(piece) else {
+            let Some((mark, mut rest)) = self.split_index(piece) else {
                 rendered.text += piece;
                 continue;
             };
@@ -193,6 +203,13 @@ impl Marks {
                     rendered.push_token("", UNFRAMED);
                     ("", None)
                 }
+                Mark::Call => {
+                    if let Some((number, name)) = split_number(rest) {
+                        rendered.calls.push((start, number));
+                        rest = name;
+                    }
+                    ("", None)
+                }
             };
             rendered.text.extend([spelling, rest]);
             if let Some(token) = token {
@@ -205,8 +222,7 @@ impl Marks {
 
     /// The mark whose index starts `text`, and the rest of `text`.
     fn split_index<'t>(&self, text: &'t str) -> Option<(&Mark, &'t str)> {
-        let (digits, rest) = text.split_at_checked(INDEX_DIGITS)?;
-        let index: usize = digits.parse().ok()?;
+        let (index, rest) = split_number(text)?;
         Some((self.marks.get(index)?, rest))
     }
 
@@ -245,6 +261,28 @@ impl Rendered {
         self.text += &other.text[range];
     }
 
+    /// Inserts plain texts at their offsets, which ascend.
+    pub(super) fn insert_texts(&mut self, insertions: &[(usize, &str)]) {
+        let mut text = String::new();
+        let mut done = 0;
+        // How far the text has moved after each number of insertions.
+        let mut shifts = vec![0];
+        for &(offset, inserted) in insertions {
+            text.extend([&self.text[done..offset], inserted]);
+            done = offset;
+            shifts.push(text.len() - done);
+        }
+        self.text = text + &self.text[done..];
+        let shift_at = |start: usize| shifts[insertions.partition_point(|&(offset, _)| offset <= start)];
+        for token in &mut self.tokens {
+            *token = shifted(shift_at(token.0.start))(token.clone());
+        }
+        for start in &mut self.literals {
+            *start += shift_at(*start);
+        }
+        self.calls.clear();
+    }
+
     /// As [`Tokenizer::encode_up_to`]. A model that expects a BOS token gets exactly one.
     pub(super) fn encode(&self, tokenizer: &Tokenizer, max_tokens: usize) -> Encoded {
         let in_text = |between: Range<usize>| {
@@ -266,6 +304,12 @@ impl Rendered {
         }
         Encoded { tokens, is_whole }
     }
+}
+
+/// The number of [`INDEX_DIGITS`] digits that starts `text`, and the rest of `text`.
+fn split_number(text: &str) -> Option<(usize, &str)> {
+    let (digits, rest) = text.split_at_checked(INDEX_DIGITS)?;
+    Some((digits.parse().ok()?, rest))
 }
 
 /// Moves a match `offset` bytes further on.

@@ -1,11 +1,13 @@
 //! Conversations, and the Jinja templates that turn them into prompts.
 //!
 //! A template's source is rewritten three times before it is compiled: `marks` notes its control tokens, `early_exit`
-//! ends its searches early, and `limits` bounds its work. `probes` finds out what a template leaves out, and the
-//! messages are adapted to that before they are rendered.
+//! ends its searches early, and `limits` bounds its work. `fit` finds out what a template refuses or leaves
+//! out, and adapts the messages to that before they are rendered.
 
 mod early_exit;
+mod effort;
 mod environment;
+mod fit;
 mod images;
 mod json;
 mod limits;
@@ -17,7 +19,6 @@ mod python;
 mod source;
 mod tools;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::OnceLock;
 
@@ -27,6 +28,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::reply::Format;
 use crate::{Encoded, Error, Markup, ReplyParser, Result, Tokenizer, keys};
+use fit::{Fit, Mends};
 pub use images::{ImageSyntax, ImageTokens};
 use marks::{Marks, Rendered};
 use message::{Arguments, Content};
@@ -44,9 +46,10 @@ pub struct ChatOptions {
     pub tools: Vec<Json>,
     /// Ends the prompt with the start of the model's turn. On by default.
     pub add_generation_prompt: bool,
-    /// Switches reasoning on or off. `None` leaves it to the template.
+    /// Switches reasoning on or off. `None` leaves it to the template, unless a `reasoning_effort` asks for some.
     pub thinking: Option<bool>,
-    /// More variables for the template, such as `reasoning_effort`.
+    /// More variables for the template, such as `reasoning_effort`. An effort that the template refuses becomes the
+    /// nearest that it takes.
     pub kwargs: Map<String, Json>,
     /// Text that the model's answer is taken to start with. The reply is the rest of it, and has no reasoning.
     pub prefill: String,
@@ -67,7 +70,7 @@ impl Default for ChatOptions {
 impl ChatOptions {
     /// A prefilled answer leaves no room for reasoning.
     fn thinking(&self) -> Option<bool> {
-        if self.prefill.is_empty() { self.thinking } else { Some(false) }
+        if self.prefill.is_empty() { self.thinking.or(self.asks_for_effort().then_some(true)) } else { Some(false) }
     }
 }
 
@@ -77,9 +80,12 @@ pub struct ChatTemplate {
     tokenizer: Tokenizer,
     marks: Marks,
     format: Format,
-    /// Probes fill these two in when they are first needed.
+    /// Probes fill these three in when they are first needed.
     supports_tools: OnceLock<bool>,
-    drops_system: OnceLock<bool>,
+    /// For chats without tools, and for those with them.
+    fits: [OnceLock<Fit>; 2],
+    /// The reasoning efforts that it takes.
+    efforts: OnceLock<Vec<usize>>,
     /// Whether it shows content only if that is a list of typed parts, as the templates of some vision models do.
     needs_typed_content: bool,
 }
@@ -125,7 +131,8 @@ impl ChatTemplate {
             marks,
             format,
             supports_tools: OnceLock::new(),
-            drops_system: OnceLock::new(),
+            fits: Default::default(),
+            efforts: OnceLock::new(),
             needs_typed_content: false,
         };
         template.needs_typed_content = template.shows_only_typed_content();
@@ -195,17 +202,45 @@ impl ChatTemplate {
         self.tokenizer.decoder().showing_control().decode(tail)
     }
 
+    /// Fits the conversation to the template, and renders it. Every prompt is made here.
+    fn rendered(&self, messages: &[Message], options: &ChatOptions, images: &[ImageTokens]) -> Result<Rendered> {
+        if messages.iter().flat_map(Message::images).count() != images.len() {
+            return Err(lost_image());
+        }
+        let with_effort = self.with_nearest_effort(options);
+        let options = with_effort.as_ref().unwrap_or(options);
+        let [first, later @ ..] = self.fit(options).attempts();
+        let mut outcome = self.rendered_with(first, messages, options, images);
+        let mut tried = first;
+        for mends in later {
+            if outcome.is_err() && mends != tried {
+                // The first error is the one about the conversation as the caller knows it.
+                outcome = self.rendered_with(mends, messages, options, images).or(outcome);
+                tried = mends;
+            }
+        }
+        outcome
+    }
+
     /// Renders the prompt with its images. A template that knows of images places them itself. Any other is given a
     /// mark for each in the message's text.
-    fn rendered(&self, messages: &[Message], options: &ChatOptions, images: &[ImageTokens]) -> Result<Rendered> {
-        let lost = || Error::Template("it has no place for each of the images".into());
-        if messages.iter().flat_map(Message::images).count() != images.len() {
-            return Err(lost());
-        }
+    fn rendered_with(
+        &self,
+        mends: &Mends,
+        messages: &[Message],
+        options: &ChatOptions,
+        images: &[ImageTokens],
+    ) -> Result<Rendered> {
+        let fitted = self.fitted(messages, options, mends);
+        let fuel = limits::fuel(fitted.messages.len());
         let attempt = |image: Option<&str>| {
-            let rendered =
-                self.render_messages(messages, options, Content { is_typed: self.needs_typed_content, image })?;
-            rendered.with_images(&self.tokenizer, images).ok_or_else(lost)
+            let mut rendered = self.render_fitted(self.fit(options), &fitted, options, self.content(image), fuel)?;
+            if options.thinking() == Some(false) && options.add_generation_prompt {
+                let may_call = !options.tools.is_empty() && options.prefill.is_empty();
+                rendered.push_markup(&self.tokenizer, self.format.skip_reasoning(&rendered.text, may_call));
+                rendered.text += &options.prefill;
+            }
+            rendered.with_images(&self.tokenizer, images).ok_or_else(lost_image)
         };
         match attempt(None) {
             Err(_) if !images.is_empty() => attempt(Some(&self.marks.mark_image())),
@@ -213,29 +248,8 @@ impl ChatTemplate {
         }
     }
 
-    /// Adapts the messages to the template and renders them. Each image is still one placeholder.
-    fn render_messages(&self, messages: &[Message], options: &ChatOptions, content: Content) -> Result<Rendered> {
-        let has_calls = messages.iter().any(|message| !message.tool_calls.is_empty());
-        let mut messages = Cow::Borrowed(messages);
-        if messages.iter().any(|message| message.role == Role::System) && self.drops_system() {
-            messages = probes::without_system_role(&messages).into();
-        }
-        if (has_calls || !options.tools.is_empty()) && !self.supports_tools() {
-            messages = tools::written_as_text(&messages, &options.tools, self.format.calls).into();
-        }
-        let messages = &*messages;
-        let mut output = self.run(messages, options, content, Arguments::Parsed);
-        // Templates disagree on whether a call's arguments are an object or its text.
-        if has_calls && output.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidOperation) {
-            output = self.run(messages, options, content, Arguments::AsText).or(output);
-        }
-        let mut rendered = self.marks.resolve(&output.map_err(|error| template_error(&error, &self.marks))?);
-        if options.thinking() == Some(false) && options.add_generation_prompt {
-            let may_call = !options.tools.is_empty() && options.prefill.is_empty();
-            rendered.push_markup(&self.tokenizer, self.format.skip_reasoning(&rendered.text, may_call));
-            rendered.text += &options.prefill;
-        }
-        Ok(rendered)
+    fn content<'a>(&self, image: Option<&'a str>) -> Content<'a> {
+        Content { is_typed: self.needs_typed_content, image }
     }
 
     /// Runs the Jinja template. Its output still holds marks.
@@ -245,13 +259,14 @@ impl ChatTemplate {
         options: &ChatOptions,
         content: Content,
         form: Arguments,
+        fuel: u64,
     ) -> Result<String, minijinja::Error> {
         let has_tools = !options.tools.is_empty();
         let mut variables = vec![("documents", Value::from(()))];
         if let Some(thinking) = options.thinking() {
             variables.extend([("enable_thinking", thinking.into()), ("thinking", thinking.into())]);
             if !thinking && self.format.is_harmony() {
-                variables.push(("reasoning_effort", "low".into()));
+                variables.push((effort::EFFORT, "low".into()));
             }
         }
         variables.extend(options.kwargs.iter().map(|(name, value)| (name.as_str(), json::to_value(value))));
@@ -265,13 +280,17 @@ impl ChatTemplate {
             ("add_generation_prompt", options.add_generation_prompt.into()),
         ]);
         let mut environment = self.environment.clone();
-        environment.set_fuel(Some(limits::fuel(messages.len())));
+        environment.set_fuel(Some(fuel));
         let template = match environment.get_template(TOOL_USE) {
             Ok(template) if has_tools => template,
             _ => environment.get_template(DEFAULT)?,
         };
         template.render(Value::from_pairs(variables))
     }
+}
+
+fn lost_image() -> Error {
+    Error::Template("it has no place for each of the images".into())
 }
 
 /// The innermost cause of a Jinja error, with its line and without marks.

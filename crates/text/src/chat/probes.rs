@@ -2,8 +2,10 @@
 
 use serde_json::json;
 
+use super::fit::PROBE_TOOL;
+use super::limits::{self, PROBE_FUEL};
 use super::message::{Arguments, Content};
-use super::{ChatOptions, ChatTemplate, Message, Part, Role};
+use super::{ChatOptions, ChatTemplate, Message};
 use crate::{Error, Result};
 
 impl ChatTemplate {
@@ -33,23 +35,9 @@ impl ChatTemplate {
     /// Whether the template shows the model its tools.
     pub(super) fn supports_tools(&self) -> bool {
         *self.supports_tools.get_or_init(|| {
-            let parameters = json!({ "type": "object", "properties": {} });
-            let function = json!({ "name": "tool_probe", "description": "", "parameters": parameters });
-            let tools = vec![json!({ "type": "function", "function": function })];
-            let options = ChatOptions { tools, ..Default::default() };
-            let content = Content { is_typed: self.needs_typed_content, image: None };
-            let prompt = self.run(&[Message::user("?")], &options, content, Arguments::Parsed);
-            prompt.ok().is_none_or(|prompt| prompt.contains("tool_probe"))
-        })
-    }
-
-    /// Whether the template leaves system messages out silently, as Phi-3's first ones do.
-    pub(super) fn drops_system(&self) -> bool {
-        let as_system = |text: &str| vec![Message::system(text), Message::user("Hello.")];
-        let as_user = |text: &str| vec![Message::system("Be brief."), Message::user(text)];
-        *self.drops_system.get_or_init(|| {
-            self.shows(as_system, self.needs_typed_content) == Some(false)
-                && self.shows(as_user, self.needs_typed_content) == Some(true)
+            let question = [Message::user("?")];
+            let prompt = self.run(&question, &with_probe_tool(), self.content(None), Arguments::Parsed, PROBE_FUEL);
+            prompt.ok().is_none_or(|prompt| prompt.contains(PROBE_TOOL))
         })
     }
 
@@ -58,7 +46,8 @@ impl ChatTemplate {
     fn shows(&self, messages: fn(&str) -> Vec<Message>, is_typed: bool) -> Option<bool> {
         let content = Content { is_typed, image: None };
         let outcome = |text| {
-            let prompt = self.run(&messages(text), &ChatOptions::default(), content, Arguments::Parsed);
+            let prompt =
+                self.run(&messages(text), &ChatOptions::default(), content, Arguments::Parsed, limits::fuel(0));
             prompt.map_err(|error| error.to_string())
         };
         let first = outcome("Is this shown?");
@@ -67,20 +56,10 @@ impl ChatTemplate {
     }
 }
 
-/// The conversation with each system message at the start of the user's next one, or as a user's message of its own.
-pub(super) fn without_system_role(messages: &[Message]) -> Vec<Message> {
-    let mut merged: Vec<Message> = Vec::new();
-    let mut follows_system = false;
-    for message in messages {
-        let role = if message.role == Role::System { Role::User } else { message.role };
-        match merged.last_mut().filter(|_| follows_system && role == Role::User) {
-            Some(last) => {
-                last.content.push(Part::Text("\n\n".into()));
-                last.content.extend(message.content.iter().cloned());
-            }
-            None => merged.push(Message { role, ..message.clone() }),
-        }
-        follows_system = message.role == Role::System;
-    }
-    merged
+/// Options that offer the tool which probes call.
+pub(super) fn with_probe_tool() -> ChatOptions {
+    let properties = json!({ "value": { "type": "string", "description": "Any text." } });
+    let parameters = json!({ "type": "object", "properties": properties, "required": ["value"] });
+    let function = json!({ "name": PROBE_TOOL, "description": "A tool.", "parameters": parameters });
+    ChatOptions { tools: vec![json!({ "type": "function", "function": function })], ..Default::default() }
 }

@@ -2,11 +2,12 @@
 
 use serde_json::Value as Json;
 
+use super::marks::Marks;
 use super::{Message, Part, Role, ToolCall};
 use crate::CallStyle;
 
 /// The conversation with its tools, calls and results written out as text.
-pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallStyle) -> Vec<Message> {
+pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallStyle, marks: &Marks) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     let mut follows_result = false;
     for message in messages {
@@ -17,9 +18,7 @@ pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallS
         }
         let is_result = message.role == Role::Tool;
         if is_result {
-            message.content.insert(0, Part::Text("<tool_response>\n".into()));
-            message.content.push(Part::Text("\n</tool_response>".into()));
-            message = Message { content: message.content, ..Message::user("") };
+            message = result_as_user(message.content, marks);
         }
         // Many templates insist that the speakers take turns.
         match plain.last_mut().filter(|_| follows_result && message.role == Role::User) {
@@ -33,6 +32,18 @@ pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallS
         first.content.insert(0, Part::Text(instructions(tools, style)));
     }
     plain
+}
+
+/// A tool's result as a message of the user's. It still can't write the template's fences.
+pub(super) fn result_as_user(mut content: Vec<Part>, marks: &Marks) -> Message {
+    for part in &mut content {
+        if let Part::Text(text) = part {
+            *text = marks.mark_result(text);
+        }
+    }
+    content.insert(0, Part::Text("<tool_response>\n".into()));
+    content.push(Part::Text("\n</tool_response>".into()));
+    Message { content, ..Message::user("") }
 }
 
 fn instructions(tools: &[Json], style: CallStyle) -> String {

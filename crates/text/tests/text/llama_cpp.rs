@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use brisq_formats::{open_gguf, read_text};
 use brisq_text::{ChatTemplate, EncodeOptions, Message, ReplyEvent, Role, ToolCall};
+use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
-use crate::support::{load, with_controls, with_tools};
+use crate::histories::{check, histories};
+use crate::support::{load, seeded, with_controls, with_tools};
 
 fn models_folder() -> PathBuf {
     let root = std::env::var_os("BRISQ_TEST_LLAMA_CPP");
@@ -18,6 +20,10 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let found: Vec<PathBuf> = paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
     assert!(!found.is_empty(), "no .{extension} file in {}", folder.display());
     found
+}
+
+fn is_for_chat(template_name: &str) -> bool {
+    !["-tts", "-ASR", "translate"].iter().any(|kind| template_name.contains(kind))
 }
 
 #[test]
@@ -44,13 +50,30 @@ fn every_text_template_shows_the_question() {
     options.kwargs = json!({"datetime": "today", "functions": "[]"}).as_object().unwrap().clone();
     for path in files(&models.join("templates"), "jinja") {
         let name = path.file_name().unwrap().to_string_lossy();
-        if ["-tts", "-ASR", "translate"].iter().any(|kind| name.contains(kind)) {
+        if !is_for_chat(&name) {
             continue;
         }
         let template = ChatTemplate::new(&read_text(&path).unwrap(), &tokenizer).unwrap();
         let prompt = template.render(&[Message::user("Will it rain?")], &options);
         assert!(prompt.as_ref().is_ok_and(|prompt| prompt.contains("Will it rain?")), "{name}: {prompt:?}");
     }
+}
+
+#[test]
+#[ignore = "needs llama.cpp's source folder"]
+fn every_text_template_shows_all_of_an_agents_history() {
+    let tokenizer = load(&with_controls("qwen2", &[]));
+    let mut failures = Vec::new();
+    for path in files(&models_folder().join("templates"), "jinja") {
+        let name = path.file_name().unwrap().to_string_lossy();
+        if !is_for_chat(&name) {
+            continue;
+        }
+        let template = ChatTemplate::new(&read_text(&path).unwrap(), &tokenizer).unwrap();
+        let outcome = TestRunner::new(seeded(60)).run(&histories(), |history| check(&template, &history));
+        failures.extend(outcome.err().map(|failure| format!("{name}: {failure}")));
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]

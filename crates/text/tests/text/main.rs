@@ -1,6 +1,8 @@
 //! The crate as its users see it.
 
 mod chat;
+mod fit;
+mod histories;
 mod images;
 mod import;
 mod llama_cpp;

@@ -97,6 +97,7 @@ fn part(context: &Context<'_>, block: &Field<'_>) -> Result<Part> {
             Ok(Part::Text(Vec::from_iter(parts.into_iter().flatten()).join("\n")))
         }
         "document" => Err(source.get("type").unknown("text")),
+        "compaction" => Ok(Part::Text(block.get("content").str()?.unwrap_or_default().into())),
         "tool_reference" => Ok(Part::Text(block.get("tool_name").text()?.into())),
         _ => Err(kind.unknown("text, image, document, thinking, tool_use or tool_result")),
     }

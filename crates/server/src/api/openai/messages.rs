@@ -43,13 +43,30 @@ fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
     if role != Role::Assistant && item.json.get("content").is_none() {
         return Err(content.invalid("is required"));
     }
-    let mut message = conversation::message(role, &content, |part, _| self::part(context, part).map(Some))?;
+    let mut message = conversation::message(role, &content, |part, message| {
+        match part.get("type").text()? {
+            "thinking" | "reasoning" => message.reasoning.get_or_insert_default().push_str(&thought(part)?),
+            "redacted_thinking" => {}
+            _ => return self::part(context, part).map(Some),
+        }
+        Ok(None)
+    })?;
     let text = |keys: &[&str]| item.first_of(keys).str().map(|text| text.map(str::to_owned));
     message.name = text(&["name"])?;
     message.tool_call_id = text(&["tool_call_id"])?;
-    message.reasoning = text(&["reasoning_content", "reasoning"])?;
+    message.reasoning =
+        text(&["reasoning_content", "reasoning"])?.filter(|text| !text.is_empty()).or(message.reasoning);
     message.tool_calls = item.get("tool_calls").items()?.map(|call| tool_call(&call)).collect::<Result<_>>()?;
     Ok(message)
+}
+
+/// The text of a part that holds reasoning. Mistral's clients give it as a list of parts in turn.
+fn thought(part: &Field<'_>) -> Result<String> {
+    let thought = part.first_of(&["thinking", "reasoning", "text"]);
+    match thought.json.as_str() {
+        Some(text) => Ok(text.into()),
+        None => thought.items()?.map(|piece| piece.get("text").text()).collect(),
+    }
 }
 
 fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
@@ -58,7 +75,7 @@ fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
         key @ ("text" | "refusal") => Ok(Part::Text(part.get(key).text()?.into())),
         "image_url" if part.json["image_url"].is_string() => images::read(context, &part.get("image_url")),
         "image_url" => images::read(context, &part.get("image_url").get("url")),
-        _ => Err(kind.unknown("text or image_url")),
+        _ => Err(kind.unknown("text, image_url or thinking")),
     }
 }
 
