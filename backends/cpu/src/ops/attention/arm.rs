@@ -1,7 +1,7 @@
 //! Attention's two products by Arm's 8-bit dot products, which have twice the throughput of its 16-bit multiplies.
 //!
-//! Each number is split into `256·high + low`, both signed bytes, so a product has four terms. Scores take them all, and
-//! are exact. Weighted values leave out `low·low`, which comes to about one step of a cached value.
+//! Each number is split into `256·high + low`, both signed bytes, so a product has four terms. All are added, so the
+//! sums are exact. Without `low·low`, a head with one huge channel would be less precise than in F16.
 //!
 //! A few queries split a page in registers. More of them split it once, to memory, where `smmla` also has it zipped.
 //! Every path adds the same terms, so all give the same bits.
@@ -22,6 +22,8 @@ use crate::simd::{LANES, Simd, at, kernel, tiles, unroll};
 /// With fewer queries, splitting a page to memory costs more than it saves.
 const FEWEST_FOR_SDOT: usize = 8;
 const FEWEST_FOR_SMMLA: usize = 4;
+/// The queries whose terms fill 24 registers.
+const TILE_QUERIES: usize = 2;
 const _: () = assert!(QUERY_LENGTH.max(LARGEST_WEIGHT) < LARGEST_TO_SPLIT as f32);
 
 /// A query's numbers for four lines, as [`Neon::split_factors`] gives them.
@@ -48,19 +50,11 @@ pub(super) fn add_values(s: Neon<true>, values: &Page<'_>, ahead: NextPage, rows
             *factors = s.split_factors(*factors);
         }
     }
-    // Without `low·low`, the sums come in units of 256.
-    for running in &mut work.running[rows.clone()] {
-        running.page_factor *= 256.0;
-    }
     multiply::<WeightedValues>(s, values.lines, ahead, rows, work);
 }
 
 /// What differs between the two products.
 trait Product {
-    const IS_EXACT: bool;
-    /// The queries whose terms fill 24 registers.
-    const TILE_QUERIES: usize = if Self::IS_EXACT { 2 } else { 3 };
-
     /// The runs of four lines in a panel, of a page that has so many.
     fn panel_steps(page_steps: usize) -> usize;
     /// A query's factors, and whatever follows them.
@@ -72,8 +66,6 @@ trait Product {
 struct Scores;
 
 impl Product for Scores {
-    const IS_EXACT: bool = true;
-
     #[inline(always)]
     fn panel_steps(page_steps: usize) -> usize {
         page_steps / 2
@@ -93,8 +85,6 @@ impl Product for Scores {
 struct WeightedValues;
 
 impl Product for WeightedValues {
-    const IS_EXACT: bool = false;
-
     #[inline(always)]
     fn panel_steps(_: usize) -> usize {
         LANES / 4
@@ -126,7 +116,7 @@ fn multiply<P: Product>(s: Neon<true>, lines: &[Line], ahead: NextPage, mut rows
         }
         work.split_page = buffer;
     }
-    tiles!(row, ROWS in rows.len(), P::TILE_QUERIES => {
+    tiles!(row, ROWS in rows.len(), TILE_QUERIES => {
         let first = rows.start + row;
         kernel!(s, sweep::<P, ROWS>(s, Whole(s, ahead), lines, first..first + ROWS, work))
     });
@@ -170,27 +160,27 @@ fn sweep<P: Product, const ROWS: usize>(
             for (step, lines) in steps.iter().enumerate() {
                 let mut of_step = [&factors[0][step]; ROWS];
                 unroll!(row < ROWS => of_step[row] = &factors[row][step]);
-                form.add::<P>(&mut terms, lines, of_step);
+                form.add(&mut terms, lines, of_step);
             }
             let mut dots = [s.splat_32(0); ROWS];
-            unroll!(row < ROWS => dots[row] = join::<P>(s, terms[row]));
+            unroll!(row < ROWS => dots[row] = join(s, terms[row]));
             let dots = form.by_query(dots);
             unroll!(row < ROWS => P::store(s, work, first + row, panel, dots[row]));
         }
     }
 }
 
-/// The sum of the terms. Without `low·low`, it is in units of 256.
+/// The sum of the terms. It fits 32 bits, though the steps towards it may wrap.
 #[inline(always)]
-fn join<P: Product>(s: Neon<true>, [low, mixed, high]: Terms) -> Words {
+fn join(s: Neon<true>, [low, mixed, high]: Terms) -> Words {
     let upper = s.add_32(s.shl(high, 8), mixed);
-    if P::IS_EXACT { s.add_32(s.shl(upper, 8), low) } else { upper }
+    s.add_32(s.shl(upper, 8), low)
 }
 
 /// The form that a page is in.
 trait Form<const ROWS: usize> {
     /// Adds the terms of four lines.
-    fn add<P: Product>(&mut self, terms: &mut [Terms; ROWS], lines: &[Line; 4], factors: [&Factors; ROWS]);
+    fn add(&mut self, terms: &mut [Terms; ROWS], lines: &[Line; 4], factors: [&Factors; ROWS]);
 
     /// Puts a tile's sums in order: a vector for each query.
     #[inline(always)]
@@ -204,7 +194,7 @@ struct Whole(Neon<true>, NextPage);
 
 impl<const ROWS: usize> Form<ROWS> for Whole {
     #[inline(always)]
-    fn add<P: Product>(&mut self, terms: &mut [Terms; ROWS], lines: &[Line; 4], factors: [&Factors; ROWS]) {
+    fn add(&mut self, terms: &mut [Terms; ROWS], lines: &[Line; 4], factors: [&Factors; ROWS]) {
         let Self(s, ahead) = self;
         ahead.step();
         ahead.step();
@@ -212,21 +202,19 @@ impl<const ROWS: usize> Form<ROWS> for Whole {
             let half = part / 4 % 2;
             let run = part % 4;
             let bytes = s.split_numbers(at(&lines[2 * half], 16 * run), at(&lines[2 * half + 1], 16 * run));
-            add_terms::<P, ROWS>(*s, terms, bytes, factors, half, run);
+            add_terms(*s, terms, bytes, factors, half, run);
             // Otherwise the compiler loads all four lines at once, and spills the sums.
-            if ROWS == P::TILE_QUERIES && part % 2 == 1 {
-                keep_in_order::<P, ROWS>(*s, terms);
+            if ROWS == TILE_QUERIES && part % 2 == 1 {
+                keep_in_order(*s, terms);
             }
         });
     }
 }
 
 #[inline(always)]
-fn keep_in_order<P: Product, const ROWS: usize>(s: Neon<true>, terms: &mut [Terms; ROWS]) {
+fn keep_in_order<const ROWS: usize>(s: Neon<true>, terms: &mut [Terms; ROWS]) {
     for [low, mixed, high] in terms {
-        if P::IS_EXACT {
-            *low = s.in_order(*low);
-        }
+        *low = s.in_order(*low);
         *mixed = s.in_order(*mixed);
         *high = s.in_order(*high);
     }
@@ -237,20 +225,20 @@ struct Split(Neon<true>);
 
 impl Form<2> for Split {
     #[inline(always)]
-    fn add<P: Product>(&mut self, terms: &mut [Terms; 2], lines: &[Line; 4], factors: [&Factors; 2]) {
+    fn add(&mut self, terms: &mut [Terms; 2], lines: &[Line; 4], factors: [&Factors; 2]) {
         let s = self.0;
         unroll!(part < 8 => {
             let half = part / 4 % 2;
             let run = part % 4;
             let bytes = [s.load_bytes(&lines[2 * half])[run], s.load_bytes(&lines[2 * half + 1])[run]];
-            add_terms::<P, 2>(s, terms, bytes, factors, half, run)
+            add_terms(s, terms, bytes, factors, half, run)
         });
     }
 }
 
 /// Adds the terms of one half of four lines, for a run of four lanes.
 #[inline(always)]
-fn add_terms<P: Product, const ROWS: usize>(
+fn add_terms<const ROWS: usize>(
     s: Neon<true>,
     terms: &mut [Terms; ROWS],
     [low, high]: [int32x4_t; 2],
@@ -260,9 +248,7 @@ fn add_terms<P: Product, const ROWS: usize>(
 ) {
     for (terms, factors) in terms.iter_mut().zip(factors) {
         terms[1][run] = s.dot_register(terms[1][run], low, factors, 2 + half);
-        if P::IS_EXACT {
-            terms[0][run] = s.dot_register(terms[0][run], low, factors, half);
-        }
+        terms[0][run] = s.dot_register(terms[0][run], low, factors, half);
         terms[2][run] = s.dot_register(terms[2][run], high, factors, 2 + half);
         terms[1][run] = s.dot_register(terms[1][run], high, factors, half);
     }
@@ -274,16 +260,14 @@ struct Zipped(I8mm);
 
 impl Form<2> for Zipped {
     #[inline(always)]
-    fn add<P: Product>(&mut self, terms: &mut [Terms; 2], lines: &[Line; 4], factors: [&Factors; 2]) {
+    fn add(&mut self, terms: &mut [Terms; 2], lines: &[Line; 4], factors: [&Factors; 2]) {
         let m = self.0;
         let [low_factors, high_factors] = m.zip_halves(*factors[0], *factors[1]);
         unroll!(half < 2 => {
             let terms = &mut terms[half % 2];
             let low = m.neon().load_bytes(&lines[half % 2]);
             terms[1] = m.dot_squares(terms[1], low, &high_factors);
-            if P::IS_EXACT {
-                terms[0] = m.dot_squares(terms[0], low, &low_factors);
-            }
+            terms[0] = m.dot_squares(terms[0], low, &low_factors);
             let high = m.neon().load_bytes(&lines[2 + half % 2]);
             terms[2] = m.dot_squares(terms[2], high, &high_factors);
             terms[1] = m.dot_squares(terms[1], high, &low_factors)

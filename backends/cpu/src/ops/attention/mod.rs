@@ -1,7 +1,7 @@
 //! Attention of some queries to one KV head, in 16-bit integers, with a running softmax.
 //!
 //! A query is rounded once. Then, page by page, its scores are exact sums of products with the [cache](super::cache)'s
-//! keys. The softmax turns them into whole weights, whose products with the values are exact too, or nearly so on Arm.
+//! keys. The softmax turns them into whole weights, whose products with the values are exact too.
 //! Floats come in only between pages.
 //!
 //! Each query takes its pages in order, and entries outside its span add exact zeros. So its result doesn't depend on

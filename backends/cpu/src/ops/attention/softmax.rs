@@ -150,8 +150,7 @@ pub(super) fn weigh<S: Simd>(
         }
 
         for (row, (scores, running)) in scores.iter_mut().zip(running).enumerate() {
-            // Arm's sums are in units of 256, so they can't overflow.
-            let scale = if S::HAS_SDOT { LARGEST_WEIGHT } else { LARGEST_WEIGHT.min(LARGEST_SUM / page_sums[row]) };
+            let scale = LARGEST_WEIGHT.min(LARGEST_SUM / page_sums[row]);
             running.page_factor = factors[row] / scale;
             let weights: PerToken = cast(*scores);
             let low = s.round(s.mul(s.load(&weights[0]), s.splat(scale)));
