@@ -106,12 +106,13 @@ pub(crate) unsafe fn read(model: &brisq_model, sampling: *const brisq_sampling) 
     ours.frequency_penalty = Some(theirs.frequency_penalty);
     ours.top_k = Some(theirs.top_k);
     ours.repeat_last_n = Some(theirs.repeat_last_n);
-    ours.typical_p = Some(theirs.typical_p);
+    // A program from before these two fields may leave them at zero, which neither has a use for.
+    ours.typical_p = Some(theirs.typical_p).filter(|&value| value != 0.0);
+    ours.dry_base = Some(theirs.dry_base).filter(|&value| value != 0.0);
     ours.top_n_sigma = Some(theirs.top_n_sigma);
     ours.xtc_probability = Some(theirs.xtc_probability);
     ours.xtc_threshold = Some(theirs.xtc_threshold);
     ours.dry_multiplier = Some(theirs.dry_multiplier);
-    ours.dry_base = Some(theirs.dry_base);
     ours.dry_allowed_length = Some(theirs.dry_allowed_length);
     ours.dry_penalty_last_n = Some(theirs.dry_penalty_last_n);
     ours.seed = (theirs.seed != BRISQ_RANDOM_SEED).then_some(theirs.seed as u64);

@@ -5,8 +5,8 @@ use brisq_formats::Metadata;
 use super::{SamplerKind, filters};
 use crate::{Error, Result};
 
-/// How the next token is chosen. An option that is left out takes the model's own value (`general.sampling.*`), or
-/// else the default named here.
+/// How the next token is chosen. An option that is left out takes the default named here, unless the
+/// model has its own (`general.sampling.*`) for the temperature, top-k, top-p, min-p or the repeat penalty and its reach.
 ///
 /// Meanings, defaults and order are llama.cpp's: bias, penalties, DRY, top-n-sigma, top-k, typical-p, top-p, min-p,
 /// XTC, and then temperature.

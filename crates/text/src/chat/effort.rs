@@ -18,8 +18,9 @@ impl ChatOptions {
         LEVELS.iter().position(|&level| level == effort)
     }
 
-    pub(super) fn asks_for_effort(&self) -> bool {
-        self.effort().is_some_and(|level| level > 0)
+    /// Whether the effort, if one is named, is more than none.
+    pub(super) fn asks_for_effort(&self) -> Option<bool> {
+        self.effort().map(|level| level > 0)
     }
 }
 
@@ -29,6 +30,12 @@ impl ChatTemplate {
     pub(super) fn with_nearest_effort(&self, options: &ChatOptions) -> Option<ChatOptions> {
         let asked = options.effort()?;
         let taken = self.efforts.get_or_init(|| (0..LEVELS.len()).filter(|&level| self.takes(level)).collect());
+        if asked == 0 && !taken.is_empty() && !taken.contains(&0) {
+            let mut options = options.clone();
+            options.thinking = options.thinking();
+            options.kwargs.remove(EFFORT);
+            return Some(options);
+        }
         // A little effort is never rounded down to none.
         let candidates = taken.iter().rev().filter(|&&level| level > 0 || asked == 0);
         let nearest = *candidates.min_by_key(|level| level.abs_diff(asked))?;

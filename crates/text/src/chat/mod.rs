@@ -46,7 +46,7 @@ pub struct ChatOptions {
     pub tools: Vec<Json>,
     /// Ends the prompt with the start of the model's turn. On by default.
     pub add_generation_prompt: bool,
-    /// Switches reasoning on or off. `None` leaves it to the template, unless a `reasoning_effort` asks for some.
+    /// Switches reasoning on or off. `None` leaves it to the template, unless a `reasoning_effort` says.
     pub thinking: Option<bool>,
     /// More variables for the template, such as `reasoning_effort`. An effort that the template refuses becomes the
     /// nearest that it takes.
@@ -70,7 +70,7 @@ impl Default for ChatOptions {
 impl ChatOptions {
     /// A prefilled answer leaves no room for reasoning.
     fn thinking(&self) -> Option<bool> {
-        if self.prefill.is_empty() { self.thinking.or(self.asks_for_effort().then_some(true)) } else { Some(false) }
+        if self.prefill.is_empty() { self.thinking.or(self.asks_for_effort()) } else { Some(false) }
     }
 }
 
@@ -218,6 +218,10 @@ impl ChatTemplate {
                 outcome = self.rendered_with(mends, messages, options, images).or(outcome);
                 tried = mends;
             }
+        }
+        let [_, against_failure, _] = self.fit(options).attempts();
+        if outcome.is_ok() && tried != first && tried != against_failure {
+            log::warn!("the chat template refused a conversation, so its calls and results were given as plain text");
         }
         outcome
     }

@@ -12,8 +12,9 @@ pub(super) fn written_as_text(messages: &[Message], tools: &[Json], style: CallS
     let mut follows_result = false;
     for message in messages {
         let mut message = message.clone();
-        for call in std::mem::take(&mut message.tool_calls) {
-            let gap = if message.text().is_empty() { "" } else { "\n" };
+        let has_text = !message.text().is_empty();
+        for (index, call) in std::mem::take(&mut message.tool_calls).into_iter().enumerate() {
+            let gap = if has_text || index > 0 { "\n" } else { "" };
             message.content.push(Part::Text(format!("{gap}{}", call_text(&call, style))));
         }
         let is_result = message.role == Role::Tool;

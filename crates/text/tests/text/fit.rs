@@ -136,7 +136,7 @@ fn an_effort_becomes_the_nearest_that_the_template_takes() {
     let demands = refusal("reasoning_effort not in ['none', 'low', 'medium', 'xhigh']");
     let template = template(&demands, "{{ reasoning_effort }} {{ enable_thinking }}");
     for (asked, expected) in [
-        ("none", "none "),
+        ("none", "none False"),
         ("minimal", "low True"),
         ("medium", "medium True"),
         ("high", "xhigh True"),
@@ -146,4 +146,29 @@ fn an_effort_becomes_the_nearest_that_the_template_takes() {
         options.kwargs.insert("reasoning_effort".into(), asked.into());
         assert_eq!(template.render(&[Message::user("")], &options).unwrap(), format!("user:{expected}<end>assistant:"));
     }
+}
+
+#[test]
+fn a_result_keeps_its_call_when_each_parallel_call_has_a_message() {
+    let template =
+        template(&refusal("m.role == 'tool' and not m.name"), &["{{ m.name or '' }}", TEXT_AND_CALLS].concat());
+    let read = ToolCall::new("a", "read", "{}");
+    let run = ToolCall::new("b", "run", "{}");
+    let mut results = [Message::tool_result(&read, "=file"), Message::tool_result(&run, "=output")];
+    for result in &mut results {
+        result.name = None;
+    }
+    let messages = [&[Message::user("?"), calling("", &[&read]), calling("", &[&run])], &results[..]].concat();
+    let prompt = prompt(&template, &messages);
+    assert!(prompt.contains("tool:read=file<end>tool:run=output"), "{prompt}");
+}
+
+#[test]
+fn the_effort_none_never_switches_reasoning_on() {
+    let demands = refusal("reasoning_effort is defined and reasoning_effort not in ['low', 'high']");
+    let template = template(&demands, "{{ reasoning_effort is defined }} {{ enable_thinking }}");
+    let mut options = ChatOptions::default();
+    options.kwargs.insert("reasoning_effort".into(), "none".into());
+    let prompt = template.render(&[Message::user("?")], &options).unwrap();
+    assert!(prompt.to_lowercase().starts_with("user:false false"), "{prompt}");
 }

@@ -45,8 +45,11 @@ fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
     }
     let mut message = conversation::message(role, &content, |part, message| {
         match part.get("type").text()? {
-            "thinking" | "reasoning" => message.reasoning.get_or_insert_default().push_str(&thought(part)?),
-            "redacted_thinking" => {}
+            // Templates show no other role's reasoning, so it would be lost.
+            "thinking" | "reasoning" if role == Role::Assistant => {
+                message.reasoning.get_or_insert_default().push_str(&thought(part)?)
+            }
+            "redacted_thinking" if role == Role::Assistant => {}
             _ => return self::part(context, part).map(Some),
         }
         Ok(None)
@@ -62,7 +65,7 @@ fn message(context: &Context<'_>, item: &Field<'_>) -> Result<Message> {
 
 /// The text of a part that holds reasoning. Mistral's clients give it as a list of parts in turn.
 fn thought(part: &Field<'_>) -> Result<String> {
-    let thought = part.first_of(&["thinking", "reasoning", "text"]);
+    let thought = part.first_of(&["thinking", "reasoning", "text", "summary", "content"]).required()?;
     match thought.json.as_str() {
         Some(text) => Ok(text.into()),
         None => thought.items()?.map(|piece| piece.get("text").text()).collect(),
@@ -75,7 +78,7 @@ fn part(context: &Context<'_>, part: &Field<'_>) -> Result<Part> {
         key @ ("text" | "refusal") => Ok(Part::Text(part.get(key).text()?.into())),
         "image_url" if part.json["image_url"].is_string() => images::read(context, &part.get("image_url")),
         "image_url" => images::read(context, &part.get("image_url").get("url")),
-        _ => Err(kind.unknown("text, image_url or thinking")),
+        _ => Err(kind.unknown("text, image_url or, from the assistant, thinking")),
     }
 }
 

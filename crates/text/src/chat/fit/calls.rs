@@ -17,8 +17,9 @@ fn continues_round(_: &Message, next: &Message) -> bool {
     next.role == Role::Tool
 }
 
-/// For each result, the index of the call that it answers: the one with its id, or else the first that is left.
-fn answered_calls(calls: &[ToolCall], results: &[Message]) -> Vec<Option<usize>> {
+/// For each result, the index of the call that it answers: the one with its id, or else the first that is left. A
+/// result with the id of one of the `earlier` calls answers none of these.
+fn answered_calls(calls: &[ToolCall], results: &[Message], earlier: &EarlierCalls) -> Vec<Option<usize>> {
     let mut by_id: HashMap<&str, VecDeque<usize>> = HashMap::new();
     for (index, call) in calls.iter().enumerate() {
         by_id.entry(&call.id).or_default().push_back(index);
@@ -33,7 +34,29 @@ fn answered_calls(calls: &[ToolCall], results: &[Message]) -> Vec<Option<usize>>
         answered.push(index);
     }
     let mut left = (0..calls.len()).filter(|&index| !is_answered[index]);
-    answered.into_iter().map(|index| index.or_else(|| left.next())).collect()
+    for (index, result) in answered.iter_mut().zip(results) {
+        if index.is_none() && earlier.answered_by(result).is_none() {
+            *index = left.next();
+        }
+    }
+    answered
+}
+
+/// The calls of the rounds so far, by the ids that the client gave them. Some clients send each parallel call as a
+/// message of its own, and all results after the last.
+#[derive(Default)]
+struct EarlierCalls(HashMap<String, ToolCall>);
+
+impl EarlierCalls {
+    fn add(&mut self, given_id: &str, call: &ToolCall) {
+        if !given_id.is_empty() {
+            self.0.insert(given_id.into(), ToolCall::new(&call.id, &call.name, ""));
+        }
+    }
+
+    fn answered_by(&self, result: &Message) -> Option<&ToolCall> {
+        self.0.get(result.tool_call_id.as_deref()?)
+    }
 }
 
 /// A result is stray if its call was compacted away, or if another message came between them.
@@ -50,13 +73,17 @@ pub(super) fn stray_results_as_user(messages: &mut [Message], marks: &Marks) {
 
 /// Writes parallel calls one after another, each before its result. Those that have no result come first.
 pub(super) fn one_call_per_message(messages: &mut Vec<Message>) {
+    let mut earlier = EarlierCalls::default();
     for round in std::mem::take(messages).chunk_by(continues_round) {
         let [calling, results @ ..] = round else { continue };
+        let answered = answered_calls(&calling.tool_calls, results, &earlier);
+        for call in &calling.tool_calls {
+            earlier.add(&call.id, call);
+        }
         if calling.tool_calls.len() < 2 {
             messages.extend_from_slice(round);
             continue;
         }
-        let answered = answered_calls(&calling.tool_calls, results);
         let mut is_answered = vec![false; calling.tool_calls.len()];
         for &index in answered.iter().flatten() {
             is_answered[index] = true;
@@ -79,17 +106,21 @@ pub(super) fn one_call_per_message(messages: &mut Vec<Message>) {
 /// call's.
 pub(super) fn link_results(messages: &mut [Message]) {
     let mut ids = HashSet::from([String::new()]);
+    let mut earlier = EarlierCalls::default();
     for (number, round) in messages.chunk_by_mut(continues_round).enumerate() {
         let [calling, results @ ..] = round else { continue };
         let calls = &mut calling.tool_calls;
-        let answered = answered_calls(calls, results);
+        let answered = answered_calls(calls, results, &earlier);
         for (index, call) in calls.iter_mut().enumerate() {
+            let given_id = call.id.clone();
             if !ids.insert(call.id.clone()) {
                 call.id = short_id(&format!("{number} {index}"));
             }
+            earlier.add(&given_id, call);
         }
         for (result, index) in results.iter_mut().zip(answered) {
-            if let Some(call) = index.map(|index| &calls[index]).or(calls.last()) {
+            let call = index.map(|index| &calls[index]).or(earlier.answered_by(result));
+            if let Some(call) = call.or(calls.last()) {
                 result.tool_call_id = Some(call.id.clone());
                 result.name.get_or_insert_with(|| call.name.clone());
             }

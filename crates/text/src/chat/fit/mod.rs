@@ -1,7 +1,8 @@
 //! Fitting a conversation to a template, so that the template neither refuses it nor leaves any of it out.
 //!
 //! Each [`Mend`] rewrites one shape of conversation, and has `samples` of that shape. A template gets the mends that
-//! `probe` finds to help it with their samples. No mend changes the order of texts and images.
+//! `probe` finds to help it with their samples. Texts and images keep their order, except that
+//! [`Mend::SystemIntoOpenQuestion`] moves the system message as its templates do themselves.
 
 mod calls;
 mod probe;
