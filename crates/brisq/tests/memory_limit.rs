@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use brisq::{ErrorKind, Input, LoadOptions, MemoryEstimate, Model, Prompt, Remedy, Request, SharedModel};
+use brisq::{ErrorKind, Input, LoadOptions, MemoryEstimate, Model, Prompt, Remedy, Request, SharedModel, Speculation};
 use brisq_formats::Tensor;
 use tempfile::NamedTempFile;
 
@@ -181,4 +181,29 @@ fn a_file_that_is_cut_short_gives_an_error() {
         let error = logits(&mut model).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::ModelChanged, "{error}");
     }
+}
+
+#[test]
+fn the_least_limit_covers_a_draft_model_and_the_prompt_cache() {
+    let large = LargeModel::new();
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = options(None);
+    let estimate = |options: &LoadOptions| MemoryEstimate::of(large.file.path(), options).unwrap();
+    let plain = estimate(&options);
+    options.cache_dir = Some(folder.path().into());
+    assert_eq!(estimate(&options).least_limit, plain.least_limit + 32 * MIB);
+    options.speculation = Speculation::Draft(large.file.path().into());
+    let both = estimate(&options);
+    assert_eq!([both.weights, both.cache], [2 * plain.weights, 2 * plain.cache]);
+
+    options.memory_limit = Some(both.least_limit - 1);
+    assert_eq!(Model::load_with(large.file.path(), &options).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    options.memory_limit = Some(both.least_limit);
+    reset_peak();
+    let mut model = Model::load_with(large.file.path(), &options).unwrap();
+    let mut request = Request::new(Prompt::Tokens((5..105).collect()));
+    request.max_tokens = Some(4);
+    request.sampling.ignore_eos = true;
+    assert!(model.generate_all(&[request]).remove(0).unwrap().usage.drafted_tokens > 0);
+    assert!(status_bytes("VmHWM:") <= both.least_limit);
 }

@@ -41,7 +41,49 @@ pub fn add_own_prediction_layer(model: &mut Source) -> Result<()> {
         return Ok(());
     }
     let layer = import_with_layer(model.path())?;
-    if has_prediction_layer(&layer) { take_layer(model, &layer) } else { Ok(()) }
+    if !has_prediction_layer(&layer) {
+        return Ok(());
+    }
+    take_layer(model, &layer)?;
+    extend_layer_lists(model)
+}
+
+/// Makes an `mtp-` file of a model that has a prediction layer. llama.cpp wants the embeddings and the output there too.
+pub fn keep_only_prediction_layer(model: &mut Source) -> Result<()> {
+    let settings = arch::of(model)?.settings(model);
+    let layer = main_layers(settings)?;
+    let ngram_prefix = settings.key("ple.");
+    let keys = model.metadata.iter().map(|(key, _)| key).filter(|key| key.starts_with(&ngram_prefix));
+    for key in keys.map(str::to_owned).collect::<Vec<_>>() {
+        model.metadata.remove(&key);
+    }
+    model.remove("per_layer_token_embd.weight");
+    remove_layers(model, |own| own < layer);
+    Ok(())
+}
+
+/// llama.cpp wants an item for the prediction layer in each list that has one for the others. It is a layer with
+/// attention.
+fn extend_layer_lists(model: &mut Source) -> Result<()> {
+    let settings = arch::of(model)?.settings(model);
+    let recurrent_key = settings.key("attention.recurrent_layers");
+    let blocks_key = settings.key("attention.compress_ratios");
+    if let Some(mut recurrent) = model.metadata.get::<Vec<bool>>(&recurrent_key)? {
+        recurrent.push(false);
+        model.metadata.set(recurrent_key, recurrent);
+    }
+    if let Some(mut blocks) = model.metadata.get::<Vec<i32>>(&blocks_key)? {
+        blocks.extend(blocks.iter().copied().max());
+        model.metadata.set(blocks_key, blocks);
+    }
+    Ok(())
+}
+
+fn remove_layers(model: &mut Source, is_unwanted: impl Fn(usize) -> bool) {
+    let names = model.tensors().map(|(name, _)| name).filter(|name| layer_of(name).is_some_and(&is_unwanted));
+    for name in names.map(str::to_owned).collect::<Vec<_>>() {
+        model.remove(&name);
+    }
 }
 
 /// The number of layers before the prediction layers.
@@ -96,10 +138,7 @@ fn take_layer(model: &mut Source, from: &Source) -> Result<()> {
     }
     let keys = [(ours.key("block_count"), layer + 1), (ours.key(COUNT), 1)];
 
-    let old = model.tensors().map(|(name, _)| name).filter(|name| layer_of(name).is_some_and(|own| own >= layer));
-    for name in old.map(str::to_owned).collect::<Vec<_>>() {
-        model.remove(&name);
-    }
+    remove_layers(model, |own| own >= layer);
     for (name, tensor) in from.tensors().filter(|(name, _)| is_in_layer(name)) {
         model.insert(name, tensor.clone());
     }

@@ -30,6 +30,6 @@ class MemoryEstimate:
 
 
 def estimate_memory(model: StrPath | FilePart, **options: Unpack[LoadOptions]) -> MemoryEstimate:
-    """Checks a model and sums it up for these options, without reading its weights. A draft model isn't counted."""
+    """Checks a model and sums it up for these options, without reading its weights. A draft model is counted too."""
     source = locate(model, options)
     return MemoryEstimate(**_native.estimate_memory(source.location, source.options, source.embeds))

@@ -52,7 +52,7 @@ pub(crate) fn aside<T: Send + 'static>(
     aside_with_progress(py, None, work)
 }
 
-/// The same, and `progress` is called on this thread with what the work has reported. Its exception ends the wait.
+/// The same, and `progress` is called on this thread with what the work has reported. Its exception ends the work.
 pub(crate) fn aside_with_progress<T: Send + 'static>(
     py: Python<'_>,
     progress: Option<&Bound<'_, PyAny>>,
@@ -68,8 +68,13 @@ pub(crate) fn aside_with_progress<T: Send + 'static>(
         let outcome = py.detach(move || receiver.recv_timeout(PATIENCE));
         notices::pass_on(py)?;
         let latest = mailbox.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some((progress, latest)) = progress.zip(latest) {
-            progress.call1(latest)?;
+        if let Some((progress, latest)) = progress.zip(latest)
+            && let Err(error) = progress.call1(latest)
+        {
+            // The work ends when it finds its caller gone. Only then can another load have its memory.
+            drop(mailbox);
+            py.detach(move || drop(result.recv()));
+            return Err(error);
         }
         match outcome {
             Ok(outcome) => return outcome,

@@ -4,7 +4,7 @@ use brisq_runtime::{KvCache, KvMemory, Sequence, common_prefix};
 use tensor_ir::PAGE_TOKENS;
 
 use super::writer::Task;
-use super::{DiskCache, DiskPrompt};
+use super::{DiskCache, DiskPrompt, LIMITED_QUEUE_BYTES};
 use crate::Result;
 
 /// While the writer has this much to do, pages wait in the KV pool.
@@ -66,9 +66,7 @@ impl DiskCache {
     /// Hands the writer all that is left.
     pub(crate) fn flush(&mut self, cache: &KvCache) -> Result<()> {
         while !self.unfinished.is_empty() {
-            if self.writer.queued_bytes() >= MAX_QUEUED_BYTES {
-                std::thread::sleep(std::time::Duration::from_millis(5));
-            }
+            self.writer.wait_until_below(MAX_QUEUED_BYTES);
             self.catch_up(cache)?;
         }
         Ok(())
@@ -110,6 +108,9 @@ impl DiskCache {
     ) -> Result<bool> {
         let key = prompt.key(pool, page);
         let is_needed = page >= prompt.reused || !self.folder.contains(key);
+        if is_needed && self.has_memory_limit {
+            self.writer.wait_until_below(LIMITED_QUEUE_BYTES);
+        }
         let row = is_needed.then(export).transpose()?;
         self.writer.send(Task { key, used: prompt.used(page), row });
         Ok(is_needed)

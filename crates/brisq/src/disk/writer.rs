@@ -1,11 +1,11 @@
-//! The thread that does all writing, so that no step waits for the disk.
+//! The thread that does all writing, so that no step waits for the disk unless memory is limited.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::Key;
 use super::folder::Folder;
@@ -41,6 +41,14 @@ impl Writer {
 
     pub(super) fn queued_bytes(&self) -> usize {
         self.queued_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Waits until the queue holds fewer bytes than these.
+    pub(super) fn wait_until_below(&self, bytes: usize) {
+        let is_working = || self.thread.as_ref().is_some_and(|(_, thread)| !thread.is_finished());
+        while self.queued_bytes() >= bytes && is_working() {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub(super) fn send(&self, task: Task) {
@@ -84,5 +92,26 @@ fn work(folder: &Folder, tasks: &Receiver<Task>, queued_bytes: &AtomicUsize) {
             None => folder.touch(task.key, task.used),
         }
         retire(task);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_bounds_the_queue_and_loses_no_row() {
+        const ROW_BYTES: usize = 64 << 10;
+        let parent = tempfile::tempdir().unwrap();
+        let folder = Folder::open(parent.path(), 1 << 30).unwrap();
+        let writer = Writer::start(folder.clone()).unwrap();
+        let keys = (0..40).map(|index| Key::default().and([index]));
+        for key in keys.clone() {
+            writer.wait_until_below(2 * ROW_BYTES);
+            assert!(writer.queued_bytes() < 2 * ROW_BYTES);
+            writer.send(Task { key, used: SystemTime::now(), row: Some(vec![1; ROW_BYTES]) });
+        }
+        drop(writer);
+        assert_eq!(keys.filter(|&key| folder.contains(key)).count(), 40);
     }
 }

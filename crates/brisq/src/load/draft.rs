@@ -1,8 +1,11 @@
 //! Opening what guesses come from: a draft model, or a prediction layer.
 
 use brisq_formats::Source;
+use brisq_runtime::{ModelOptions, UnplacedModel};
 
 use super::embedder::require_generator;
+use crate::disk::DiskCache;
+use crate::vision::ImageCache;
 use crate::{Error, LoadOptions, Result, Speculation, Tokenizer};
 
 /// Models of one family pad their vocabularies differently, and some fill the padding with markup.
@@ -43,6 +46,28 @@ impl Sources {
         }
         // A probe shows the values of the model alone.
         Ok(Self { predicts: options.probe.is_none(), ..sources })
+    }
+
+    /// Checks and measures the main model and the draft model.
+    pub(super) fn measure(
+        &self,
+        options: &LoadOptions,
+        model_options: ModelOptions,
+        projector: Option<&brisq_models::Projector>,
+    ) -> Result<(UnplacedModel<'_>, Option<UnplacedModel<'_>>)> {
+        let main_options = ModelOptions { prediction: self.predicts, ..model_options.clone() };
+        let mut main = UnplacedModel::new(&self.main, main_options)?;
+        if let Some(projector) = projector {
+            main = main.with_images(projector)?;
+            main.reserve(ImageCache::LIMITED_ROW_BYTES as u64);
+        }
+        if options.cache_dir.is_some() {
+            main.reserve(DiskCache::limited_bytes(main.description().recurrent_bytes));
+        }
+        // Adapters are made for the main model.
+        let draft_options = ModelOptions { adapters: Vec::new(), ..model_options };
+        let draft = self.draft.as_ref().map(|source| UnplacedModel::new(source, draft_options)).transpose()?;
+        Ok((main, draft))
     }
 }
 

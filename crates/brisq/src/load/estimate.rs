@@ -31,7 +31,7 @@ pub struct MemoryEstimate {
     /// The part of the weights that [`LoadOptions::memory_limit`] leaves in their file. It is zero without a limit.
     pub on_disk: u64,
     /// What a memory limit counts besides the [total](Self::total): the program, the tokenizer, buffers for reading,
-    /// the prefix cache's checkpoints, and the options' projector.
+    /// the prefix cache's checkpoints, the prompt cache's writes, and the options' projector.
     pub overhead: u64,
     /// The lowest memory limit at which the model loads with this context. Nearly all weights are then read for
     /// each token.
@@ -40,7 +40,7 @@ pub struct MemoryEstimate {
 
 impl MemoryEstimate {
     /// Checks a model and sums it up, without reading its weights. The default context is the model's full one,
-    /// or the one that a memory limit would give it. A draft model isn't counted, and what concerns a limit assumes that
+    /// or the one that a memory limit would give it. A draft model is counted too. What concerns a limit assumes that
     /// the CPU runs every layer.
     pub fn of(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         Self::of_file(&ModelFile::path(path), options)
@@ -59,28 +59,21 @@ impl MemoryEstimate {
             Err(_) => DEFAULT_BATCH,
         };
         let mut model_options = options.for_model(batch);
-        let mut window = None;
         if is_embedder {
-            window = Some(EmbedderSizes::choose(&source, &config, &mut model_options)?.window);
+            let window = EmbedderSizes::choose(&source, &config, &mut model_options)?.window;
+            let estimate = UnplacedModel::new(&source, model_options)?.estimate_on_cpu(None, &device_options);
+            return Ok(Self { context: window.min(estimate.context), ..Self::new(estimate) });
         }
-        let sources = if is_embedder { None } else { Some(Sources::open(&source, options)?) };
-        model_options.prediction = sources.as_ref().is_some_and(|sources| sources.predicts);
-        let mut model = UnplacedModel::new(sources.as_ref().map_or(&source, |sources| &sources.main), model_options)?;
+        let sources = Sources::open(&source, options)?;
         // What is wrong with a projector is for `ProjectorEstimate` to tell.
-        if let Ok(Ok(projector)) = options.projector.open(&source, options.image_limits()) {
-            model = model.with_images(&projector)?;
-        }
-        let HostEstimate { context, experts, overhead, on_disk, least_limit } = model.estimate_on_cpu(&device_options);
-        Ok(Self {
-            context: window.map_or(context, |window| window.min(context)),
-            weights: model.weight_bytes(),
-            cache: model.cache_bytes(context),
-            working: model.working_bytes(),
-            experts,
-            on_disk,
-            overhead,
-            least_limit,
-        })
+        let projector = options.projector.open(&source, options.image_limits()).ok().and_then(Result::ok);
+        let (main, draft) = sources.measure(options, model_options, projector.as_deref())?;
+        Ok(Self::new(main.estimate_on_cpu(draft.as_ref(), &device_options)))
+    }
+
+    fn new(estimate: HostEstimate) -> Self {
+        let HostEstimate { context, weights, cache, working, experts, overhead, on_disk, least_limit } = estimate;
+        Self { context, weights, cache, working, experts, on_disk, overhead, least_limit }
     }
 
     /// The weights that are in memory, the cache and the working memory.

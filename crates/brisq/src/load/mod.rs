@@ -12,7 +12,7 @@ mod progress;
 
 use std::sync::OnceLock;
 
-use brisq_runtime::{Devices, ModelOptions, UnplacedModel};
+use brisq_runtime::{Devices, UnplacedModel};
 
 pub use adapter::Adapter;
 use brisq_formats::Source;
@@ -27,7 +27,7 @@ use crate::disk::DiskCache;
 use crate::engine::{Engine, ModelInfo};
 use crate::sampling::Settings;
 use crate::speculation::{Drafter, Guesser, Predictor, Speculator};
-use crate::vision::Vision;
+use crate::vision::{ImageCache, Vision};
 use crate::{Projector, Result, Speculation, Tokenizer};
 
 /// A model that is being loaded. Its tokenizer is built and its chat template is probed on another thread, while its
@@ -89,22 +89,14 @@ impl<'a> Loader<'a> {
         embedder::require_generator(source, options.pooling)?;
         let model_options = options.for_model(devices.batch_size_for(source));
         let sources = draft::Sources::open(source, options)?;
-        let main_options = ModelOptions { prediction: sources.predicts, ..model_options.clone() };
-        let mut main = UnplacedModel::new(&sources.main, main_options)?;
-
         let projector = options.projector.open(source, options.image_limits())?;
-        match &projector {
-            Ok(projector) => main = main.with_images(projector)?,
-            Err(error) if matches!(options.projector, Projector::File(_)) => log::warn!("only text will work: {error}"),
-            Err(_) => {}
+        if let (Err(error), Projector::File(_)) = (&projector, &options.projector) {
+            log::warn!("only text will work: {error}");
         }
-
-        let mut draft = None;
         if let Some(source) = &sources.draft {
             draft::check(source, &self.tokenizer()?)?;
-            // Adapters are made for the main model.
-            draft = Some(UnplacedModel::new(source, ModelOptions { adapters: Vec::new(), ..model_options })?);
         }
+        let (main, draft) = sources.measure(options, model_options, projector.as_deref().ok())?;
 
         let fit = brisq_runtime::fit(&main, draft.as_ref(), &mut devices)?;
         let context = fit.main.context();
@@ -143,7 +135,7 @@ impl<'a> Loader<'a> {
             context: network.longest_sequence(),
             vocab_size,
             needs_checkpoints: network.cache.memory().needs_checkpoints() && options.prefix_cache_bytes > 0,
-            images: Default::default(),
+            images: ImageCache::new(options.memory_limit.is_some()),
             #[cfg(feature = "grammar")]
             vocabulary: Default::default(),
         };
@@ -152,7 +144,8 @@ impl<'a> Loader<'a> {
         let mut engine = Engine::new(info, network, speculator, vision);
         if let Some(folder) = &options.cache_dir {
             let model = identity::identify(&main, options, &mut engine.network)?;
-            engine.disk = Some(DiskCache::open(folder, options.cache_dir_bytes, model)?);
+            engine.disk =
+                Some(DiskCache::open(folder, options.cache_dir_bytes, model, options.memory_limit.is_some())?);
         }
         self.report(total_bytes, total_bytes)?;
         Ok(engine)

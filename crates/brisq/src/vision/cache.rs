@@ -26,9 +26,9 @@ pub(crate) struct CachedImage {
 }
 
 /// It has a lock, because requests are prepared on any thread.
-#[derive(Default)]
 pub(crate) struct ImageCache {
     keys: [RandomState; 2],
+    most_row_bytes: usize,
     entries: Mutex<Entries>,
 }
 
@@ -55,6 +55,14 @@ impl CachedImage {
 }
 
 impl ImageCache {
+    /// The most that the rows take under a memory limit, which sets this aside.
+    pub(crate) const LIMITED_ROW_BYTES: usize = 32 << 20;
+
+    pub(crate) fn new(has_memory_limit: bool) -> Self {
+        let most_row_bytes = if has_memory_limit { Self::LIMITED_ROW_BYTES } else { MAX_ROW_BYTES };
+        Self { keys: Default::default(), most_row_bytes, entries: Mutex::default() }
+    }
+
     /// As with prefixes, namespaces share nothing, and a request without one leaves nothing behind.
     pub(super) fn find_or_add(&self, image: &Image, namespace: &Namespace, tiles: usize) -> Result<Arc<CachedImage>> {
         let Some(namespace) = namespace else { return self.lock().add(tiles) };
@@ -67,7 +75,7 @@ impl ImageCache {
         let mut bytes = 0;
         for (_, image) in self.lock().known.iter_mut().rev() {
             bytes += image.bytes();
-            if bytes > MAX_ROW_BYTES && image.bytes() > 0 {
+            if bytes > self.most_row_bytes && image.bytes() > 0 {
                 *image = CachedImage::empty(image.token, image.tiles.len());
             }
         }

@@ -15,6 +15,7 @@ mod many_models;
 mod ollama;
 mod open_files;
 mod placement;
+mod predicting_folders;
 mod prediction;
 mod prefixes;
 mod projectors;

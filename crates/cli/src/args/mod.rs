@@ -109,7 +109,7 @@ pub(crate) enum Command {
     /// Measure speed, as llama-bench does
     Bench(Bench),
     /// Describe a model, and the memory that it needs
-    Inspect(Inspect),
+    Inspect(Box<Inspect>),
     /// List the devices that can run models
     Devices(Devices),
     /// Write a Hugging Face model as a GGUF file

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use brisq_formats::Source;
-use brisq_models::{ImageLimits, Projector};
+use brisq_models::{GraphOptions, ImageLimits, Projector};
 use brisq_tools::OutType;
 
 use super::writing;
-use crate::args::SourceArgs;
+use crate::args::{SourceArgs, WrongUsage};
 
 const PROJECTOR_PREFIX: &str = "mmproj-";
+const PREDICTION_PREFIX: &str = "mtp-";
 
 #[derive(clap::Args)]
 pub(crate) struct Convert {
@@ -33,20 +34,26 @@ pub(crate) struct Convert {
     /// Write no projector
     #[arg(long)]
     no_mmproj: bool,
+    /// Write only the prediction layer, for -md [default: it goes into the model's file]
+    #[arg(long, conflicts_with_all = ["mmproj", "no_mtp"])]
+    mtp: bool,
+    /// Write no prediction layer
+    #[arg(long, alias = "no-nextn")]
+    no_mtp: bool,
     #[command(flatten)]
     source: SourceArgs,
 }
 
 impl Convert {
     pub(crate) fn execute(mut self) -> Result<()> {
-        self.source.model.extend(self.folder);
+        self.source.model.extend(self.folder.take());
         self.source.hf_repo = self.source.hf_repo.into_iter().map(|name| name.with_safetensors()).collect();
         let input = self.source.path()?;
         let model = if self.mmproj {
             checked(brisq_models::open_projector(&input)?)?
                 .with_context(|| format!("{}: this model has no projector for images", input.display()))?
         } else {
-            brisq_models::open_with_pre_tokenizer(&input, self.pre_tokenizer.as_deref())?
+            self.choose_layers(brisq_models::open_with_pre_tokenizer(&input, self.pre_tokenizer.as_deref())?)?
         };
         if self.pre_tokenizer.is_some() {
             // A wrong name would otherwise show only when the file is run.
@@ -59,7 +66,13 @@ impl Convert {
         let named = self.source.hf_repo.last().map(|name| name.repo().into());
         let named: PathBuf = named.or_else(|| std::path::absolute(&input).ok()).unwrap_or_default();
         let name = named.file_name().map_or("model".into(), |name| name.to_string_lossy());
-        let prefix = if self.mmproj { PROJECTOR_PREFIX } else { "" };
+        let prefix = if self.mmproj {
+            PROJECTOR_PREFIX
+        } else if self.mtp {
+            PREDICTION_PREFIX
+        } else {
+            ""
+        };
         let default = format!("{prefix}{}-{type_name}.gguf", name.trim_end_matches(".gguf"));
         let output = match self.outfile {
             None => default.into(),
@@ -70,7 +83,7 @@ impl Convert {
             writing::write(output, |listener| brisq_tools::convert(source, output, self.outtype, listener))
         };
         write(&model, &output)?;
-        if self.mmproj || self.no_mmproj {
+        if self.mmproj || self.no_mmproj || self.mtp {
             return Ok(());
         }
         let mut name = OsString::from(PROJECTOR_PREFIX);
@@ -79,6 +92,38 @@ impl Convert {
         let projector = projector.inspect_err(|error| log::warn!("only the text model is written: {error}"));
         projector.iter().flatten().try_for_each(|projector| write(projector, &output.with_file_name(&name)))
     }
+
+    /// Gives a folder's model with its prediction layer, without that, or that layer alone.
+    fn choose_layers(&self, model: Source) -> Result<Source> {
+        if !model.path().is_dir() && (self.mtp || self.no_mtp) {
+            return Err(WrongUsage("--mtp and --no-mtp are for a Hugging Face folder, not a GGUF file".into()).into());
+        }
+        if self.no_mtp || !model.path().is_dir() {
+            return Ok(model);
+        }
+        if !self.mtp {
+            let warn = |error: &_| log::warn!("the prediction layer is left out: {error}");
+            return Ok(with_prediction_layer(&model).inspect_err(warn).unwrap_or(model));
+        }
+        let mut layer = with_prediction_layer(&model)?;
+        let path = model.path().display();
+        ensure!(
+            brisq_models::has_prediction_layer(&layer),
+            "{path}: it has no prediction layer that can run; leave --mtp out"
+        );
+        brisq_models::keep_only_prediction_layer(&mut layer)?;
+        Ok(layer)
+    }
+}
+
+/// Adds the folder's prediction layer, if there is one, and checks that it runs.
+fn with_prediction_layer(model: &Source) -> brisq_models::Result<Source> {
+    let mut whole = model.clone();
+    brisq_models::add_own_prediction_layer(&mut whole)?;
+    let mut options = GraphOptions::default();
+    options.prediction = brisq_models::has_prediction_layer(&whole);
+    brisq_models::build(&whole, &options)?;
+    Ok(whole)
 }
 
 /// Gives a projector back, once it is known to be one that runs.

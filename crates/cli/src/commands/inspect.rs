@@ -10,7 +10,7 @@ use brisq_formats::{Source, Tensor};
 use indicatif::{BinaryBytes, HumanCount};
 
 use crate::args::values::{self, Auto};
-use crate::args::{EngineArgs, ProjectorArgs, SourceArgs};
+use crate::args::{EngineArgs, ProjectorArgs, SourceArgs, SpeculationArgs};
 use crate::console;
 
 #[derive(clap::Args)]
@@ -33,6 +33,8 @@ pub(crate) struct Inspect {
     projector: ProjectorArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    speculation: SpeculationArgs,
 }
 
 impl Inspect {
@@ -40,6 +42,7 @@ impl Inspect {
     pub(crate) fn execute(mut self) -> Result<()> {
         self.source.model.extend(self.path);
         let mut options = self.engine.options(self.ctx_size)?;
+        self.speculation.apply(&mut options, &self.source)?;
         let path = self.projector.fetch(&self.source, &mut options, false)?;
         let source = options.open(&path)?;
         for (key, value) in source.metadata.iter().filter(|_| self.metadata) {

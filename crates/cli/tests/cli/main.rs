@@ -14,6 +14,9 @@ mod images;
 mod load_modes;
 mod measuring;
 mod overrides;
+#[path = "../../../brisq/tests/brisq/predicting_folders.rs"]
+mod predicting_folders;
+mod prediction;
 #[path = "../../../brisq/tests/brisq/projectors.rs"]
 mod projectors;
 mod running;

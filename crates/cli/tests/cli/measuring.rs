@@ -91,4 +91,5 @@ fn inspect_gives_the_memory_for_a_context() {
         assert!(printed.contains(fact), "{printed}");
     }
     assert!(facts("inspect -m qwen3-q1_0.gguf -c 1048576 -ctk q8_0 -ctv q8_0").contains("cache 544.0"));
+    assert!(facts("inspect qwen3-q1_0.gguf -c 1048576 -md qwen3-q1_0.gguf").contains("cache 2.00 GiB"));
 }

@@ -97,6 +97,7 @@ fn import(i: &mut Importer) -> Result<()> {
     let len = i.config.count("indexer_head_dim")?;
     let queries = i.config.count("indexer_n_heads")? * len;
     i.split_rows("indexer.qk_proj", [("indexer.q_proj", queries), ("indexer.k_proj", len)])?;
+    i.join_columns(["nextn.e_proj", "nextn.h_proj"], "nextn.eh_proj")?;
 
     match i.config.numbers("ple_layer_ids")?.as_deref() {
         None | Some([]) => Ok(()),

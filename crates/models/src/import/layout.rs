@@ -133,6 +133,24 @@ pub(super) fn stack(name: &str, mut experts: Vec<(usize, Tensor)>) -> Result<Ten
     })
 }
 
+/// Joins two matrices of one shape and type, so that each row of `left` is followed by that of `right`.
+pub(super) fn side_by_side(name: &str, left: &Tensor, right: Tensor) -> Result<Tensor> {
+    let is_alike = left.dims() == right.dims() && left.dtype() == right.dtype() && left.byte_len() > 0;
+    let (&[cols, rows], true) = (left.dims(), is_alike) else {
+        return Err(damaged(format_args!("the halves of {name} are {left:?} and {right:?}, which don't fit together")));
+    };
+    let row_bytes = left.byte_len() / rows;
+    let left = left.clone();
+    Tensor::lazy(left.dtype(), &[2 * cols, rows], move || {
+        let mut bytes = Vec::with_capacity(2 * left.byte_len());
+        for (first, second) in left.data()?.chunks_exact(row_bytes).zip(right.data()?.chunks_exact(row_bytes)) {
+            bytes.extend_from_slice(first);
+            bytes.extend_from_slice(second);
+        }
+        Ok(bytes.into())
+    })
+}
+
 /// The length of a row, the rows of an expert, and the experts.
 pub(super) fn expert_dims(name: &str, tensor: &Tensor) -> Result<[usize; 3]> {
     let dims = tensor.dims().try_into().ok().filter(|_| tensor.byte_len() > 0);

@@ -177,6 +177,20 @@ impl Importer {
         Ok(())
     }
 
+    /// Replaces each layer's matrices `left` and `right` with `joined`, which has the columns of both.
+    pub(crate) fn join_columns(&mut self, [left, right]: [&str; 2], joined: &str) -> Result<()> {
+        for left_name in self.names_ending(&format!(".{left}.weight")) {
+            let right_name = left_name.replace(left, right);
+            let name = left_name.replace(left, joined);
+            let tensor =
+                layout::side_by_side(&name, self.out.tensor(&left_name)?, self.out.tensor(&right_name)?.clone())?;
+            self.out.remove(&left_name);
+            self.out.remove(&right_name);
+            self.out.insert(name, tensor);
+        }
+        Ok(())
+    }
+
     fn rename_tensors(&mut self, weights: &Source) -> Result<()> {
         let mut experts = BTreeMap::<_, Vec<_>>::new();
         let prediction_layers = self.prediction_layers()?;

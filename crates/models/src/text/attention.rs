@@ -45,7 +45,7 @@ impl TextBuilder<'_> {
 
     /// Like [`TextBuilder::gated_attention`], with pools that exist already.
     pub(crate) fn gated_attention_in(&mut self, cache: LayerCache, qkv: Qkv, gate: Value) -> Result<Value> {
-        self.store_rotated(cache.group, [cache.keys, cache.values], qkv)?;
+        self.store(cache, qkv)?;
         self.attend_with_gate(qkv.q, cache, gate)
     }
 
@@ -61,31 +61,22 @@ impl TextBuilder<'_> {
         let is_encoder = self.state.architecture.is_encoder;
         // A decoder's window hides nothing if it is as long as the context.
         let window = window.filter(|&window| is_encoder || window < self.state.description.trained_context);
-        let types = [self.state.options.key_type, self.state.options.value_type];
-        if is_encoder || window.is_some() || !types.contains(&DType::Q3_0) {
-            return self.store_kv_once(qkv, window);
-        }
-        let (cache, entries) = self.store_in_new_pools(qkv, None, types)?;
-        let group = self.kv_group(Some(RECENT_TOKENS), true)?;
-        let pools = self.add_pools(group, qkv.heads, [DType::F16; 2])?;
-        self.store(group, pools, entries, qkv.heads)?;
-        Ok(LayerCache { recent: Some((group, pools)), ..cache })
+        let cache = self.new_cache(qkv.heads, window, !is_encoder && window.is_none())?;
+        self.store(cache, qkv)?;
+        Ok(cache)
     }
 
-    /// Stores keys and values with no second copy of the recent ones. Three bits alone are too few, so Q3_0 becomes Q4_0.
-    pub(super) fn store_kv_once(&mut self, qkv: Qkv, window: Option<usize>) -> Result<LayerCache> {
-        let types = [self.state.options.key_type, self.state.options.value_type];
-        let types = types.map(|dtype| if dtype == DType::Q3_0 { DType::Q4_0 } else { dtype });
-        Ok(self.store_in_new_pools(qkv, window, types)?.0)
-    }
-
-    /// Also gives the keys and the values as they were stored.
-    fn store_in_new_pools(
+    /// Adds one layer's pools. Three bits alone are too few, so without a copy of the recent tokens Q3_0 becomes Q4_0.
+    pub(super) fn new_cache(
         &mut self,
-        qkv: Qkv,
+        heads: Heads,
         window: Option<usize>,
-        types: [DType; 2],
-    ) -> Result<(LayerCache, [Value; 2])> {
+        may_copy_recent: bool,
+    ) -> Result<LayerCache> {
+        let mut types = [self.state.options.key_type, self.state.options.value_type];
+        if !may_copy_recent {
+            types = types.map(|dtype| if dtype == DType::Q3_0 { DType::Q4_0 } else { dtype });
+        }
         let group = self.kv_group(window, false)?;
         // These scales matter only to a cache of FP8, which none here is.
         self.ignore("attn_k.k_scale");
@@ -93,23 +84,24 @@ impl TextBuilder<'_> {
         let [keys, values] = match self.state.kv_groups[group].pools[..] {
             // An encoder runs each text whole, so each layer can write over the keys and values of the one before.
             [keys, values] if self.state.architecture.is_encoder => [keys, values],
-            _ => self.add_pools(group, qkv.heads, types)?,
+            _ => self.add_pools(group, heads, types)?,
         };
-        let entries = self.store_rotated(group, [keys, values], qkv)?;
-        Ok((LayerCache { group, keys, values, heads: qkv.heads, recent: None }, entries))
+        let mut recent = None;
+        if types.contains(&DType::Q3_0) {
+            let group = self.kv_group(Some(RECENT_TOKENS), true)?;
+            recent = Some((group, self.add_pools(group, heads, [DType::F16; 2])?));
+        }
+        Ok(LayerCache { group, keys, values, heads, recent })
     }
 
-    /// Gives the keys and the values as they were stored.
-    fn store_rotated(&mut self, group: usize, [keys, values]: [Value; 2], qkv: Qkv) -> Result<[Value; 2]> {
-        let k = self.rotate_for(keys, qkv.k, qkv.heads.key_dim)?;
-        let v = self.rotate_for(values, qkv.v, qkv.heads.value_dim)?;
-        self.store(group, [keys, values], [k, v], qkv.heads)?;
-        Ok([k, v])
-    }
-
-    fn store(&mut self, group: usize, [keys, values]: [Value; 2], [k, v]: [Value; 2], heads: Heads) -> Result<()> {
-        let slots = self.state.kv_groups[group].slots;
-        self.op(op::StoreKv::new(heads.kv), &[keys, values, k, v, slots])?;
+    /// Writes the tokens' keys and values into each of a layer's pools.
+    pub(super) fn store(&mut self, cache: LayerCache, qkv: Qkv) -> Result<()> {
+        let k = self.rotate_for(cache.keys, qkv.k, cache.heads.key_dim)?;
+        let v = self.rotate_values(cache, qkv.v)?;
+        for (group, [keys, values]) in std::iter::once((cache.group, [cache.keys, cache.values])).chain(cache.recent) {
+            let slots = self.state.kv_groups[group].slots;
+            self.op(op::StoreKv::new(cache.heads.kv), &[keys, values, k, v, slots])?;
+        }
         Ok(())
     }
 
@@ -141,8 +133,8 @@ impl TextBuilder<'_> {
         self.rotate_for(cache.values, heads, cache.heads.value_dim)
     }
 
-    /// For a pool of three or four bits, rotates each head so that its outliers are spread over all its values. The rotation
-    /// keeps dot products, and is its own inverse.
+    /// For a pool of three or four bits, rotates each head so that its outliers are spread over all its values. The
+    /// rotation keeps dot products, and is its own inverse.
     fn rotate_for(&mut self, pool: Value, heads: Value, head_dim: usize) -> Result<Value> {
         if !matches!(self.graph.ty(pool).dtype, DType::Q4_0 | DType::Q3_0) {
             return Ok(heads);

@@ -89,7 +89,8 @@ impl TextBuilder<'_> {
         let v = self.rms_norm(v, "attn_kv_a_norm")?;
         let heads = Heads { queries: count, kv: 1, key_dim: rope_dim, value_dim: latent_dim, scale: latent.scale };
         let qkv = self.rope_qk(Qkv { q, k, v, heads }, latent.rope)?;
-        let cache = self.store_kv_once(qkv, None)?;
+        let cache = self.new_cache(qkv.heads, None, false)?;
+        self.store(cache, qkv)?;
 
         let routing = Some(latent.all_heads);
         let latent_q =

@@ -43,7 +43,8 @@ impl TextBuilder<'_> {
         let previous = self.combine_recent(states, "nextn.previous", &[1.0, 0.0])?;
         let x = (layer.join)(self, embeddings, previous)?;
         let qkv = (layer.keys_and_values)(self, x, rope)?;
-        let cache = self.store_kv_once(qkv, None)?;
+        let cache = self.new_cache(qkv.heads, None, false)?;
+        self.store(cache, qkv)?;
         self.layer = None;
 
         let states = gather_output_rows(self, states)?;
@@ -75,12 +76,6 @@ impl TextBuilder<'_> {
     }
 
     fn project_pair(&mut self, embedding: Value, state: Value) -> Result<Value> {
-        // Some folders hold the matrix as two halves.
-        if self.has("nextn.e_proj.weight") {
-            let embedding = self.linear_out(embedding, "nextn.e_proj")?;
-            let state = self.linear_out(state, "nextn.h_proj")?;
-            return self.add(embedding, state);
-        }
         let pair = self.op(Op::Concat, &[embedding, state])?;
         self.linear_out(pair, "nextn.eh_proj")
     }

@@ -53,7 +53,8 @@ impl TextBuilder<'_> {
     pub(crate) fn attend_sparsely(&mut self, x: Value, qkv: Qkv, indexer: Indexer) -> Result<Value> {
         let Indexer { heads, block, kept_blocks, query_rope, key_rope } = indexer;
         let len = query_rope.head_dim;
-        let cache = self.store_kv_once(qkv, None)?;
+        let cache = self.new_cache(qkv.heads, None, false)?;
+        self.store(cache, qkv)?;
         let [q, k] = self.linears(x, "indexer.qk_proj", [("indexer.q_proj", heads * len), ("indexer.k_proj", len)])?;
         // Every token makes the key of the block that it would end, and only those that do end one store it.
         let k = self.combine_recent(k, "indexer.block_mean", &vec![1.0 / block as f32; block])?;

@@ -36,6 +36,12 @@ pub(super) struct HostBudget {
 pub struct HostEstimate {
     /// The tokens that it is for.
     pub context: usize,
+    /// The weights.
+    pub weights: u64,
+    /// The KV cache and the recurrent states, once the context is full.
+    pub cache: u64,
+    /// The values within a run.
+    pub working: u64,
     /// The weights that are experts in the model's file.
     pub experts: u64,
     /// What a memory limit counts besides the weights, the KV cache and the working memory.
@@ -99,34 +105,50 @@ impl HostBudget {
 }
 
 impl UnplacedModel<'_> {
-    /// Tells how the model would use the host's memory, without reading its weights. With no context in its options,
-    /// that is for the one which the memory limit would give it, or else for its full one.
-    pub fn estimate_on_cpu(&self, options: &DeviceOptions) -> HostEstimate {
+    /// Tells how the model and its draft model would use the host's memory, without reading their weights. With no
+    /// context in its options, that is for the one which the memory limit would give it, or else for its full one.
+    pub fn estimate_on_cpu(&self, draft: Option<&Self>, options: &DeviceOptions) -> HostEstimate {
+        let models = || std::iter::once(self).chain(draft);
         let sizes = WeightSizes::of(&self.outline.graph, &self.outline.weights);
-        let pageable = if options.mmap { sizes } else { WeightSizes::default() };
-        let overhead = self.overhead(&sizes, options) + self.projector_bytes;
-        let tables = if options.mlock { 0 } else { pageable.tables };
-        let unpageable = self.weight_bytes() - pageable.shared - pageable.experts - tables;
+        let mut overhead = self.overhead(&sizes, options) + self.projector_bytes;
+        let mut pageable = sizes;
+        if let Some(draft) = draft {
+            let sizes = WeightSizes::of(&draft.outline.graph, &draft.outline.weights);
+            overhead += draft.overhead(&sizes, options);
+            pageable.tables += sizes.tables;
+        }
+        if !options.mmap {
+            pageable = WeightSizes::default();
+        } else if options.mlock {
+            pageable.tables = 0;
+        }
+        let weights: u64 = models().map(Self::weight_bytes).sum();
+        let working: u64 = models().map(Self::working_bytes).sum();
+        let unpageable = weights - pageable.shared - pageable.experts - pageable.tables;
         let budget = HostBudget {
             free: options.memory_limit.unwrap_or(u64::MAX).saturating_sub(PROCESS_BYTES),
             is_limit: true,
-            fixed: unpageable + self.working_bytes + overhead,
+            fixed: unpageable + working + overhead,
             pageable,
         };
         let trained = self.description().trained_context;
+        let cache_bytes = |context| models().map(|model| model.cache_bytes(context)).fold(0, u64::saturating_add);
         let default_context = || match options.memory_limit {
-            Some(_) => usable_context(budget.default_context(trained, &|context| self.cache_bytes(context)), trained),
+            Some(_) => usable_context(budget.default_context(trained, &cache_bytes), trained),
             None => trained,
         };
         let context = self.options.context.unwrap_or_else(default_context);
-        let cache_bytes = self.cache_bytes(context);
-        let residency = options.memory_limit.map(|_| budget.shortage(cache_bytes).unwrap_or(Residency::whole(true)));
+        let cache = cache_bytes(context);
+        let residency = options.memory_limit.map(|_| budget.shortage(cache).unwrap_or(Residency::whole(true)));
         HostEstimate {
             context,
+            weights,
+            cache,
+            working,
             experts: sizes.experts,
             overhead: PROCESS_BYTES + overhead + residency.map_or(0, |residency| residency.transit_bytes),
             on_disk: residency.map_or(0, |residency| residency.on_disk(&pageable)),
-            least_limit: (PROCESS_BYTES + budget.least()).saturating_add(cache_bytes),
+            least_limit: (PROCESS_BYTES + budget.least()).saturating_add(cache),
         }
     }
 
@@ -135,7 +157,7 @@ impl UnplacedModel<'_> {
     pub(super) fn overhead(&self, sizes: &WeightSizes, options: &DeviceOptions) -> u64 {
         // Fused ops and prepared activations take more working memory than the graph shows.
         let mut bytes = self.description().vocabulary as u64 * BYTES_PER_TOKEN + self.working_bytes / 2 + sizes.padding;
-        bytes = bytes.saturating_add(self.checkpoint_bytes());
+        bytes = bytes.saturating_add(self.checkpoint_bytes()).saturating_add(self.reserved_bytes);
         // An uploaded weight is held twice while it is repacked.
         if options.memory_limit.is_some() && (options.mlock || !options.mmap) {
             bytes += sizes.largest;

@@ -56,6 +56,8 @@ pub struct UnplacedModel<'a> {
     working_bytes: u64,
     /// What its projector will take once an image arrives.
     projector_bytes: u64,
+    /// What its caller will keep on the heap for it.
+    reserved_bytes: u64,
 }
 
 impl<'a> UnplacedModel<'a> {
@@ -89,7 +91,12 @@ impl<'a> UnplacedModel<'a> {
         // If the projector can't be built, the first image reports that.
         let (weights, working) = ImageEncoder::weight_and_working_bytes(projector, false).unwrap_or_default();
         let model = Self::measure(self.source, self.options, graph_options)?;
-        Ok(Self { projector_bytes: weights + working, ..model })
+        Ok(Self { projector_bytes: weights + working, reserved_bytes: self.reserved_bytes, ..model })
+    }
+
+    /// Sets aside memory of the host's for buffers that the caller keeps, so that a memory limit covers them.
+    pub fn reserve(&mut self, bytes: u64) {
+        self.reserved_bytes = self.reserved_bytes.saturating_add(bytes);
     }
 
     fn measure(source: &'a Source, options: ModelOptions, graph_options: GraphOptions) -> Result<Self> {
@@ -97,7 +104,7 @@ impl<'a> UnplacedModel<'a> {
         let probed = outline.graph.outputs().iter().filter(|&&output| output != outline.main_output);
         let probed_bytes: usize = probed.map(|&output| outline.graph.ty(output).bytes()).sum();
         let working_bytes = working_bytes(&outline.graph, outline.main_output) + probed_bytes as u64;
-        Ok(Self { source, options, outline, graph_options, working_bytes, projector_bytes: 0 })
+        Ok(Self { source, options, outline, graph_options, working_bytes, projector_bytes: 0, reserved_bytes: 0 })
     }
 
     /// The model's file or folder.
