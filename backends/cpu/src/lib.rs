@@ -156,7 +156,7 @@ impl Backend for Cpu {
                 Storage::Matrices(self.packed(spec, count, Source::Memory(bytes))?)
             }
             Usage::Matrices(count) => Storage::Matrices(self.unpacked(spec, count, Source::Memory(bytes))?),
-            _ => Storage::plain(ty.dtype, bytes),
+            _ => Storage::plain(ty.dtype, bytes, &mut self.slabs)?,
         };
         if self.locks_weights
             && let Err(error) = lock::lock(storage.weight_bytes())
@@ -179,14 +179,17 @@ impl Backend for Cpu {
                 self.weight_cache = Arc::downgrade(&cache);
                 Storage::Cached(cache.add(self.unpacked(spec, count, source)?, &weight, fits))
             }
-            _ if fits || ty.dtype == DType::I32 => Storage::plain(ty.dtype, source::read_all(&weight.reader)?),
+            _ if fits || ty.dtype == DType::I32 => {
+                Storage::plain(ty.dtype, source::read_all(&weight.reader)?, &mut self.slabs)?
+            }
             _ => Storage::Table(source),
         };
         Ok(Tensor { ty, storage })
     }
 
     fn allocate(&mut self, spec: &TensorSpec) -> Result<Tensor> {
-        Ok(Tensor { ty: spec.ty(), storage: Storage::State(Region::growing(spec.ty().bytes())?) })
+        let ty = spec.ty();
+        Ok(Tensor { ty, storage: Storage::State(Region::growing(ty.bytes(), ty.row_bytes())?) })
     }
 
     #[allow(unsafe_code)]
@@ -215,7 +218,7 @@ impl Backend for Cpu {
         // The next model's weights start a new slab, so that dropping this model returns all of its own.
         self.slabs = Slabs::default();
         self.weight_cache = Weak::new();
-        let program = Program::new(graph, tensors)?;
+        let program = Program::new(graph, tensors, self.pool.threads())?;
         let for_weights = tensors.iter().map(|tensor| tensor.scratch_bytes()).max().unwrap_or(0);
         self.pool.reserve_scratch((program.scratch_bytes() + for_weights).next_multiple_of(LINE))?;
         Ok(program)

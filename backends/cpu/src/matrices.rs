@@ -22,6 +22,7 @@ pub(crate) struct Matrices {
     pub(crate) dtype: DType,
     /// The rows of each matrix.
     pub(crate) rows: usize,
+    strip_bytes: usize,
     /// The type and shape in which they came.
     ty: Type,
     form: Form,
@@ -44,7 +45,8 @@ impl Matrices {
         let dtype = if is_paired { DType::PQ2_0 } else { ty.dtype };
         let rows = ty.rows.bound() / count;
         let kernel = level.matmul(dtype, rows)?;
-        Ok(Self { kernel, prompt_kernel: None, dtype, rows, ty, form: Form::Unpacked(source) })
+        let strip_bytes = STRIP_ROWS * (ty.cols / dtype.block_len()) * dtype.block_bytes();
+        Ok(Self { kernel, prompt_kernel: None, dtype, rows, strip_bytes, ty, form: Form::Unpacked(source) })
     }
 
     /// Packs every strip, and lets the source go.
@@ -89,7 +91,7 @@ impl Matrices {
     }
 
     pub(crate) fn strip_bytes(&self) -> usize {
-        STRIP_ROWS * (self.ty.cols / self.dtype.block_len()) * self.dtype.block_bytes()
+        self.strip_bytes
     }
 
     /// The scratch that a strip and its kernel take.
@@ -107,13 +109,18 @@ impl Matrices {
         index: usize,
         scratch: &mut Scratch<'s>,
     ) -> Result<&'a [u8]> {
-        let size = self.strip_bytes();
         if let Form::Packed { .. } = self.form {
-            return Ok(&self.packed()[(matrix * self.strips() + index) * size..][..size]);
+            return Ok(self.packed_strip(matrix, index));
         }
-        let strip = scratch.take_slice(size);
+        let strip = scratch.take_slice(self.strip_bytes);
         self.pack(matrix, index..index + 1, strip, scratch.lend())?;
         Ok(strip)
+    }
+
+    /// A strip of matrices that are packed.
+    #[inline]
+    pub(crate) fn packed_strip(&self, matrix: usize, index: usize) -> &[u8] {
+        &self.packed()[(matrix * self.strips() + index) * self.strip_bytes..][..self.strip_bytes]
     }
 
     /// Packs neighbouring strips of an unpacked matrix into the start of `packed`.

@@ -12,6 +12,8 @@ use tensor_ir::{Error, ErrorKind, Result};
 /// A cache line, and the alignment of every region.
 pub(crate) const LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+/// The start of a [growing](Region::growing) region, which gets huge pages only once they are full.
+const SMALL_PART: usize = 4 * HUGE_PAGE;
 
 /// Bytes that many threads use at once. Their owner decides who may touch which.
 pub(crate) struct Region {
@@ -51,16 +53,35 @@ impl Region {
         Ok((0..count).map(part).collect())
     }
 
-    /// For memory that fills from its start, as a KV pool does. Only its later pages are huge, so that what is committed
-    /// and not yet used stays under a quarter of what is used.
-    pub(crate) fn growing(len: usize) -> Result<Self> {
-        const SMALL_PART: usize = 4 * HUGE_PAGE;
-        if len < SMALL_PART + HUGE_PAGE {
-            return Self::sparse(len);
+    /// For memory that fills row by row from its start, as a KV pool does. Only its later pages are huge from the first,
+    /// so that what is committed and not yet used stays under a quarter of what is used. Rows of whole huge pages waste
+    /// nothing.
+    pub(crate) fn growing(len: usize, row_bytes: usize) -> Result<Self> {
+        if len < HUGE_PAGE || row_bytes.is_multiple_of(HUGE_PAGE) {
+            return Self::dense(len);
         }
         let region = Self::aligned(len)?;
-        region.advise_huge_pages(SMALL_PART);
+        if len >= SMALL_PART + HUGE_PAGE {
+            region.advise_huge_pages(SMALL_PART);
+        }
         Ok(region)
+    }
+
+    /// Says that a row of a [growing](Region::growing) region is full. Those before it are then in use too, since the
+    /// lowest rows go first. So if it completes a huge page's worth of small ones, the system is asked to join them.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub(crate) fn filled(&self, row: Range<usize>) {
+        assert!(row.end <= self.len);
+        #[cfg(target_os = "linux")]
+        for page in row.start / HUGE_PAGE..row.end.min(SMALL_PART) / HUGE_PAGE {
+            // Linux has had it since 6.1, but libc names it only for glibc.
+            const MADV_COLLAPSE: libc::c_int = 25;
+            let start = self.start().wrapping_add(page * HUGE_PAGE);
+            // SAFETY: the range is inside the mapping, and its contents don't change.
+            if unsafe { libc::madvise(start.cast(), HUGE_PAGE, MADV_COLLAPSE) } != 0 {
+                log::trace!("no huge page: {}", std::io::Error::last_os_error());
+            }
+        }
     }
 
     fn aligned(len: usize) -> Result<Self> {

@@ -4,7 +4,7 @@ use tensor_ir::{Bytes, DType, Result, Type};
 
 use crate::matmul::{KERNEL_SCRATCH, STRIP_ROWS};
 use crate::matrices::Matrices;
-use crate::memory::{Region, Scratch};
+use crate::memory::{Region, Scratch, Slabs};
 use crate::source::Source;
 use crate::weight_cache::CachedMatrices;
 
@@ -16,7 +16,7 @@ pub(crate) struct Tensor {
 
 pub(crate) enum Storage {
     /// F32 or I32 values, aligned and in native byte order.
-    Words(Vec<u32>),
+    Words(Region),
     /// Rows to gather, left as they came.
     Table(Source),
     Matrices(Matrices),
@@ -25,19 +25,24 @@ pub(crate) enum Storage {
 }
 
 impl Storage {
-    pub(crate) fn plain(dtype: DType, bytes: Bytes) -> Self {
-        match dtype {
-            DType::F32 | DType::I32 => {
-                Self::Words(bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect())
-            }
-            _ => Self::Table(Source::Memory(bytes)),
+    /// Each token reads small weights such as norms' once. They share the matrices' huge pages to spare it page walks.
+    pub(crate) fn plain(dtype: DType, bytes: Bytes, slabs: &mut Slabs) -> Result<Self> {
+        if !matches!(dtype, DType::F32 | DType::I32) {
+            return Ok(Self::Table(Source::Memory(bytes)));
         }
+        let mut words = slabs.take(bytes.len())?;
+        for (word, &stored) in words.bytes_mut().as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
+            *word = u32::from_le_bytes(stored).to_ne_bytes();
+        }
+        Ok(Self::Words(words))
     }
 
     /// The memory that holds a weight.
+    #[allow(unsafe_code)]
     pub(crate) fn weight_bytes(&self) -> &[u8] {
         match self {
-            Self::Words(words) => bytemuck::cast_slice(words),
+            // SAFETY: nothing writes a weight once it is made.
+            Self::Words(words) => unsafe { words.part(0, words.len()) },
             Self::Table(source) => source.held(),
             Self::Matrices(matrices) => matrices.bytes(),
             Self::Cached(_) | Self::State(_) => &[],
@@ -49,8 +54,9 @@ impl Tensor {
     /// Writes one row of a weight as f32.
     pub(crate) fn decode_row(&self, row: usize, values: &mut [f32], mut scratch: Scratch<'_>) -> Result<()> {
         match &self.storage {
-            Storage::Words(words) => {
-                values.copy_from_slice(bytemuck::cast_slice(&words[row * values.len()..][..values.len()]))
+            Storage::Words(_) => {
+                let words: &[f32] = bytemuck::cast_slice(self.storage.weight_bytes());
+                values.copy_from_slice(&words[row * values.len()..][..values.len()]);
             }
             Storage::Table(source) => {
                 let row = source.get(row * self.ty.row_bytes()..(row + 1) * self.ty.row_bytes(), &mut scratch)?;

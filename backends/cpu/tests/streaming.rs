@@ -170,6 +170,39 @@ fn the_bits_are_those_of_uploaded_weights_with_any_memory() {
     }
 }
 
+/// A lone token reads several strips side by side, in runs that here end unevenly and cross from expert to expert.
+#[test]
+fn a_lone_token_gets_the_bits_that_it_gets_in_a_batch() {
+    const EXPERTS: usize = 7;
+    const ROWS: usize = 13 * 64 - 5;
+    for dtype in [DType::Q1_0, DType::Q2_0, DType::Q4_0, DType::Q8_0] {
+        let model = Model::new(|graph, tokens| {
+            let chosen = graph.input(DType::I32, tokens, 5)?;
+            let table = graph.weight(DType::F32, EXPERTS, WIDTH)?;
+            // Each expert has an input of its own here, and all share one below.
+            let own = graph.add(Op::Gather, &[table, chosen])?;
+            let experts = graph.weight(dtype, EXPERTS * ROWS, WIDTH)?;
+            let of_own = graph.add(op::ExpertMatMul::new(EXPERTS), &[own, experts, chosen])?;
+            let experts = graph.weight(dtype, EXPERTS * ROWS, 5 * WIDTH)?;
+            let of_shared = graph.add(op::ExpertMatMul::new(EXPERTS), &[own, experts, chosen])?;
+            let matrix = graph.weight(dtype, 5 * ROWS, 5 * WIDTH)?;
+            let dense = graph.add(Op::MatMul, &[own, matrix])?;
+            let of_experts = graph.add(Op::Add, &[of_own, of_shared])?;
+            graph.add(Op::Add, &[of_experts, dense])
+        });
+        // The last token takes an expert twice.
+        let tokens = [[6, 0, 3, 1, 4], [1, 2, 3, 5, 6], [2, 5, 2, 0, 1]];
+        let uploaded = model.uploaded();
+        let cached = model.streamed(&Arc::default(), |spec, weight| keep_share(spec, weight, 1.0));
+        for mut program in [uploaded, cached] {
+            let batch = model.run(&mut program, tokens.repeat(8).as_flattened()).unwrap();
+            for (ids, expected) in tokens.iter().zip(batch.chunks(5 * ROWS)) {
+                assert!(model.run(&mut program, ids).unwrap() == expected, "{dtype}, {ids:?}");
+            }
+        }
+    }
+}
+
 #[test]
 fn a_read_that_fails_is_an_error_and_leaves_no_wrong_piece_behind() {
     let model = language_model(DType::Q8_0);

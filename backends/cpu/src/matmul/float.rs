@@ -2,26 +2,33 @@
 //!
 //! So a column is four vectors, one for each panel. Each is multiplied by one activation that is broadcast, and added to
 //! that token's sums. For a few tokens the columns are converted in registers. For more, a chunk is converted once.
+//!
+//! Gates and routers may have fewer than 64 rows. The columns of such a *narrow* matrix lie close together at the start
+//! of its strip, so that no padding is read. The lanes past its rows get the next column's weights, and are ignored.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use tensor_ir::DType;
 
-use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, load_tile, panel, store_tile, stream_tile};
+use super::{
+    Form, Kernel, Lookahead, PANELS, PREFETCH_BYTES, Records, STRIP_ROWS, Sums, load_tile, panel, store_tile,
+    stream_tile,
+};
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, prefetch_run, tiles};
+use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, prefetch_run, tiles, unroll};
 
 /// The values in a chunk. A record is just those values.
 const CHUNK: usize = 64;
 type Record = [f32; CHUNK];
 
 pub(super) fn kernel<S: Simd>(s: S, dtype: DType, rows: usize) -> Option<Box<dyn Kernel>> {
-    let panels = rows.div_ceil(LANES).min(PANELS);
+    let rows = rows.min(STRIP_ROWS);
     Some(match dtype {
-        DType::F32 => Box::new(Float::<S, F32, 4> { s, panels, element: PhantomData }),
-        DType::F16 => Box::new(Float::<S, F16, 2> { s, panels, element: PhantomData }),
-        DType::BF16 => Box::new(Float::<S, Bf16, 2> { s, panels, element: PhantomData }),
+        DType::F32 => Box::new(Float::<S, F32, 4> { s, rows, element: PhantomData }),
+        DType::F16 => Box::new(Float::<S, F16, 2> { s, rows, element: PhantomData }),
+        DType::BF16 => Box::new(Float::<S, Bf16, 2> { s, rows, element: PhantomData }),
         _ => return None,
     })
 }
@@ -59,8 +66,8 @@ impl Element for Bf16 {
 /// `SIZE` is the element's, in bytes.
 struct Float<S, E, const SIZE: usize> {
     s: S,
-    /// The panels that hold rows. Gates and routers may have so few that skipping the others pays.
-    panels: usize,
+    /// The rows of a packed column.
+    rows: usize,
     element: PhantomData<E>,
 }
 
@@ -78,21 +85,37 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
         });
     }
 
-    /// Multiplies one token by a matrix that fits one panel.
-    fn stream_panel(&self, strip: &[u8], records: Records<'_>, sums: &mut Sums) {
+    /// Multiplies one token by a narrow matrix.
+    fn stream_narrow(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums; 1]) {
         let s = self.s;
         kernel!(s, {
-            let mut sum = s.load(&sums[0]);
-            for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
-                for (column, &value) in
-                    chunk.chunks_exact(STRIP_ROWS * SIZE).zip(&records.chunk_as::<Record>(index, 1)[0])
-                {
-                    prefetch(column.as_ptr().wrapping_add(CHUNK * STRIP_ROWS * SIZE));
-                    sum = s.mul_add(E::load(s, column, 0), s.splat(value), sum);
+            let panels = self.rows.div_ceil(LANES);
+            let [mut tile] = load_tile(s, sums, 0..PANELS);
+            for (index, columns) in Self::chunks(strip).enumerate() {
+                for (column, &value) in columns.zip(&records.chunk_as::<Record>(index, 1)[0]) {
+                    let column = self.column(strip, column);
+                    unroll!(panel < PANELS => if panel < panels {
+                        prefetch(column.as_ptr().wrapping_add(PREFETCH_BYTES + panel * LANES * SIZE));
+                        let sum = &mut tile[panel % PANELS];
+                        *sum = s.mul_add(E::load(s, column, panel), s.splat(value), *sum);
+                    });
                 }
             }
-            sums[0] = s.to_array(sum);
+            store_tile(s, &[tile], sums, 0..PANELS);
         });
+    }
+
+    /// The columns of each chunk.
+    #[inline(always)]
+    fn chunks(strip: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        let cols = strip.len() / (STRIP_ROWS * SIZE);
+        (0..cols).step_by(CHUNK).map(move |first| first..cols.min(first + CHUNK))
+    }
+
+    /// A column's weights, and what follows them up to 64.
+    #[inline(always)]
+    fn column<'a>(&self, strip: &'a [u8], column: usize) -> &'a [u8] {
+        &strip[column * self.rows * SIZE..][..STRIP_ROWS * SIZE]
     }
 
     #[inline(always)]
@@ -107,7 +130,10 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
                 let share = panels * LANES * SIZE;
                 let done = first * LANES * SIZE * CHUNK + index / 2 * 2 * share;
                 let half = index % 2 * chunk.len() / 2;
-                prefetch_run(chunk.as_ptr_range().end.wrapping_add(half + done / 2), share);
+                // The processor's own prefetcher does better where there is next to no arithmetic.
+                if TOKENS > 1 || SIZE < 4 {
+                    prefetch_run(chunk.as_ptr_range().end.wrapping_add(half + done / 2), share);
+                }
                 for panel in 0..panels {
                     let weights = E::load(s, column, first + panel);
                     for (tile, record) in tile.iter_mut().zip(records) {
@@ -131,11 +157,12 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
 
     fn pack(&self, rows: &[u8], strip: &mut [u8]) {
         let rows = panel::strip_rows(rows, strip.len() / STRIP_ROWS);
-        let columns = strip.as_chunks_mut::<SIZE>().0.as_chunks_mut::<STRIP_ROWS>().0;
+        let cols = strip.len() / (STRIP_ROWS * SIZE);
+        let elements = &mut strip.as_chunks_mut::<SIZE>().0[..cols * self.rows];
         // A chunk at a time, so that the columns being written stay in the first-level cache.
-        for (index, columns) in columns.chunks_mut(CHUNK).enumerate() {
-            for (lane, row) in rows.as_flattened().iter().enumerate() {
-                for (column, element) in columns.iter_mut().zip(&row.as_chunks().0[index * CHUNK..]) {
+        for (index, chunk) in elements.chunks_mut(CHUNK * self.rows).enumerate() {
+            for (lane, row) in rows.as_flattened()[..self.rows].iter().enumerate() {
+                for (column, element) in chunk.chunks_exact_mut(self.rows).zip(&row.as_chunks().0[index * CHUNK..]) {
                     column[lane] = *element;
                 }
             }
@@ -145,8 +172,8 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
     fn decode(&self, strip: &[u8], row: usize, values: &mut [f32], _: Scratch<'_>) {
         let s = self.s;
         kernel!(s, {
-            for (value, column) in values.iter_mut().zip(strip.chunks_exact(STRIP_ROWS * SIZE)) {
-                *value = s.to_array(E::load(s, column, row / LANES))[row % LANES];
+            for (column, value) in values.iter_mut().enumerate() {
+                *value = s.to_array(E::load(s, self.column(strip, column), row / LANES))[row % LANES];
             }
         });
     }
@@ -156,24 +183,28 @@ impl<S: Simd, E: Element, const SIZE: usize> Kernel for Float<S, E, SIZE> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
-        if let (1, [sums]) = (self.panels, &mut *sums) {
-            return self.stream_panel(strip, records, sums);
+        let is_narrow = self.rows < STRIP_ROWS;
+        if is_narrow && let Ok(sums) = <&mut [Sums; 1]>::try_from(&mut *sums) {
+            return self.stream_narrow(strip, records, sums);
         }
-        if sums.len() <= S::STREAMED_TOKENS {
+        if !is_narrow && sums.len() <= S::STREAMED_TOKENS {
             return self.stream(strip, records, sums);
         }
         let s = self.s;
         let unpacked: &mut [Sums; CHUNK] = scratch.take();
-        for (index, chunk) in strip.chunks(CHUNK * STRIP_ROWS * SIZE).enumerate() {
-            let columns = &mut unpacked[..chunk.len() / (STRIP_ROWS * SIZE)];
+        let column_bytes = self.rows * SIZE;
+        for (index, range) in Self::chunks(strip).enumerate() {
+            let chunk = &strip[range.start * column_bytes..range.end * column_bytes];
+            let columns = &mut unpacked[..range.len()];
             kernel!(s, {
-                for (unpacked, column) in columns.iter_mut().zip(chunk.chunks_exact(STRIP_ROWS * SIZE)) {
+                for (unpacked, column) in columns.iter_mut().zip(range) {
+                    let column = self.column(strip, column);
                     for (panel, unpacked) in unpacked.iter_mut().enumerate() {
                         *unpacked = s.to_array(E::load(s, column, panel));
                     }
                 }
             });
-            let tiles = self.panels.div_ceil(S::TILE_PANELS);
+            let tiles = self.rows.div_ceil(S::TILE_PANELS * LANES);
             let ahead = Lookahead::after(chunk, tiles * sums.len().div_ceil(TILE_TOKENS));
             sweep(s, columns, tiles, records.chunk_as::<Record>(index, sums.len()), sums, ahead);
         }

@@ -4,20 +4,25 @@
 //! one quad of a panel's 16 rows into 64 bytes. One dot-product instruction multiplies those by a token's four
 //! activations, and adds the result to each row's lane. After a group's quads, the lanes are scaled into the float sums.
 //!
-//! For a few tokens, `stream` uses each quad straight from its register. For more, `unpack` writes a chunk's quads to
-//! scratch once, and `sweep` takes tile after tile of tokens through them.
+//! For a few tokens, `stream` uses each quad straight from its register. For one token, several strips take turns, a panel
+//! or two at a time. For many, `unpack` writes a chunk's quads to scratch once, and `sweep` takes tile after tile of tokens
+//! through them.
 
 use std::marker::PhantomData;
 
 use super::activations::{self, CHUNK, Codes, Group};
 use super::formats::{Format, Indices};
 use super::panel::{self, Block};
-use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, Tile, load_tile, prefetch_past, store_tile, stream_tile};
+use super::{Form, Kernel, Lookahead, MOST_STREAMS, PANELS, PREFETCH_BYTES, Records, Stream, Sums, Tile};
+use super::{load_tile, prefetch_distance, prefetch_past, store_tile, stream_tile};
 use crate::memory::Scratch;
 use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles, unroll};
 
 /// The most groups in a chunk.
 const GROUPS: usize = CHUNK / LANES;
+/// A narrow sum holds the products of [fourfold](Format::fourfold) codes for a run of this many quads.
+const FOURFOLD_RUN: usize = 16;
+const _: () = assert!(FOURFOLD_RUN / 2 * 2 * 12 * 127 <= i16::MAX as usize);
 
 pub(super) struct Integer<S, F>(pub(super) S, pub(super) PhantomData<F>);
 
@@ -49,10 +54,11 @@ impl<'a> Unpacked<'a> {
 }
 
 impl<S: Simd, F: Format> Integer<S, F> {
-    /// The most tokens that unpack in registers.
-    const STREAMED_TOKENS: usize = if F::STREAMS_TILES { S::STREAMED_TOKENS } else { 1 };
-    const STREAM_TILE: usize = if F::STREAMS_TILES { stream_tile::<S>() } else { 1 };
+    /// Whether [`Integer::stream`] is used. One token always unpacks in registers, if the level is native.
+    const STREAMS_TILES: bool = S::IS_NATIVE && F::STREAMS_TILES && S::STREAMED_TOKENS > 1;
     const PANEL_BYTES: usize = LANES * F::DTYPE.block_bytes();
+    /// The panels of a stream's turn. Memory is fastest with turns of about half a kilobyte.
+    const TURN_PANELS: usize = if Self::PANEL_BYTES < 512 { 2 } else { 1 };
     const BLOCK_BYTES: usize = PANELS * Self::PANEL_BYTES;
     const BLOCKS: usize = CHUNK / F::DTYPE.block_len();
     const GROUPS: usize = F::DTYPE.block_len() / F::Codes::GROUP;
@@ -78,13 +84,15 @@ impl<S: Simd, F: Format> Integer<S, F> {
         }
     }
 
-    /// Adds the products of one panel's block, the `index`th of its chunk, straight from the packed form.
+    /// Adds the products of one panel's block, the `index`th of its chunk, straight from the packed form. It
+    /// prefetches from `distance` bytes past the block.
     #[inline(always)]
     fn add_block<const TOKENS: usize>(
         block: Block<'_, S>,
         indices: &Indices,
         records: &[u8],
         index: usize,
+        distance: usize,
         tile: &mut Tile<S, TOKENS>,
     ) {
         let s = block.s;
@@ -93,18 +101,31 @@ impl<S: Simd, F: Format> Integer<S, F> {
             // A few lines at a time: a burst of prefetches would stall on the cache's few miss buffers.
             // A block's fields are read out of order, so the distance counts from its end.
             let share = Self::PANEL_BYTES / Self::GROUPS;
-            prefetch_past(block.bytes.as_ptr_range().end.wrapping_add(share * inner), share);
+            prefetch_past(block.bytes.as_ptr_range().end.wrapping_add(share * inner), distance, share);
             let outer = index * Self::GROUPS + inner;
             let mut dots = [s.splat_32(0); TOKENS];
             for (token, dots) in dots.iter_mut().enumerate() {
                 *dots = s.splat_32(Group::read(record(token), outer).start);
             }
+            // Fourfold codes have sums of their own, for which only one token leaves the registers.
+            let takes_fourfold = S::NARROW_SUMS && TOKENS == 1 && F::fourfold(block, 1).is_some();
+            let mut run_dots = s.splat_32(0);
+            let mut fourfold_dots = s.splat_32(0);
             F::unpack(
                 block,
                 indices,
                 inner,
                 #[inline(always)]
                 |quad, codes| {
+                    if takes_fourfold && let Some(codes) = F::fourfold(block, inner * Self::QUADS + quad) {
+                        let activations = at(record(0), outer * F::Codes::GROUP + 4 * quad);
+                        run_dots = s.in_order(s.dot(run_dots, codes, activations));
+                        if quad % FOURFOLD_RUN == FOURFOLD_RUN - 1 {
+                            fourfold_dots = s.add_32(fourfold_dots, s.widen(run_dots));
+                            run_dots = s.splat_32(0);
+                        }
+                        return;
+                    }
                     let codes = Self::offset(s, codes);
                     for (token, dots) in dots.iter_mut().enumerate() {
                         let bytes = &record(token)[outer * F::Codes::GROUP..][..F::Codes::GROUP];
@@ -119,7 +140,11 @@ impl<S: Simd, F: Format> Integer<S, F> {
             let scale = F::scale(block, inner);
             let min = F::min(block, inner);
             for (token, ([sum, ..], dots)) in tile.iter_mut().zip(dots).enumerate() {
-                *sum = add_group::<S, F::Codes>(s, *sum, dots, scale, min, Group::read(record(token), outer));
+                let mut dots = widen::<S, F::Codes>(s, dots);
+                if takes_fourfold {
+                    dots = s.add_32(dots, s.sar(fourfold_dots, 2));
+                }
+                *sum = add_wide::<S, F::Codes>(s, *sum, dots, scale, min, Group::read(record(token), outer));
             }
         }
     }
@@ -153,6 +178,32 @@ impl<S: Simd, F: Format> Integer<S, F> {
         });
     }
 
+    /// Multiplies each strip by its one token, straight from the packed form.
+    fn interleave(&self, streams: &mut [Stream<'_>], mut scratch: Scratch<'_>) {
+        let s = self.0;
+        let indices: &mut Indices = scratch.take();
+        let blocks = streams.first().map_or(0, |stream| stream.strip.len() / Self::BLOCK_BYTES);
+        let distance = prefetch_distance(streams.len());
+        kernel!(s, {
+            for first in (0..blocks * PANELS).step_by(Self::TURN_PANELS) {
+                let index = first / PANELS;
+                for stream in streams.iter_mut() {
+                    let record = &stream.records.chunk(index / Self::BLOCKS)[..F::Codes::RECORD_BYTES];
+                    let turn = &stream.strip[first * Self::PANEL_BYTES..][..Self::TURN_PANELS * Self::PANEL_BYTES];
+                    let sums = std::array::from_mut(&mut stream.sums);
+                    for within in 0..Self::TURN_PANELS {
+                        let panel = (first + within) % PANELS;
+                        let block = self.block(turn, within);
+                        let mut tile = load_tile(s, sums, panel..panel + 1);
+                        Self::fill_indices(block, indices);
+                        Self::add_block(block, indices, record, index % Self::BLOCKS, distance, &mut tile);
+                        store_tile(s, &tile, sums, panel..panel + 1);
+                    }
+                }
+            }
+        });
+    }
+
     /// Multiplies by a few tokens straight from the packed form.
     fn stream(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
         let s = self.0;
@@ -160,14 +211,14 @@ impl<S: Simd, F: Format> Integer<S, F> {
         kernel!(s, {
             for (index, blocks) in strip.chunks_exact(Self::BLOCK_BYTES).enumerate() {
                 let records = records.chunk(index / Self::BLOCKS);
-                tiles!(token, TOKENS in sums.len(), Self::STREAM_TILE => {
+                tiles!(token, TOKENS in sums.len(), stream_tile::<S>() => {
                     let records = &records[token * F::Codes::RECORD_BYTES..][..TOKENS * F::Codes::RECORD_BYTES];
                     let sums = at_mut::<Sums, TOKENS>(sums, token);
                     for panel in 0..PANELS {
                         let mut tile = load_tile(s, sums, panel..panel + 1);
                         let block = self.block(blocks, panel);
                         Self::fill_indices(block, indices);
-                        Self::add_block(block, indices, records, index % Self::BLOCKS, &mut tile);
+                        Self::add_block(block, indices, records, index % Self::BLOCKS, PREFETCH_BYTES, &mut tile);
                         store_tile(s, &tile, sums, panel..panel + 1);
                     }
                 })
@@ -202,7 +253,15 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
     }
 
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>) {
-        if const { S::IS_NATIVE } && sums.len() <= Self::STREAMED_TOKENS {
+        if const { S::IS_NATIVE }
+            && let [sums] = sums
+        {
+            let mut streams = [Stream { sums: *sums, strip, records }];
+            self.interleave(&mut streams, scratch);
+            *sums = streams[0].sums;
+            return;
+        }
+        if const { Self::STREAMS_TILES } && sums.len() <= S::STREAMED_TOKENS {
             return self.stream(strip, records, sums, scratch);
         }
         let mut unpacked = Unpacked::new(scratch);
@@ -218,6 +277,17 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
             let ahead = Lookahead::after(chunk, steps);
             sweep::<S, F::Codes>(self.0, &unpacked, groups, records.chunk(index), sums, ahead);
         }
+    }
+
+    fn streams(&self) -> usize {
+        if S::IS_NATIVE { MOST_STREAMS } else { 1 }
+    }
+
+    fn multiply_streams(&self, streams: &mut [Stream<'_>], scratch: Scratch<'_>) {
+        if const { S::IS_NATIVE } {
+            return self.interleave(streams, scratch);
+        }
+        unreachable!("only a native level asks for streams");
     }
 }
 
@@ -287,10 +357,20 @@ pub(super) fn dot<S: Simd, C: Codes>(s: S, dots: S::I, codes: S::I, activations:
     if const { C::SIGNED } { s.dot_signed(dots, codes, activations) } else { s.dot(dots, codes, activations) }
 }
 
-/// The only float arithmetic of both paths.
+#[inline(always)]
+fn widen<S: Simd, C: Codes>(s: S, dots: S::I) -> S::I {
+    if C::SIGNED { dots } else { s.widen(dots) }
+}
+
+/// [`add_wide`] for the sums that [`dot`] gave.
 #[inline(always)]
 pub(super) fn add_group<S: Simd, C: Codes>(s: S, sum: S::F, dots: S::I, scale: S::F, min: S::F, group: Group) -> S::F {
-    let dots = s.to_float(if C::SIGNED { dots } else { s.widen(dots) });
-    let sum = s.mul_add(dots, s.mul(scale, s.splat(group.scale)), sum);
+    add_wide::<S, C>(s, sum, widen::<S, C>(s, dots), scale, min, group)
+}
+
+/// The only float arithmetic of all paths.
+#[inline(always)]
+fn add_wide<S: Simd, C: Codes>(s: S, sum: S::F, dots: S::I, scale: S::F, min: S::F, group: Group) -> S::F {
+    let sum = s.mul_add(s.to_float(dots), s.mul(scale, s.splat(group.scale)), sum);
     if C::HAS_MIN { s.mul_add(min, s.splat(group.total), sum) } else { sum }
 }

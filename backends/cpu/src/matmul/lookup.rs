@@ -16,7 +16,9 @@ use half::f16;
 use super::activations::step;
 use super::formats::low_bit::Q1_0;
 use super::panel::{self, Block};
-use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, prefetch_past};
+use super::{
+    Form, Kernel, Lookahead, MOST_STREAMS, PANELS, PREFETCH_BYTES, Records, STRIP_ROWS, Stream, Sums, prefetch_past,
+};
 use crate::memory::Scratch;
 use crate::simd::{LANES, Simd, at, at_mut, kernel, unroll};
 
@@ -95,12 +97,10 @@ impl<S: Simd> Kernel for Lookup<S> {
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], mut scratch: Scratch<'_>) {
         let s = self.0;
         if let [sums] = sums {
-            return kernel!(s, {
-                for (index, block) in strip.as_chunks::<BLOCK_BYTES>().0.iter().enumerate() {
-                    prefetch_past(block.as_ptr(), SCALES_BYTES);
-                    add_block(s, block, &scales(s, block), at(records.chunk(index), 0), sums);
-                }
-            });
+            let mut streams = [Stream { sums: *sums, strip, records }];
+            self.multiply_streams(&mut streams, scratch);
+            *sums = streams[0].sums;
+            return;
         }
         let unpacked: &mut [[u8; 64]; QUADS] = scratch.take();
         kernel!(s, {
@@ -117,6 +117,24 @@ impl<S: Simd> Kernel for Lookup<S> {
             }
         });
     }
+
+    fn streams(&self) -> usize {
+        MOST_STREAMS
+    }
+
+    fn multiply_streams(&self, streams: &mut [Stream<'_>], _: Scratch<'_>) {
+        let s = self.0;
+        let blocks = streams.first().map_or(0, |stream| stream.strip.len() / BLOCK_BYTES);
+        kernel!(s, {
+            for index in 0..blocks {
+                for Stream { sums, strip, records } in streams.iter_mut() {
+                    let block: &[u8; BLOCK_BYTES] = at(strip, index * BLOCK_BYTES);
+                    prefetch_past(block.as_ptr(), PREFETCH_BYTES, SCALES_BYTES);
+                    add_block(s, block, &scales(s, block), at(records.chunk(index), 0), sums);
+                }
+            }
+        });
+    }
 }
 
 /// A block's table indices: the four bits of a quad for each of 64 rows.
@@ -129,7 +147,7 @@ impl Indices for [u8; BLOCK_BYTES] {
     fn quad<S: Simd>(&self, s: S, quad: usize) -> S::I {
         let bytes: &[u8; 64] = at(self, SCALES_BYTES + quad / 2 * 64);
         if quad.is_multiple_of(2) {
-            prefetch_past(bytes.as_ptr(), 64);
+            prefetch_past(bytes.as_ptr(), PREFETCH_BYTES, 64);
         }
         s.field_8(s.load_bytes(bytes), quad % 2 * 4, 4)
     }

@@ -9,6 +9,9 @@
 //! The common kernels have a path for a few tokens, which unpacks in registers, and a path for many, which unpacks a
 //! chunk of the strip once and then sweeps the tokens. Both do the same float operations in the same order, so they
 //! agree bit for bit. So does a [`PromptKernel`], which some matrices have for whole tiles of tokens.
+//!
+//! One token is bound by memory, and a core reads several distant [streams](Stream) faster than one. So a kernel may
+//! take a few strips side by side.
 
 mod activations;
 #[cfg(target_arch = "aarch64")]
@@ -36,6 +39,8 @@ pub(crate) const STRIP_ROWS: usize = PANELS * LANES;
 pub(crate) const KERNEL_SCRATCH: usize = 64 << 10;
 /// How far ahead of its reads a kernel for a few tokens prefetches.
 const PREFETCH_BYTES: usize = 2048;
+/// The most strips that a kernel takes side by side. With more, the processor's own prefetcher loses track.
+pub(crate) const MOST_STREAMS: usize = 4;
 
 /// One token's results for one strip.
 pub(crate) type Sums = [[f32; LANES]; PANELS];
@@ -58,7 +63,7 @@ impl Form {
 }
 
 /// Some neighbouring tokens of a prepared input.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Records<'a> {
     /// Starts at the first of these tokens' first record.
     pub(crate) bytes: &'a [u8],
@@ -80,6 +85,15 @@ impl<'a> Records<'a> {
     }
 }
 
+/// A strip, and one token to multiply it by.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct Stream<'a> {
+    pub(crate) sums: Sums,
+    pub(crate) strip: &'a [u8],
+    pub(crate) records: Records<'a>,
+}
+
 /// Everything that depends on a matrix's type and on the instruction set.
 pub(crate) trait Kernel: Send + Sync {
     fn form(&self) -> Form;
@@ -93,6 +107,14 @@ pub(crate) trait Kernel: Send + Sync {
     fn prepare(&self, values: &[f32], record: &mut [u8]);
     /// Adds the products of a strip and as many tokens as there are `sums`.
     fn multiply(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums], scratch: Scratch<'_>);
+    /// How many streams it reads side by side, at best.
+    fn streams(&self) -> usize {
+        1
+    }
+    /// [`Kernel::multiply`] for strips of one length, side by side. Only a kernel with several streams has it.
+    fn multiply_streams(&self, _streams: &mut [Stream<'_>], _scratch: Scratch<'_>) {
+        unreachable!("the kernel has one stream");
+    }
 }
 
 /// Another way to multiply a [`Kernel`]'s strips and records, which is faster for many tokens and gives the same bits.
@@ -201,10 +223,16 @@ impl Lookahead {
     }
 }
 
-/// Prefetches `len` bytes, from [`PREFETCH_BYTES`] past `start`.
+/// How far ahead to prefetch in each of this many streams. They share the cache's few miss buffers.
 #[inline(always)]
-fn prefetch_past(start: *const u8, len: usize) {
+fn prefetch_distance(streams: usize) -> usize {
+    if streams > 2 { PREFETCH_BYTES / 2 } else { PREFETCH_BYTES }
+}
+
+/// Prefetches `len` bytes, from `distance` past `start`.
+#[inline(always)]
+fn prefetch_past(start: *const u8, distance: usize, len: usize) {
     for line in 0..len.div_ceil(64) {
-        crate::simd::prefetch(start.wrapping_add(PREFETCH_BYTES + 64 * line));
+        crate::simd::prefetch(start.wrapping_add(distance + 64 * line));
     }
 }

@@ -18,7 +18,10 @@ use super::formats::{Format, low_bit};
 use super::integer::Integer;
 use super::lookup::{LARGEST_ENTRY, SIGNS};
 use super::panel::{self, Block};
-use super::{Form, Kernel, Lookahead, PANELS, Records, Sums, Tile, load_tile, prefetch_past, store_tile, stream_tile};
+use super::{
+    Form, Kernel, Lookahead, PANELS, PREFETCH_BYTES, Records, Sums, Tile, load_tile, prefetch_past, store_tile,
+    stream_tile,
+};
 use crate::memory::Scratch;
 use crate::simd::avx512::{Avx512, Vbmi};
 use crate::simd::{LANES, Simd, at, at_mut, kernel, tiles, unroll};
@@ -159,7 +162,11 @@ impl Weights for [u8; BLOCK_BYTES] {
 
     #[inline(always)]
     fn prefetch(&self, step: usize) {
-        prefetch_past(self.as_ptr_range().end.wrapping_add(BLOCK_BYTES / STEPS * step), BLOCK_BYTES / STEPS);
+        prefetch_past(
+            self.as_ptr_range().end.wrapping_add(BLOCK_BYTES / STEPS * step),
+            PREFETCH_BYTES,
+            BLOCK_BYTES / STEPS,
+        );
     }
 }
 

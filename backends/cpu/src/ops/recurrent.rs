@@ -43,7 +43,7 @@ pub(crate) struct DeltaTask<'a> {
     /// Those columns of the head's matrix, row by row.
     pub(crate) matrix: &'a mut [f32],
     pub(crate) result: &'a mut [f32],
-    /// What to prefetch, byte for byte, while the matrix is written.
+    /// What the scan prefetches, byte for byte, while it writes the matrix. The delta rule is faster without that.
     pub(crate) ahead: *const u8,
 }
 
@@ -59,7 +59,7 @@ pub(crate) fn delta_rule<S: Simd>(s: S, task: DeltaTask<'_>) {
 
 #[inline(always)]
 fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
-    let DeltaTask { q, k, v, log_decay, beta, matrix, result, ahead } = task;
+    let DeltaTask { q, k, v, log_decay, beta, matrix, result, .. } = task;
     let parts = [0..width.min(LANES), width.min(LANES)..width];
     let decay = s.splat(log_decay.exp());
 
@@ -85,9 +85,8 @@ fn delta_step<S: Simd>(s: S, task: DeltaTask<'_>, width: usize) {
         changes[index] = s.mul(s.splat(beta), error);
         s.store_some(s.mul_add(changes[index], overlap, s.mul(decay, outputs[index])), &mut result[part]);
     }
-    for (index, (row, &k)) in matrix.chunks_exact_mut(width).zip(k).enumerate() {
+    for (row, &k) in matrix.chunks_exact_mut(width).zip(k) {
         for (change, part) in changes.into_iter().zip(parts.clone()) {
-            prefetch_far(ahead.wrapping_add((index * width + part.start) * size_of::<f32>()));
             let updated = s.mul_add(change, s.splat(k), s.mul(decay, s.load_some(&row[part.clone()])));
             s.store_some(updated, &mut row[part]);
         }

@@ -36,6 +36,8 @@ pub(crate) struct Program {
     prepared: Region,
     /// Nothing if no matmul's weights are in a cache.
     fetcher: Option<Fetcher>,
+    /// For each stage and thread, the address of the weights that the thread will read next, or zero.
+    next_reads: Vec<usize>,
 }
 
 trait Stage: Send {
@@ -64,7 +66,7 @@ struct Context<'a> {
 }
 
 impl Program {
-    pub(crate) fn new(graph: &Graph, tensors: &[Arc<Tensor>]) -> Result<Self> {
+    pub(crate) fn new(graph: &Graph, tensors: &[Arc<Tensor>], threads: usize) -> Result<Self> {
         let steps = schedule::steps(graph)?;
         let mut step_of = vec![0; graph.nodes().len()];
         for (index, step) in steps.iter().enumerate() {
@@ -77,7 +79,14 @@ impl Program {
         let prepared = Region::dense(stages.iter().map(|stage| stage.prepared_bytes()).max().unwrap_or(0))?;
         assert_eq!(stages.len(), steps.len(), "the fetcher counts stages by their steps");
         let fetcher = Fetcher::new(graph, &values, &steps, &step_of)?;
-        Ok(Self { stages, values, prepared, fetcher })
+        let mut next_reads = Vec::new();
+        for next in 1..=stages.len() {
+            for thread in 0..threads {
+                let read = stages[next..].iter().take(2).find_map(|stage| stage.first_read(thread, threads));
+                next_reads.push(read.unwrap_or_default().addr());
+            }
+        }
+        Ok(Self { stages, values, prepared, fetcher, next_reads })
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -87,21 +96,15 @@ impl Program {
     pub(crate) fn run(&mut self, level: &dyn Level, pool: &mut Pool, frame: &mut Frame<'_>) -> Result<()> {
         self.values.bind(frame);
         let context = Context { level, values: &self.values, prepared: &self.prepared };
-        let mut stages = &mut self.stages[..];
-        let threads = pool.threads();
+        let next_reads = self.next_reads.chunks_exact(pool.threads());
         let _run = self.fetcher.as_mut().map(Fetcher::begin_run);
-        let mut step = 0;
-        while let [stage, later @ ..] = stages {
+        for (step, (stage, next_reads)) in self.stages.iter_mut().zip(next_reads).enumerate() {
             if let Some(fetcher) = &mut self.fetcher {
                 fetcher.before_step(step, context.values, pool)?;
             }
             // One token's row stages run on one thread. The others keep the memory busy meanwhile.
-            pool.set_idle_prefetch(|thread| {
-                later.iter().take(2).find_map(|next| next.first_read(thread, threads)).unwrap_or_default()
-            });
+            pool.set_idle_prefetch(|thread| std::ptr::without_provenance(next_reads[thread]));
             stage.run(context, pool)?;
-            stages = later;
-            step += 1;
         }
         Ok(())
     }

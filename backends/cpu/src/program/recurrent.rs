@@ -50,13 +50,6 @@ impl Stage for ConvolutionStage {
             let cols = task * CONVOLUTION_COLUMNS..all_cols.min((task + 1) * CONVOLUTION_COLUMNS);
             let taps: &mut [f32] = scratch.take_slice(self.taps * cols.len());
             let columns = &kernel[cols.start * self.taps..cols.end * self.taps];
-            // The next task's kernel and history come from memory, in runs too short for the processor to foresee.
-            prefetch_run(columns.as_ptr_range().end.cast(), size_of_val(columns));
-            if let Some(&id) = ids.first() {
-                // SAFETY: this task alone has these columns of the state.
-                let history = unsafe { state_part(context, state, id, earlier * cols.start..earlier * cols.end) };
-                prefetch_run(history.as_ptr_range().end.cast(), size_of_val(history));
-            }
             transpose(columns, self.taps, taps);
             for (token, &id) in ids.iter().enumerate() {
                 // SAFETY: this task alone has these columns of the state and of the result.
@@ -78,18 +71,21 @@ impl Stage for ConvolutionStage {
     }
 }
 
-/// Lays a kernel out tap by tap. With the usual four taps, a constant lets the compiler unroll the loop.
+/// Lays a kernel out tap by tap. With the usual four taps, blocks of 4 × 4 let the compiler use vectors.
 fn transpose(columns: &[f32], count: usize, taps: &mut [f32]) {
     let width = columns.len() / count;
+    if count == 4 && width.is_multiple_of(4) {
+        let taps = taps.as_chunks_mut::<4>().0;
+        for (index, block) in columns.as_chunks::<4>().0.as_chunks::<4>().0.iter().copied().enumerate() {
+            for tap in 0..4 {
+                taps[tap * width / 4 + index] = block.map(|column| column[tap]);
+            }
+        }
+        return;
+    }
     for (tap, taps) in taps.chunks_exact_mut(width).enumerate() {
-        if count == 4 {
-            for (slot, column) in taps.iter_mut().zip(columns.as_chunks::<4>().0) {
-                *slot = column[tap % 4];
-            }
-        } else {
-            for (slot, column) in taps.iter_mut().zip(columns.chunks_exact(count)) {
-                *slot = column[tap];
-            }
+        for (slot, column) in taps.iter_mut().zip(columns.chunks_exact(count)) {
+            *slot = column[tap];
         }
     }
 }

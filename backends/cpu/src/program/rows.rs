@@ -65,6 +65,22 @@ impl RowStage {
         Ok(())
     }
 
+    /// Tells the pools which pages the stores have filled. Attention reads a few kilobytes here and there, so with small
+    /// pages it spends much of its time on page walks.
+    fn report_full_pages(&self, context: Context<'_>) {
+        for (_, node) in self.nodes.iter().filter(|(_, node)| matches!(node.op, Op::StoreKv(_))) {
+            // SAFETY: an earlier stage computed the slots.
+            let slots = unsafe { context.values.all::<u32>(node.operands[4]) };
+            for slot in slots.iter().map(|&slot| slot as usize).filter(|slot| slot % PAGE_TOKENS == PAGE_TOKENS - 1) {
+                for &pool in &node.operands[..2] {
+                    let pool = context.values.held(pool);
+                    let start = slot / PAGE_TOKENS * pool.ty.row_bytes();
+                    pool.state().filled(start..start + pool.ty.row_bytes());
+                }
+            }
+        }
+    }
+
     /// # Safety
     /// No other task has this row, and the slots have been checked.
     unsafe fn compute(&self, context: Context<'_>, row: usize, mut scratch: Scratch<'_>) -> Result<()> {
@@ -115,6 +131,7 @@ impl Stage for RowStage {
                 }
             }
         });
+        self.report_full_pages(context);
         failure.into_inner().map_or(Ok(()), Err)
     }
 

@@ -45,7 +45,7 @@ impl Values {
         let mut tensors = vec![None; places.len()];
         for ((value, _), tensor) in graph.tensors().zip(given) {
             if let Storage::Words(words) = &tensor.storage {
-                places[value.index()].start = words.as_ptr().cast_mut();
+                places[value.index()].start = words.start().cast();
             }
             tensors[value.index()] = Some(Arc::clone(tensor));
         }

@@ -18,6 +18,11 @@ weight_format! {
     Q2_0<const LEN: usize>: if LEN == 64 { DType::Q2_0 } else { DType::PQ2_0 }, words 2..2 + LEN / 4, Small<LEN, 1>;
     arrange(_, word) => swap_bits(swap_bits(word, 0x0000_f0f0, 12), 0x00cc_00cc, 6);
     quad(block, _, quad) => planes::<S, 2, 4>(block, 2, quad);
+    fourfold(block, s, quad) => {
+        // An odd quad shares the shift of the one before it.
+        let codes = s.and(s.shr(block.word(2 + quad / 4 * 4), quad % 4 / 2 * 4), s.splat_8(0b1100));
+        (quad % 2 == 1).then_some(codes)
+    };
 }
 
 weight_format! {

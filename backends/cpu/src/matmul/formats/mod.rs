@@ -61,6 +61,13 @@ pub(super) trait Format: Send + Sync + 'static {
     /// `4·i` to `4·i + 3`, a byte each.
     fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I));
 
+    /// Four times a quad's codes, if they are below four and that spares a shift. At most half of each 16 quads have them.
+    /// [`Format::unpack`] must then give the quads in order.
+    #[inline(always)]
+    fn fourfold<S: Simd>(_block: Block<'_, S>, _quad: usize) -> Option<S::I> {
+        None
+    }
+
     /// A group's scale. Most blocks start with their only one.
     #[inline(always)]
     fn scale<S: Simd>(block: Block<'_, S>, _group: usize) -> S::F {
@@ -156,6 +163,7 @@ macro_rules! weight_format {
     ($(#[$doc:meta])* $name:ident $(<const $param:ident: $kind:ty>)?: $dtype:expr, words $words:expr, $codes:ty;
      $(arrange($offset:pat, $word:ident) => $arranged:expr;)?
      quad($quad_block:ident, $quad_s:pat, $quad:ident) => $quad_body:expr;
+     $(fourfold($fourfold_block:ident, $fourfold_s:pat, $fourfold_quad:ident) => $fourfold:expr;)?
      $(scale($scale_block:ident, $scale_s:pat, $scale_group:pat) => $scale:expr;)?
      $(min($min_block:ident, $min_s:pat, $min_group:pat) => $min:expr;)?
     ) => {
@@ -177,6 +185,12 @@ macro_rules! weight_format {
                 let $quad_s = $quad_block.s;
                 super::each_quad::<S, Self::Codes>(group, take, #[inline(always)] |$quad| $quad_body);
             }
+
+            $(#[inline(always)]
+            fn fourfold<S: Simd>($fourfold_block: Block<'_, S>, $fourfold_quad: usize) -> Option<S::I> {
+                let $fourfold_s = $fourfold_block.s;
+                $fourfold
+            })?
 
             $(#[inline(always)]
             fn scale<S: Simd>($scale_block: Block<'_, S>, $scale_group: usize) -> S::F {

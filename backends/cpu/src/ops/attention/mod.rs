@@ -193,6 +193,11 @@ pub(crate) fn run<S: Simd>(s: S, task: AttentionTask<'_, '_>, mut scratch: Scrat
         let next_heads = [keys.head(next, kv_head), values.head(next, kv_head)];
         let key_head = Head::read(s, keys.layout, keys.head(pages[index], kv_head), key_buffer);
         let value_head = Head::read(s, values.layout, values.head(pages[index], kv_head), value_buffer);
+        if let (Head::Nibbles(keys), Head::Nibbles(values)) = (&key_head, &value_head) {
+            let ahead = [NextPage::new(next_heads, 0, key_steps), NextPage::new(next_heads, 1, value_steps)];
+            nibbles::attend(s, [keys, values], &ahead, op.softcap * LOG2_E, rows, &mut work);
+            continue;
+        }
         let scales = Scales::new(s, &key_head, &value_head);
 
         let addends = match (&mut latent, &value_head) {

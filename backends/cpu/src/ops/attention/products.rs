@@ -4,7 +4,7 @@
 //! has 16 dimensions of two values, and the pair is those tokens' weights. Each lane keeps its own 32-bit sum, and a
 //! line that is loaded once serves every query of the tile.
 
-use super::{Pair, Work, nibbles};
+use super::{Pair, Work};
 use crate::ops::cache::{Layout, Line, Page};
 use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch_far};
 
@@ -21,19 +21,33 @@ impl NextPage {
         Self { streams: heads.map(|head| head[half * head.len() / 2..].as_ptr()), step_bytes }
     }
 
-    /// The steps for the product with one side's page. A 16-bit product takes one for each two lines.
+    /// The steps for the product with one side's page. A 16-bit product takes one for each two lines, and a Q4_0
+    /// one for each block.
     pub(super) fn step_bytes(side: Layout, both: [Layout; 2]) -> [usize; 2] {
         let steps = match side.nibble_blocks() {
             0 => side.lines() / 2,
-            blocks => nibbles::BLOCK_PREFETCHES * blocks,
+            blocks => blocks,
         };
         both.map(|layout| layout.head_bytes / (2 * steps))
     }
 
     #[inline(always)]
     pub(super) fn step(&mut self) {
+        self.prefetch(0);
+        self.advance();
+    }
+
+    /// Asks for one of the current step's lines in both streams.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, line: usize) {
+        for stream in self.streams {
+            prefetch_far(stream.wrapping_add(line * size_of::<Line>()));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn advance(&mut self) {
         for (stream, bytes) in self.streams.iter_mut().zip(self.step_bytes) {
-            prefetch_far(*stream);
             *stream = stream.wrapping_add(bytes);
         }
     }

@@ -58,7 +58,9 @@ impl Running {
     #[inline(always)]
     pub(super) fn turn_to(&mut self, page: usize, blocks: &mut Option<Blocks<'_>>) {
         let end = self.end as usize;
-        self.visible = places(page, self.start as usize..end);
+        let start = self.start as usize;
+        let is_whole = start <= page * PAGE_TOKENS && (page + 1) * PAGE_TOKENS <= end;
+        self.visible = if is_whole { u32::MAX } else { places(page, start..end) };
         let Some(Blocks { size, chosen }) = blocks else { return };
         let mut kept = places(page, end / *size * *size..end);
         while let [block, later @ ..] = *chosen
@@ -69,6 +71,54 @@ impl Running {
             *chosen = later;
         }
         self.visible &= kept;
+    }
+
+    /// Sets the levels that it doesn't attend to to minus infinity, and gives the highest of the others.
+    #[inline(always)]
+    fn peak<S: Simd>(&self, s: S, levels: &mut PerToken) -> f32 {
+        if self.visible != u32::MAX {
+            mask(s, levels, self.visible);
+        }
+        // A finite peak keeps the weights of a page that is all masked at zero.
+        s.greatest(s.max(s.max(s.load(&levels[0]), s.load(&levels[1])), s.splat(f32::MIN)))
+    }
+
+    /// Shrinks the total and the query's sums if a page's peak is the highest level so far.
+    #[inline(always)]
+    fn rise_to<S: Simd>(&mut self, s: S, peak: f32, sums: &mut [[f32; LANES]]) {
+        if peak > self.highest {
+            let shrink = math::exp2(s, s.splat(self.highest - peak));
+            for sums in sums.iter_mut().chain([&mut self.total]) {
+                *sums = s.to_array(s.mul(s.load(sums), shrink));
+            }
+            self.highest = peak;
+        }
+    }
+
+    /// Gives the weights `2^(level − highest)`, and adds them to the total.
+    #[inline(always)]
+    fn float_weights<S: Simd>(&mut self, s: S, levels: PerToken) -> PerToken {
+        let low = math::exp2(s, s.sub(s.load(&levels[0]), s.splat(self.highest)));
+        let high = math::exp2(s, s.sub(s.load(&levels[1]), s.splat(self.highest)));
+        self.total = s.to_array(s.add(s.add(low, high), s.load(&self.total)));
+        [s.to_array(low), s.to_array(high)]
+    }
+
+    /// [`weigh`] for one query, where the keys and the values are both Q4_0 and so have no exponents.
+    #[inline(always)]
+    pub(super) fn weigh_nibbles<S: Simd>(
+        &mut self,
+        s: S,
+        softcap: f32,
+        mut scores: PerToken,
+        sums: &mut [[f32; LANES]],
+    ) -> PerToken {
+        for scores in &mut scores {
+            *scores = s.to_array(cap(s, s.mul(s.load(scores), s.splat(self.score_factor)), softcap));
+        }
+        let peak = self.peak(s, &mut scores);
+        self.rise_to(s, peak, sums);
+        self.float_weights(s, scores)
     }
 
     pub(super) fn total(&self) -> f32 {
@@ -149,37 +199,20 @@ pub(super) fn weigh<S: Simd>(
                 if let Some(addends) = addends.get(row) {
                     score = s.add(score, s.load(&addends[half]));
                 }
-                if softcap != 0.0 {
-                    score = s.mul(math::tanh(s, s.mul(score, s.splat(1.0 / softcap))), s.splat(softcap));
-                }
-                *levels = s.to_array(s.add(score, s.load(&scales.value_exponents[half])));
+                *levels = s.to_array(s.add(cap(s, score, softcap), s.load(&scales.value_exponents[half])));
             }
-            if running.visible != u32::MAX {
-                mask(s, &mut levels, running.visible);
-            }
-            // A finite peak keeps the weights of a page that is all masked at zero.
-            *peak = s.greatest(s.max(s.max(s.load(&levels[0]), s.load(&levels[1])), s.splat(f32::MIN)));
+            *peak = running.peak(s, &mut levels);
             *scores = cast(levels);
         }
 
         let mut factors = [0.0; TASK_QUERIES];
         for (((running, sums), &peak), factor) in running.iter_mut().zip(sums).zip(&peaks).zip(&mut factors) {
-            if peak > running.highest {
-                let shrink = math::exp2(s, s.splat(running.highest - peak));
-                for sums in sums.iter_mut().chain([&mut running.total]) {
-                    *sums = s.to_array(s.mul(s.load(sums), shrink));
-                }
-                running.highest = peak;
-            }
+            running.rise_to(s, peak, sums);
             *factor = peak - running.highest;
         }
         if scales.gives_floats {
             for (scores, running) in scores.iter_mut().zip(running) {
-                let levels: PerToken = cast(*scores);
-                let low = math::exp2(s, s.sub(s.load(&levels[0]), s.splat(running.highest)));
-                let high = math::exp2(s, s.sub(s.load(&levels[1]), s.splat(running.highest)));
-                running.total = s.to_array(s.add(s.add(low, high), s.load(&running.total)));
-                *scores = cast([s.to_array(low), s.to_array(high)]);
+                *scores = cast(running.float_weights(s, cast(*scores)));
             }
             return;
         }
@@ -208,6 +241,14 @@ pub(super) fn weigh<S: Simd>(
             scores[0] = s.to_bytes(s.or(low, s.shl(high, 16)));
         }
     });
+}
+
+#[inline(always)]
+fn cap<S: Simd>(s: S, scores: S::F, softcap: f32) -> S::F {
+    if softcap == 0.0 {
+        return scores;
+    }
+    s.mul(math::tanh(s, s.mul(scores, s.splat(1.0 / softcap))), s.splat(softcap))
 }
 
 /// A bit for each of the `page`th page's places that holds one of these entries.

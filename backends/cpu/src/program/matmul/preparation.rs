@@ -44,6 +44,7 @@ impl Preparation {
     ///
     /// # Safety
     /// The preparation is over.
+    #[inline(always)]
     pub(super) unsafe fn records<'a>(&self, context: Context<'a>, form: usize, first: usize) -> Records<'a> {
         let (form, _, offset) = &self.forms[form];
         let start = offset + first * form.record_bytes;
@@ -54,6 +55,7 @@ impl Preparation {
         }
     }
 
+    #[inline]
     pub(super) fn places(&self, values: &Values) -> usize {
         values.rows(self.input) * self.choices
     }
