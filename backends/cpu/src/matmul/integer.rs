@@ -280,7 +280,11 @@ impl<S: Simd, F: Format> Kernel for Integer<S, F> {
     }
 
     fn streams(&self) -> usize {
-        if S::IS_NATIVE { MOST_STREAMS } else { 1 }
+        if !S::IS_NATIVE {
+            return 1;
+        }
+        // A large block is read out of order and prefetched whole, which keeps more lines in flight by itself.
+        if Self::PANEL_BYTES > 1024 { MOST_STREAMS / 2 } else { MOST_STREAMS }
     }
 
     fn multiply_streams(&self, streams: &mut [Stream<'_>], scratch: Scratch<'_>) {

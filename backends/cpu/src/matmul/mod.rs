@@ -226,7 +226,7 @@ impl Lookahead {
 /// How far ahead to prefetch in each of this many streams. They share the cache's few miss buffers.
 #[inline(always)]
 fn prefetch_distance(streams: usize) -> usize {
-    if streams > 2 { PREFETCH_BYTES / 2 } else { PREFETCH_BYTES }
+    if streams > 1 { PREFETCH_BYTES / 2 } else { PREFETCH_BYTES }
 }
 
 /// Prefetches `len` bytes, from `distance` past `start`.
