@@ -12,12 +12,9 @@ use std::ops::Range;
 
 use tensor_ir::DType;
 
-use super::{
-    Form, Kernel, Lookahead, PANELS, PREFETCH_BYTES, Records, STRIP_ROWS, Sums, load_tile, panel, store_tile,
-    stream_tile,
-};
+use super::{Form, Kernel, Lookahead, PANELS, Records, STRIP_ROWS, Sums, load_tile, panel, store_tile, stream_tile};
 use crate::memory::Scratch;
-use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch, prefetch_run, tiles, unroll};
+use crate::simd::{LANES, Simd, at, at_mut, kernel, prefetch_run, tiles, unroll};
 
 /// The values in a chunk. A record is just those values.
 const CHUNK: usize = 64;
@@ -85,7 +82,7 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
         });
     }
 
-    /// Multiplies one token by a narrow matrix.
+    /// Multiplies one token by a narrow matrix. The processor's own prefetcher is the fastest here.
     fn stream_narrow(&self, strip: &[u8], records: Records<'_>, sums: &mut [Sums; 1]) {
         let s = self.s;
         kernel!(s, {
@@ -95,7 +92,6 @@ impl<S: Simd, E: Element, const SIZE: usize> Float<S, E, SIZE> {
                 for (column, &value) in columns.zip(&records.chunk_as::<Record>(index, 1)[0]) {
                     let column = self.column(strip, column);
                     unroll!(panel < PANELS => if panel < panels {
-                        prefetch(column.as_ptr().wrapping_add(PREFETCH_BYTES + panel * LANES * SIZE));
                         let sum = &mut tile[panel % PANELS];
                         *sum = s.mul_add(E::load(s, column, panel), s.splat(value), *sum);
                     });
