@@ -203,6 +203,7 @@ impl Backend for Cpu {
     fn write_row(&mut self, state: &Tensor, row: usize, bytes: &[u8]) -> Result<()> {
         // SAFETY: as in `read_row`.
         unsafe { state.state().part_mut(row * bytes.len(), bytes.len()) }.copy_from_slice(bytes);
+        state.state().filled(row * bytes.len()..(row + 1) * bytes.len());
         Ok(())
     }
 

@@ -63,13 +63,15 @@ impl Region {
         let region = Self::aligned(len)?;
         if len >= SMALL_PART + HUGE_PAGE {
             region.advise_huge_pages(SMALL_PART);
+        } else {
+            region.keep_tail_small();
         }
         Ok(region)
     }
 
-    /// Says that a row of a [growing](Region::growing) region is full. Those before it are then in use too, since the
-    /// lowest rows go first. So if it completes a huge page's worth of small ones, the system is asked to join them.
-    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    /// Says that a row of a [growing](Region::growing) region is full. Those before it are then nearly always in use
+    /// too, since the lowest rows go first. So if it completes a huge page's worth of small ones, the system is asked to
+    /// join them.
     pub(crate) fn filled(&self, row: Range<usize>) {
         assert!(row.end <= self.len);
         #[cfg(target_os = "linux")]
@@ -96,6 +98,18 @@ impl Region {
         #[cfg(target_os = "linux")]
         if let Err(error) = self.mapping.advise_range(memmap2::Advice::HugePage, self.offset + from, self.len - from) {
             log::trace!("no huge pages: {error}");
+        }
+    }
+
+    /// A system that uses huge pages everywhere would commit a whole one for the region's last bytes.
+    fn keep_tail_small(&self) {
+        #[cfg(target_os = "linux")]
+        {
+            let tail = self.offset + self.len / HUGE_PAGE * HUGE_PAGE;
+            if let Err(error) = self.mapping.advise_range(memmap2::Advice::NoHugePage, tail, self.mapping.len() - tail)
+            {
+                log::trace!("no advice against huge pages: {error}");
+            }
         }
     }
 

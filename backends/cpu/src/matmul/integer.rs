@@ -109,6 +109,7 @@ impl<S: Simd, F: Format> Integer<S, F> {
             }
             // Fourfold codes have sums of their own, for which only one token leaves the registers.
             let takes_fourfold = S::NARROW_SUMS && TOKENS == 1 && F::fourfold(block, 1).is_some();
+            debug_assert!(!takes_fourfold || Self::QUADS.is_multiple_of(FOURFOLD_RUN));
             let mut run_dots = s.splat_32(0);
             let mut fourfold_dots = s.splat_32(0);
             F::unpack(

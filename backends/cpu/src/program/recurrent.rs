@@ -143,7 +143,7 @@ impl Stage for DeltaStage {
                     let k = &values.row(k, token)[key_start..][..key_dim];
                     let v = &values.row(v, token)[cols.clone()];
                     let matrix = state_part(context, state, id, key_dim * cols.start..key_dim * cols.end);
-                    // A sequence's last token fetches the next task's matrix.
+                    // In the scan, a sequence's last token fetches the next task's matrix.
                     let stays = ids.get(token + 1) == Some(&id);
                     let ahead = if stays { matrix.as_ptr() } else { matrix.as_ptr_range().end };
                     if token + 1 < ids.len() {

@@ -61,8 +61,8 @@ pub(super) trait Format: Send + Sync + 'static {
     /// `4·i` to `4·i + 3`, a byte each.
     fn unpack<S: Simd>(block: Block<'_, S>, indices: &Indices, group: usize, take: impl FnMut(usize, S::I));
 
-    /// Four times a quad's codes, if they are below four and that spares a shift. At most half of each 16 quads have them.
-    /// [`Format::unpack`] must then give the quads in order.
+    /// Four times a quad's codes, if they are below four and that spares a shift. Exactly the odd quads have them
+    /// then, a group has a multiple of 16 quads, and [`Format::unpack`] gives the quads in order.
     #[inline(always)]
     fn fourfold<S: Simd>(_block: Block<'_, S>, _quad: usize) -> Option<S::I> {
         None

@@ -97,7 +97,7 @@ pub(super) fn attend<S: Simd>(
     });
 }
 
-/// Sets some queries' scores, as floats.
+/// Sets some queries' scores, as floats. This and [`add_values`] serve caches in which only one pool is Q4_0.
 pub(super) fn score<S: Simd>(s: S, keys: &[Block], ahead: NextPage, rows: Range<usize>, work: &mut Work<'_>) {
     tiles!(row, ROWS in rows.len(), TILE_QUERIES => {
         let first = rows.start + row;

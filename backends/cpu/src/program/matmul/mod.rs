@@ -24,7 +24,7 @@ use crate::matmul::Sums;
 use crate::pool::Pool;
 use crate::tensor::Tensor;
 
-/// Fewer values are prepared sooner than another thread could fetch them.
+/// Preparing fewer values takes less time than handing them to another thread.
 const PREPARED_PER_TASK: usize = 4096;
 
 pub(super) struct MatMulStage {

@@ -72,9 +72,9 @@ impl MatMulStage {
         pool.run(tasks, &|task, mut scratch| {
             let (product, task) = self.locate(task, |product| product.deal.tasks);
             let matrices = product.weight.matrices();
-            let locate = |part: usize| (&self.batches[part / matrices.strips()], part % matrices.strips());
+            let batch_and_strip = |part: usize| (&self.batches[part / matrices.strips()], part % matrices.strips());
             if product.deal.has_streams() {
-                let parts = product.deal.parts_of(task).map(locate).map(|(batch, index)| Part {
+                let parts = product.deal.parts_of(task).map(batch_and_strip).map(|(batch, index)| Part {
                     batch,
                     index,
                     strip: matrices.packed_strip(batch.matrix, index),
@@ -82,7 +82,7 @@ impl MatMulStage {
                 // SAFETY: each part is in one task.
                 return unsafe { self.multiply_streams(context, product, parts, scratch) };
             }
-            let (batch, index) = locate(task);
+            let (batch, index) = batch_and_strip(task);
             if batch.places.end <= product.tiling.places {
                 return;
             }
@@ -99,7 +99,8 @@ impl MatMulStage {
         let all_parts = self.products.iter().map(strips).sum();
         let tasks = |product: &Product| Deal::new(0..strips(product), product.streams(all_parts, threads)).tasks;
         let all_tasks: usize = self.products.iter().map(tasks).sum();
-        let (product, task) = self.locate((all_tasks * thread).div_ceil(threads).min(all_tasks - 1), tasks);
+        let first_task = (all_tasks * thread).div_ceil(threads).min(all_tasks - 1);
+        let (product, task) = self.locate(first_task, tasks);
         let matrices = product.weight.matrices();
         (self.routing.is_none() && !matrices.packed().is_empty()).then(|| matrices.packed_strip(0, task))
     }
