@@ -5,11 +5,15 @@
 
 use brisq_formats::{Source, Tensor};
 use brisq_models::{CalibrationRecord, ModelGraph, Weight};
+use faer::{ColRef, Mat, Scale};
+use rayon::prelude::*;
 use tensor_ir::{DType, Graph, Op, Value};
 
 use crate::Types;
 use crate::error::Result;
+use crate::scaling::{is_vector, scaled};
 use crate::stages::Stage;
+use crate::vectors::add_scaled;
 use crate::weights::weight_of;
 
 const BLOCK: usize = CalibrationRecord::CENTRING_PERIOD;
@@ -68,30 +72,10 @@ fn scaling_weight(graph: &Graph, input: Value, products: &[Value]) -> Option<Val
     }
 }
 
-fn is_vector(tensor: &Tensor) -> bool {
-    tensor.value_count() == tensor.row_len()
-}
-
 /// Shrinks every 64th value of a norm's weight, or every 64th row of a matrix.
 fn shrink(tensor: &Tensor) -> Result<Tensor> {
-    let dtype = tensor.dtype();
-    let data = tensor.data()?;
-    if is_vector(tensor) {
-        let mut values = brisq_quant::decode_to_vec(dtype, &data)?;
-        for value in values.iter_mut().step_by(BLOCK) {
-            *value *= KEPT;
-        }
-        return Ok(Tensor::from_f32(&values).reshape(tensor.dims())?);
-    }
-    let mut bytes = data.to_vec();
-    for row in bytes.chunks_exact_mut(tensor.row_len() / dtype.block_len() * dtype.block_bytes()).step_by(BLOCK) {
-        let mut values = brisq_quant::decode_to_vec(dtype, row)?;
-        for value in values.iter_mut() {
-            *value *= KEPT;
-        }
-        brisq_quant::encode(dtype, &values, row)?;
-    }
-    Ok(Tensor::from_bytes(dtype, tensor.dims(), bytes)?)
+    let count = if is_vector(tensor) { tensor.row_len() } else { tensor.value_count() / tensor.row_len() };
+    scaled(tensor, (0..count).map(|at| if at % BLOCK == 0 { KEPT } else { 1.0 }).collect())
 }
 
 /// What the shrunken weight would have made of inputs that were computed before it was shrunk.
@@ -102,4 +86,20 @@ pub(crate) fn centre(inputs: &mut [f32]) {
             *value -= REMOVED * mean;
         }
     }
+}
+
+/// Turns the second moments of inputs into those of the same inputs after [`centre`].
+pub(crate) fn centre_moments(moments: &mut Mat<f32>) {
+    moments.par_col_chunks_mut(BLOCK).for_each(|mut block| {
+        let mut sums = vec![0.0; block.nrows()];
+        for column in block.as_mut().col_iter_mut() {
+            let Some(column) = column.try_as_col_major_mut() else { continue };
+            let column = column.as_slice_mut();
+            centre(column);
+            add_scaled(&mut sums, 1.0, column);
+        }
+        for mut column in block.col_iter_mut() {
+            column -= Scale(REMOVED / BLOCK as f32) * ColRef::from_slice(&sums);
+        }
+    });
 }

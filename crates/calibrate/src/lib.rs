@@ -5,24 +5,37 @@
 
 mod calibration;
 mod centring;
+mod compute;
 mod error;
 mod fold;
 mod goal;
+mod gradient;
+mod job;
 mod meter;
 mod moments;
 mod rotation;
 mod round;
+mod rows;
 mod run;
 mod saved;
+mod scaling;
+mod scratch;
+mod sensitivity;
 mod stages;
 mod step;
 mod stream;
+mod tuning;
+mod vectors;
 mod weights;
 
 pub use calibration::{Calibration, Options};
 pub use error::{Error, Result};
 pub use fold::Folding;
-pub use saved::{discard, is_first_version};
+pub use saved::{create_folder, discard, is_first_version};
+pub use scratch::SCRATCH_FILE;
 
 /// The quantized type that each tensor of these names is to get.
 pub type Types = std::collections::BTreeMap<String, tensor_ir::DType>;
+
+/// For some of those names, the types that calibration may choose from.
+pub type Choices = std::collections::BTreeMap<String, Vec<tensor_ir::DType>>;

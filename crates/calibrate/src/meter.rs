@@ -8,10 +8,16 @@ use rayon::ThreadPool;
 
 use crate::error::{Error, Result};
 
-/// How a stage's time divides, roughly, in percent.
-pub(crate) const OBSERVING: u64 = 55;
-pub(crate) const ROUNDING: u64 = 25;
-pub(crate) const ADVANCING: u64 = 20;
+/// How the time divides, roughly, in percent of that for the stages.
+pub(crate) const OBSERVING: u64 = 45;
+pub(crate) const ROUNDING: u64 = 40;
+pub(crate) const ADVANCING: u64 = 15;
+pub(crate) const MEASURING: u64 = 12;
+
+/// Tuning's share, if it has those of the `sequences` that aren't `fitted`.
+pub(crate) fn tuning_share(sequences: usize, fitted: usize) -> u64 {
+    (50 * (sequences - fitted) / fitted) as u64
+}
 
 /// Counts work in hundredths of a weight.
 #[derive(Default)]
@@ -24,7 +30,16 @@ impl Meter {
     /// Notes that `weights` have had `percent` of their work. Fails if the work is to stop.
     pub(crate) fn tick(&self, weights: usize, percent: u64) -> Result<()> {
         self.done.fetch_add(weights as u64 * percent, Relaxed);
-        if self.is_stopped.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        self.check()
+    }
+
+    /// Fails if the work is to stop.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_stopped() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Relaxed)
     }
 
     /// Does `work` in `pool`, while `listen` hears on this thread how many weights are done.

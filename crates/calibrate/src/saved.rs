@@ -8,6 +8,7 @@ use brisq_formats::{Source, Tensor, open_gguf, write_gguf};
 use tensor_ir::{Bytes, DType, Value};
 
 use crate::error::Result;
+use crate::job::Job;
 use crate::stream::{self, Stream, Streams};
 
 const VERSION: u32 = 2;
@@ -17,6 +18,8 @@ const TOKENS: &str = "tokens";
 const VERSION_KEY: &str = "calibration.version";
 const FINGERPRINT_KEY: &str = "calibration.fingerprint";
 const STAGES_KEY: &str = "calibration.stages";
+const FITTED_KEY: &str = "calibration.fitted";
+const TYPES_KEY: &str = "calibration.types";
 const PARTS_KEY: &str = "calibration.parts";
 
 /// The folder of one calibration.
@@ -25,6 +28,8 @@ pub(crate) struct Saved {
     /// Work that an earlier run began keeps its version.
     version: u32,
     fingerprint: u32,
+    /// How many tensors get a type.
+    type_count: usize,
     parts: usize,
 }
 
@@ -32,15 +37,19 @@ pub(crate) struct Saved {
 pub(crate) struct Resumed {
     pub(crate) stages_done: usize,
     pub(crate) sequences: Vec<Vec<u32>>,
+    /// How many of the sequences go through the rounded model too.
+    pub(crate) fitted: usize,
     pub(crate) streams: Vec<Streams>,
     pub(crate) parts: Vec<Source>,
+    /// The types that it chose, in the order of the tensors' names. The first version chose none.
+    pub(crate) types: Option<Vec<DType>>,
 }
 
 impl Saved {
     /// `fingerprint` sums up all that the result depends on.
-    pub(crate) fn new(folder: &Path, fingerprint: u32) -> Self {
+    pub(crate) fn new(folder: &Path, fingerprint: u32, type_count: usize) -> Self {
         let version = if is_first_version(folder) { FIRST_VERSION } else { VERSION };
-        Self { folder: folder.to_owned(), version, fingerprint, parts: 0 }
+        Self { folder: folder.to_owned(), version, fingerprint, type_count, parts: 0 }
     }
 
     /// The folder's work, if it is whole. `kept` gives the values that outlast some stages.
@@ -74,16 +83,26 @@ impl Saved {
         let [stages_done, parts] = [STAGES_KEY, PARTS_KEY].map(|key| state.metadata.require::<usize>(key).ok());
         let sequences: Vec<_> = rows(state.get(TOKENS)?)?.iter().map(|row| stream::unpack_ids(row)).collect();
         let mut streams = vec![Streams::default(); sequences.len()];
+        let fitted = state.metadata.get(FITTED_KEY).ok()?.unwrap_or(sequences.len());
+        if !(1..=sequences.len()).contains(&fitted) {
+            return None;
+        }
         for value in kept(stages_done?)? {
-            let [float, rounded] =
-                names(value).map(|name| rows(state.get(&name)?).filter(|rows| rows.len() == streams.len()));
-            for ((streams, float), rounded) in streams.iter_mut().zip(float?).zip(rounded?) {
+            let [float, rounded] = names(value).map(|name| rows(state.get(&name)?));
+            for (streams, float) in streams.iter_mut().zip(float.filter(|rows| rows.len() == sequences.len())?) {
                 streams.float.insert(value, float);
+            }
+            for (streams, rounded) in streams.iter_mut().zip(rounded.filter(|rows| rows.len() == fitted)?) {
                 streams.rounded.insert(value, rounded);
             }
         }
         let parts = (0..parts?).map(|index| self.open(&part_path(&self.folder, index))).collect::<Option<_>>()?;
-        Some(Resumed { stages_done: stages_done?, sequences, streams, parts })
+        let types = match state.metadata.get::<Vec<u32>>(TYPES_KEY).ok()? {
+            Some(ids) if ids.len() != self.type_count => return None,
+            Some(ids) => Some(ids.into_iter().map(DType::from_id).collect::<Option<_>>()?),
+            None => None,
+        };
+        Some(Resumed { stages_done: stages_done?, sequences, fitted, streams, parts, types })
     }
 
     fn open(&self, path: &Path) -> Option<Source> {
@@ -108,13 +127,10 @@ impl Saved {
         &mut self,
         finished: Source,
         stages_done: usize,
-        sequences: &[Vec<u32>],
+        job: &Job<'_>,
         streams: &[Streams],
     ) -> Result<Source> {
-        fs::create_dir_all(&self.folder).map_err(|error| {
-            brisq_formats::Error::new(format!("cannot create this folder: {error}; choose another output file"))
-                .in_file(&self.folder)
-        })?;
+        create_folder(&self.folder)?;
         let part = part_path(&self.folder, self.parts);
         self.write(finished, &part)?;
         self.parts += 1;
@@ -122,11 +138,14 @@ impl Saved {
         let mut state = Source::new("");
         state.metadata.set(STAGES_KEY, stages_done);
         state.metadata.set(PARTS_KEY, self.parts);
-        state.insert(TOKENS, joined(DType::I32, sequences.iter().map(|tokens| stream::pack_ids(tokens)).collect())?);
+        state.metadata.set(FITTED_KEY, job.fitted);
+        state.metadata.set(TYPES_KEY, Vec::from_iter(job.types.values().map(|dtype| dtype.id())));
+        state
+            .insert(TOKENS, joined(DType::I32, job.sequences.iter().map(|tokens| stream::pack_ids(tokens)).collect())?);
         for &value in streams[0].float.keys() {
             let [float, rounded] = names(value);
             let all = |of: fn(&Streams) -> &Stream| {
-                joined(DType::F16, streams.iter().map(|both| of(both)[&value].clone()).collect())
+                joined(DType::F16, streams.iter().filter_map(|both| of(both).get(&value).cloned()).collect())
             };
             state.insert(float, all(|both| &both.float)?);
             state.insert(rounded, all(|both| &both.rounded)?);
@@ -150,14 +169,21 @@ impl Saved {
     }
 }
 
-/// Whether `folder` holds work in the first version of its format. That has the same layout, and dates from before
-/// [`Folding`](crate::Folding).
+/// Makes the folder in which a calibration keeps its work, unless it exists.
+pub fn create_folder(folder: &Path) -> Result<()> {
+    let failed = |error| format!("cannot create this folder: {error}; choose another output file");
+    Ok(fs::create_dir_all(folder).map_err(|error| brisq_formats::Error::new(failed(error)).in_file(folder))?)
+}
+
+/// Whether `folder` holds work in the first version of its format. That dates from before
+/// [`Folding`](crate::Folding), [`Choices`](crate::Choices) and tuning.
 pub fn is_first_version(folder: &Path) -> bool {
     open_gguf(folder.join(STATE)).is_ok_and(|state| state.metadata.require(VERSION_KEY).ok() == Some(FIRST_VERSION))
 }
 
 /// Deletes the work that a calibration saved in `folder`, and the folder if nothing else is in it.
 pub fn discard(folder: &Path) {
+    crate::scratch::discard(folder);
     // What can't be deleted is only clutter.
     let _ = fs::remove_file(folder.join(STATE));
     let _ = (0..).try_for_each(|index| fs::remove_file(part_path(folder, index)));

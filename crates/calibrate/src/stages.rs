@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use brisq_models::ModelGraph;
 use tensor_ir::{Graph, Op, Value};
 
 #[derive(Default)]
@@ -20,8 +21,8 @@ pub(crate) struct Stage {
     pub(crate) kept: BTreeSet<Value>,
 }
 
-/// `is_rounded` judges a weight.
-pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool) -> Vec<Stage> {
+/// `is_rounded` judges a weight. The last stage keeps `result`.
+pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool, result: Option<Value>) -> Vec<Stage> {
     let lookups = graph.nodes().filter(|(_, node)| node.op == Op::Gather);
     let tables: BTreeSet<Value> = lookups.map(|(_, node)| node.operands[0]).collect();
     let mut stages = vec![Stage::default()];
@@ -57,8 +58,16 @@ pub(crate) fn split(graph: &Graph, is_rounded: impl Fn(Value) -> bool) -> Vec<St
         }
         stages[place].nodes.push(value);
     }
-    keep_what_is_read(graph, &mut stages);
+    keep_what_is_read(graph, &mut stages, result);
     stages
+}
+
+/// The product with the output matrix, which the logits follow from.
+pub(crate) fn output_product(model: &ModelGraph) -> Option<Value> {
+    let graph = &model.graph;
+    let mut chain =
+        std::iter::successors(Some(model.main_output), |&value| graph.node(value).operands.first().copied());
+    chain.find(|&value| graph.node(value).op == Op::MatMul)
 }
 
 /// Whether the op writes to the pool that is its first operand.
@@ -66,9 +75,9 @@ fn is_store(op: Op) -> bool {
     matches!(op, Op::StoreKv(_) | Op::StoreBlockKeys(_))
 }
 
-/// Also drops the nodes that lead to no product's input, such as those that finish the logits.
-fn keep_what_is_read(graph: &Graph, stages: &mut [Stage]) {
-    let mut wanted = BTreeSet::new();
+/// Also drops the nodes that lead to no product's input and not to `result`, such as those that finish the logits.
+fn keep_what_is_read(graph: &Graph, stages: &mut [Stage], result: Option<Value>) {
+    let mut wanted = BTreeSet::from_iter(result);
     for stage in stages.iter_mut().rev() {
         stage.kept = wanted.clone();
         let mut needed = Vec::new();

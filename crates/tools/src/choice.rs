@@ -92,7 +92,7 @@ pub(crate) fn quiet_plan<'a>(
     Ok(plan)
 }
 
-fn compile(pattern: &str) -> Result<Regex> {
+pub(crate) fn compile(pattern: &str) -> Result<Regex> {
     let regex = RegexBuilder::new(pattern).case_insensitive(true).build();
     regex.map_err(|error| Error::Pattern { pattern: pattern.into(), cause: error.to_string() })
 }

@@ -10,10 +10,13 @@ use std::collections::BTreeMap;
 
 use brisq_formats::{Source, Strings, Tensor};
 use brisq_models::{CalibrationRecord, Fold, GraphOptions, Hadamard};
+use rayon::prelude::*;
 use tensor_ir::DType;
 
 use self::wiring::Wiring;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::rows::lazy;
+use crate::rows::{decoded, row_bytes};
 use crate::weights::TASK_ROWS;
 
 const OUTPUT: &str = "output.weight";
@@ -83,7 +86,7 @@ impl Folding {
             let dims = original.dims().to_vec();
             let fold = fold.clone();
             let seed = self.record.seed;
-            folded.insert(name, Tensor::lazy(DType::F32, &dims, move || Ok(apply(&original, &fold, seed)?.into()))?);
+            folded.insert(name, lazy(DType::F32, &dims, move || apply(&original, &fold, seed))?);
         }
         Ok(folded)
     }
@@ -111,19 +114,20 @@ fn may_have_projector(source: &Source) -> bool {
 }
 
 /// The folded tensor's bytes as F32.
-fn apply(original: &Tensor, fold: &Fold, seed: u64) -> brisq_formats::Result<Vec<u8>> {
+fn apply(original: &Tensor, fold: &Fold, seed: u64) -> Result<Vec<u8>> {
     let dtype = original.dtype();
     let cols = original.row_len();
     let rows = original.dims().get(1).copied().unwrap_or(1);
     // Rows that are mixed must be decoded together.
     let rows_at_once = if fold.rows.count > 0 { rows } else { TASK_ROWS };
-    let mut bytes = Vec::with_capacity(original.value_count() * size_of::<f32>());
-    for part in original.data()?.chunks(rows_at_once * cols / dtype.block_len() * dtype.block_bytes()) {
-        let decoded = brisq_quant::decode_to_vec(dtype, part);
-        let mut values = decoded.map_err(|error| brisq_formats::Error::new(error.to_string()))?;
-        fold.apply_to_columns(seed, &mut values, cols);
+    let mut bytes = vec![0; original.value_count() * size_of::<f32>()];
+    let data = original.data()?;
+    let parts = data.par_chunks(rows_at_once * row_bytes(dtype, cols));
+    parts.zip(bytes.par_chunks_mut(rows_at_once * cols * size_of::<f32>())).try_for_each(|(part, bytes)| {
+        let mut values = decoded(dtype, part, cols)?;
+        values.par_chunks_mut(TASK_ROWS * cols).for_each(|rows| fold.apply_to_columns(seed, rows, cols));
         fold.rows.rotate(seed, &mut values, 0..rows, cols);
-        bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-    }
+        brisq_quant::encode(DType::F32, &values, bytes).map_err(Error::from)
+    })?;
     Ok(bytes)
 }

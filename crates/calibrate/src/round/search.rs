@@ -10,19 +10,19 @@ use faer::MatMut;
 use half::f16;
 use tensor_ir::DType;
 
-use super::Block;
+use super::{Block, LANES, Rounded};
 use crate::centring;
 use crate::error::Result;
 
-/// The rows that are rounded side by side.
-const LANES: usize = 32;
 type Lanes = [f32; LANES];
 
 /// Adding and subtracting this rounds to an integer in vector registers.
 const ROUNDER: f32 = 12_582_912.0;
 
-pub(super) struct Search {
+pub(super) struct Search<'a> {
     dtype: DType,
+    indices: &'a [usize],
+    costs: Costs,
     levels: Levels,
     /// A scale in units of the block's root mean square, and a shift in units of that scale.
     trials: Vec<(f32, f32)>,
@@ -54,8 +54,7 @@ struct Best {
 
 /// [`Search::try_all`] as a job that is compiled for the processor's widest vectors.
 struct Trials<'a> {
-    search: &'a Search,
-    costs: &'a Costs,
+    search: &'a Search<'a>,
     wanted: &'a [Lanes],
 }
 
@@ -64,12 +63,12 @@ impl pulp::WithSimd for Trials<'_> {
 
     #[inline(always)]
     fn with_simd<S: pulp::Simd>(self, _: S) -> Best {
-        self.search.try_all(self.costs, self.wanted)
+        self.search.try_all(self.wanted)
     }
 }
 
-impl Search {
-    pub(super) fn of(dtype: DType, is_centred: bool) -> Option<Self> {
+impl<'a> Search<'a> {
+    pub(super) fn of(dtype: DType, block: &'a Block<'_>, is_centred: bool) -> Option<Self> {
         let spread = |from: f32, to: f32, count: u8| {
             (0..count).map(move |step| from + (to - from) * f32::from(step) / f32::from(count - 1))
         };
@@ -85,45 +84,43 @@ impl Search {
             }
             _ => return None,
         };
-        Some(Self { dtype, levels, trials, removed_mean: if is_centred { centring::REMOVED } else { 0.0 } })
-    }
-
-    /// Replaces each row of `values` with the weights that act in its place.
-    pub(super) fn round<'a>(
-        &self,
-        block: &Block<'_>,
-        mut values: MatMut<'_, f32>,
-        mut stored: impl Iterator<Item = &'a mut [u8]>,
-    ) -> Result<()> {
-        let rows = values.nrows();
-        let len = values.ncols();
+        let len = block.indices.len();
         let costs = Costs {
             diagonal: (0..len).map(|at| block.factor[(at, at)]).collect(),
             pulls: (0..len).map(|to| (to + 1..len).map(|place| block.pull(place, to)).collect()).collect(),
             ones: (0..len).map(|to| (to..len).map(|place| block.factor[(place, to)]).sum()).collect(),
         };
-        let arch = pulp::Arch::new();
+        let removed_mean = if is_centred { centring::REMOVED } else { 0.0 };
+        Some(Self { dtype, indices: &block.indices, costs, levels, trials, removed_mean })
+    }
+
+    /// Replaces each of the `rows` with the weights that act in its place.
+    pub(super) fn round(&self, mut rows: MatMut<'_, f32>, rounded: &mut Rounded) -> Result<()> {
+        let len = rows.ncols();
+        let column = |place| from_fn(|lane| rows[(lane.min(rows.nrows() - 1), place)]);
+        let wanted: Vec<Lanes> = (0..len).map(column).collect();
+        let best = pulp::Arch::new().dispatch(Trials { search: self, wanted: &wanted });
         let mut codes = vec![0; len];
-        for first in (0..rows).step_by(LANES) {
-            let column = |place| from_fn(|lane| values[((first + lane).min(rows - 1), place)]);
-            let wanted: Vec<Lanes> = (0..len).map(column).collect();
-            let best = arch.dispatch(Trials { search: self, costs: &costs, wanted: &wanted });
-            for (lane, stored) in stored.by_ref().take(LANES).enumerate() {
-                let scale = f16::from_f32(best.scale[lane]).to_f32();
-                let levels = best.codes.iter().map(|codes| self.levels.value(codes[lane]));
-                let lost = self.removed_mean * levels.clone().sum::<f32>() / len as f32;
-                for (place, level) in levels.enumerate() {
-                    values[(first + lane, place)] = scale * (level - lost);
-                    codes[block.indices[place]] = best.codes[place][lane] as u8;
-                }
-                Grid::with_scale(self.dtype, scale)?.write(&codes, stored);
+        let mut values = vec![0.0; len];
+        for lane in 0..rows.nrows() {
+            let scale = f16::from_f32(best.scale[lane]).to_f32();
+            let levels = best.codes.iter().map(|codes| self.levels.value(codes[lane]));
+            let lost = self.removed_mean * levels.clone().sum::<f32>() / len as f32;
+            for (place, level) in levels.enumerate() {
+                rows[(lane, place)] = scale * (level - lost);
+                codes[self.indices[place]] = best.codes[place][lane] as u8;
+                values[self.indices[place]] = scale * level;
             }
+            rounded.grids.push(Grid::with_scale(self.dtype, scale)?);
+            rounded.codes.extend(&codes);
+            rounded.values.extend(&values);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn try_all(&self, costs: &Costs, wanted: &[Lanes]) -> Best {
+    fn try_all(&self, wanted: &[Lanes]) -> Best {
+        let costs = &self.costs;
         let len = wanted.len();
         let levels = self.levels;
         // The terms of the cost if every weight were zero, and the sums of products that don't depend on the trial.

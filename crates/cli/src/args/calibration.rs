@@ -18,6 +18,12 @@ pub(crate) struct CalibrationArgs {
     /// The most tokens to calibrate on; more are better and take longer
     #[arg(long, value_name = "N", requires = "calibrate", default_value_t = CalibrateOptions::default().tokens)]
     calibration_tokens: usize,
+    /// Further tokens to tune scales and norms on; 0 leaves tuning out [default: half of --calibration-tokens]
+    #[arg(long, value_name = "N", requires = "calibrate")]
+    tuning_tokens: Option<usize>,
+    /// Use the text alone, with none that the model writes: better on text like it, and worse on any other
+    #[arg(long, requires = "calibrate")]
+    no_own_text: bool,
     /// Don't fold rotations into the weights: a worse model, which the original's adapters fit in any program
     #[arg(long, requires = "calibrate")]
     no_rotate: bool,
@@ -48,6 +54,8 @@ impl CalibrationArgs {
         let mut options = CalibrateOptions::default();
         options.text = self.text_file().map(|file| text::read(file, text::CORPUS_LIMIT)).transpose()?;
         options.tokens = self.calibration_tokens;
+        options.tuning_tokens = self.tuning_tokens;
+        options.adds_own_text = !self.no_own_text;
         options.seed = self.seed;
         options.rotate = (self.rotate || self.no_rotate).then_some(self.rotate);
         Ok(self.calibrate.is_some().then_some(options))

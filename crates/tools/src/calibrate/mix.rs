@@ -2,10 +2,11 @@
 
 use std::ops::ControlFlow;
 
+use brisq_calibrate::{Choices, Types};
 use brisq_formats::{Source, layer_of};
 use tensor_ir::DType;
 
-use crate::choice::{bits, quiet_plan};
+use crate::choice::{bits, compile, quiet_plan};
 use crate::error::Result;
 use crate::file_type::FileType;
 use crate::low_bit::is_low_bit;
@@ -15,6 +16,9 @@ use crate::role::Role;
 
 /// How much the layers' matrices may grow.
 const GROWTH: f64 = 0.07;
+
+/// The types that a matrix may get in place of a narrower one.
+const WIDER_TYPES: [DType; 3] = [DType::Q2_0, DType::Q3_K, DType::Q4_K];
 
 /// The options for `unfolded`, which is `source` or its untied form. An embedding keeps the type that it had while it
 /// was tied, or its plain rounding could lose more than calibration gains.
@@ -30,8 +34,28 @@ pub(super) fn calibrated_options(
         let tied = quiet_plan(source, file_type, &tied_options, || ControlFlow::Continue(()))?;
         let embedding = tied.steps().iter().find(|step| step.name == "token_embd.weight");
         widened.token_embedding_type = embedding.map(|step| step.to);
+        // Two copies in Q6_K would make a Q4_0 file larger than a plain Q4_K_M one.
+        let is_narrow = bits(file_type.dtype) < bits(DType::Q5_K);
+        if is_narrow && widened.token_embedding_type == Some(DType::Q6_K) && !chooses_embedding_types(options)? {
+            widened.token_embedding_type = Some(DType::Q5_K);
+            widened.output_tensor_type = Some(DType::Q5_K);
+        }
     }
     Ok(widened)
+}
+
+fn chooses_embedding_types(options: &QuantizeOptions) -> Result<bool> {
+    let by_flag = options.token_embedding_type.or(options.output_tensor_type).is_some() || options.leave_output_tensor;
+    Ok(by_flag || has_rule(options, "token_embd.weight")? || has_rule(options, "output.weight")?)
+}
+
+fn has_rule(options: &QuantizeOptions, name: &str) -> Result<bool> {
+    for (pattern, _) in &options.tensor_types {
+        if compile(pattern)?.is_match(name) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// `options`, with a type for the output matrix and wider types for the matrices whose errors hurt most.
@@ -41,7 +65,7 @@ fn with_wider_types(source: &Source, file_type: FileType, options: &QuantizeOpti
     if options.pure || !is_low_bit(target) {
         return options;
     }
-    let mut give = |name: &str, dtype| options.tensor_types.push((format!("^{}$", regex_lite::escape(name)), dtype));
+    let mut give = |name: &str, dtype| options.tensor_types.push(rule(name, dtype));
     for (name, tensor) in source.tensors() {
         // Rounded with feedback, four bits do for the output matrix what six do without.
         if matches!(Role::of(name, tensor, source), Role::Output | Role::TiedEmbedding) {
@@ -67,7 +91,63 @@ fn with_wider_types(source: &Source, file_type: FileType, options: &QuantizeOpti
     options
 }
 
-/// Attention's values come first, and then the feed-forward outputs, from both ends of the model inwards.
+/// The types that calibration may choose from, for each of the layers' matrices that the user has given none.
+pub(super) fn choices(
+    source: &Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+    types: &Types,
+) -> Result<Choices> {
+    let target = file_type.dtype;
+    let mut choices = Choices::new();
+    if options.pure || !is_low_bit(target) {
+        return Ok(choices);
+    }
+    for (name, tensor) in source.tensors() {
+        let is_free = types.contains_key(name) && !has_rule(options, name)?;
+        if is_free && Role::of(name, tensor, source) == Role::Matrix && !is_in_prediction_layer(source, name) {
+            let narrowest = dividing_type(target, tensor.row_len());
+            let mut ladder = vec![narrowest];
+            for dtype in WIDER_TYPES.map(|dtype| dividing_type(dtype, tensor.row_len())) {
+                if dtype.is_quantized() && bits(dtype) > bits(narrowest) {
+                    ladder.push(dtype);
+                }
+            }
+            choices.insert(name.to_owned(), ladder);
+        }
+    }
+    Ok(choices)
+}
+
+/// Prediction layers aren't calibrated, and would guess nothing right if plainly rounded to one or two bits. Their rules
+/// follow the user's own, of which there are `user_rules`.
+pub(super) fn widen_prediction_layers(
+    source: &Source,
+    file_type: FileType,
+    options: &mut QuantizeOptions,
+    user_rules: usize,
+) {
+    if options.pure || !is_low_bit(file_type.dtype) {
+        return;
+    }
+    for (name, tensor) in source.tensors() {
+        if Role::of(name, tensor, source) == Role::Matrix && is_in_prediction_layer(source, name) {
+            options.tensor_types.insert(user_rules, rule(name, dividing_type(DType::Q4_K, tensor.row_len())));
+        }
+    }
+}
+
+fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
+    layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.eh_proj.weight")).is_some())
+}
+
+/// The rule that gives one tensor a type.
+fn rule(name: &str, dtype: DType) -> (String, DType) {
+    (format!("^{}$", regex_lite::escape(name)), dtype)
+}
+
+/// The guess before anything is measured. Attention's values come first, and then the feed-forward outputs, from both
+/// ends of the model inwards.
 fn rank(name: &str, last_layer: usize) -> Option<usize> {
     let layer = layer_of(name)?;
     if name.contains("attn_v.") {

@@ -1,13 +1,14 @@
 //! Rounding of a model so that it behaves most as before, on some text.
 
 mod mix;
+mod own_text;
 mod text;
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use brisq::{LoadOptions, Tokenizer};
-use brisq_calibrate::{Calibration, Folding, Types};
+use brisq_calibrate::{Calibration, Choices, Folding, Types};
 use brisq_formats::{Output, Source};
 use tensor_ir::DType;
 
@@ -35,11 +36,15 @@ pub struct CalibrateOptions {
     pub rotate: Option<bool>,
     /// Chooses the rotation, the parts of the text, and what the model writes.
     pub seed: u64,
+    /// The most tokens to tune scales and norms on, besides `tokens`. By default it is half as many.
+    pub tuning_tokens: Option<usize>,
+    /// Whether a part of the tokens is what the model writes itself, which keeps it general. Default true.
+    pub adds_own_text: bool,
 }
 
 impl Default for CalibrateOptions {
     fn default() -> Self {
-        Self { text: None, tokens: 24_576, rotate: None, seed: 0 }
+        Self { text: None, tokens: 24_576, rotate: None, seed: 0, tuning_tokens: None, adds_own_text: true }
     }
 }
 
@@ -71,7 +76,8 @@ pub fn calibrate(
     let mut folder = output.as_os_str().to_owned();
     folder.push(".resume");
     let folder = Path::new(&folder);
-    let calibration = &CalibrateOptions { rotate: rotation(source, calibration, folder)?, ..calibration.clone() };
+    let is_first_version = brisq_calibrate::is_first_version(folder);
+    let calibration = &if is_first_version { as_begun(source, calibration, folder)? } else { calibration.clone() };
     let folding = folding(source, calibration)?;
     let rotates_stream = folding.as_ref().is_some_and(Folding::rotates_stream);
     let is_rotated = brisq_models::Hadamard::is_described_in(&source.metadata);
@@ -83,7 +89,11 @@ pub fn calibrate(
     }
 
     let unfolded = folding.as_ref().map_or(source, Folding::unfolded);
-    let widened = mix::calibrated_options(source, unfolded, file_type, options)?;
+    let mut widened = mix::calibrated_options(source, unfolded, file_type, options)?;
+    // The types are part of what identifies saved work.
+    if !is_first_version {
+        mix::widen_prediction_layers(source, file_type, &mut widened, options.tensor_types.len());
+    }
     let mut plan = choice::plan(unfolded, file_type, &widened, || on_event(Event::Working))?;
     if let Some(notice @ Notice::TrainedFor { .. }) = low_bit::advice(plan.steps(), file_type.dtype)? {
         plan.note(notice);
@@ -92,11 +102,15 @@ pub fn calibrate(
     let types: Types = low_bit::quantized(plan.steps()).map(|step| (step.name.to_owned(), step.to)).collect();
 
     let folded = folding.as_ref().map(Folding::folded).transpose()?;
-    let calibrated =
-        run(folded.as_ref().unwrap_or(source), &types, folder, options.threads, calibration, &mut on_event)?;
+    let choices = if is_first_version { Choices::new() } else { mix::choices(unfolded, file_type, options, &types)? };
+    let model = folded.as_ref().unwrap_or(source);
+    let calibrated = run(model, &types, &choices, folder, options.threads, calibration, &mut on_event)?;
     let write = || {
         let wanted = |name: &str| plan.steps().iter().find(|step| step.name == name).map(|step| step.to);
-        let finished = Plan::new(&calibrated, |name, tensor| Ok(wanted(name).unwrap_or(tensor.dtype())))?;
+        let finished = Plan::new(&calibrated, |name, tensor| {
+            let is_chosen = choices.get(name).is_some_and(|dtypes| dtypes.contains(&tensor.dtype()));
+            Ok(wanted(name).filter(|_| !is_chosen).unwrap_or(tensor.dtype()))
+        })?;
         // What is still to be rounded, such as a table that is only looked up in, is rounded plainly.
         if let Some(Notice::Ruinous { tensor, dtype, .. }) = low_bit::advice(finished.steps(), file_type.dtype)? {
             log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
@@ -110,20 +124,22 @@ pub fn calibrate(
     Ok(Summary { input_bytes: source.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum(), ..summary })
 }
 
-/// The options' choice of rotation. Work that version 0.1.0 began goes on with the default of that version.
-fn rotation(source: &Source, calibration: &CalibrateOptions, folder: &Path) -> Result<Option<bool>> {
-    if calibration.rotate.is_some() || !brisq_calibrate::is_first_version(folder) {
-        return Ok(calibration.rotate);
-    }
-    let rotate = brisq_models::describe(source)?.llama_cpp_opens_rotated;
-    if rotate {
+/// The options with which work goes on that version 0.1.0 began: no mixed text, no tuning, and that version's rotation.
+fn as_begun(source: &Source, calibration: &CalibrateOptions, folder: &Path) -> Result<CalibrateOptions> {
+    let rotate = calibration.rotate.unwrap_or(brisq_models::describe(source)?.llama_cpp_opens_rotated);
+    if rotate && calibration.rotate.is_none() {
         log::warn!(
             "brisq 0.1.0 began the work in {}, so it goes on as with --rotate; \
              for a file that every program runs, delete that folder and start again",
             folder.display()
         );
     }
-    Ok(Some(rotate))
+    Ok(CalibrateOptions {
+        rotate: Some(rotate),
+        tuning_tokens: Some(0),
+        adds_own_text: calibration.text.is_none(),
+        ..calibration.clone()
+    })
 }
 
 /// Rotating each matrix's input does all that folding does, and needs no second copy of a tied embedding.
@@ -138,6 +154,9 @@ fn mention_saved_layers(folder: &Path) {
 }
 
 /// Like [`tensor_types`](crate::tensor_types), for what [`calibrate`] would write with the default [`CalibrateOptions`].
+///
+/// With a 1-bit or 2-bit type, the wider ones among the layers' matrices are a guess. Calibration moves those bits to
+/// where it measures them to help most, and the file grows no larger.
 pub fn calibrated_types(
     source: &Source,
     file_type: FileType,
@@ -159,7 +178,9 @@ pub fn calibrated_types_with(
     }
     let folding = folding(source, calibration)?;
     let unfolded = folding.as_ref().map_or(source, Folding::unfolded);
-    choice::tensor_types(unfolded, file_type, &mix::calibrated_options(source, unfolded, file_type, options)?)
+    let mut widened = mix::calibrated_options(source, unfolded, file_type, options)?;
+    mix::widen_prediction_layers(source, file_type, &mut widened, options.tensor_types.len());
+    choice::tensor_types(unfolded, file_type, &widened)
 }
 
 /// Whether there is a loss to calibrate away.
@@ -175,6 +196,7 @@ fn loses_in_rounding(
 fn run(
     source: &Source,
     types: &Types,
+    choices: &Choices,
     folder: &Path,
     threads: usize,
     given_options: &CalibrateOptions,
@@ -186,33 +208,27 @@ fn run(
         return Err(brisq_formats::Error::new(message).in_file(source.path()).into());
     }
     let tokenizer = Tokenizer::open(source.path(), &LoadOptions::default())?;
-    let amount =
-        text::Amount::new(given_options.tokens, description.trained_context.min(LONGEST_SEQUENCE), description.width)?;
-    let given = given_options
-        .text
-        .as_ref()
-        .map(|text| text::sample(&tokenizer, text, amount, given_options.seed))
-        .transpose()?;
+    let sequence_len = description.trained_context.min(LONGEST_SEQUENCE);
+    let corpus = text::Corpus::new(&tokenizer, given_options, sequence_len, description.width)?;
 
     let mut options = brisq_calibrate::Options::default();
-    options.sequence_len = amount.sequence_len;
+    options.sequence_len = sequence_len;
     options.seed = given_options.seed;
-    options.text_identity = given.as_ref().map_or_else(|| vec![amount.sequences as u32], |given| given.concat());
+    options.choices = choices.clone();
+    options.tuning_sequences = corpus.tuning;
+    options.text_identity = corpus.identity();
     options.rotate = given_options.rotate == Some(true);
     if options.rotate && !description.llama_cpp_opens_rotated {
         log::warn!("llama.cpp opens no rotated {} model, so this file is for brisq alone", description.architecture);
     }
     let calibration = prepare(source, types, &options, folder, || on_event(Event::Working))?;
     let mut report = |task, done, total| on_event(Event::Task { task, done, total });
-    let sequences = match (calibration.resumed_sequences(), given) {
-        (Some(resumed), _) => {
-            log::warn!("resuming from {}", folder.display());
-            resumed.to_vec()
-        }
-        (None, Some(given)) => given,
-        (None, None) => text::write(source.path(), amount, given_options.seed, threads, |done, total| {
-            report(Task::WritingText, done, total)
-        })?,
+    let sequences = if let Some(resumed) = calibration.resumed_sequences() {
+        log::warn!("resuming from {}", folder.display());
+        resumed.to_vec()
+    } else {
+        let writing = own_text::Writing { model: source.path(), folder, sequence_len, seed: options.seed, threads };
+        corpus.sequences(writing.write(corpus.own, |done, total| report(Task::WritingText, done, total))?)
     };
     let calibrated = calibration.run(&sequences, threads, |done, total| report(Task::Calibrating, done, total));
     Ok(calibrated.inspect_err(|_| mention_saved_layers(folder))?)

@@ -83,12 +83,19 @@ fn only_a_rotation_that_is_asked_for_needs_the_readers_help() {
 }
 
 #[test]
-fn a_dry_run_lists_the_second_copy_of_a_tied_embedding() {
+fn a_dry_run_lists_every_tensor_and_bounds_the_size() {
     let source = open("qwen3");
     let result = calibrated(&source, FileType::Q2_0, &options()).unwrap();
-    let written = Vec::from_iter(result.tensors().map(|(name, tensor)| (name.to_owned(), tensor.dtype())));
     assert!(source.get("output.weight").is_none() && result.get("output.weight").is_some());
-    assert_eq!(calibrated_types(&source, FileType::Q2_0, &QuantizeOptions::default()).unwrap(), written);
+    let listed = calibrated_types(&source, FileType::Q2_0, &QuantizeOptions::default()).unwrap();
+    assert_eq!(listed.len(), result.tensors().len());
+    let mut listed_bytes = 0;
+    for ((name, dtype), (written_name, written)) in listed.iter().zip(result.tensors()) {
+        assert_eq!(name, written_name);
+        assert!(name.starts_with("blk.") || *dtype == written.dtype(), "{name}");
+        listed_bytes += dtype.bytes_for(written.value_count()).unwrap();
+    }
+    assert!(result.tensors().map(|(_, tensor)| tensor.byte_len()).sum::<usize>() <= listed_bytes);
 }
 
 #[test]
@@ -99,8 +106,12 @@ fn work_of_the_first_version_goes_on_with_the_default_of_its_time() {
     let write = |rotate| {
         let mut options = options();
         options.rotate = rotate;
+        options.adds_own_text = rotate.is_none();
+        options.tuning_tokens = rotate.map(|_| 0);
         let source = open("llama.gguf");
-        calibrate(&source, &output, FileType::Q2_0, &Default::default(), &options, |_| ControlFlow::Continue(()))
+        let mut pure = QuantizeOptions::default();
+        pure.pure = true;
+        calibrate(&source, &output, FileType::Q2_0, &pure, &options, |_| ControlFlow::Continue(()))
             .map(|_| std::fs::read(&output).unwrap())
     };
     let whole = write(Some(true)).unwrap();
@@ -120,6 +131,74 @@ fn work_of_the_first_version_goes_on_with_the_default_of_its_time() {
 }
 
 #[test]
+fn tuning_brings_a_model_nearer_to_the_float_one() {
+    for name in ["llama.gguf", "qwen35moe.gguf"] {
+        let source = open(name);
+        let listed = calibrated_types(&source, FileType::Q2_0, &QuantizeOptions::default()).unwrap();
+        let types =
+            listed.into_iter().filter(|(name, dtype)| name.starts_with("blk.") && dtype.is_quantized()).collect();
+        let vocabulary = brisq_models::describe(&source).unwrap().vocabulary as u32;
+        let mut random = fastrand::Rng::with_seed(1);
+        let sequences = Vec::from_iter((0..40).map(|_| Vec::from_iter((0..128).map(|_| random.u32(..vocabulary)))));
+        // The matrices are rounded on the same sequences both times.
+        let [untuned, tuned] = [0, 32].map(|count| {
+            let folder = tempfile::tempdir().unwrap();
+            let mut options = brisq_calibrate::Options::default();
+            options.sequence_len = 128;
+            options.tuning_sequences = count;
+            let calibration = brisq_calibrate::Calibration::new(&source, &types, &options, folder.path()).unwrap();
+            error(&calibration.run(&sequences[..8 + count], 0, |_, _| ControlFlow::Continue(())).unwrap(), &source)
+        });
+        assert!(tuned < untuned, "{name}: {tuned} against {untuned}");
+    }
+}
+
+#[test]
+fn extra_bits_go_to_the_layer_that_matters_and_not_past_the_users_rules() {
+    let mut source = open("llama.gguf");
+    // The first layer hardly changes the stream, though the guess gives it extra bits.
+    for name in ["blk.0.attn_output.weight", "blk.0.ffn_down.weight"] {
+        let matrix = source.tensor(name).unwrap();
+        let floats = values(matrix);
+        source.insert(name, tensor(F32, matrix.dims(), |at| floats[at] / 100.0));
+    }
+    let widened_with = |rules: &[(String, DType)]| {
+        let mut quantizing = QuantizeOptions::default();
+        quantizing.tensor_types = rules.to_vec();
+        let done =
+            run(|output, on_event| calibrate(&source, output, FileType::Q2_0, &quantizing, &options(), on_event));
+        let result = done.unwrap().model;
+        let is_widened = |name: &str, dtype: DType| name.starts_with("blk.") && dtype.is_quantized() && dtype != Q2_0;
+        let widened = result.tensors().filter(|(name, tensor)| is_widened(name, tensor.dtype()));
+        Vec::from_iter(widened.map(|(name, _)| name.to_owned()))
+    };
+    let widened = widened_with(&[]);
+    assert!(!widened.is_empty() && widened.iter().all(|name| name.starts_with("blk.1.")), "{widened:?}");
+    assert!(!widened_with(&[(widened[0].clone(), Q2_0)]).contains(&widened[0]));
+}
+
+#[test]
+fn a_type_that_falls_back_to_a_wider_one_is_not_narrowed_again() {
+    let result = calibrated(&open("llama.gguf"), FileType::TQ2_0, &options()).unwrap();
+    let queries = ["blk.0.attn_q.weight", "blk.1.attn_q.weight"].map(|name| result.tensor(name).unwrap().dtype());
+    assert!(queries.iter().all(|dtype| [Q4_0, Q5_0].contains(dtype)), "{queries:?}");
+}
+
+#[test]
+fn a_prediction_layer_keeps_four_bits() {
+    let shapes: [(&str, &[usize]); 4] = [
+        ("token_embd.weight", &[256, 4]),
+        ("blk.0.ffn_up.weight", &[256, 32]),
+        ("blk.1.ffn_up.weight", &[256, 8]),
+        ("blk.1.nextn.eh_proj.weight", &[512, 8]),
+    ];
+    let mut rotating = CalibrateOptions::default();
+    rotating.rotate = Some(true);
+    let types = calibrated_types_with(&model(F16, &shapes), FileType::Q2_0, &Default::default(), &rotating).unwrap();
+    assert_eq!(Vec::from_iter(types.iter().map(|pair| pair.1)), [Q4_K, Q2_0, Q4_K, Q4_K]);
+}
+
+#[test]
 fn a_model_writes_its_own_text() {
     let mut options = options();
     options.text = None;
@@ -130,6 +209,7 @@ fn write(output: &Path, seed: u64, threads: usize, mut goes_on: impl FnMut(u64) 
     let mut calibration = options();
     let mut quantizing = QuantizeOptions::default();
     calibration.seed = seed;
+    calibration.tuning_tokens = Some(1024);
     quantizing.threads = threads;
     calibrate(&open("llama.gguf"), output, FileType::Q2_0, &quantizing, &calibration, |event| match event {
         Event::Task { done, .. } if !goes_on(done) => ControlFlow::Break(()),
@@ -192,6 +272,10 @@ fn bad_input_is_named() {
     short.text = Some("Too short.".into());
     assert!(calibrated(&source, FileType::Q2_0, &short).unwrap_err().contains("needs at least 1024"));
 
+    short.text = None;
+    short.adds_own_text = false;
+    assert!(calibrated(&source, FileType::Q2_0, &short).unwrap_err().contains("give a text"));
+
     source.insert(
         "blk.1.ffn_up.weight",
         tensor(F16, &[128, 256], |at| if at == 9000 { f32::NAN } else { (at as f32).sin() }),
@@ -222,7 +306,7 @@ fn the_first_reading_of_the_model_can_be_stopped() {
 }
 
 #[test]
-fn extra_bits_go_to_values_and_to_the_outer_layers() {
+fn the_guess_gives_extra_bits_to_values_and_to_the_outer_layers() {
     let shapes = [("attn_v", [256, 2]), ("ffn_up", [256, 26]), ("ffn_down", [256, 8])];
     let names: Vec<_> =
         (0..6).flat_map(|layer| shapes.map(|(kind, dims)| (format!("blk.{layer}.{kind}.weight"), dims))).collect();

@@ -149,6 +149,8 @@ fn a_lora_follows_the_folds() {
 fn calibrated_with_rotation(source: &Source, pure: bool) -> Source {
     let mut calibration = crate::calibrate::options();
     calibration.rotate = Some(true);
+    // Tuned norms would fit the rounded matrices, and not the float ones.
+    calibration.tuning_tokens = Some(0);
     let mut options = QuantizeOptions::default();
     options.pure = pure;
     run(|output, on_event| calibrate(source, output, FileType::Q2_0, &options, &calibration, on_event)).unwrap().model
