@@ -43,6 +43,7 @@ fn the_weights_are_locked_or_a_warning_says_why_not() {
     let locked = status.split_once("VmLck:").unwrap().1.split_whitespace().next().unwrap();
     let locked_bytes = locked.parse::<u64>().unwrap() * 1024;
     let notices = String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap();
-    let file_bytes = crate::support::models().join("llama.gguf").metadata().unwrap().len();
-    assert_ne!(locked_bytes >= file_bytes, notices.contains("ulimit -l"), "{locked_bytes} bytes: {notices}");
+    let model = brisq_formats::open_gguf(crate::support::models().join("llama.gguf")).unwrap();
+    let weight_bytes: u64 = model.tensors().map(|(_, tensor)| tensor.byte_len() as u64).sum();
+    assert_ne!(locked_bytes >= weight_bytes, notices.contains("ulimit -l"), "{locked_bytes} bytes: {notices}");
 }
