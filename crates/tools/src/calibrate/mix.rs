@@ -46,16 +46,14 @@ pub(super) fn calibrated_options(
 
 fn chooses_embedding_types(options: &QuantizeOptions) -> Result<bool> {
     let by_flag = options.token_embedding_type.or(options.output_tensor_type).is_some() || options.leave_output_tensor;
-    Ok(by_flag || has_rule(options, "token_embd.weight")? || has_rule(options, "output.weight")?)
+    let has_rule = rule_matcher(options)?;
+    Ok(by_flag || has_rule("token_embd.weight") || has_rule("output.weight"))
 }
 
-fn has_rule(options: &QuantizeOptions, name: &str) -> Result<bool> {
-    for (pattern, _) in &options.tensor_types {
-        if compile(pattern)?.is_match(name) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+/// Tells whether one of the options' rules names a tensor.
+fn rule_matcher(options: &QuantizeOptions) -> Result<impl Fn(&str) -> bool> {
+    let patterns = options.tensor_types.iter().map(|(pattern, _)| compile(pattern)).collect::<Result<Vec<_>>>()?;
+    Ok(move |name: &str| patterns.iter().any(|pattern| pattern.is_match(name)))
 }
 
 /// `options`, with a type for the output matrix and wider types for the matrices whose errors hurt most.
@@ -103,8 +101,9 @@ pub(super) fn choices(
     if options.pure || !is_low_bit(target) {
         return Ok(choices);
     }
+    let has_rule = rule_matcher(options)?;
     for (name, tensor) in source.tensors() {
-        let is_free = types.contains_key(name) && !has_rule(options, name)?;
+        let is_free = types.contains_key(name) && !has_rule(name);
         if is_free && Role::of(name, tensor, source) == Role::Matrix && !is_in_prediction_layer(source, name) {
             let narrowest = dividing_type(target, tensor.row_len());
             let mut ladder = vec![narrowest];
