@@ -16,6 +16,11 @@ pub fn has_prediction_layer(source: &Source) -> bool {
     arch::PREDICTING.contains(&architecture.name) && main_layers(architecture.settings(source)).is_ok_and(has_norm)
 }
 
+/// Whether a tensor belongs to a prediction layer, even one that can't run.
+pub fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
+    layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.enorm.weight")).is_some())
+}
+
 /// Whether a file holds a prediction layer without the model's own layers.
 pub fn is_prediction_file(source: &Source) -> bool {
     let names = || source.tensors().map(|(name, _)| name);

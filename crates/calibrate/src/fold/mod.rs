@@ -47,7 +47,8 @@ impl Folding {
         // llama.cpp loads no output matrix for BitNet.
         let must_stay_tied = source.get(OUTPUT).is_none() && model.description.architecture.starts_with("bitnet");
         // Prediction layers read the stream, and aren't in this graph.
-        let has_prediction_layers = source.tensors().any(|(name, _)| name.contains(".nextn."));
+        let has_prediction_layers =
+            source.tensors().any(|(name, _)| brisq_models::is_in_prediction_layer(source, name));
         let must_keep_stream = must_stay_tied || has_prediction_layers || may_have_projector(source);
         let stream = if must_keep_stream { None } else { residual::find(&wiring) };
         let rotates_stream = stream.is_some();

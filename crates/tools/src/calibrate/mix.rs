@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 
 use brisq_calibrate::{Choices, Types};
 use brisq_formats::{Source, layer_of};
+use brisq_models::is_in_prediction_layer;
 use tensor_ir::DType;
 
 use crate::choice::{bits, compile, quiet_plan};
@@ -136,10 +137,6 @@ pub(super) fn widen_prediction_layers(
     }
 }
 
-fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
-    layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.eh_proj.weight")).is_some())
-}
-
 /// The rule that gives one tensor a type.
 fn rule(name: &str, dtype: DType) -> (String, DType) {
     (format!("^{}$", regex_lite::escape(name)), dtype)
@@ -153,5 +150,35 @@ fn rank(name: &str, last_layer: usize) -> Option<usize> {
         Some(0)
     } else {
         name.contains("ffn_down").then(|| 1 + usize::min(2 * layer + 1, 2 * (last_layer - layer)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brisq_formats::Tensor;
+
+    use super::*;
+
+    /// The types of a tied embedding's two copies.
+    fn both_copies(file_type: FileType, options: &QuantizeOptions) -> Vec<DType> {
+        let table = Tensor::from_f32(&[0.5; 1024]).reshape(&[256, 4]).unwrap();
+        let mut tied = Source::new("");
+        tied.insert("token_embd.weight", table.clone());
+        let mut untied = tied.clone();
+        untied.insert("output.weight", table);
+        let widened = calibrated_options(&tied, &untied, file_type, options).unwrap();
+        let types = crate::choice::tensor_types(&untied, file_type, &widened).unwrap();
+        types.into_iter().map(|(_, dtype)| dtype).collect()
+    }
+
+    #[test]
+    fn an_embedding_that_is_stored_twice_gets_five_bits_in_a_four_bit_file() {
+        let mut options = QuantizeOptions::default();
+        assert_eq!(both_copies(FileType::Q4_0, &options), [DType::Q5_K; 2]);
+        assert_eq!(both_copies(FileType::Q5_0, &options), [DType::Q6_K; 2]);
+        assert_eq!(both_copies(FileType::Q2_0, &options), [DType::Q4_K; 2]);
+
+        options.output_tensor_type = Some(DType::Q6_K);
+        assert_eq!(both_copies(FileType::Q4_0, &options), [DType::Q6_K; 2]);
     }
 }
