@@ -18,7 +18,7 @@ pub fn has_prediction_layer(source: &Source) -> bool {
 
 /// Whether a tensor belongs to a prediction layer, even one that can't run.
 pub fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
-    layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.enorm.weight")).is_some())
+    layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.eh_proj.weight")).is_some())
 }
 
 /// Whether a file holds a prediction layer without the model's own layers.

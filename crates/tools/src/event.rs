@@ -139,7 +139,7 @@ impl fmt::Display for Notice {
                 relative_error * 100.0
             ),
             Self::TrainedFor { dtype, is_kept } => {
-                let kind = if *dtype == DType::Q1_0 { "binary" } else { "ternary" };
+                let kind = if *dtype == DType::Q1_0 { "binary" } else { "two-bit or ternary" };
                 let fate = if *is_kept { "no other type is better" } else { "fewer bits will ruin them" };
                 write!(f, "this model's weights are {kind} already: {dtype} stores them exactly, and {fate}")
             }

@@ -62,7 +62,8 @@ fn largest_matrix<'a>(steps: &'a [Step<'a>]) -> Option<&'a Step<'a>> {
     quantized(steps).filter(|step| step.name.contains("blk.")).max_by_key(|step| step.tensor.value_count())
 }
 
-fn first_ruined<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<Option<Notice>> {
+/// A warning about the first of these steps that rounding ruins.
+pub(crate) fn first_ruined<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<Option<Notice>> {
     for step in steps {
         if let Some(relative_error) = ruin(step.tensor, step.to)? {
             return Ok(Some(Notice::Ruinous { tensor: step.name.to_owned(), dtype: step.to, relative_error }));

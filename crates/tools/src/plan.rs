@@ -159,6 +159,7 @@ impl<'a> Plan<'a> {
     fn recoded_source(&self, file_type: Option<u32>, threads: usize, stop: &Arc<AtomicBool>) -> Result<Source> {
         let pool = Arc::new(thread_pool(threads)?);
         let mut recoded = self.source.clone();
+        brisq_models::CalibrationRecord::infer_in(&mut recoded)?;
         if let Some(file_type) = file_type {
             recoded.metadata.set("general.file_type", file_type);
         }

@@ -36,16 +36,19 @@ pub struct Folding {
 }
 
 impl Folding {
-    /// Nothing if the model allows no fold, or has been rotated or calibrated before. `seed` chooses the rotations.
-    pub fn find(source: &Source, seed: u64) -> Result<Option<Self>> {
-        if Hadamard::is_described_in(&source.metadata) || CalibrationRecord::read(source)?.is_some() {
+    /// Nothing if the model allows no fold, or has been rotated or folded before. `seed` chooses the rotations.
+    /// Unless `may_untie`, a tied embedding stays one tensor, and so its stream isn't rotated.
+    pub fn find(source: &Source, seed: u64, may_untie: bool) -> Result<Option<Self>> {
+        let is_changed = CalibrationRecord::read(source)?.is_some_and(|record| !record.is_empty());
+        if is_changed || Hadamard::is_described_in(&source.metadata) {
             return Ok(None);
         }
         let untied = untied(source);
         let model = brisq_models::build(&untied, &GraphOptions::default())?;
         let wiring = Wiring::new(&untied, &model);
         // llama.cpp loads no output matrix for BitNet.
-        let must_stay_tied = source.get(OUTPUT).is_none() && model.description.architecture.starts_with("bitnet");
+        let is_bitnet = model.description.architecture.starts_with("bitnet");
+        let must_stay_tied = source.get(OUTPUT).is_none() && (is_bitnet || !may_untie);
         // Prediction layers read the stream, and aren't in this graph.
         let has_prediction_layers =
             source.tensors().any(|(name, _)| brisq_models::is_in_prediction_layer(source, name));

@@ -37,7 +37,8 @@ pub(crate) struct CalibrationArgs {
 
 /// In `--calibrate MODEL OUT TYPE` the flag would take the model for its text, so it is moved to the end.
 pub(super) fn keep_flag_off_model(mut args: Vec<OsString>) -> Vec<OsString> {
-    let is_model = |path: &Path| path.is_dir() || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
+    let is_gguf = |path: &Path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
+    let is_model = |path: &Path| is_gguf(path) || path.join("config.json").exists();
     if let Some(at) = args.windows(2).position(|pair| pair[0] == "--calibrate" && is_model(pair[1].as_ref())) {
         args[at..].rotate_left(1);
     }

@@ -4,6 +4,7 @@
 //! docs/quantization.md has the format.
 
 mod runs;
+mod unrecorded;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ const FOLDS: &str = "brisq.calibration.folds";
 const GAINS: &str = "brisq.calibration.gains";
 const CENTRED_COLUMNS: &str = "brisq.calibration.centred_columns";
 const CENTRED_ROWS: &str = "brisq.calibration.centred_rows";
+const PERHAPS_CENTRED: &str = "brisq.calibration.perhaps_centred";
 
 /// The numbers in [`FOLDS`] for each tensor.
 const FOLD_LEN: usize = 7;
@@ -37,6 +39,8 @@ pub struct CalibrationRecord {
     pub centred_columns: Vec<String>,
     /// The matrices whose rows were shrunk by centring.
     pub centred_rows: Vec<String>,
+    /// The matrices that version 0.1.0 may have centred, in one way or the other.
+    pub perhaps_centred: Vec<String>,
 }
 
 /// What was folded into one tensor, or into each expert's matrix in it.
@@ -89,13 +93,14 @@ impl CalibrationRecord {
             folds: read_folds(source)?,
             centred_columns: metadata.get(CENTRED_COLUMNS)?.unwrap_or_default(),
             centred_rows: metadata.get(CENTRED_ROWS)?.unwrap_or_default(),
+            perhaps_centred: metadata.get(PERHAPS_CENTRED)?.unwrap_or_default(),
         }))
     }
 
     /// Sets the keys that hold it.
     pub fn describe_in(&self, metadata: &mut Metadata) {
         metadata.set(VERSION, 1_u32);
-        for (key, names) in [(CENTRED_COLUMNS, &self.centred_columns), (CENTRED_ROWS, &self.centred_rows)] {
+        for (key, names) in self.lists() {
             if !names.is_empty() {
                 metadata.set(key, Strings::from_iter(names));
             }
@@ -122,6 +127,19 @@ impl CalibrationRecord {
         if !all_gains.is_empty() {
             metadata.set(GAINS, all_gains.concat());
         }
+    }
+
+    fn lists(&self) -> [(&str, &[String]); 3] {
+        [
+            (CENTRED_COLUMNS, &self.centred_columns),
+            (CENTRED_ROWS, &self.centred_rows),
+            (PERHAPS_CENTRED, &self.perhaps_centred),
+        ]
+    }
+
+    /// Whether calibration did nothing but round.
+    pub fn is_empty(&self) -> bool {
+        self.folds.is_empty() && self.lists().iter().all(|(_, names)| names.is_empty())
     }
 
     /// Whether the residual stream is rotated.

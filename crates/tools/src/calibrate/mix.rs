@@ -30,25 +30,31 @@ pub(super) fn calibrated_options(
     options: &QuantizeOptions,
 ) -> Result<QuantizeOptions> {
     let mut widened = with_wider_types(unfolded, file_type, options);
-    if unfolded.tensors().len() > source.tensors().len() {
-        let tied_options = with_wider_types(source, file_type, options);
-        let tied = quiet_plan(source, file_type, &tied_options, || ControlFlow::Continue(()))?;
-        let embedding = tied.steps().iter().find(|step| step.name == "token_embd.weight");
-        widened.token_embedding_type = embedding.map(|step| step.to);
-        // Two copies in Q6_K would make a Q4_0 file larger than a plain Q4_K_M one.
-        let is_narrow = bits(file_type.dtype) < bits(DType::Q5_K);
-        if is_narrow && widened.token_embedding_type == Some(DType::Q6_K) && !chooses_embedding_types(options)? {
-            widened.token_embedding_type = Some(DType::Q5_K);
-            widened.output_tensor_type = Some(DType::Q5_K);
-        }
+    if unfolded.tensors().len() == source.tensors().len() {
+        return Ok(widened);
+    }
+    let tied_options = with_wider_types(source, file_type, options);
+    widened.token_embedding_type = type_of(source, file_type, &tied_options, "token_embd.weight")?;
+
+    // Two copies in Q6_K would make a Q4_0 file larger than a plain Q4_K_M one.
+    if bits(file_type.dtype) >= bits(DType::Q5_K) {
+        return Ok(widened);
+    }
+    let has_rule = rule_matcher(options)?;
+    let chooses_table = options.token_embedding_type.is_some() || has_rule("token_embd.weight");
+    if !chooses_table && widened.token_embedding_type == Some(DType::Q6_K) {
+        widened.token_embedding_type = Some(DType::Q5_K);
+    }
+    let chooses_output = options.output_tensor_type.is_some() || has_rule("output.weight");
+    if !chooses_output && type_of(unfolded, file_type, &widened, "output.weight")? == Some(DType::Q6_K) {
+        widened.output_tensor_type = Some(DType::Q5_K);
     }
     Ok(widened)
 }
 
-fn chooses_embedding_types(options: &QuantizeOptions) -> Result<bool> {
-    let by_flag = options.token_embedding_type.or(options.output_tensor_type).is_some() || options.leave_output_tensor;
-    let has_rule = rule_matcher(options)?;
-    Ok(by_flag || has_rule("token_embd.weight") || has_rule("output.weight"))
+fn type_of(source: &Source, file_type: FileType, options: &QuantizeOptions, name: &str) -> Result<Option<DType>> {
+    let plan = quiet_plan(source, file_type, options, || ControlFlow::Continue(()))?;
+    Ok(plan.steps().iter().find(|step| step.name == name).map(|step| step.to))
 }
 
 /// Tells whether one of the options' rules names a tensor.
@@ -178,7 +184,10 @@ mod tests {
         assert_eq!(both_copies(FileType::Q5_0, &options), [DType::Q6_K; 2]);
         assert_eq!(both_copies(FileType::Q2_0, &options), [DType::Q4_K; 2]);
 
-        options.output_tensor_type = Some(DType::Q6_K);
-        assert_eq!(both_copies(FileType::Q4_0, &options), [DType::Q6_K; 2]);
+        options.token_embedding_type = Some(DType::Q4_K);
+        assert_eq!(both_copies(FileType::Q4_0, &options), [DType::Q4_K, DType::Q5_K]);
+        options.token_embedding_type = None;
+        options.tensor_types = vec![("^output.weight".into(), DType::Q8_0)];
+        assert_eq!(both_copies(FileType::Q4_0, &options), [DType::Q5_K, DType::Q8_0]);
     }
 }

@@ -10,14 +10,16 @@ use std::path::{Path, PathBuf};
 use brisq::{LoadOptions, Tokenizer};
 use brisq_calibrate::{Calibration, Choices, Folding, Types};
 use brisq_formats::{Output, Source};
+use brisq_models::{CalibrationRecord, Hadamard};
 use tensor_ir::DType;
 
 use crate::error::{Error, Result};
 use crate::event::{Event, Notice, Summary, Task};
 use crate::file_type::FileType;
-use crate::plan::Plan;
+use crate::plan::{Plan, Step};
 use crate::quantize::{QuantizeOptions, quantize};
 use crate::recode::{check_tensor, check_weights_while};
+use crate::role::Role;
 use crate::{choice, low_bit};
 
 const LONGEST_SEQUENCE: usize = 512;
@@ -78,15 +80,11 @@ pub fn calibrate(
     let folder = Path::new(&folder);
     let is_first_version = brisq_calibrate::is_first_version(folder);
     let calibration = &if is_first_version { as_begun(source, calibration, folder)? } else { calibration.clone() };
-    let folding = folding(source, calibration)?;
-    let rotates_stream = folding.as_ref().is_some_and(Folding::rotates_stream);
-    let is_rotated = brisq_models::Hadamard::is_described_in(&source.metadata);
-    if calibration.rotate.is_none() && low_bit::is_low_bit(file_type.dtype) && !rotates_stream && !is_rotated {
-        log::warn!(
-            "this model's residual stream can't be rotated within its weights, which costs quality in {file_type}; \
-             --rotate makes a better file, which fewer programs can run"
-        );
-    }
+    let mut recorded = source.clone();
+    CalibrationRecord::infer_in(&mut recorded)?;
+    let source = &recorded;
+    let folding = folding(source, file_type, options, calibration)?;
+    warn_about_rotation(source, folding.as_ref(), file_type, calibration)?;
 
     let unfolded = folding.as_ref().map_or(source, Folding::unfolded);
     let mut widened = mix::calibrated_options(source, unfolded, file_type, options)?;
@@ -99,6 +97,8 @@ pub fn calibrate(
         plan.note(notice);
     }
     plan.announce(&mut on_event)?;
+    let is_table = |step: &&Step<'_>| Role::of(step.name, step.tensor, unfolded) == Role::Embedding;
+    warn_about_ruin(low_bit::quantized(plan.steps()).filter(is_table))?;
     let types: Types = low_bit::quantized(plan.steps()).map(|step| (step.name.to_owned(), step.to)).collect();
 
     let folded = folding.as_ref().map(Folding::folded).transpose()?;
@@ -111,10 +111,7 @@ pub fn calibrate(
             let is_chosen = choices.get(name).is_some_and(|dtypes| dtypes.contains(&tensor.dtype()));
             Ok(wanted(name).filter(|_| !is_chosen).unwrap_or(tensor.dtype()))
         })?;
-        // What is still to be rounded, such as a table that is only looked up in, is rounded plainly.
-        if let Some(Notice::Ruinous { tensor, dtype, .. }) = low_bit::advice(finished.steps(), file_type.dtype)? {
-            log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
-        }
+        warn_about_ruin(low_bit::quantized(finished.steps()).filter(|step| !is_table(step)))?;
         finished.write(output, file_type.written_id(), options.threads, on_event)
     };
     let summary = write().inspect_err(|_| mention_saved_layers(folder))?;
@@ -143,8 +140,50 @@ fn as_begun(source: &Source, calibration: &CalibrateOptions, folder: &Path) -> R
 }
 
 /// Rotating each matrix's input does all that folding does, and needs no second copy of a tied embedding.
-fn folding(source: &Source, calibration: &CalibrateOptions) -> Result<Option<Folding>> {
-    if calibration.rotate.is_some() { Ok(None) } else { Ok(Folding::find(source, calibration.seed)?) }
+fn folding(
+    source: &Source,
+    file_type: FileType,
+    options: &QuantizeOptions,
+    calibration: &CalibrateOptions,
+) -> Result<Option<Folding>> {
+    if calibration.rotate.is_some() {
+        return Ok(None);
+    }
+    // The copy that tokens are looked up in is rounded plainly, which it doesn't survive in one or two bits.
+    let ruins_copy = options.pure && low_bit::is_low_bit(options.token_embedding_type.unwrap_or(file_type.dtype));
+    Ok(Folding::find(source, calibration.seed, !ruins_copy)?)
+}
+
+/// Tells the user if the file won't be rotated as they would expect.
+fn warn_about_rotation(
+    source: &Source,
+    folding: Option<&Folding>,
+    file_type: FileType,
+    calibration: &CalibrateOptions,
+) -> Result<()> {
+    if Hadamard::is_described_in(&source.metadata) {
+        if calibration.rotate != Some(true) {
+            log::warn!("this model is rotated already and stays so; a program must know prism.hadamard.* to run it");
+        }
+        return Ok(());
+    }
+    let was_folded = CalibrationRecord::read(source)?.is_some_and(|record| record.rotates_stream());
+    let is_folded = was_folded || folding.is_some_and(Folding::rotates_stream);
+    if calibration.rotate.is_none() && low_bit::is_low_bit(file_type.dtype) && !is_folded {
+        log::warn!(
+            "this file's residual stream can't be rotated within its weights, which costs quality in {file_type}; \
+             --rotate makes a better file, which fewer programs can run"
+        );
+    }
+    Ok(())
+}
+
+/// These steps are rounded plainly, as is a table that is only looked up in.
+fn warn_about_ruin<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<()> {
+    if let Some(Notice::Ruinous { tensor, dtype, .. }) = low_bit::first_ruined(steps)? {
+        log::warn!("{tensor} can't be calibrated, and plain rounding to {dtype} ruins it; give it a wider type");
+    }
+    Ok(())
 }
 
 fn mention_saved_layers(folder: &Path) {
@@ -176,7 +215,7 @@ pub fn calibrated_types_with(
     if !loses_in_rounding(source, file_type, options, || ControlFlow::Continue(()))? {
         return choice::tensor_types(source, file_type, options);
     }
-    let folding = folding(source, calibration)?;
+    let folding = folding(source, file_type, options, calibration)?;
     let unfolded = folding.as_ref().map_or(source, Folding::unfolded);
     let mut widened = mix::calibrated_options(source, unfolded, file_type, options)?;
     mix::widen_prediction_layers(source, file_type, &mut widened, options.tensor_types.len());

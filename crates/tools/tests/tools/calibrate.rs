@@ -328,3 +328,17 @@ fn the_guess_gives_extra_bits_to_values_and_to_the_outer_layers() {
     let types = types_with(options).unwrap();
     assert_eq!(types.iter().filter(|(_, dtype)| *dtype == Q8_0).count(), 7);
 }
+
+#[test]
+fn a_pure_two_bit_file_keeps_its_embedding_tied() {
+    let source = open("qwen3");
+    let mut options = QuantizeOptions::default();
+    let is_untied = |options: &QuantizeOptions, file_type| {
+        let types = calibrated_types(&source, file_type, options).unwrap();
+        types.iter().any(|(name, _)| name == "output.weight")
+    };
+    assert!(is_untied(&options, FileType::Q2_0));
+    options.pure = true;
+    assert!(is_untied(&options, FileType::Q4_0));
+    assert!(!is_untied(&options, FileType::Q2_0));
+}

@@ -21,7 +21,7 @@ fn open(name: &str) -> Source {
 }
 
 fn folded(source: &Source) -> Source {
-    Folding::find(source, 5).unwrap().unwrap().folded().unwrap()
+    Folding::find(source, 5, true).unwrap().unwrap().folded().unwrap()
 }
 
 fn record(source: &Source) -> CalibrationRecord {
@@ -47,7 +47,7 @@ fn folding_alone_keeps_the_logits_of_every_model() {
     for path in models {
         let name = path.file_name().unwrap().to_str().unwrap().to_owned();
         let source = open(&name);
-        let Some(folding) = Folding::find(&source, 5).unwrap() else { continue };
+        let Some(folding) = Folding::find(&source, 5, true).unwrap() else { continue };
         let folded = folding.folded().unwrap();
         let error = distance(&logits(&folded, &[]), &logits_with(&path, Vec::new(), 16));
         assert!(error < TOLERANCE, "{name} is off by {error}");
@@ -105,12 +105,12 @@ fn the_stream_is_left_to_a_projector_or_a_prediction_layer() {
 
     source.metadata.set("tokenizer.ggml.tokens", Strings::from_iter(["a", "<image>"]));
     assert!(brisq_models::build(&folded(&source), &options).is_ok());
-    assert!(!Folding::find(&open("qwen35"), 0).unwrap().is_some_and(|folding| folding.rotates_stream()));
+    assert!(!Folding::find(&open("qwen35"), 0, true).unwrap().is_some_and(|folding| folding.rotates_stream()));
 
     let mut predicting = open("llama.gguf");
     predicting.metadata.set("llama.block_count", 3_u32);
     predicting.metadata.set("llama.nextn_predict_layers", 1_u32);
-    predicting.insert("blk.2.nextn.hnorm.weight", tensor(F32, &[128], |_| 1.0));
+    predicting.insert("blk.2.nextn.eh_proj.weight", tensor(F32, &[256, 128], |_| 1.0));
     assert!(!record(&folded(&predicting)).rotates_stream());
 }
 
@@ -204,6 +204,12 @@ fn a_lora_is_refused_where_a_file_without_a_record_may_be_centred() {
     let refusal = load_with_lora(&model, "blk.0.ffn_up").unwrap_err();
     assert!(refusal.contains("lora.gguf") && refusal.contains("without recording how"), "{refusal}");
     load_with_lora(&model, "blk.0.attn_output").unwrap();
+
+    // Other types would hide the signs, so the suspicion is written down.
+    let mut options = brisq_tools::QuantizeOptions::default();
+    options.allow_requantize = true;
+    let wider = run(|output, on_event| brisq_tools::quantize(&model, output, FileType::Q8_0, &options, on_event));
+    assert!(load_with_lora(&wider.unwrap().model, "blk.0.ffn_up").unwrap_err().contains("without recording how"));
 
     // A model that was trained with ternary, rotated weights has no record either.
     for (name, stored) in model.clone().tensors().filter(|(_, stored)| stored.dtype() == Q2_0) {
