@@ -24,7 +24,7 @@ pub(crate) struct CalibrationArgs {
     /// Use the text alone, with none that the model writes: better on text like it, and worse on any other
     #[arg(long, requires = "calibrate")]
     no_own_text: bool,
-    /// Don't fold rotations into the weights: a worse model, which the original's adapters fit in any program
+    /// Don't fold rotations into the weights, so that the original's adapters fit the file in any program
     #[arg(long, requires = "calibrate")]
     no_rotate: bool,
     /// Rotate each matrix's input: a better model, from which readers older than prism.hadamard print nonsense
