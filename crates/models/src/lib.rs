@@ -47,8 +47,8 @@ pub use hadamard::Hadamard;
 pub use model_graph::{GraphOptions, ImageInputs, KvGroup, ModelGraph, Prediction, Recurrent, Weight};
 pub use ngrams::Ngrams;
 pub use prediction_layer::{
-    add_own_prediction_layer, add_prediction_layer, has_prediction_layer, is_in_prediction_layer, is_prediction_file,
-    keep_only_prediction_layer,
+    add_own_prediction_layer, add_prediction_layer, has_prediction_layer, has_prediction_tensors,
+    is_in_prediction_layer, is_prediction_file, keep_only_prediction_layer,
 };
 pub use probe::{Probe, Tap};
 pub use vision::{

@@ -16,6 +16,11 @@ pub fn has_prediction_layer(source: &Source) -> bool {
     arch::PREDICTING.contains(&architecture.name) && main_layers(architecture.settings(source)).is_ok_and(has_norm)
 }
 
+/// Whether the model has any tensor that only prediction layers have.
+pub fn has_prediction_tensors(source: &Source) -> bool {
+    source.tensors().any(|(name, _)| name.contains(".nextn."))
+}
+
 /// Whether a tensor belongs to a prediction layer, even one that can't run.
 pub fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
     layer_of(name).is_some_and(|layer| source.get(&format!("blk.{layer}.nextn.eh_proj.weight")).is_some())
@@ -23,8 +28,7 @@ pub fn is_in_prediction_layer(source: &Source, name: &str) -> bool {
 
 /// Whether a file holds a prediction layer without the model's own layers.
 pub fn is_prediction_file(source: &Source) -> bool {
-    let names = || source.tensors().map(|(name, _)| name);
-    names().any(|name| name.contains(".nextn.")) && !names().any(|name| layer_of(name) == Some(0))
+    has_prediction_tensors(source) && !source.tensors().any(|(name, _)| layer_of(name) == Some(0))
 }
 
 /// Gives a model the prediction layer that the GGUF file or the folder at `path` has, in place of its own.

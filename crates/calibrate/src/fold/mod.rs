@@ -50,8 +50,7 @@ impl Folding {
         let is_bitnet = model.description.architecture.starts_with("bitnet");
         let must_stay_tied = source.get(OUTPUT).is_none() && (is_bitnet || !may_untie);
         // Prediction layers read the stream, and aren't in this graph.
-        let has_prediction_layers =
-            source.tensors().any(|(name, _)| brisq_models::is_in_prediction_layer(source, name));
+        let has_prediction_layers = brisq_models::has_prediction_tensors(source);
         let must_keep_stream = must_stay_tied || has_prediction_layers || may_have_projector(source);
         let stream = if must_keep_stream { None } else { residual::find(&wiring) };
         let rotates_stream = stream.is_some();

@@ -110,7 +110,7 @@ fn the_stream_is_left_to_a_projector_or_a_prediction_layer() {
     let mut predicting = open("llama.gguf");
     predicting.metadata.set("llama.block_count", 3_u32);
     predicting.metadata.set("llama.nextn_predict_layers", 1_u32);
-    predicting.insert("blk.2.nextn.eh_proj.weight", tensor(F32, &[256, 128], |_| 1.0));
+    predicting.insert("blk.2.nextn.hnorm.weight", tensor(F32, &[128], |_| 1.0));
     assert!(!record(&folded(&predicting)).rotates_stream());
 }
 
