@@ -19,9 +19,11 @@ pub(crate) struct Calibrated {
 
 impl Calibrated {
     pub(super) fn of(source: &Source) -> Result<Self> {
-        let mut source = source.clone();
-        CalibrationRecord::infer_in(&mut source)?;
-        Ok(Self { record: CalibrationRecord::read(&source)?.unwrap_or_default() })
+        let record = match CalibrationRecord::read(source)? {
+            Some(record) => record,
+            None => CalibrationRecord::inferred(source)?,
+        };
+        Ok(Self { record })
     }
 
     /// The update that acts on these `rows` of the stored `matrix` as `update` does on the original. It has `cols`

@@ -13,11 +13,16 @@ impl CalibrationRecord {
         if source.metadata.get::<u32>(VERSION)?.is_some() {
             return Ok(());
         }
-        let perhaps_centred = perhaps_centred(source)?;
-        if !perhaps_centred.is_empty() {
-            Self { perhaps_centred, ..Self::default() }.describe_in(&mut source.metadata);
+        let record = Self::inferred(source)?;
+        if !record.is_empty() {
+            record.describe_in(&mut source.metadata);
         }
         Ok(())
+    }
+
+    /// What can be told of a model that has no record.
+    pub(crate) fn inferred(source: &Source) -> Result<Self> {
+        Ok(Self { perhaps_centred: perhaps_centred(source)?, ..Self::default() })
     }
 }
 
